@@ -1,0 +1,111 @@
+//! The faults that a node itself sends, with a detail that programs can act on.
+
+use crate::model::{Blame, Cause, MessageId, NodeName, Payload, Reason, Refusal, keywords};
+use crate::soap::Version;
+use crate::soap::addressing::Relation;
+use crate::soap::fault::{Fault, FaultCode};
+use crate::soap::package::Envelope;
+
+const NAMESPACE: &str = "urn:waystation:fault:1";
+
+keywords! {
+    /// What may still become of a call that got no reply.
+    pub enum Execution {
+        /// The service may have run it, or may yet.
+        Possible = "possible",
+        /// The service has not run it and will not.
+        Never = "never",
+    }
+}
+
+/// A fault from a node, as opposed to one from a service.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", fault.reason)]
+pub struct Problem {
+    pub(crate) fault: Fault,
+    /// One word for the cause, such as `unknown-address`.
+    pub code: String,
+    /// For a call that was accepted: its id, and whether it may still execute.
+    pub call: Option<(MessageId, Execution)>,
+}
+
+impl From<&Refusal> for Problem {
+    fn from(refusal: &Refusal) -> Self {
+        let code = match (refusal, refusal.blame()) {
+            (Refusal::VersionMismatch(_), _) => FaultCode::VersionMismatch,
+            (Refusal::MustUnderstand(_), _) => FaultCode::MustUnderstand,
+            (_, Blame::Sender) => FaultCode::Sender,
+            (_, Blame::Node) => FaultCode::Receiver,
+        };
+        let mut reason = refusal.to_string();
+        // It may quote the request.
+        reason.truncate(reason.floor_char_boundary(2000));
+        Self { fault: Fault { code, reason }, code: refusal.code().to_owned(), call: None }
+    }
+}
+
+impl Problem {
+    fn of_call(code: impl ToString, reason: String, id: MessageId, execution: Execution) -> Self {
+        let outlook = match execution {
+            Execution::Possible => "it may have executed, or may still",
+            Execution::Never => "it has not executed, and will not unless an operator redrives it",
+        };
+        let fault = Fault { code: FaultCode::Receiver, reason: format!("{reason}; {outlook}") };
+        Self { fault, code: code.to_string(), call: Some((id, execution)) }
+    }
+
+    pub(crate) fn timed_out(id: MessageId) -> Self {
+        let reason =
+            format!("no reply yet to message {id}; fetch it later from /messages/{id}/reply");
+        Self::of_call("timeout", reason, id, Execution::Possible)
+    }
+
+    pub(crate) fn dead_lettered(id: MessageId, at: &NodeName, reason: &Reason) -> Self {
+        let execution = match reason.cause {
+            Cause::Unconfirmed | Cause::NoAnswer | Cause::AttemptsExhausted | Cause::Rejected => {
+                Execution::Possible
+            }
+            Cause::Expired
+            | Cause::Unroutable
+            | Cause::QueueFull
+            | Cause::Refused
+            | Cause::Removed => Execution::Never,
+        };
+        Self::of_call(
+            reason.cause,
+            format!("message {id} was dead-lettered at `{at}`: {}", reason.detail),
+            id,
+            execution,
+        )
+    }
+
+    pub(crate) fn write(&self, version: Version, relation: Option<&Relation>) -> Payload {
+        let envelope = self.fault.envelope(version, relation, |xml| {
+            xml.tag("w:Problem")
+                .attribute("xmlns:w", NAMESPACE)
+                .attribute("code", &self.code)
+                .optional("messageId", self.call.map(|(id, _)| id))
+                .optional("execution", self.call.map(|(_, execution)| execution))
+                .empty();
+        });
+        Payload {
+            content_type: Some(version.content_type()),
+            soap_action: None,
+            body: envelope.into(),
+        }
+    }
+
+    /// `None` for anything but a node's fault.
+    pub(crate) fn read(payload: &Payload) -> Option<Self> {
+        let read = |envelope: Envelope| {
+            let fault = envelope.content().ok()?;
+            let problem = fault.children().find_map(|field| field.find(NAMESPACE, "Problem"))?;
+            Some(Self {
+                fault: Fault::read(fault),
+                code: problem.required("code").ok()?,
+                call: problem.required("messageId").ok().zip(problem.required("execution").ok()),
+            })
+        };
+        Envelope::read(payload, |envelope| Ok(read(envelope))).ok()?
+    }
+}

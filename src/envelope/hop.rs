@@ -1,0 +1,204 @@
+//! The store-and-forward envelope, which lives for one hop.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
+use crate::model::{
+    Batch, Encoding, Invalid, Item, Label, LinkState, NodeName, Parts, Payload, Receipt, Refusal,
+};
+use crate::soap::Version;
+use crate::soap::addressing::WSA;
+use crate::soap::package::{Attachments, Envelope, Packer};
+use crate::soap::xml::{Element, Writer};
+
+const NAMESPACE: &str = "urn:waystation:forward:1";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub from: NodeName,
+    pub to: NodeName,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Forward(Batch<Parts>),
+    ForwardResponse(Receipt),
+    /// The receipt is for the batch that the last `Collect` brought.
+    Collect {
+        wait: Duration,
+        receipt: Option<Receipt>,
+    },
+    CollectResponse(Batch<Parts>),
+}
+
+impl Operation {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Forward(_) => "Forward",
+            Self::ForwardResponse(_) => "ForwardResponse",
+            Self::Collect { .. } => "Collect",
+            Self::CollectResponse(_) => "CollectResponse",
+        }
+    }
+}
+
+impl Hop {
+    pub fn write(&self, encoding: Encoding) -> Payload {
+        let mut packer = Packer::new(encoding);
+        let envelope = Writer::document(|xml| {
+            let envelope = Version::V12.envelope(xml);
+            envelope.attribute("xmlns:wsa", WSA).attribute("xmlns", NAMESPACE).children(|xml| {
+                xml.tag("s:Header").children(|xml| self.write_header(xml));
+                xml.tag("s:Body").children(|xml| self.write_operation(xml, &mut packer));
+            });
+        });
+        packer.finish(Version::V12, envelope)
+    }
+
+    fn write_header(&self, xml: &mut Writer) {
+        xml.tag("wsa:To").text(format_args!("{NODE_URN}{}", self.to));
+        xml.tag("wsa:From")
+            .children(|xml| xml.tag("wsa:Address").text(format_args!("{NODE_URN}{}", self.from)));
+        xml.tag("wsa:Action").text(format_args!("{NAMESPACE}:{}", self.operation.name()));
+        xml.tag("wsa:MessageID").text(uuid::Uuid::new_v4().urn());
+        if let Operation::Forward(batch) | Operation::CollectResponse(batch) = &self.operation {
+            for state in &batch.link_states {
+                xml.tag("LinkState")
+                    .attribute("reporter", &state.reporter)
+                    .attribute("neighbour", &state.neighbour)
+                    .attribute("version", state.version)
+                    .attribute("status", state.status)
+                    .empty();
+            }
+        }
+    }
+
+    fn write_operation(&self, xml: &mut Writer, packer: &mut Packer) {
+        let tag = xml.tag(self.operation.name());
+        match &self.operation {
+            Operation::Forward(batch) | Operation::CollectResponse(batch) => {
+                tag.attribute("batch", batch.id).children(|xml| {
+                    batch.items.iter().for_each(|item| write_item(xml, item, packer));
+                });
+            }
+            Operation::ForwardResponse(receipt) => tag.children(|xml| write_receipt(xml, receipt)),
+            Operation::Collect { wait, receipt } => tag
+                .attribute("wait", wait.as_millis())
+                .children(|xml| receipt.iter().for_each(|receipt| write_receipt(xml, receipt))),
+        }
+    }
+
+    pub fn read(payload: &Payload) -> Result<Self, Refusal> {
+        Envelope::read(payload, |mut envelope| {
+            let (header, body) = (envelope.header()?, envelope.content()?);
+            let mut batch = || read_batch(header, body, &mut envelope.attachments);
+            let operation = match (&*body.namespace, body.name) {
+                (NAMESPACE, "Forward") => Operation::Forward(batch()?),
+                (NAMESPACE, "CollectResponse") => Operation::CollectResponse(batch()?),
+                (NAMESPACE, "ForwardResponse") => {
+                    Operation::ForwardResponse(read_receipt(body.require(NAMESPACE, "Receipt")?)?)
+                }
+                (NAMESPACE, "Collect") => Operation::Collect {
+                    wait: millis(body, "wait")?,
+                    receipt: body.find(NAMESPACE, "Receipt").map(read_receipt).transpose()?,
+                },
+                (namespace, name) => {
+                    let cause = format!("{{{namespace}}}{name} is no operation of {NAMESPACE}");
+                    return Err(Invalid::new(cause).into());
+                }
+            };
+            Ok(Self {
+                from: urn_value(header.require(WSA, "From")?.require(WSA, "Address")?, NODE_URN)?,
+                to: urn_value(header.require(WSA, "To")?, NODE_URN)?,
+                operation,
+            })
+        })
+    }
+}
+
+fn write_item(xml: &mut Writer, Item { label, cargo }: &Item<Parts>, packer: &mut Packer) {
+    let path: Vec<_> = label.path.iter().map(NodeName::as_str).collect();
+    let part = |content_type: &str, body: &Bytes| Payload {
+        content_type: Some(content_type.to_owned()),
+        soap_action: None,
+        body: body.clone(),
+    };
+    xml.tag("Item")
+        .attribute("kind", label.kind)
+        .attribute("origin", &label.origin)
+        .attribute("destination", &label.destination)
+        .attribute("stream", label.stream)
+        .attribute("number", label.number)
+        .attribute("priority", label.priority)
+        .attribute("age", label.age.as_millis())
+        .attribute("lifetime", label.lifetime.as_millis())
+        .optional("path", (!path.is_empty()).then(|| path.join(" ")))
+        .children(|xml| {
+            wrap(xml.tag("Transfer"), &part(Version::V12.media_type(), &cargo.header), packer);
+            if let Some(payload) = &cargo.payload {
+                wrap(xml.tag("Payload"), &part("application/octet-stream", payload), packer);
+            }
+        });
+}
+
+fn write_receipt(xml: &mut Writer, receipt: &Receipt) {
+    xml.tag("Receipt").attribute("batch", receipt.batch).children(|xml| {
+        for (index, cause) in &receipt.declined {
+            xml.tag("Declined").attribute("item", index).attribute("cause", cause).empty();
+        }
+    });
+}
+
+fn read_batch(
+    header: &Element,
+    body: &Element,
+    attachments: &mut Attachments,
+) -> Result<Batch<Parts>, Invalid> {
+    let read_state = |state: &Element| {
+        Ok(LinkState {
+            reporter: state.required("reporter")?,
+            neighbour: state.required("neighbour")?,
+            version: number(state, "version")?,
+            status: state.required("status")?,
+        })
+    };
+    let items = body.all(NAMESPACE, "Item").map(|item| read_item(item, attachments));
+    Ok(Batch {
+        id: body.required("batch")?,
+        items: items.collect::<Result<_, _>>()?,
+        link_states: header
+            .all(NAMESPACE, "LinkState")
+            .map(read_state)
+            .collect::<Result<_, Invalid>>()?,
+    })
+}
+
+fn read_item(item: &Element, attachments: &mut Attachments) -> Result<Item<Parts>, Invalid> {
+    let path = item.attribute("path").unwrap_or("").split_ascii_whitespace();
+    let label = Label {
+        kind: item.required("kind")?,
+        origin: item.required("origin")?,
+        destination: item.required("destination")?,
+        stream: item.required("stream")?,
+        number: number(item, "number")?,
+        priority: item.required("priority")?,
+        age: millis(item, "age")?,
+        lifetime: millis(item, "lifetime")?,
+        path: path.map(str::parse).collect::<Result<_, _>>()?,
+    };
+    let mut bytes = |part| unwrap(part, attachments).map(|part| part.body);
+    let header = bytes(item.require(NAMESPACE, "Transfer")?)?;
+    let payload = item.find(NAMESPACE, "Payload").map(bytes).transpose()?;
+    Ok(Item { label, cargo: Parts { header, payload } })
+}
+
+fn read_receipt(receipt: &Element) -> Result<Receipt, Invalid> {
+    let declined = receipt
+        .all(NAMESPACE, "Declined")
+        .map(|declined| Ok((declined.required("item")?, declined.required("cause")?)))
+        .collect::<Result<_, Invalid>>()?;
+    Ok(Receipt { batch: receipt.required("batch")?, declined })
+}

@@ -1,0 +1,37 @@
+//! Our own envelopes, as `schemas/` defines them, and the one function that wraps bytes in them.
+
+pub mod fault;
+pub mod hop;
+pub mod transfer;
+mod wrap;
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use wrap::{unwrap, wrap};
+
+use crate::model::{Invalid, MAX_DURATION};
+use crate::soap::xml::Element;
+
+const NODE_URN: &str = "urn:waystation:node:";
+
+/// Reads the value that follows `scheme` in an element's text.
+fn urn_value<T: FromStr<Err: Display>>(element: &Element, scheme: &str) -> Result<T, Invalid> {
+    let invalid = |cause: String| Invalid::new(cause).within(element.name);
+    let value = element.text().strip_prefix(scheme);
+    let value = value.ok_or_else(|| invalid(format!("does not start with {scheme}")))?;
+    value.parse().map_err(|error: T::Err| invalid(error.to_string()))
+}
+
+/// Reads an attribute that counts milliseconds; an absent one is zero.
+fn millis(element: &Element, name: &str) -> Result<Duration, Invalid> {
+    Ok(Duration::from_millis(element.optional(name)?.unwrap_or(0)).min(MAX_DURATION))
+}
+
+/// Reads an attribute that holds a number in a stream.
+fn number(element: &Element, name: &str) -> Result<u64, Invalid> {
+    Some(element.required(name)?)
+        .filter(|number| *number <= crate::model::Position::MAX_NUMBER)
+        .ok_or_else(|| Invalid::new(format!("{}/@{name} is too large", element.name)))
+}

@@ -1,0 +1,210 @@
+//! The transfer envelope, which goes from origin to destination.
+//!
+//! It is an XOP package in two parts. The root, here called the header, includes the application
+//! envelope by reference, so relays carry the two side by side and nothing is encoded twice.
+
+use super::wrap::header_value;
+use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
+use crate::model::{
+    Acknowledgement, Content, Encoding, Gaps, Header, Invalid, Message, News, Notice, Parts,
+    Position, Progress, Reason, Refusal, Role, Transfer,
+};
+use crate::soap::Version;
+use crate::soap::addressing::WSA;
+use crate::soap::package::{Attachments, Envelope, Packer};
+use crate::soap::xml::{Element, Writer};
+
+const NAMESPACE: &str = "urn:waystation:transfer:1";
+const MESSAGE_URN: &str = "urn:waystation:message:";
+
+pub fn write(transfer: &Transfer) -> Parts {
+    let mut packer = Packer::new(Encoding::Binary);
+    let envelope = Writer::document(|xml| {
+        let envelope = Version::V12.envelope(xml);
+        envelope.attribute("xmlns:wsa", WSA).attribute("xmlns", NAMESPACE).children(|xml| {
+            xml.tag("s:Header").children(|xml| write_header(xml, transfer));
+            xml.tag("s:Body").children(|xml| match &transfer.content {
+                Content::Numbered { message: Some(message), .. } => {
+                    wrap(xml.tag("Payload"), &message.payload, &mut packer);
+                }
+                Content::Numbered { message: None, .. } => xml.tag("Void").empty(),
+                Content::Probe { token, .. } => xml.tag("Probe").attribute("token", token).empty(),
+                Content::Acknowledgement(acknowledgement) => {
+                    write_acknowledgement(xml, acknowledgement);
+                }
+            });
+        });
+    });
+    Parts { header: envelope.into(), payload: packer.attachments.pop() }
+}
+
+fn write_header(xml: &mut Writer, transfer: &Transfer) {
+    xml.tag("wsa:To").text(format_args!("{NODE_URN}{}", transfer.to));
+    xml.tag("wsa:From")
+        .children(|xml| xml.tag("wsa:Address").text(format_args!("{NODE_URN}{}", transfer.from)));
+    xml.tag("wsa:Action").text(format_args!("{NAMESPACE}:{}", transfer.content.kind()));
+    let stream = xml.tag("Stream").attribute("id", transfer.stream);
+    let stream = stream.attribute("priority", transfer.priority);
+    match &transfer.content {
+        Content::Numbered { number, progress, .. }
+        | Content::Probe { through: number, progress, .. } => stream
+            .attribute("number", number)
+            .attribute("floor", progress.floor)
+            .optional("afterStream", progress.after.map(|after| after.stream))
+            .optional("afterNumber", progress.after.map(|after| after.number))
+            .empty(),
+        Content::Acknowledgement(_) => stream.empty(),
+    }
+    if let Content::Numbered { message: Some(message), .. } = &transfer.content {
+        xml.tag("wsa:MessageID").text(format_args!("{MESSAGE_URN}{}", message.id));
+        write_message(xml, &message.header);
+    }
+}
+
+fn write_message(xml: &mut Writer, header: &Header) {
+    if let Role::Reply { relates_to: id, .. } | Role::Notice(Notice { about: id, .. }) =
+        &header.role
+    {
+        xml.tag("wsa:RelatesTo").text(format_args!("{MESSAGE_URN}{id}"));
+    }
+    xml.tag("Message")
+        .attribute("sender", &header.sender)
+        .attribute("to", &header.to)
+        .attribute("lifetime", header.lifetime.as_millis())
+        .optional("delay", Some(header.delay.as_millis()).filter(|delay| *delay > 0))
+        .optional("key", Some(&header.key).filter(|key| !key.is_empty()))
+        .children(|xml| {
+            write_role(xml, &header.role);
+            for (name, value) in &header.properties {
+                xml.tag("Property").attribute("name", name).attribute("value", value).empty();
+            }
+            for (name, value) in &header.http_headers {
+                xml.tag("HttpHeader").attribute("name", name).attribute("value", value).empty();
+            }
+        });
+}
+
+fn write_role(xml: &mut Writer, role: &Role) {
+    match role {
+        Role::OneWay => {}
+        Role::Request { reply_to } => xml.tag("Request").attribute("replyTo", reply_to).empty(),
+        Role::Reply { status, kind, .. } => {
+            xml.tag("Reply").attribute("status", status).attribute("kind", kind).empty();
+        }
+        Role::Notice(Notice { at, news: News::Redriven, .. }) => {
+            xml.tag("Redriven").attribute("at", at).empty()
+        }
+        Role::Notice(Notice { at, news: News::DeadLettered(reason), .. }) => {
+            xml.tag("DeadLettered")
+                .attribute("at", at)
+                .attribute("cause", reason.cause)
+                .text(&reason.detail);
+        }
+    }
+}
+
+fn write_acknowledgement(xml: &mut Writer, Acknowledgement { released, gaps }: &Acknowledgement) {
+    xml.tag("Acknowledgement")
+        .attribute("released", released)
+        .optional("probe", gaps.as_ref().map(|gaps| gaps.probe))
+        .children(|xml| {
+            for range in gaps.iter().flat_map(|gaps| &gaps.missing) {
+                xml.tag("Missing")
+                    .attribute("from", range.start())
+                    .attribute("to", range.end())
+                    .empty();
+            }
+        });
+}
+
+pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
+    let text = str::from_utf8(&parts.header)
+        .map_err(|_| Invalid::new("the transfer header is not UTF-8"))?;
+    let root = Element::parse(text)?;
+    let mut envelope = Envelope::new(&root, Attachments::numbered(parts.payload))?;
+    let (header, body) = (envelope.header()?, envelope.content()?);
+    let stream = header.require(NAMESPACE, "Stream")?;
+    let numbered = |message| -> Result<Content, Invalid> {
+        let number = number(stream, "number")?;
+        Ok(Content::Numbered { number, progress: read_progress(stream)?, message })
+    };
+    let content = match body.name {
+        "Payload" => numbered(Some(Box::new(Message {
+            id: urn_value(header.require(WSA, "MessageID")?, MESSAGE_URN)?,
+            header: read_message(header, stream)?,
+            payload: unwrap(body, &mut envelope.attachments)?,
+        })))?,
+        "Void" => numbered(None)?,
+        "Probe" => Content::Probe {
+            through: number(stream, "number")?,
+            token: body.required("token")?,
+            progress: read_progress(stream)?,
+        },
+        "Acknowledgement" => Content::Acknowledgement(read_acknowledgement(body)?),
+        other => return Err(Invalid::new(format!("<{other}> is not a transfer")).into()),
+    };
+    Ok(Transfer {
+        from: urn_value(header.require(WSA, "From")?.require(WSA, "Address")?, NODE_URN)?,
+        to: urn_value(header.require(WSA, "To")?, NODE_URN)?,
+        stream: stream.required("id")?,
+        priority: stream.required("priority")?,
+        content,
+    })
+}
+
+fn read_progress(stream: &Element) -> Result<Progress, Invalid> {
+    let after = match stream.optional("afterStream")? {
+        Some(earlier) => Some(Position { stream: earlier, number: number(stream, "afterNumber")? }),
+        None => None,
+    };
+    Ok(Progress { floor: number(stream, "floor")?, after })
+}
+
+fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
+    let message = header.require(NAMESPACE, "Message")?;
+    let relates_to = || urn_value(header.require(WSA, "RelatesTo")?, MESSAGE_URN);
+    let notice = |element: &Element, news| -> Result<Role, Invalid> {
+        Ok(Role::Notice(Notice { about: relates_to()?, at: element.required("at")?, news }))
+    };
+    let lifetime = millis(message, "lifetime")?;
+    let mut read = Header {
+        priority: stream.required("priority")?,
+        delay: millis(message, "delay")?,
+        key: message.optional("key")?.unwrap_or_default(),
+        ..Header::new(message.required("sender")?, message.required("to")?, Role::OneWay, lifetime)
+    };
+    for child in message.children().filter(|child| child.namespace == NAMESPACE) {
+        match child.name {
+            "Request" => read.role = Role::Request { reply_to: child.required("replyTo")? },
+            "Reply" => {
+                let (status, kind) = (child.required("status")?, child.required("kind")?);
+                read.role = Role::Reply { relates_to: relates_to()?, status, kind };
+            }
+            "DeadLettered" => {
+                let reason = Reason::new(child.required("cause")?, child.raw_text());
+                read.role = notice(child, News::DeadLettered(reason))?;
+            }
+            "Redriven" => read.role = notice(child, News::Redriven)?,
+            "Property" => {
+                read.properties.insert(child.required("name")?, child.required("value")?);
+            }
+            "HttpHeader" => {
+                let value = header_value(child, "value")?.unwrap_or_default();
+                read.http_headers.push((child.required("name")?, value));
+            }
+            _ => {}
+        }
+    }
+    Ok(read)
+}
+
+fn read_acknowledgement(element: &Element) -> Result<Acknowledgement, Invalid> {
+    let missing = element
+        .all(NAMESPACE, "Missing")
+        .map(|range| Ok(number(range, "from")?..=number(range, "to")?))
+        .collect::<Result<_, Invalid>>()?;
+    Ok(Acknowledgement {
+        released: number(element, "released")?,
+        gaps: element.optional("probe")?.map(|probe| Gaps { probe, missing }),
+    })
+}

@@ -1,0 +1,273 @@
+//! The items that this node has yet to hand to a neighbour, and the order in which they go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::track::{HELD, ITEM_OVERHEAD_BYTES, Slot, Track, TrackKey};
+use crate::ledger::{Durability, Ledger, Table};
+use crate::model::{Declined, Item, ItemKind, NodeName, Parts, Timestamp};
+
+const TRACKS: Table<u64, Track> = Table::new("custody_tracks");
+
+const MAX_BATCH_ITEMS: usize = 1000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Load {
+    /// The transfer layer keeps the content, and supplies it when the item is sent.
+    Own {
+        bytes: u64,
+    },
+    Relayed(Parts),
+}
+
+/// An item that is out with a neighbour and not yet confirmed.
+pub struct Offered(TrackKey, Slot);
+
+#[derive(Default)]
+struct Destination {
+    tracks: BTreeMap<TrackKey, Track>,
+    bytes: u64,
+    last_served: u64,
+}
+
+pub struct Custody {
+    destinations: BTreeMap<NodeName, Destination>,
+    quota_bytes: u64,
+    turns: u64,
+    next_sweep: Timestamp,
+    resting: BTreeSet<(Timestamp, TrackKey)>,
+    changed: BTreeSet<TrackKey>,
+    stirred: BTreeSet<TrackKey>,
+}
+
+impl Custody {
+    pub fn load(ledger: &mut Ledger, quota_bytes: u64, now: Timestamp) -> Self {
+        let mut destinations = BTreeMap::<_, Destination>::new();
+        for (_, track) in ledger.all(&TRACKS) {
+            let key = track.key.clone();
+            let destination = destinations.entry(key.destination.clone()).or_default();
+            destination.bytes += track.bytes;
+            destination.tracks.insert(key, track);
+        }
+        Self {
+            destinations,
+            quota_bytes,
+            turns: 0,
+            next_sweep: now + SWEEP_INTERVAL,
+            resting: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            stirred: BTreeSet::new(),
+        }
+    }
+
+    pub fn hold(
+        &mut self,
+        ledger: &mut Ledger,
+        item: Item<Load>,
+        now: Timestamp,
+    ) -> Result<(), Declined> {
+        let Item { label, cargo } = item;
+        let key = TrackKey {
+            rank: if label.kind == ItemKind::Acknowledgement {
+                0
+            } else {
+                1 + label.priority.rank()
+            },
+            origin: label.origin.clone(),
+            destination: label.destination.clone(),
+            stream: label.stream,
+        };
+        self.changed.insert(key.clone());
+        let destination = self.destinations.entry(key.destination.clone()).or_default();
+        let new_track = || Track::new(ledger.next_serial(), key.clone());
+        let track = destination.tracks.entry(key.clone()).or_insert_with(new_track);
+
+        if label.kind == ItemKind::Message {
+            let slot = (label.number, 0);
+            let is_resend = label.number <= track.highest;
+            // Only a repeat of what is held now: a later copy may be a resend that is needed.
+            if is_resend && ledger.get(&HELD, &(track.id, slot)).is_some() {
+                return Ok(());
+            }
+            let reserve = if is_resend { self.quota_bytes / 8 } else { 0 };
+            if matches!(cargo, Load::Relayed(_)) && destination.bytes >= self.quota_bytes + reserve
+            {
+                return Err(Declined::Full);
+            }
+            track.highest = track.highest.max(label.number);
+            destination.bytes += track.add(ledger, slot, label, cargo, now);
+        } else {
+            // The newest control item says all that older ones did. The oldest probe stays too,
+            // or one that follows a growing backlog would never get its turn.
+            let kept = usize::from(label.kind == ItemKind::Probe);
+            ledger.with(Durability::Deferred, |ledger| {
+                if let Some(outdated) = track.controls.get(kept).copied() {
+                    destination.bytes -= track.remove(ledger, outdated);
+                }
+                let slot = (label.number, ledger.next_serial());
+                track.controls.push(slot);
+                destination.bytes += track.add(ledger, slot, label, cargo, now);
+            });
+        }
+        self.stirred.insert(key);
+        Ok(())
+    }
+
+    /// The next batch for a link. Destinations take turns, and so do streams of equal priority.
+    pub fn offer(
+        &mut self,
+        ledger: &mut Ledger,
+        goes_this_way: impl Fn(&TrackKey) -> bool,
+        max_bytes: u64,
+        now: Timestamp,
+    ) -> Vec<(Offered, Item<Load>)> {
+        let mut ready: Vec<_> = (self.destinations.values())
+            .flat_map(|destination| {
+                destination.tracks.iter().map(move |track| (destination, track))
+            })
+            .filter(|(_, (key, track))| track.is_ready() && goes_this_way(key))
+            .map(|(destination, (key, track))| {
+                let turn = if key.rank == 0 { 0 } else { destination.last_served };
+                (turn, key.rank, track.last_served, key.clone())
+            })
+            .collect();
+        ready.sort();
+
+        let mut batch = Vec::new();
+        let mut room = max_bytes;
+        for (.., key) in ready {
+            if room == 0 || batch.len() >= MAX_BATCH_ITEMS {
+                break;
+            }
+            self.turns += 1;
+            let turn = self.turns;
+            let Some(destination) = self.destinations.get_mut(&key.destination) else { continue };
+            let Some(track) = destination.tracks.get_mut(&key) else { continue };
+            track.last_served = turn;
+            if key.rank != 0 {
+                destination.last_served = turn;
+            }
+            while room > 0 && batch.len() < MAX_BATCH_ITEMS {
+                let wanted =
+                    (MAX_BATCH_ITEMS - batch.len()).min(1 + (room / ITEM_OVERHEAD_BYTES) as usize);
+                let page = track.waiting(ledger, wanted);
+                if page.is_empty() {
+                    break;
+                }
+                for (slot, held) in page {
+                    if room == 0 {
+                        break;
+                    }
+                    track.cursor = (slot.0, slot.1 + 1);
+                    if held.has_expired(now) {
+                        destination.bytes -= track.remove(ledger, slot);
+                        self.changed.insert(key.clone());
+                    } else if track.offered.insert(slot) {
+                        room = room.saturating_sub(held.bytes);
+                        batch.push((
+                            Offered(key.clone(), slot),
+                            held.into_item(ledger, &key, slot, now),
+                        ));
+                    }
+                }
+            }
+        }
+        batch
+    }
+
+    /// The neighbour has the item on its disk.
+    pub fn let_go(&mut self, ledger: &mut Ledger, Offered(key, slot): Offered) {
+        if let Some(destination) = self.destinations.get_mut(&key.destination)
+            && let Some(track) = destination.tracks.get_mut(&key)
+        {
+            destination.bytes -= track.remove(ledger, slot);
+            self.changed.insert(key);
+        }
+    }
+
+    /// The item is to be offered again, but its stream not before `rest_until`.
+    pub fn take_back(&mut self, Offered(key, slot): Offered, rest_until: Option<Timestamp>) {
+        let Some(track) = self.track(&key) else { return };
+        track.offered.remove(&slot);
+        track.cursor = track.cursor.min(slot);
+        if let Some(until) = rest_until {
+            track.rests_until = rest_until;
+            self.resting.insert((until, key));
+        } else {
+            self.stirred.insert(key);
+        }
+    }
+
+    fn track(&mut self, key: &TrackKey) -> Option<&mut Track> {
+        self.destinations.get_mut(&key.destination)?.tracks.get_mut(key)
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let sweep = (!self.destinations.is_empty()).then_some(self.next_sweep);
+        self.resting.first().map(|(until, _)| *until).into_iter().chain(sweep).min()
+    }
+
+    pub fn tick(&mut self, ledger: &mut Ledger, now: Timestamp) {
+        while let Some((_, key)) = self.resting.first().filter(|(until, _)| *until <= now).cloned()
+        {
+            self.resting.pop_first();
+            if let Some(track) = self.track(&key) {
+                track.rests_until = None;
+                self.stirred.insert(key);
+            }
+        }
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.drop_expired(ledger, now);
+        }
+    }
+
+    /// Frees the disk during a long outage. Origins do the dead-lettering.
+    fn drop_expired(&mut self, ledger: &mut Ledger, now: Timestamp) {
+        for destination in self.destinations.values_mut() {
+            for (key, track) in &mut destination.tracks {
+                let page = track.waiting(ledger, MAX_BATCH_ITEMS);
+                let expired: Vec<_> =
+                    page.iter().filter(|(_, held)| held.has_expired(now)).collect();
+                for (slot, _) in &expired {
+                    destination.bytes -= track.remove(ledger, *slot);
+                    self.changed.insert(key.clone());
+                }
+                if expired.len() > MAX_BATCH_ITEMS / 2 {
+                    self.next_sweep = now;
+                }
+            }
+        }
+    }
+
+    /// Writes down the changed counts, and returns the tracks that have something new to offer.
+    pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<TrackKey> {
+        ledger.with(Durability::Deferred, |ledger| {
+            for key in std::mem::take(&mut self.changed) {
+                let Some(destination) = self.destinations.get_mut(&key.destination) else {
+                    continue;
+                };
+                match destination.tracks.get_mut(&key) {
+                    Some(track) if track.items > 0 => ledger.put(&TRACKS, &track.id, track),
+                    Some(track) => {
+                        ledger.delete(&TRACKS, &track.id);
+                        destination.tracks.remove(&key);
+                        if destination.tracks.is_empty() {
+                            self.destinations.remove(&key.destination);
+                        }
+                    }
+                    None => {}
+                }
+            }
+        });
+        std::mem::take(&mut self.stirred)
+    }
+
+    /// The items and bytes held for each destination.
+    pub fn backlog(&self) -> impl Iterator<Item = (&NodeName, u64, u64)> {
+        self.destinations.iter().map(|(name, destination)| {
+            (name, destination.tracks.values().map(|track| track.items).sum(), destination.bytes)
+        })
+    }
+}

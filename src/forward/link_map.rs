@@ -1,0 +1,123 @@
+//! Which of the network's links are live, as far as this node has heard, and the routes over them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::{LinkState, NodeName, Status, StreamId, Timestamp};
+use crate::topology::{Routes, Topology};
+
+struct Report {
+    state: LinkState,
+    /// The value of `changes` when it arrived.
+    change: u64,
+}
+
+pub struct LinkMap {
+    me: NodeName,
+    topology: Arc<Topology>,
+    /// By reporter and neighbour. Both ends of every configured link have an entry.
+    reports: BTreeMap<(NodeName, NodeName), Report>,
+    changes: u64,
+    configured: Routes,
+    live: Routes,
+    is_stale: bool,
+}
+
+impl LinkMap {
+    /// This node's own links start down, and everyone else's up.
+    pub fn new(me: NodeName, topology: Arc<Topology>, now: Timestamp) -> Self {
+        let ends =
+            topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)]);
+        let reports = ends.map(|(reporter, neighbour)| {
+            let (reporter, neighbour) = (reporter.clone(), neighbour.clone());
+            let key = (reporter.clone(), neighbour.clone());
+            (
+                key,
+                Report {
+                    state: LinkState { reporter, neighbour, version: 0, status: Status::Up },
+                    change: 0,
+                },
+            )
+        });
+        let mut map = Self {
+            reports: reports.collect(),
+            configured: Routes::from(&topology, &me, |_| true),
+            live: Routes::default(),
+            changes: 0,
+            is_stale: false,
+            me: me.clone(),
+            topology: topology.clone(),
+        };
+        topology.neighbours(&me).for_each(|neighbour| map.report(neighbour, Status::Down, now));
+        map
+    }
+
+    /// Records the state of one of this node's own links.
+    pub fn report(&mut self, neighbour: &NodeName, status: Status, now: Timestamp) {
+        if let Some(known) = self.reports.get(&(self.me.clone(), neighbour.clone())) {
+            // Starting from the clock makes versions rise across restarts, nearly always.
+            let version = now.0.max(known.state.version + 1);
+            self.record(LinkState { version, status, ..known.state.clone() });
+        }
+    }
+
+    pub fn learn(&mut self, heard: LinkState) {
+        let Some(known) = self.reports.get(&(heard.reporter.clone(), heard.neighbour.clone()))
+        else {
+            return;
+        };
+        let known = &known.state;
+        if heard.reporter != self.me {
+            if heard.version > known.version {
+                self.record(heard);
+            }
+        } else if heard.version >= known.version && heard != *known {
+            // From an earlier life of this node, with a faster clock: outbid it.
+            self.record(LinkState { version: heard.version + 1, ..known.clone() });
+        }
+    }
+
+    fn record(&mut self, state: LinkState) {
+        self.changes += 1;
+        let (key, status) = ((state.reporter.clone(), state.neighbour.clone()), state.status);
+        let old = self.reports.insert(key, Report { state, change: self.changes });
+        self.is_stale |= old.is_none_or(|old| old.state.status != status);
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn since(&self, changes: u64) -> Vec<LinkState> {
+        if changes == self.changes {
+            return Vec::new();
+        }
+        let newer = self.reports.values().filter(|report| report.change > changes);
+        newer.map(|report| report.state.clone()).collect()
+    }
+
+    /// Brings the routes up to date, and says whether any link has changed.
+    pub fn reroute(&mut self) -> bool {
+        if self.is_stale {
+            let is_up = |reporter: &NodeName, neighbour: &NodeName| {
+                let report = self.reports.get(&(reporter.clone(), neighbour.clone()));
+                report.is_some_and(|report| report.state.status == Status::Up)
+            };
+            self.live = Routes::from(&self.topology, &self.me, |link| {
+                // Of its own links, a node knows best.
+                match link.other_end(&self.me) {
+                    Some(neighbour) => is_up(&self.me, neighbour),
+                    None => is_up(&link.from, &link.to) && is_up(&link.to, &link.from),
+                }
+            });
+        }
+        std::mem::take(&mut self.is_stale)
+    }
+
+    /// Over live links if they lead there; else along the configured path, as far as it goes.
+    pub fn next_hop(&self, destination: &NodeName, stream: StreamId) -> Option<&NodeName> {
+        let hops =
+            &self.live.to(destination).or_else(|| self.configured.to(destination))?.first_hops;
+        hops.iter().nth((stream.0 % hops.len() as u64) as usize)
+    }
+}

@@ -1,0 +1,160 @@
+//! One stream's items in custody, in the order in which they leave.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Load;
+use crate::ledger::{self, BodyRef, Durability, Ledger, Span, Table};
+use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
+
+pub const HELD: Table<(u64, Slot), Held> = Table::new("custody_items");
+
+/// What an item costs on disk and on the wire besides its payload, roughly.
+pub const ITEM_OVERHEAD_BYTES: u64 = 1000;
+
+/// An item's number, then 0 for a message or a serial for a control item.
+/// So a probe sorts behind the message whose number it bears.
+pub type Slot = (u64, u64);
+
+/// One stream's items in one direction. They leave in order of their slots.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TrackKey {
+    /// 0 for acknowledgements, which are small and free the origin's disk; then by priority.
+    pub rank: u8,
+    pub origin: NodeName,
+    pub destination: NodeName,
+    pub stream: StreamId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Track {
+    pub id: u64,
+    pub key: TrackKey,
+    pub items: u64,
+    pub bytes: u64,
+    pub highest: u64,
+    /// In order of arrival.
+    pub controls: Vec<Slot>,
+    #[serde(skip)]
+    pub offered: BTreeSet<Slot>,
+    /// Everything below it has been offered.
+    #[serde(skip)]
+    pub cursor: Slot,
+    #[serde(skip)]
+    pub last_served: u64,
+    #[serde(skip)]
+    pub rests_until: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Held {
+    kind: ItemKind,
+    priority: Priority,
+    born: Timestamp,
+    lifetime: Duration,
+    path: Vec<NodeName>,
+    pub bytes: u64,
+    /// `None` for this node's own transfers.
+    parts: Option<BodyRef>,
+}
+
+impl Track {
+    pub fn new(id: u64, key: TrackKey) -> Self {
+        Self {
+            id,
+            key,
+            items: 0,
+            bytes: 0,
+            highest: 0,
+            controls: Vec::new(),
+            offered: BTreeSet::new(),
+            cursor: (0, 0),
+            last_served: 0,
+            rests_until: None,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.items > self.offered.len() as u64 && self.rests_until.is_none()
+    }
+
+    pub fn waiting(&self, ledger: &mut Ledger, limit: usize) -> Vec<(Slot, Held)> {
+        let waiting = self.items.saturating_sub(self.offered.len() as u64) as usize;
+        let span = Span::prefix(&self.id).from(&(self.id, self.cursor));
+        let rows = ledger.scan(&HELD, span, limit.min(waiting));
+        rows.into_iter().map(|((_, slot), held)| (slot, held)).collect()
+    }
+
+    /// Returns the bytes added.
+    pub fn add(
+        &mut self,
+        ledger: &mut Ledger,
+        slot: Slot,
+        label: Label,
+        load: Load,
+        now: Timestamp,
+    ) -> u64 {
+        let (bytes, parts) = match load {
+            Load::Own { bytes } => (bytes + ITEM_OVERHEAD_BYTES, None),
+            Load::Relayed(parts) => {
+                let body = ledger.keep_body(ledger::encode(&parts).into());
+                (body.bytes, Some(body))
+            }
+        };
+        let Label { kind, priority, age, lifetime, path, .. } = label;
+        let held = Held { kind, priority, born: now - age, lifetime, path, bytes, parts };
+        ledger.insert(&HELD, &(self.id, slot), &held);
+        self.items += 1;
+        self.bytes += bytes;
+        self.cursor = self.cursor.min(slot);
+        bytes
+    }
+
+    /// Returns the bytes freed. If a crash undoes this, the item is only offered once more.
+    pub fn remove(&mut self, ledger: &mut Ledger, slot: Slot) -> u64 {
+        self.offered.remove(&slot);
+        self.controls.retain(|control| *control != slot);
+        ledger.with(Durability::Deferred, |ledger| {
+            let Some(held) = ledger.take(&HELD, &(self.id, slot)) else { return 0 };
+            if let Some(parts) = held.parts {
+                ledger.release_body(parts);
+            }
+            self.items -= 1;
+            self.bytes -= held.bytes;
+            held.bytes
+        })
+    }
+}
+
+impl Held {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.born + self.lifetime <= now
+    }
+
+    pub fn into_item(
+        self,
+        ledger: &mut Ledger,
+        key: &TrackKey,
+        slot: Slot,
+        now: Timestamp,
+    ) -> Item<Load> {
+        let cargo = match self.parts {
+            Some(parts) => Load::Relayed(ledger.decode_body(parts)),
+            None => Load::Own { bytes: self.bytes },
+        };
+        let label = Label {
+            kind: self.kind,
+            origin: key.origin.clone(),
+            destination: key.destination.clone(),
+            stream: key.stream,
+            number: slot.0,
+            priority: self.priority,
+            age: now.since(self.born),
+            lifetime: self.lifetime,
+            path: self.path,
+        };
+        Item { label, cargo }
+    }
+}

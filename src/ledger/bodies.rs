@@ -1,0 +1,126 @@
+//! Bulk bytes. Rows only refer to them, so a message moves between tables, or joins a second
+//! queue, without being written again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Durability, Ledger, Span, StoreError, Table};
+use crate::model::{Answer, Message, Timestamp};
+
+/// For a body with several holders, how many there are besides the last.
+const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
+
+/// One hold on a stored body. Whoever drops the row that contains it releases it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BodyRef {
+    id: u64,
+    pub bytes: u64,
+}
+
+/// A message whose body is in the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kept {
+    pub message: Message<BodyRef>,
+    /// When its origin accepted it, by this node's clock.
+    pub born: Timestamp,
+}
+
+impl Kept {
+    pub fn expires(&self) -> Timestamp {
+        self.born + self.message.header.lifetime
+    }
+
+    pub fn age(&self, now: Timestamp) -> Duration {
+        now.since(self.born)
+    }
+
+    pub fn body(&self) -> BodyRef {
+        self.message.payload.body
+    }
+}
+
+impl Ledger {
+    pub fn keep_body(&mut self, body: Bytes) -> BodyRef {
+        let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64 };
+        if self.durability == Durability::Volatile {
+            self.volatile_bodies.insert(reference.id, body);
+        } else {
+            self.change_body(reference, Change::Insert(body));
+        }
+        reference
+    }
+
+    pub fn body(&mut self, reference: BodyRef) -> Bytes {
+        let changed = self.changes.bodies.get(&reference.id).and_then(Change::value);
+        if let Some(body) = changed.or_else(|| self.volatile_bodies.get(&reference.id)) {
+            return body.clone();
+        }
+        let stored = self.storage.body(reference.id);
+        self.unless_failed(stored.and_then(|body| body.ok_or(StoreError::Damaged("bodies"))))
+            .unwrap_or_default()
+    }
+
+    /// Reads a body that holds an [`encode`](super::encode)d value.
+    pub fn decode_body<T: serde::de::DeserializeOwned + Default>(
+        &mut self,
+        reference: BodyRef,
+    ) -> T {
+        let value = postcard::from_bytes(&self.body(reference));
+        self.unless_failed(value.map_err(|_| StoreError::Damaged("bodies"))).unwrap_or_default()
+    }
+
+    /// Takes one more hold on a body.
+    pub fn share_body(&mut self, reference: BodyRef) {
+        self.may_share_bodies = true;
+        match self.get(&EXTRA_HOLDERS, &reference.id) {
+            Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra + 1)),
+            None => self.insert(&EXTRA_HOLDERS, &reference.id, &1),
+        }
+    }
+
+    pub fn release_body(&mut self, reference: BodyRef) {
+        match self.may_share_bodies.then(|| self.get(&EXTRA_HOLDERS, &reference.id)).flatten() {
+            Some(1) => self.delete(&EXTRA_HOLDERS, &reference.id),
+            Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra - 1)),
+            None if self.volatile_bodies.remove(&reference.id).is_some() => {}
+            None => self.change_body(reference, Change::Delete),
+        }
+    }
+
+    fn change_body(&mut self, reference: BodyRef, change: Change<Bytes>) {
+        change.record_in(&mut self.changes.bodies, reference.id);
+        self.owes_sync |= self.durability == Durability::Synced;
+    }
+
+    pub(super) fn has_shared_bodies(&mut self) -> bool {
+        !self.scan(&EXTRA_HOLDERS, Span::all(), 1).is_empty()
+    }
+
+    pub fn keep(&mut self, message: Message, born: Timestamp) -> Kept {
+        let body = self.keep_body(message.payload.body.clone());
+        Kept { message: message.with_body(body), born }
+    }
+
+    pub fn load(&mut self, kept: Kept) -> Message {
+        let body = self.body(kept.body());
+        kept.message.with_body(body)
+    }
+
+    pub fn load_answer(&mut self, Answer { status, payload }: Answer<BodyRef>) -> Answer {
+        let body = self.body(payload.body);
+        Answer { status, payload: payload.with_body(body) }
+    }
+
+    /// Moves a message's body to where bodies of this durability belong, unless it is there.
+    pub fn rehome(&mut self, mut kept: Kept, durability: Durability) -> Kept {
+        let old = kept.body();
+        if self.volatile_bodies.contains_key(&old.id) != (durability == Durability::Volatile) {
+            let body = self.body(old);
+            self.release_body(old);
+            kept.message.payload.body = self.with(durability, |ledger| ledger.keep_body(body));
+        }
+        kept
+    }
+}

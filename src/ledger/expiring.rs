@@ -1,0 +1,48 @@
+//! A table whose rows each last until a deadline.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Agenda, Durability, Key, Ledger, Table};
+use crate::model::Timestamp;
+
+pub struct Expiring<K, V> {
+    rows: Table<K, (Timestamp, V)>,
+    agenda: Agenda<K>,
+}
+
+impl<K: Key + Clone, V: Serialize + DeserializeOwned> Expiring<K, V> {
+    pub fn load(ledger: &mut Ledger, rows: &'static str, deadlines: &'static str) -> Self {
+        Self { rows: Table::new(rows), agenda: Agenda::load(ledger, deadlines) }
+    }
+
+    pub fn get(&self, ledger: &mut Ledger, key: &K) -> Option<V> {
+        ledger.get(&self.rows, key).map(|(_, value)| value)
+    }
+
+    /// Returns the value that it replaces.
+    pub fn put(&mut self, ledger: &mut Ledger, key: K, value: V, until: Timestamp) -> Option<V> {
+        let old = self.take(ledger, &key);
+        ledger.insert(&self.rows, &key, &(until, value));
+        self.agenda.add(ledger, until, key);
+        old
+    }
+
+    pub fn take(&mut self, ledger: &mut Ledger, key: &K) -> Option<V> {
+        let (until, value) = ledger.take(&self.rows, key)?;
+        self.agenda.cancel(ledger, until, key.clone());
+        Some(value)
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.agenda.next()
+    }
+
+    pub fn take_due(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<(K, V)> {
+        ledger.with(Durability::Deferred, |ledger| {
+            let due = self.agenda.take_due(ledger, now).into_iter();
+            due.filter_map(|key| ledger.take(&self.rows, &key).map(|(_, value)| (key, value)))
+                .collect()
+        })
+    }
+}

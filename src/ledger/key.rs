@@ -1,0 +1,141 @@
+//! Keys whose bytes sort as their values do, and spans of them.
+
+use std::collections::{BTreeMap, btree_map};
+
+use crate::model::{Address, MessageId, Name, NodeName, Position, StreamId, Timestamp};
+
+pub trait Key: Sized {
+    fn write(&self, bytes: &mut Vec<u8>);
+
+    fn read(bytes: &mut &[u8]) -> Option<Self>;
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(40);
+        self.write(&mut bytes);
+        bytes
+    }
+}
+
+impl<const N: usize> Key for [u8; N] {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.extend(self);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        bytes.split_off(..N)?.try_into().ok()
+    }
+}
+
+/// Implements `Key` for a type by converting it to and from one that has it.
+macro_rules! key_as {
+    ($($type:ty: |$value:ident| $into:expr, |$inner:pat_param| $from:expr;)+) => {$(
+        impl Key for $type {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                let $value = self;
+                $into.write(bytes);
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                let $inner = Key::read(bytes)?;
+                Some($from)
+            }
+        }
+    )+};
+}
+
+key_as! {
+    u8: |number| [*number], |bytes| u8::from_be_bytes(bytes);
+    u32: |number| number.to_be_bytes(), |bytes| u32::from_be_bytes(bytes);
+    u64: |number| number.to_be_bytes(), |bytes| u64::from_be_bytes(bytes);
+    Timestamp: |time| time.0, |millis| Timestamp(millis);
+    StreamId: |stream| stream.0, |id| StreamId(id);
+    Position: |at| (at.stream, at.number), |(stream, number)| Position { stream, number };
+    MessageId: |id| (id.position, id.tag), |(position, tag)| MessageId { position, tag };
+    Address: |to| (to.node.clone(), to.name.clone()), |(node, name)| Address { name, node };
+}
+
+macro_rules! name_keys {
+    ($($type:ty),+) => {$(
+        impl Key for $type {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                bytes.extend(self.as_str().as_bytes());
+                bytes.push(0);
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                let end = memchr::memchr(0, bytes)?;
+                str::from_utf8(&bytes.split_off(..=end)?[..end]).ok()?.parse().ok()
+            }
+        }
+    )+};
+}
+
+name_keys!(Name, NodeName);
+
+impl Key for () {
+    fn write(&self, _: &mut Vec<u8>) {}
+
+    fn read(_: &mut &[u8]) -> Option<Self> {
+        Some(())
+    }
+}
+
+macro_rules! tuple_keys {
+    ($(($($part:ident $index:tt),+))+) => {$(
+        impl<$($part: Key),+> Key for ($($part,)+) {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                $(self.$index.write(bytes);)+
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                Some(($($part::read(bytes)?,)+))
+            }
+        }
+    )+};
+}
+
+tuple_keys!((A 0, B 1) (A 0, B 1, C 2));
+
+/// The keys from `start` up to but not including `end`.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+}
+
+/// Sorts after every key that starts with `prefix`: no key has so many 0xFF bytes in a row.
+fn beyond(prefix: &impl Key) -> Vec<u8> {
+    let mut end = prefix.to_bytes();
+    end.extend([0xFF; 40]);
+    end
+}
+
+impl Span {
+    pub fn all() -> Self {
+        Self::prefix(&())
+    }
+
+    /// The keys whose first parts are `prefix`.
+    pub fn prefix(prefix: &impl Key) -> Self {
+        Self { start: prefix.to_bytes(), end: beyond(prefix) }
+    }
+
+    pub fn from(self, first: &impl Key) -> Self {
+        Self { start: first.to_bytes(), ..self }
+    }
+
+    pub fn through(self, last: &impl Key) -> Self {
+        Self { end: beyond(last), ..self }
+    }
+
+    pub(super) fn after(&self, key: &[u8]) -> Self {
+        Self { start: [key, &[0]].concat(), end: self.end.clone() }
+    }
+
+    pub(super) fn of<'a, V>(
+        &self,
+        rows: &'a BTreeMap<Vec<u8>, V>,
+    ) -> btree_map::Range<'a, Vec<u8>, V> {
+        rows.range::<Vec<u8>, _>((&self.start).min(&self.end)..&self.end)
+    }
+}

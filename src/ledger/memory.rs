@@ -1,0 +1,71 @@
+//! Storage for tests and simulations. Its clones share one "disk", which outlives a node.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytes::Bytes;
+
+use super::{Changes, Row, Span, Storage, StoreError};
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    pub tables: BTreeMap<&'static str, BTreeMap<Vec<u8>, Vec<u8>>>,
+    pub bodies: BTreeMap<u64, Bytes>,
+    pub fails_next_commit: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct MemoryStorage(Arc<Mutex<Disk>>);
+
+impl MemoryStorage {
+    pub fn disk(&self) -> MutexGuard<'_, Disk> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl Storage for MemoryStorage {
+    fn row(&mut self, table: &'static str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.disk().tables.entry(table).or_default().get(key).cloned())
+    }
+
+    fn rows(
+        &mut self,
+        table: &'static str,
+        span: &Span,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        let mut disk = self.disk();
+        let rows = span.of(disk.tables.entry(table).or_default()).take(limit);
+        Ok(rows.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.disk().bodies.get(&id).cloned())
+    }
+
+    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
+        fn apply<K: Ord + Clone, V: Clone>(
+            stored: &mut BTreeMap<K, V>,
+            changes: &BTreeMap<K, super::Change<V>>,
+        ) {
+            for (key, change) in changes {
+                let replaced = match change.value() {
+                    Some(value) => stored.insert(key.clone(), value.clone()),
+                    None => stored.remove(key),
+                };
+                let is_insert = matches!(change, super::Change::Insert(_));
+                assert!(!(is_insert && replaced.is_some()), "inserted over a stored row");
+            }
+        }
+
+        let mut disk = self.disk();
+        if std::mem::take(&mut disk.fails_next_commit) {
+            return Err(StoreError::Failed("injected".into()));
+        }
+        for (table, rows) in &changes.rows {
+            apply(disk.tables.entry(table).or_default(), rows);
+        }
+        apply(&mut disk.bodies, &changes.bodies);
+        Ok(())
+    }
+}

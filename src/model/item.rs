@@ -1,0 +1,101 @@
+//! What neighbours hand to each other.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeName, Priority, StreamId, Token, Transfer, keywords};
+
+keywords! {
+    pub enum ItemKind {
+        Message = "message",
+        Probe = "probe",
+        Acknowledgement = "acknowledgement",
+    }
+}
+
+/// The little that a relay needs to know of an item. A destination trusts none of it but the age.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub kind: ItemKind,
+    pub origin: NodeName,
+    pub destination: NodeName,
+    pub stream: StreamId,
+    /// A probe has the number that it travels behind; an acknowledgement has 0.
+    pub number: u64,
+    pub priority: Priority,
+    /// The sum of the times for which each node held it.
+    pub age: Duration,
+    pub lifetime: Duration,
+    /// The relays that it has passed.
+    pub path: Vec<NodeName>,
+}
+
+/// A transfer as relays carry it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parts {
+    pub header: Bytes,
+    pub payload: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cargo {
+    /// Only at a transfer's two ends.
+    Open(Transfer),
+    Encoded(Parts),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item<C = Cargo> {
+    pub label: Label,
+    pub cargo: C,
+}
+
+keywords! {
+    pub enum Status {
+        Up = "up",
+        Down = "down",
+    }
+}
+
+/// What one node last said about its link to a neighbour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkState {
+    pub reporter: NodeName,
+    pub neighbour: NodeName,
+    /// Compared only with other versions of the same report.
+    pub version: u64,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch<C = Cargo> {
+    pub id: Token,
+    pub items: Vec<Item<C>>,
+    pub link_states: Vec<LinkState>,
+}
+
+impl<C> Batch<C> {
+    /// The same batch with other cargo.
+    pub fn map<D>(self, mut convert: impl FnMut(&Item<C>) -> D) -> Batch<D> {
+        let items =
+            self.items.into_iter().map(|item| Item { cargo: convert(&item), label: item.label });
+        Batch { id: self.id, items: items.collect(), link_states: self.link_states }
+    }
+}
+
+keywords! {
+    /// Why a neighbour left an item with its sender.
+    pub enum Declined {
+        Full = "full",
+        Unroutable = "unroutable",
+    }
+}
+
+/// Says that a batch is on the receiver's disk, but for the items listed by their index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub batch: Token,
+    pub declined: Vec<(usize, Declined)>,
+}

@@ -1,0 +1,175 @@
+//! Messages: an application envelope and what its sender said about it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Invalid, MessageId, NodeName, Reason, keywords};
+
+/// 0 to 9; 9 goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
+pub struct Priority(u8);
+
+impl Priority {
+    pub(crate) const LEVELS: usize = 10;
+    pub(crate) const HIGHEST: Self = Self(9);
+
+    /// Sorts the most urgent first.
+    pub(crate) fn rank(self) -> u8 {
+        Self::HIGHEST.0 - self.0
+    }
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self(4)
+    }
+}
+
+impl TryFrom<u8> for Priority {
+    type Error = Invalid;
+
+    fn try_from(level: u8) -> Result<Self, Invalid> {
+        if level > Self::HIGHEST.0 {
+            return Err(Invalid::new(format!("{level} is not a priority from 0 to 9")));
+        }
+        Ok(Self(level))
+    }
+}
+
+impl FromStr for Priority {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = |_| Invalid::new(format!("{text:?} is not a priority from 0 to 9"));
+        text.parse::<u8>().map_err(invalid)?.try_into()
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub type Properties = BTreeMap<String, String>;
+
+/// An application envelope, exactly as it was sent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload<Body = Bytes> {
+    /// The `Content-Type` header, with its parameters.
+    pub content_type: Option<String>,
+    /// The `SOAPAction` header, with its quotes. An empty one differs from an absent one.
+    pub soap_action: Option<String>,
+    /// The bytes, without chunking or compression.
+    pub body: Body,
+}
+
+impl<Body> Payload<Body> {
+    pub(crate) fn with_body<Other>(self, body: Other) -> Payload<Other> {
+        Payload { content_type: self.content_type, soap_action: self.soap_action, body }
+    }
+}
+
+/// What a service said over HTTP.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer<Body = Bytes> {
+    /// The HTTP status.
+    pub status: u16,
+    /// The media type and the bytes.
+    pub payload: Payload<Body>,
+}
+
+/// What the relay knows of a message without looking inside it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub sender: Address,
+    pub to: Address,
+    pub role: Role,
+    pub priority: Priority,
+    /// Counted from acceptance, like `delay`.
+    pub lifetime: Duration,
+    pub delay: Duration,
+    pub key: String,
+    pub properties: Properties,
+    /// The HTTP headers that the queue asks to have passed through.
+    pub http_headers: Vec<(String, String)>,
+}
+
+impl Header {
+    pub fn new(sender: Address, to: Address, role: Role, lifetime: Duration) -> Self {
+        Self {
+            sender,
+            to,
+            role,
+            priority: Priority::default(),
+            lifetime,
+            delay: Duration::ZERO,
+            key: String::new(),
+            properties: Properties::new(),
+            http_headers: Vec::new(),
+        }
+    }
+}
+
+/// The part that a message plays.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    OneWay,
+    Request {
+        reply_to: Address,
+    },
+    Reply {
+        relates_to: MessageId,
+        status: u16,
+        kind: ReplyKind,
+    },
+    /// From node to node; it has no payload and enters no queue.
+    Notice(Notice),
+}
+
+keywords! {
+    pub enum ReplyKind {
+        Result = "result",
+        Fault = "fault",
+    }
+}
+
+/// Tells an origin what became of one of its messages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub about: MessageId,
+    pub at: NodeName,
+    pub news: News,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    DeadLettered(Reason),
+    Redriven,
+}
+
+/// A message that has not been accepted yet.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub header: Header,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message<Body = Bytes> {
+    pub id: MessageId,
+    pub header: Header,
+    pub payload: Payload<Body>,
+}
+
+impl<Body> Message<Body> {
+    pub fn with_body<Other>(self, body: Other) -> Message<Other> {
+        Message { id: self.id, header: self.header, payload: self.payload.with_body(body) }
+    }
+}

@@ -1,0 +1,102 @@
+//! The shared vocabulary: names, ids, time, messages and what travels between nodes.
+//! It touches nothing outside itself.
+
+mod id;
+mod item;
+mod message;
+mod name;
+mod reason;
+mod refusal;
+mod time;
+mod transfer;
+
+pub use id::{MessageId, Position, StreamId, Token};
+pub use item::{Batch, Cargo, Declined, Item, ItemKind, Label, LinkState, Parts, Receipt, Status};
+pub use message::{
+    Answer, Draft, Header, Message, News, Notice, Payload, Priority, Properties, ReplyKind, Role,
+};
+pub use name::{Address, Name, NodeName, Target, nearest};
+pub use reason::{Cause, Reason};
+pub use refusal::{Blame, Invalid, Refusal};
+pub use time::{Backoff, MAX_DURATION, Timestamp, parse_duration};
+pub use transfer::{Acknowledgement, Content, Gaps, Progress, Transfer};
+
+/// Gives a field-less enum one spelling for files, URLs, XML and JSON.
+macro_rules! keywords {
+    ($(#[$meta:meta])* pub enum $name:ident {
+        $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::model::Invalid;
+
+            fn from_str(word: &str) -> Result<Self, Self::Err> {
+                match word {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::model::Invalid::new(format!(
+                        "{word:?} is not one of: {}",
+                        [$($word),+].join(", ")
+                    ))),
+                }
+            }
+        }
+    };
+}
+pub(crate) use keywords;
+
+/// Serialises a type as the text that `Display` writes and `FromStr` reads.
+macro_rules! serde_as_text {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.to_string())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(deserializer)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+keywords! {
+    /// How wrapped bytes are written inside an envelope.
+    #[derive(Default)]
+    pub enum Encoding {
+        /// As base64, so that the whole message is plain XML.
+        Text = "text",
+        /// As an MTOM/XOP attachment.
+        #[default]
+        Binary = "binary",
+    }
+}
+
+keywords! {
+    /// What a queue's messages outlive.
+    #[derive(Default)]
+    pub enum QueueKind {
+        /// On disk until the queue is deleted.
+        #[default]
+        Durable = "durable",
+        /// Lost when the node stops; the queue itself stays.
+        InMemory = "in-memory",
+        /// On disk, until nobody has read from the queue for its idle time.
+        Temporary = "temporary",
+    }
+}

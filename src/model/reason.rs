@@ -1,0 +1,57 @@
+//! Why a message was dead-lettered.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::keywords;
+
+keywords! {
+    /// The kinds of failure that end a message's journey.
+    #[non_exhaustive]
+    pub enum Cause {
+        /// Its lifetime ended.
+        Expired = "expired",
+        /// Its lifetime ended after it left the origin, with no word that it arrived.
+        Unconfirmed = "delivery-unconfirmed",
+        /// Nothing at the address takes it.
+        Unroutable = "unroutable",
+        /// The queue was at its limit.
+        QueueFull = "queue-full",
+        /// The destination node would not have it.
+        Refused = "refused",
+        /// The service or a consumer turned it down.
+        Rejected = "rejected",
+        /// The service failed on every attempt that the queue allows.
+        AttemptsExhausted = "attempts-exhausted",
+        /// The service took the request and never answered.
+        NoAnswer = "no-answer",
+        /// Its queue was purged or deleted.
+        Removed = "removed",
+    }
+}
+
+/// A cause, and a sentence about this case of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    /// For programs.
+    pub cause: Cause,
+    /// For people.
+    pub detail: String,
+}
+
+impl Reason {
+    const MAX_DETAIL_BYTES: usize = 1000;
+
+    pub(crate) fn new(cause: Cause, detail: impl fmt::Display) -> Self {
+        let mut detail = detail.to_string();
+        detail.truncate(detail.floor_char_boundary(Self::MAX_DETAIL_BYTES));
+        Self { cause, detail }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.cause, self.detail)
+    }
+}

@@ -1,0 +1,67 @@
+//! What the transfer layers of an origin and a destination say to each other.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ItemKind, Message, NodeName, Position, Priority, StreamId, Token};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    pub from: NodeName,
+    pub to: NodeName,
+    pub stream: StreamId,
+    pub priority: Priority,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// Without a message, it fills the number of one that expired at the origin.
+    Numbered {
+        number: u64,
+        progress: Progress,
+        message: Option<Box<Message>>,
+    },
+    /// Asks which of the numbers up to `through` are missing.
+    Probe {
+        through: u64,
+        token: Token,
+        progress: Progress,
+    },
+    Acknowledgement(Acknowledgement),
+}
+
+impl Content {
+    pub fn kind(&self) -> ItemKind {
+        match self {
+            Self::Numbered { .. } => ItemKind::Message,
+            Self::Probe { .. } => ItemKind::Probe,
+            Self::Acknowledgement(_) => ItemKind::Acknowledgement,
+        }
+    }
+}
+
+/// Where a stream stands at its origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The lowest number still live; the destination waits for nothing below it.
+    pub floor: u64,
+    /// The last message of the stream before this one, for as long as that is unsettled.
+    pub after: Option<Position>,
+}
+
+/// Where a stream stands at its destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acknowledgement {
+    /// Every number up to this one has been consumed.
+    pub released: u64,
+    pub gaps: Option<Gaps>,
+}
+
+/// What was missing when the latest probe arrived.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gaps {
+    pub probe: Token,
+    pub missing: Vec<RangeInclusive<u64>>,
+}

@@ -1,0 +1,212 @@
+//! Looking after queues and dead letters. Whatever can be large goes a page at a time, so that
+//! the writer stays free for traffic.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::Core;
+use super::fates::Fate;
+use crate::ledger::{BodyRef, Kept, Table};
+use crate::model::{
+    Address, Answer, Cause, Message, Name, News, NodeName, Reason, Refusal, Status, Timestamp,
+};
+use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection};
+
+/// The WSDLs of far services, kept for outages.
+const DESCRIPTIONS: Table<Address, BodyRef> = Table::new("descriptions");
+
+const PAGE: usize = 1000;
+
+/// One step of a long job.
+pub struct Sweep<T> {
+    pub found: T,
+    /// Where to go on from, unless that was all.
+    pub resume: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposal {
+    Redrive,
+    Purge,
+}
+
+/// A dead letter as it is shown.
+#[derive(Clone, Debug)]
+pub struct Letter<Body = Bytes> {
+    pub number: u64,
+    pub message: Message<Body>,
+    pub reason: Reason,
+    pub answer: Option<Answer<Body>>,
+    pub at: Timestamp,
+}
+
+/// What a node holds at one moment.
+pub struct Figures {
+    pub queues: Vec<QueueStatus>,
+    pub dead_letters: u64,
+    pub links: Vec<(NodeName, Status)>,
+    /// By destination: items not yet handed to a neighbour, and their bytes.
+    pub custody: Vec<(NodeName, u64, u64)>,
+    /// By destination: this node's messages that are not yet released there.
+    pub unreleased: BTreeMap<NodeName, u64>,
+}
+
+impl Core {
+    pub fn figures(&self) -> Figures {
+        Figures {
+            queues: self.queues(),
+            dead_letters: self.dead_letters.count(),
+            links: self
+                .links
+                .statuses()
+                .map(|(neighbour, status)| (neighbour.clone(), status))
+                .collect(),
+            custody: self
+                .custody
+                .backlog()
+                .map(|(to, items, bytes)| (to.clone(), items, bytes))
+                .collect(),
+            unreleased: self.outbox.backlog(),
+        }
+    }
+
+    pub fn queues(&self) -> Vec<QueueStatus> {
+        self.queues.statuses().filter(|queue| queue.name != super::describe_queue()).collect()
+    }
+
+    pub fn declare(
+        &mut self,
+        name: &Name,
+        declaration: Declaration,
+    ) -> Result<QueueStatus, Refusal> {
+        self.queues.declare(&mut self.ledger, name, declaration, self.now)?;
+        self.queues.status(name)
+    }
+
+    pub fn purge(&mut self, name: &Name) -> Result<Sweep<u64>, Refusal> {
+        self.queues.status(name)?;
+        let removed = self.queues.purge(&mut self.ledger, name, PAGE);
+        Ok(self.discard_removed(removed, "its queue was purged"))
+    }
+
+    pub fn delete(&mut self, name: &Name) -> Result<Sweep<u64>, Refusal> {
+        self.queues.check_deletable(name)?;
+        let removed = self.queues.delete(&mut self.ledger, name, PAGE);
+        Ok(self.discard_removed(removed, "its queue was deleted"))
+    }
+
+    /// Someone asked for these to go, so they leave no dead letter; but their senders are told.
+    fn discard_removed(&mut self, removed: Vec<Kept>, detail: &str) -> Sweep<u64> {
+        for kept in &removed {
+            self.tell_origin(kept, News::DeadLettered(Reason::new(Cause::Removed, detail)));
+            self.ledger.release_body(kept.body());
+        }
+        Sweep { found: removed.len() as u64, resume: (removed.len() == PAGE).then_some(0) }
+    }
+
+    pub(super) fn delete_idle_queue(&mut self) {
+        let Some(name) = self.queues.idler(self.now) else { return };
+        for kept in self.queues.delete(&mut self.ledger, &name, PAGE) {
+            self.dead_letter(
+                kept,
+                Reason::new(Cause::Removed, "its temporary queue had no reader"),
+                None,
+            );
+        }
+    }
+
+    fn select(&mut self, selection: &Selection, after: u64) -> Sweep<Vec<(u64, DeadLetter)>> {
+        let mut found = self.dead_letters.page(&mut self.ledger, after);
+        let resume = found.last().map(|(number, _)| *number);
+        found.retain(|(_, letter)| selection.includes(letter));
+        Sweep { found, resume }
+    }
+
+    pub fn list_dead_letters(
+        &mut self,
+        selection: &Selection,
+        after: u64,
+    ) -> Sweep<Vec<Letter<BodyRef>>> {
+        let Sweep { found, resume } = self.select(selection, after);
+        let show = |(number, DeadLetter { kept, reason, answer, at })| Letter {
+            number,
+            message: kept.message,
+            reason,
+            answer,
+            at,
+        };
+        Sweep { found: found.into_iter().map(show).collect(), resume }
+    }
+
+    /// The first selected letter, with its bodies.
+    pub fn read_dead_letter(&mut self, selection: &Selection, after: u64) -> Sweep<Option<Letter>> {
+        let Sweep { found, resume } = self.select(selection, after);
+        let found =
+            found.into_iter().next().map(|(number, DeadLetter { kept, reason, answer, at })| {
+                let answer = answer.map(|answer| self.ledger.load_answer(answer));
+                Letter { number, message: self.ledger.load(kept), reason, answer, at }
+            });
+        Sweep { found, resume }
+    }
+
+    /// The number of the next dead letter. A sweep stops there, or it could chase its own redrives.
+    pub fn dead_letter_horizon(&mut self) -> u64 {
+        self.ledger.next_serial()
+    }
+
+    /// A letter whose queue is missing or full stays where it is, and is not counted.
+    pub fn dispose(
+        &mut self,
+        selection: &Selection,
+        disposal: Disposal,
+        after: u64,
+        horizon: u64,
+    ) -> Sweep<u64> {
+        let Sweep { found, resume } = self.select(selection, after);
+        let mut count = 0;
+        for (number, letter) in found.into_iter().filter(|(number, _)| *number < horizon) {
+            let (to, bytes) = (&letter.kept.message.header.to, letter.kept.body().bytes);
+            if disposal == Disposal::Redrive && self.check_room(to, 1, bytes).is_err() {
+                continue;
+            }
+            let kept = self.dead_letters.remove(&mut self.ledger, number, letter);
+            match disposal {
+                Disposal::Purge => self.ledger.release_body(kept.body()),
+                Disposal::Redrive => self.redrive(kept),
+            }
+            count += 1;
+        }
+        Sweep { found: count, resume: resume.filter(|last| *last < horizon) }
+    }
+
+    /// It keeps its id and gets a new life, of the network's default length at least.
+    fn redrive(&mut self, mut kept: Kept) {
+        kept.born = self.now;
+        let header = &mut kept.message.header;
+        header.lifetime = header.lifetime.max(self.topology.limits.ttl);
+        header.delay = std::time::Duration::ZERO;
+        if header.to.node == self.me {
+            self.tell_origin(&kept, News::Redriven);
+            self.enqueue(kept);
+        } else {
+            let lane = (header.to.node.clone(), header.priority);
+            let position = self.outbox.next_id(&mut self.ledger, lane, &header.sender).position;
+            self.record(kept.message.id, Fate::Resent(position));
+            self.dispatch(kept);
+        }
+    }
+
+    pub fn description(&mut self, service: &Address) -> Option<Bytes> {
+        let body = self.ledger.get(&DESCRIPTIONS, service)?;
+        Some(self.ledger.body(body))
+    }
+
+    pub fn keep_description(&mut self, service: &Address, description: Bytes) {
+        if let Some(old) = self.ledger.get(&DESCRIPTIONS, service) {
+            self.ledger.release_body(old);
+        }
+        let body = self.ledger.keep_body(description);
+        self.ledger.put(&DESCRIPTIONS, service, &body);
+    }
+}

@@ -1,0 +1,182 @@
+//! A node's decisions, joined in one [`Core`], and the single writer that drives them.
+//!
+//! The core takes a command and the time, and changes its ledger. It has no socket, clock or SQL,
+//! so the simulation drives the very code that a process runs.
+
+mod accept;
+mod calls;
+pub mod codec;
+mod consume;
+mod fates;
+mod hops;
+mod manage;
+mod release;
+#[cfg(test)]
+mod simulation;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use accept::{Accepted, Submission};
+pub use calls::{Callback, Destination, ReturnPath, callback_queue, describe_queue};
+pub use consume::{Delivery, Settlement};
+pub use fates::State;
+pub use manage::{Disposal, Figures, Letter, Sweep};
+pub use writer::{Node, Writer};
+
+use crate::forward::{Custody, Links};
+use crate::ledger::{Expiring, Ledger, Storage, StoreError};
+use crate::model::{Cause, MessageId, Name, NodeName, QueueKind, Reason, Timestamp};
+use crate::queue::{DeadLetters, Declaration, Entry, Queues};
+use crate::topology::Topology;
+use crate::transfer::{Context, Inbox, Outbox};
+
+/// What a waiting request wants to hear of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Link(NodeName),
+    Queue(Name),
+    Message(MessageId),
+}
+
+pub struct Core {
+    me: NodeName,
+    topology: Arc<Topology>,
+    now: Timestamp,
+    ledger: Ledger,
+    custody: Custody,
+    links: Links,
+    outbox: Outbox,
+    inbox: Inbox,
+    queues: Queues,
+    dead_letters: DeadLetters,
+    repeats: Expiring<[u8; 32], Accepted>,
+    calls: Expiring<MessageId, calls::Call>,
+    fates: Expiring<MessageId, fates::Fate>,
+    news: BTreeSet<Topic>,
+}
+
+/// The transfer layer's view of a core. A macro, so that the other fields stay free to borrow.
+macro_rules! context {
+    ($core:ident) => {
+        &mut $crate::node::Context {
+            me: &$core.me,
+            ledger: &mut $core.ledger,
+            custody: &mut $core.custody,
+            now: $core.now,
+        }
+    };
+}
+use context;
+
+impl Core {
+    pub fn load(
+        me: NodeName,
+        topology: Arc<Topology>,
+        storage: Box<dyn Storage>,
+        mut rng: fastrand::Rng,
+        now: Timestamp,
+    ) -> Self {
+        let mut ledger = Ledger::open(storage);
+        Self {
+            custody: Custody::load(&mut ledger, topology.limits.destination_quota.as_u64(), now),
+            links: Links::new(&me, &topology, rng.fork(), now),
+            outbox: Outbox::load(&mut ledger, rng.fork(), now),
+            inbox: Inbox::load(&mut ledger),
+            queues: Queues::load(&mut ledger, configured_queues(&me, &topology), rng, now),
+            dead_letters: DeadLetters::load(&mut ledger),
+            repeats: Expiring::load(&mut ledger, "repeats", "repeat_deadlines"),
+            calls: Expiring::load(&mut ledger, "calls", "call_deadlines"),
+            fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
+            news: BTreeSet::new(),
+            me,
+            topology,
+            now,
+            ledger,
+        }
+    }
+
+    /// Returns memory to what is on disk.
+    fn reload(self, rng: fastrand::Rng) -> Self {
+        Self::load(self.me, self.topology, self.ledger.into_storage(), rng, self.now)
+    }
+
+    /// Moves time on, and does what has fallen due.
+    fn begin_round(&mut self, now: Timestamp) {
+        self.now = now;
+        self.custody.tick(&mut self.ledger, now);
+        for (kept, reason) in self.outbox.tick(context!(self)) {
+            self.dead_letter(kept, reason, None);
+        }
+        for kept in self.inbox.tick(&mut self.ledger, now) {
+            self.dead_letter(
+                kept,
+                Reason::new(
+                    Cause::Expired,
+                    "its lifetime ended while it waited for an earlier message",
+                ),
+                None,
+            );
+        }
+        for Entry { kept, deliveries, .. } in self.queues.tick(&mut self.ledger, now) {
+            let reason = match deliveries {
+                0 => Reason::new(Cause::Expired, "its lifetime ended in the queue"),
+                _ => Reason::new(
+                    Cause::NoAnswer,
+                    "its lifetime ended after it was handed out, with no word on it",
+                ),
+            };
+            self.dead_letter(kept, reason, None);
+        }
+        self.delete_idle_queue();
+        self.repeats.take_due(&mut self.ledger, now);
+        self.expire_calls();
+        self.expire_fates();
+    }
+
+    fn next_deadline(&self) -> Option<Timestamp> {
+        let deadlines = [
+            self.custody.next_deadline(),
+            self.outbox.next_deadline(),
+            self.inbox.next_deadline(),
+            self.queues.next_deadline(),
+            self.repeats.next_deadline(),
+            self.calls.next_deadline(),
+            self.fates.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Completes the round's changes, and says who has something new to look at.
+    fn take_news(&mut self) -> BTreeSet<Topic> {
+        self.inbox.finish_round(context!(self));
+        if self.links.map.reroute() {
+            self.outbox.probe_soon(self.now);
+        }
+        let tracks = self.custody.finish_round(&mut self.ledger);
+        let hops = tracks
+            .iter()
+            .filter_map(|track| self.links.map.next_hop(&track.destination, track.stream));
+        self.news.extend(hops.cloned().map(Topic::Link));
+        self.news.extend(self.links.take_untold().into_iter().map(Topic::Link));
+        self.news.extend(self.queues.finish_round(&mut self.ledger).into_iter().map(Topic::Queue));
+        std::mem::take(&mut self.news)
+    }
+
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.ledger.commit()
+    }
+}
+
+fn configured_queues(me: &NodeName, topology: &Topology) -> BTreeMap<Name, Declaration> {
+    let durable = Declaration::new(QueueKind::Durable);
+    let mut queues = BTreeMap::from([(describe_queue(), durable)]);
+    if let Ok(node) = topology.node(me) {
+        queues.extend(node.reply_urls.iter().map(|prefix| (callback_queue(prefix), durable)));
+        for (name, settings) in &node.queues {
+            queues.insert(name.clone(), Declaration { max_length: settings.max_length, ..durable });
+        }
+    }
+    queues
+}

@@ -1,0 +1,73 @@
+//! Where a message goes once it has reached its node: into a queue, or among the dead letters.
+
+use super::Core;
+use crate::ledger::Kept;
+use crate::model::{
+    Address, Answer, Cause, Draft, Header, Message, Name, News, Notice, Payload, Reason, Refusal,
+    Role,
+};
+
+impl Core {
+    /// Never waits and never fails, so one stuck queue cannot hold up a stream.
+    pub(super) fn release(&mut self, kept: Kept) {
+        let header = &kept.message.header;
+        match &header.role {
+            Role::Notice(notice) => {
+                self.ledger.release_body(kept.body());
+                self.hear(notice.clone());
+            }
+            _ if kept.expires() <= self.now => {
+                self.dead_letter(
+                    kept,
+                    Reason::new(Cause::Expired, "its lifetime ended on the way"),
+                    None,
+                );
+            }
+            Role::Reply { relates_to, .. }
+                if header.to.name == super::calls::reply_queue(*relates_to) =>
+            {
+                self.complete_call(*relates_to, kept);
+            }
+            _ => self.enqueue(kept),
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, kept: Kept) {
+        let name = kept.message.header.to.name.clone();
+        match self.queues.check_room(&name, 1) {
+            Ok(()) => self.queues.put(&mut self.ledger, &name, kept, self.now),
+            Err(Refusal::Full(detail)) => {
+                self.dead_letter(kept, Reason::new(Cause::QueueFull, detail), None)
+            }
+            Err(unknown) => self.dead_letter(kept, Reason::new(Cause::Unroutable, unknown), None),
+        }
+    }
+
+    pub(super) fn dead_letter(&mut self, kept: Kept, reason: Reason, answer: Option<Answer>) {
+        let Message { id, header, .. } = &kept.message;
+        if !matches!(header.role, Role::Notice(_)) {
+            self.tell_origin(&kept, News::DeadLettered(reason.clone()));
+        }
+        // What nodes ask and tell each other is of no use to anyone later.
+        if matches!(header.role, Role::Notice(_)) || header.to.name == super::describe_queue() {
+            return self.ledger.release_body(kept.body());
+        }
+        tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?reason.detail, "dead-lettered");
+        self.dead_letters.add(&mut self.ledger, kept, reason, answer, self.now);
+    }
+
+    pub(super) fn tell_origin(&mut self, kept: &Kept, news: News) {
+        let Message { id, header, .. } = &kept.message;
+        let notice = Notice { about: *id, at: self.me.clone(), news };
+        if header.sender.node == self.me {
+            return self.hear(notice);
+        }
+        let sender = Address::new(&Name::reserved("node"), &self.me);
+        let lifetime = crate::transfer::CONTROL_LIFETIME;
+        let header = Header {
+            priority: header.priority,
+            ..Header::new(sender, header.sender.clone(), Role::Notice(notice), lifetime)
+        };
+        self.originate(Draft { header, payload: Payload::default() });
+    }
+}

@@ -1,0 +1,60 @@
+//! Drives real cores and the real envelopes through seeded faults, on virtual time.
+//!
+//! `WAYSTATION_SEEDS=100000 cargo test --release simulation` makes a long run.
+
+mod network;
+
+use std::collections::BTreeSet;
+
+use network::{Network, RemovedRule};
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("WAYSTATION_SEEDS")
+        .map_or(60, |count| count.parse().expect("a number of seeds"))
+}
+
+/// The first broken promise, if there is one.
+fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(), String> {
+    let mut network = Network::new(seed, removed);
+    network.run_with_faults(1500);
+    network.heal_and_settle()?;
+
+    let dead = network.dead_letters();
+    for (lane, accepted) in &network.accepted {
+        let delivered = network.delivered.get(lane).map_or(&[][..], Vec::as_slice);
+        if !delivered.is_sorted_by(|earlier, later| earlier < later) {
+            return Err(format!("{lane:?} arrived out of order, or twice: {delivered:?}"));
+        }
+        let delivered = BTreeSet::from_iter(delivered);
+        for sent in accepted.iter().filter(|sent| !delivered.contains(&sent.number)) {
+            if !(sent.is_short_lived && dead.contains(&sent.number)) {
+                return Err(format!("{lane:?} lost {}", sent.number));
+            }
+        }
+        if delivered.iter().any(|number| accepted.iter().all(|sent| sent.number != **number)) {
+            return Err(format!("{lane:?} delivered a message that was refused"));
+        }
+    }
+    network.check_nothing_is_left()
+}
+
+#[test]
+fn accepted_messages_arrive_once_and_in_order_or_are_dead_lettered() {
+    for seed in seeds() {
+        assert_eq!(run(seed, None), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn removing_any_rule_breaks_a_promise() {
+    for (rule, symptom) in [
+        (RemovedRule::SyncBeforeAnswering, "lost"),
+        (RemovedRule::ProbeForGaps, "never settled"),
+        (RemovedRule::FollowTheEarlierStream, "out of order"),
+        (RemovedRule::WaitForTheFloor, "lost"),
+        (RemovedRule::KeepUntilReleased, "lost"),
+    ] {
+        let shows = |seed| run(seed, Some(rule)).is_err_and(|broken| broken.contains(symptom));
+        assert!((0..40).any(shows), "nothing went wrong without {rule:?}");
+    }
+}

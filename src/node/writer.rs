@@ -1,0 +1,264 @@
+//! The single writer: one thread applies every waiting command to the core, commits them in one
+//! transaction, and only then lets their answers go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::oneshot;
+
+use super::{Core, Topic};
+use crate::ledger::Storage;
+use crate::model::{NodeName, Refusal, Timestamp};
+use crate::topology::Topology;
+
+/// The longest that changes which nobody waits for stay in memory.
+const MAX_DEFERRAL: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+const MAX_COMMANDS_PER_ROUND: usize = 4096;
+
+/// A command, and the request that awaits its answer.
+trait Job: Send {
+    /// Says whether it has its answer now.
+    fn attempt(&mut self, core: &mut Core) -> bool;
+    fn is_abandoned(&self) -> bool;
+    fn answer(self: Box<Self>, commit: Result<(), Refusal>);
+}
+
+struct Pending<F, T> {
+    attempt: F,
+    result: Option<T>,
+    requester: oneshot::Sender<Result<Option<T>, Refusal>>,
+}
+
+impl<F: FnMut(&mut Core) -> Option<T> + Send, T: Send> Job for Pending<F, T> {
+    fn attempt(&mut self, core: &mut Core) -> bool {
+        self.result = (self.attempt)(core);
+        self.result.is_some()
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.requester.is_closed()
+    }
+
+    fn answer(self: Box<Self>, commit: Result<(), Refusal>) {
+        let Self { result, requester, .. } = *self;
+        let _ = requester.send(commit.map(|()| result));
+    }
+}
+
+enum Command {
+    Run(Box<dyn Job>),
+    Wait(Box<dyn Job>, Topic, Duration),
+    Stop,
+}
+
+/// The way to a node's core, from any task.
+#[derive(Clone)]
+pub struct Node(mpsc::Sender<Command>);
+
+impl Node {
+    /// Runs a command even if the future is dropped. It resolves once the changes are on disk.
+    pub fn run<T, F>(&self, command: F) -> impl Future<Output = Result<T, Refusal>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Core) -> T + Send + 'static,
+    {
+        let mut command = Some(command);
+        let answer =
+            self.submit(move |core| command.take().map(|command| command(core)), Command::Run);
+        async { answer.get().await?.ok_or_else(stopping) }
+    }
+
+    /// Tries now, and again at each news on the topic. `None` when patience runs out.
+    pub fn wait<T, F>(
+        &self,
+        topic: Topic,
+        patience: Duration,
+        attempt: F,
+    ) -> impl Future<Output = Result<Option<T>, Refusal>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut Core) -> Option<T> + Send + 'static,
+    {
+        self.submit(attempt, |job| Command::Wait(job, topic, patience)).get()
+    }
+
+    fn submit<T: Send + 'static>(
+        &self,
+        attempt: impl FnMut(&mut Core) -> Option<T> + Send + 'static,
+        command: impl FnOnce(Box<dyn Job>) -> Command,
+    ) -> Answer<T> {
+        let (requester, answer) = oneshot::channel();
+        let _ = self.0.send(command(Box::new(Pending { attempt, result: None, requester })));
+        Answer(answer)
+    }
+}
+
+struct Answer<T>(oneshot::Receiver<Result<Option<T>, Refusal>>);
+
+impl<T> Answer<T> {
+    async fn get(self) -> Result<Option<T>, Refusal> {
+        self.0.await.unwrap_or_else(|_| Err(stopping()))
+    }
+}
+
+fn stopping() -> Refusal {
+    Refusal::Unavailable("the node is stopping".into())
+}
+
+/// The writer's thread.
+pub struct Writer {
+    pub node: Node,
+    thread: JoinHandle<()>,
+}
+
+impl Writer {
+    /// `ended` is dropped when the thread ends, for whatever reason.
+    pub fn start(
+        me: NodeName,
+        topology: Arc<Topology>,
+        storage: Box<dyn Storage>,
+        ended: impl Send + 'static,
+    ) -> std::io::Result<Self> {
+        let (sender, commands) = mpsc::channel();
+        let span = tracing::Span::current();
+        let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
+            let (_ended, _span) = (ended, span.enter());
+            let clock = Clock { wall: SystemTime::now().into(), start: Instant::now() };
+            write(Core::load(me, topology, storage, unguessable(), clock.now()), &clock, &commands);
+        })?;
+        Ok(Self { node: Node(sender), thread })
+    }
+
+    /// Commits what is left and closes the store.
+    pub fn stop(self) -> anyhow::Result<()> {
+        let _ = self.node.0.send(Command::Stop);
+        self.thread.join().map_err(|_| anyhow::anyhow!("the writer failed"))
+    }
+}
+
+/// Stream ids must differ between starts, also on a machine that was cloned or has no clock.
+fn unguessable() -> fastrand::Rng {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    fastrand::Rng::with_seed(high ^ low)
+}
+
+/// Follows the wall clock only at the start, so that setting it expires nothing in a running node.
+struct Clock {
+    wall: Timestamp,
+    start: Instant,
+}
+
+impl Clock {
+    fn now(&self) -> Timestamp {
+        self.wall + self.start.elapsed()
+    }
+}
+
+fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
+    let mut waiters = Waiters::default();
+    let mut flush_at = Some(clock.now());
+    loop {
+        let deadline =
+            [core.next_deadline(), waiters.next_deadline(), flush_at].into_iter().flatten().min();
+        let first =
+            commands.recv_timeout(deadline.map_or(Duration::MAX, |at| at.since(clock.now())));
+        let mut is_last = matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
+        let now = clock.now();
+        core.begin_round(now);
+
+        let mut done = Vec::new();
+        for command in first.into_iter().chain(commands.try_iter()).take(MAX_COMMANDS_PER_ROUND) {
+            match command {
+                Command::Run(mut job) => {
+                    job.attempt(&mut core);
+                    done.push(job);
+                }
+                Command::Wait(job, topic, patience) => waiters.add(job, topic, now + patience),
+                Command::Stop => is_last = true,
+            }
+        }
+        waiters.serve(&mut core, &mut done);
+
+        if is_last || core.ledger.owes_commit() || flush_at.is_some_and(|at| at <= now) {
+            flush_at = None;
+            if let Err(error) = core.commit() {
+                tracing::error!(%error, "a commit failed; going back to what is on disk");
+                let refusal = Refusal::Unavailable(error.to_string());
+                done.into_iter().for_each(|job| job.answer(Err(refusal.clone())));
+                done = Vec::new();
+                std::thread::sleep(PAUSE_AFTER_FAILURE);
+                core = core.reload(unguessable());
+                waiters.fresh.extend(waiters.by_topic.keys().cloned());
+                flush_at = Some(now);
+            }
+        } else if core.ledger.has_changes() {
+            flush_at.get_or_insert(now + MAX_DEFERRAL);
+        }
+        done.into_iter().for_each(|job| job.answer(Ok(())));
+        if is_last {
+            return;
+        }
+    }
+}
+
+/// Long polls. They cost no task in the writer and no CPU until their topic has news.
+#[derive(Default)]
+struct Waiters {
+    /// Longest-waiting first, which shares a queue fairly among its consumers.
+    by_topic: BTreeMap<Topic, BTreeMap<u64, (Timestamp, Box<dyn Job>)>>,
+    deadlines: BTreeMap<(Timestamp, u64), Topic>,
+    /// Topics with a waiter that has not tried yet.
+    fresh: BTreeSet<Topic>,
+    tickets: u64,
+}
+
+impl Waiters {
+    fn add(&mut self, job: Box<dyn Job>, topic: Topic, until: Timestamp) {
+        self.tickets += 1;
+        self.by_topic.entry(topic.clone()).or_default().insert(self.tickets, (until, job));
+        self.deadlines.insert((until, self.tickets), topic.clone());
+        self.fresh.insert(topic);
+    }
+
+    fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.first_key_value().map(|((until, _), _)| *until)
+    }
+
+    /// Moves to `done` the waiters that have an answer, have gone, or have run out of time.
+    fn serve(&mut self, core: &mut Core, done: &mut Vec<Box<dyn Job>>) {
+        let mut topics = std::mem::take(&mut self.fresh);
+        topics.extend(core.take_news());
+        while !topics.is_empty() {
+            for topic in topics {
+                let Some(waiting) = self.by_topic.get_mut(&topic) else { continue };
+                for (ticket, (until, job)) in
+                    waiting.extract_if(.., |_, (_, job)| job.is_abandoned() || job.attempt(core))
+                {
+                    self.deadlines.remove(&(until, ticket));
+                    done.push(job);
+                }
+                self.tidy(&topic);
+            }
+            topics = core.take_news();
+        }
+        while let Some(due) = self.deadlines.first_entry().filter(|due| due.key().0 <= core.now) {
+            let ((_, ticket), topic) = due.remove_entry();
+            done.extend(
+                self.by_topic
+                    .get_mut(&topic)
+                    .and_then(|waiting| waiting.remove(&ticket))
+                    .map(|(_, job)| job),
+            );
+            self.tidy(&topic);
+        }
+    }
+
+    fn tidy(&mut self, topic: &Topic) {
+        if self.by_topic.get(topic).is_some_and(BTreeMap::is_empty) {
+            self.by_topic.remove(topic);
+        }
+    }
+}

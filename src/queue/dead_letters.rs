@@ -1,0 +1,86 @@
+//! Messages that could not be delivered, with the reason. They stay until someone removes them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{BodyRef, Durability, Kept, Ledger, Span, Table};
+use crate::model::{Address, Answer, Cause, MessageId, Reason, Timestamp};
+
+const LETTERS: Table<u64, DeadLetter> = Table::new("dead_letters");
+const COUNT: Table<(), u64> = Table::new("dead_letter_count");
+
+/// How many letters one step of a search reads, which keeps the writer free for others.
+const PAGE: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub kept: Kept,
+    pub reason: Reason,
+    pub answer: Option<Answer<BodyRef>>,
+    pub at: Timestamp,
+}
+
+/// Which dead letters are meant. The default is all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub id: Option<MessageId>,
+    pub to: Option<Address>,
+    pub cause: Option<Cause>,
+}
+
+impl Selection {
+    pub fn includes(&self, letter: &DeadLetter) -> bool {
+        let message = &letter.kept.message;
+        self.id.is_none_or(|id| id == message.id)
+            && self.to.as_ref().is_none_or(|to| *to == message.header.to)
+            && self.cause.is_none_or(|cause| cause == letter.reason.cause)
+    }
+}
+
+pub struct DeadLetters {
+    count: u64,
+}
+
+impl DeadLetters {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self { count: ledger.get(&COUNT, &()).unwrap_or(0) }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn add(
+        &mut self,
+        ledger: &mut Ledger,
+        kept: Kept,
+        reason: Reason,
+        answer: Option<Answer>,
+        at: Timestamp,
+    ) {
+        let answer = answer.map(|Answer { status, payload }| {
+            let body = ledger.keep_body(payload.body.clone());
+            Answer { status, payload: payload.with_body(body) }
+        });
+        let letter =
+            DeadLetter { kept: ledger.rehome(kept, Durability::Synced), reason, answer, at };
+        let number = ledger.next_serial();
+        ledger.insert(&LETTERS, &number, &letter);
+        self.count += 1;
+        ledger.put(&COUNT, &(), &self.count);
+    }
+
+    /// The next letters with numbers above `after`, oldest first.
+    pub fn page(&self, ledger: &mut Ledger, after: u64) -> Vec<(u64, DeadLetter)> {
+        ledger.scan(&LETTERS, Span::all().from(&after.saturating_add(1)), PAGE)
+    }
+
+    pub fn remove(&mut self, ledger: &mut Ledger, number: u64, letter: DeadLetter) -> Kept {
+        ledger.delete(&LETTERS, &number);
+        if let Some(answer) = letter.answer {
+            ledger.release_body(answer.payload.body);
+        }
+        self.count -= 1;
+        ledger.put(&COUNT, &(), &self.count);
+        letter.kept
+    }
+}

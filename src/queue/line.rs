@@ -1,0 +1,133 @@
+//! One queue's messages, first in first out per priority. Only what is leased is in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Declaration, Entry, Maker};
+use crate::ledger::{Durability, Ledger, Span, Table};
+use crate::model::{Name, QueueKind, Timestamp, Token};
+
+pub const ENTRIES: Table<(Name, Place), Entry> = Table::new("queue_entries");
+
+/// A priority's rank, and a serial that rises with arrival.
+pub type Place = (u8, u64);
+/// The rank under which delayed messages wait.
+pub const PARKED: u8 = u8::MAX;
+
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    pub declaration: Declaration,
+    pub maker: Maker,
+    /// The number of entries of each rank that has any.
+    counts: BTreeMap<u8, u64>,
+    #[serde(skip)]
+    pub leases: BTreeMap<Token, Hold>,
+    #[serde(skip)]
+    leased: BTreeSet<Place>,
+    /// By rank: entries below it are leased, expired, or in `returned`.
+    #[serde(skip)]
+    cursors: BTreeMap<u8, u64>,
+    #[serde(skip)]
+    returned: BTreeSet<Place>,
+    /// When a temporary queue is deleted, unless it is read first.
+    #[serde(skip)]
+    pub idle_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hold {
+    pub place: Place,
+    /// `None` for a push, which the node itself sees through.
+    pub until: Option<Timestamp>,
+}
+
+impl Line {
+    pub fn new(declaration: Declaration, maker: Maker) -> Self {
+        Self {
+            declaration,
+            maker,
+            counts: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            leased: BTreeSet::new(),
+            cursors: BTreeMap::new(),
+            returned: BTreeSet::new(),
+            idle_at: None,
+        }
+    }
+
+    /// Brings a stored line up to date with the restart that emptied it.
+    pub fn restarted(mut self) -> Self {
+        if self.declaration.kind == QueueKind::InMemory {
+            self.counts.clear();
+        }
+        self
+    }
+
+    /// That of its entries, given what they would have in a queue on disk.
+    pub fn durability(&self, on_disk: Durability) -> Durability {
+        if self.declaration.kind == QueueKind::InMemory { Durability::Volatile } else { on_disk }
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.counts.values().sum()
+    }
+
+    pub fn is_leased(&self, place: Place) -> bool {
+        self.leased.contains(&place)
+    }
+
+    pub fn count_in(&mut self, (rank, _): Place) {
+        *self.counts.entry(rank).or_default() += 1;
+    }
+
+    pub fn count_out(&mut self, place: Place) {
+        self.returned.remove(&place);
+        self.counts.entry(place.0).and_modify(|count| *count -= 1);
+        self.counts.retain(|_, count| *count > 0);
+    }
+
+    /// Up to `limit` entries that nobody holds, all of the most urgent rank that has any.
+    pub fn front(&self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<(Place, Entry)> {
+        for &rank in self.counts.keys().filter(|rank| **rank != PARKED) {
+            let returned = self.returned.range((rank, 0)..=(rank, u64::MAX)).take(limit);
+            let read =
+                |place: &Place| Some((*place, ledger.get(&ENTRIES, &(name.clone(), *place))?));
+            let mut page: Vec<_> = returned.filter_map(read).collect();
+            if page.is_empty() {
+                let cursor = self.cursors.get(&rank).copied().unwrap_or(0);
+                let span = Span::prefix(&(name.clone(), rank)).from(&(name.clone(), rank, cursor));
+                page.extend(
+                    ledger
+                        .scan(&ENTRIES, span, limit)
+                        .into_iter()
+                        .map(|((_, place), entry)| (place, entry)),
+                );
+            }
+            if !page.is_empty() {
+                return page;
+            }
+        }
+        Vec::new()
+    }
+
+    /// Moves the front past an entry that it gave.
+    pub fn pass(&mut self, place: Place) {
+        if !self.returned.remove(&place) {
+            self.cursors.insert(place.0, place.1 + 1);
+        }
+    }
+
+    pub fn lease(&mut self, token: Token, hold: Hold) {
+        self.leased.insert(hold.place);
+        self.leases.insert(token, hold);
+    }
+
+    /// Ends a lease. Its entry is at the front again, in its old place.
+    pub fn unlease(&mut self, token: Token) -> Option<Hold> {
+        let hold = self.leases.remove(&token)?;
+        self.leased.remove(&hold.place);
+        self.returned.insert(hold.place);
+        Some(hold)
+    }
+}

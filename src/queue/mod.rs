@@ -1,0 +1,100 @@
+//! The queue layer: order, leases and dead letters. It has no socket and no clock, and stores
+//! through the ledger.
+
+mod dead_letters;
+mod line;
+mod queues;
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use dead_letters::{DeadLetter, DeadLetters, Selection};
+pub use queues::{Appetite, Queues, Return};
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::Kept;
+use crate::model::{Invalid, Name, QueueKind, Timestamp, Token};
+
+/// How a queue is to behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// What its messages outlive.
+    pub kind: QueueKind,
+    /// The most messages that it holds.
+    pub max_length: Option<NonZeroU64>,
+    /// How long a temporary queue lasts with no reader.
+    pub idle: Duration,
+}
+
+impl Declaration {
+    /// A queue with no length limit. If temporary, it lasts an hour with no reader.
+    pub fn new(kind: QueueKind) -> Self {
+        Self { kind, max_length: None, idle: Duration::from_hours(1) }
+    }
+}
+
+/// Who made a queue, and so who may delete it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Maker {
+    Topology,
+    Application,
+}
+
+/// A queue as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Its name on its node.
+    pub name: Name,
+    /// What its messages outlive.
+    pub kind: QueueKind,
+    /// The most messages that it holds.
+    pub max_length: Option<NonZeroU64>,
+    /// Its messages, with the leased and the delayed.
+    pub depth: u64,
+    /// Those that a consumer holds.
+    pub leased: u64,
+}
+
+/// A message in a queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub kept: Kept,
+    pub deliveries: u32,
+    /// The pushes that count against the queue's `attempts`.
+    pub failures: u32,
+    /// Its time on the agenda: the end of its delay, or of its life.
+    due: Timestamp,
+}
+
+/// The sole right to settle one message, for a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lease {
+    pub(crate) queue: Name,
+    token: Token,
+}
+
+impl fmt::Display for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.token, self.queue)
+    }
+}
+
+impl FromStr for Lease {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = |(token, queue): (&str, &str)| {
+            Some(Self { queue: queue.parse().ok()?, token: token.parse().ok()? })
+        };
+        text.split_once('.')
+            .and_then(parse)
+            .ok_or_else(|| Invalid::new(format!("{text:?} is not a lease")))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+use bytes::Bytes;
+
+use super::*;
+use crate::ledger::Ledger;
+use crate::ledger::memory::MemoryStorage;
+use crate::model::{Header, Message, Payload, Refusal, Role};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Bench {
+    ledger: Ledger,
+    queues: Queues,
+    name: Name,
+    now: Timestamp,
+}
+
+impl Bench {
+    fn on(mut ledger: Ledger) -> Self {
+        let now = Timestamp(1_000_000);
+        let queues = Queues::load(&mut ledger, [].into(), fastrand::Rng::with_seed(1), now);
+        Self { ledger, queues, name: "work".parse().unwrap(), now }
+    }
+
+    fn new(kind: QueueKind) -> Self {
+        let mut bench = Self::on(Ledger::open(Box::new(MemoryStorage::default())));
+        bench
+            .queues
+            .declare(&mut bench.ledger, &bench.name, Declaration::new(kind), bench.now)
+            .unwrap();
+        bench
+    }
+
+    fn restart(mut self) -> Self {
+        self.queues.finish_round(&mut self.ledger);
+        self.ledger.commit().unwrap();
+        Self::on(Ledger::open(self.ledger.into_storage()))
+    }
+
+    fn put(&mut self, text: &'static str, adjust: impl FnOnce(&mut Header)) {
+        let address = "work@here".parse::<crate::model::Address>().unwrap();
+        let mut header = Header::new(address.clone(), address, Role::OneWay, 100 * SECOND);
+        adjust(&mut header);
+        let payload = Payload { body: Bytes::from(text), ..Payload::default() };
+        let kept =
+            self.ledger.keep(Message { id: "1-1-1".parse().unwrap(), header, payload }, self.now);
+        self.queues.put(&mut self.ledger, &self.name, kept, self.now);
+    }
+
+    fn take(&mut self, messages: usize) -> (Vec<Lease>, Vec<(Bytes, u32)>) {
+        let appetite = Appetite { messages, bytes: u64::MAX, lease: Some(10 * SECOND) };
+        let taken = self.queues.take(&mut self.ledger, &self.name, appetite, self.now).unwrap();
+        taken
+            .into_iter()
+            .map(|(lease, entry)| (lease, (self.ledger.body(entry.kept.body()), entry.deliveries)))
+            .unzip()
+    }
+
+    fn texts(&mut self) -> Vec<Bytes> {
+        self.take(100).1.into_iter().map(|(text, _)| text).collect()
+    }
+
+    /// Returns how many messages expired.
+    fn wait(&mut self, seconds: u32) -> usize {
+        self.now = self.now + seconds * SECOND;
+        self.queues.tick(&mut self.ledger, self.now).len()
+    }
+}
+
+#[test]
+fn higher_priorities_go_first_and_equals_keep_their_order() {
+    let mut bench = Bench::new(QueueKind::Durable);
+    for (text, priority) in [("a", 4), ("b", 0), ("c", 9), ("d", 4)] {
+        bench.put(text, |header| header.priority = priority.try_into().unwrap());
+    }
+    assert_eq!(bench.restart().texts(), ["c", "a", "d", "b"]);
+}
+
+#[test]
+fn a_lapsed_lease_returns_the_message_to_its_place_and_cannot_settle() {
+    let mut bench = Bench::new(QueueKind::Durable);
+    ["a", "b", "c"].into_iter().for_each(|text| bench.put(text, |_| ()));
+    let (leases, _) = bench.take(2);
+    bench.queues.renew(&leases[1], bench.now + 60 * SECOND).unwrap();
+    bench.wait(10);
+    assert_eq!(bench.take(9).1, [("a".into(), 2), ("c".into(), 1)]);
+    assert_eq!(
+        bench.queues.settle(&mut bench.ledger, &leases[0]).unwrap_err(),
+        Refusal::StaleLease
+    );
+    assert!(bench.queues.settle(&mut bench.ledger, &leases[1]).is_ok());
+}
+
+#[test]
+fn a_delayed_message_holds_up_no_other() {
+    let mut bench = Bench::new(QueueKind::Durable);
+    bench.put("later", |header| header.delay = 5 * SECOND);
+    bench.put("now", |_| ());
+    assert_eq!(bench.texts(), ["now"]);
+    bench.wait(5);
+    assert_eq!(bench.texts(), ["later"]);
+}
+
+#[test]
+fn a_message_expires_only_once_its_consumer_lets_go() {
+    let mut bench = Bench::new(QueueKind::Durable);
+    bench.put("held", |header| header.lifetime = 2 * SECOND);
+    bench.put("waiting", |header| header.lifetime = 2 * SECOND);
+    bench.take(1);
+    assert_eq!([bench.wait(2), bench.wait(2), bench.wait(6)], [1, 0, 1]);
+    assert_eq!(bench.queues.status(&bench.name).unwrap().depth, 0);
+}
+
+#[test]
+fn an_in_memory_queue_outlives_a_restart_but_its_messages_do_not() {
+    let mut bench = Bench::new(QueueKind::InMemory);
+    bench.put("gone", |_| ());
+    let mut bench = bench.restart();
+    bench.put("new", |_| ());
+    assert_eq!(bench.queues.status(&bench.name).unwrap().depth, 1);
+    assert_eq!(bench.texts(), ["new"]);
+}

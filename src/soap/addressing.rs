@@ -1,0 +1,101 @@
+//! The WS-Addressing headers of an application's envelope, in versions 1.0 and 2004/08.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::xml::{Element, Writer};
+
+pub const WSA: &str = "http://www.w3.org/2005/08/addressing";
+const WSA_2004: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing";
+const ANONYMOUS: &str = "http://www.w3.org/2005/08/addressing/anonymous";
+const ANONYMOUS_2004: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing/role/anonymous";
+const NONE: &str = "http://www.w3.org/2005/08/addressing/none";
+
+/// A header that holds an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: String,
+    /// How this header's version of WS-Addressing says "on the same connection".
+    pub anonymous: &'static str,
+    /// Where the address is in the envelope's text.
+    pub span: Range<usize>,
+    /// The ids by which a signature could refer to it.
+    pub ids: Vec<String>,
+}
+
+/// Where a `ReplyTo` or `FaultTo` asks for the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return<'a> {
+    SameConnection,
+    Nowhere,
+    Url(&'a str),
+}
+
+impl Endpoint {
+    fn read(header: &Element, address: &Element) -> Self {
+        let attributes = header.attributes.iter().chain(&address.attributes);
+        let ids = attributes.filter(|attribute| attribute.name.eq_ignore_ascii_case("id"));
+        Self {
+            address: address.text().to_owned(),
+            anonymous: if header.namespace == WSA { ANONYMOUS } else { ANONYMOUS_2004 },
+            span: address.content.clone(),
+            ids: ids.map(|attribute| attribute.value.to_string()).collect(),
+        }
+    }
+
+    pub fn leads(&self) -> Return<'_> {
+        match self.address.as_str() {
+            ANONYMOUS | ANONYMOUS_2004 | "" => Return::SameConnection,
+            NONE => Return::Nowhere,
+            url => Return::Url(url),
+        }
+    }
+}
+
+/// A request's `MessageID`, which an answer to it must name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relation {
+    namespace: String,
+    pub id: String,
+}
+
+impl Relation {
+    pub fn write_fault_headers(&self, xml: &mut Writer) {
+        let namespace = &self.namespace;
+        let action = if namespace == WSA { "soap/fault" } else { "fault" };
+        xml.tag("Action").attribute("xmlns", namespace).text(format_args!("{namespace}/{action}"));
+        xml.tag("RelatesTo").attribute("xmlns", namespace).text(&self.id);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Addressing {
+    pub action: Option<String>,
+    pub message_id: Option<Relation>,
+    pub to: Option<Endpoint>,
+    pub reply_to: Option<Endpoint>,
+    pub fault_to: Option<Endpoint>,
+}
+
+impl Addressing {
+    pub fn owns(namespace: &str) -> bool {
+        namespace == WSA || namespace == WSA_2004
+    }
+
+    pub fn note(&mut self, header: &Element) {
+        let text = || Some(header.text().to_owned()).filter(|text| !text.is_empty());
+        let reference = || Some(Endpoint::read(header, header.find(&header.namespace, "Address")?));
+        match header.name {
+            "Action" => self.action = text(),
+            "MessageID" => {
+                self.message_id =
+                    text().map(|id| Relation { namespace: header.namespace.to_string(), id })
+            }
+            "To" => self.to = Some(Endpoint::read(header, header)),
+            "ReplyTo" => self.reply_to = reference(),
+            "FaultTo" => self.fault_to = reference(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Looks at an application's message: checks that it is SOAP, and notes the little that a tunnel
+//! needs. Its headers are never processed, and its body is checked without being kept.
+
+use std::ops::Range;
+
+use super::Version;
+use super::addressing::Addressing;
+use super::charset::{self, Decoded};
+use super::fault::Fault;
+use super::media::{Media, Packaging};
+use super::mime::Multipart;
+use super::xml::{Element, Reader, Start, XmlError};
+use crate::model::{Invalid, Payload, Refusal};
+
+pub const MAX_HEADER_BLOCKS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub version: Version,
+    /// From `SOAPAction`, else the media type, else `wsa:Action`.
+    pub action: Option<String>,
+    pub addressing: Addressing,
+    /// The namespace and name of the first element in the body.
+    pub content: Option<(String, String)>,
+    pub fault: Option<Fault>,
+}
+
+/// A refusal, and the version in which its sender will understand it.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub version: Version,
+    pub refusal: Refusal,
+}
+
+/// An application's envelope as text.
+pub struct EnvelopeText<'a> {
+    pub decoded: Decoded<'a>,
+    /// Where its bytes are in the message.
+    pub span: Range<usize>,
+}
+
+impl<'a> EnvelopeText<'a> {
+    /// `None` when the packaging is one that we carry without reading.
+    pub fn of(payload: &'a Payload) -> Result<Option<Self>, Invalid> {
+        let media = Media::parse(payload.content_type.as_deref());
+        let (span, charset) = match media.packaging() {
+            Packaging::Opaque => return Ok(None),
+            Packaging::Xml => (0..payload.body.len(), media.parameter("charset")),
+            Packaging::Multipart => {
+                let Ok(Multipart { root, .. }) = Multipart::parse(&media, &payload.body) else {
+                    return Ok(None);
+                };
+                let root_media = Media::parse(root.content_type.as_deref());
+                if root_media.packaging() != Packaging::Xml {
+                    return Ok(None);
+                }
+                (root.content, root_media.parameter("charset"))
+            }
+        };
+        let decoded = charset::decode(&payload.body[span.clone()], charset.as_deref())?;
+        Ok(Some(Self { decoded, span }))
+    }
+}
+
+pub fn inspect(payload: &Payload) -> Result<Summary, Unreadable> {
+    let media = Media::parse(payload.content_type.as_deref());
+    let soap_action = payload.soap_action.as_deref().map(|action| action.trim().trim_matches('"'));
+    let mut summary = Summary {
+        version: media.version(),
+        action: soap_action.filter(|action| !action.is_empty()).map(str::to_owned),
+        addressing: Addressing::default(),
+        content: None,
+        fault: None,
+    };
+    match summary.read(payload) {
+        Ok(()) => {
+            let in_envelope = || summary.addressing.action.clone();
+            summary.action = summary.action.take().or_else(|| media.action()).or_else(in_envelope);
+            Ok(summary)
+        }
+        Err(refusal) => Err(Unreadable { version: summary.version, refusal }),
+    }
+}
+
+pub fn version_of(root: &Start) -> Result<Version, Refusal> {
+    if root.name != "Envelope" {
+        let cause = format!("not SOAP: the root element is <{}>, not <Envelope>", root.name);
+        return Err(Invalid::new(cause).into());
+    }
+    Version::of_namespace(&root.namespace).ok_or_else(|| {
+        Refusal::VersionMismatch(format!(
+            "the Envelope's namespace {:?} is neither SOAP 1.1's nor SOAP 1.2's",
+            root.namespace
+        ))
+    })
+}
+
+impl Summary {
+    fn read(&mut self, payload: &Payload) -> Result<(), Refusal> {
+        if payload.body.is_empty() {
+            return Err(Invalid::new("not SOAP: the body is empty").into());
+        }
+        let Some(envelope) = EnvelopeText::of(payload)? else { return Ok(()) };
+        let not_soap = |error| Invalid::from(error).within("not SOAP");
+        let (mut reader, root) = Reader::open(&envelope.decoded.text).map_err(not_soap)?;
+        self.version = version_of(&root)?;
+        self.read_envelope(&mut reader)?;
+        Ok(reader.finish()?)
+    }
+
+    fn read_envelope(&mut self, reader: &mut Reader) -> Result<(), XmlError> {
+        let soap = self.version.namespace();
+        let mut child = reader.next_child()?;
+        if child.as_ref().is_some_and(|child| child.is(soap, "Header")) {
+            self.read_header(reader)?;
+            child = reader.next_child()?;
+        }
+        match child {
+            Some(body) if body.is(soap, "Body") => self.read_body(reader)?,
+            Some(other) => {
+                let cause = format!("expected the SOAP Body, found <{}>", other.name);
+                return Err(reader.error_at(&other, cause));
+            }
+            None => return Err(reader.error("the Envelope has no Body")),
+        }
+        // SOAP 1.1 section 4 allows qualified elements after the body; SOAP 1.2 allows none.
+        while let Some(extra) = reader.next_child()? {
+            if self.version == Version::V12 || extra.namespace == soap || extra.namespace.is_empty()
+            {
+                return Err(reader.error_at(&extra, format!("<{}> follows the Body", extra.name)));
+            }
+            reader.skip()?;
+        }
+        Ok(())
+    }
+
+    fn read_header(&mut self, reader: &mut Reader) -> Result<(), XmlError> {
+        let mut blocks = 0;
+        while let Some(block) = reader.next_child()? {
+            blocks += 1;
+            if blocks > MAX_HEADER_BLOCKS {
+                let cause = format!("over the limit of {MAX_HEADER_BLOCKS} SOAP header blocks");
+                return Err(reader.error_at(&block, cause));
+            }
+            if Addressing::owns(&block.namespace) {
+                self.addressing.note(&Element::read(reader, block)?);
+            } else {
+                reader.skip()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_body(&mut self, reader: &mut Reader) -> Result<(), XmlError> {
+        let Some(content) = reader.next_child()? else { return Ok(()) };
+        self.content = Some((content.namespace.to_string(), content.name.to_owned()));
+        if content.is(self.version.namespace(), "Fault") {
+            self.fault = Some(Fault::read(&Element::read(reader, content)?));
+        } else {
+            reader.skip()?;
+        }
+        reader.skip()
+    }
+}

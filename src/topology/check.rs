@@ -1,0 +1,233 @@
+//! Finds the mistakes that a well-formed topology file can still hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use bytesize::ByteSize;
+
+use super::mistake::Place;
+use super::routes::MAX_HOPS;
+use super::{HostPort, NodeSettings, QueueSettings, Routes, Topology};
+use crate::model::{Name, NodeName};
+
+const FORMAT_VERSION: u32 = 1;
+/// A message is held in memory whole, and SQLite stores no value over a billion bytes.
+const MAX_MESSAGE_SIZE: ByteSize = ByteSize::mib(512);
+const MAX_CONCURRENCY: u16 = 1000;
+const BUILT_IN_PATHS: [&str; 7] =
+    ["send", "call", "messages", "queue", "channels", "healthz", "link"];
+/// They belong to one HTTP connection, carry credentials, or are set by the node.
+const UNPASSABLE_HEADERS: [&str; 15] = [
+    "authorization",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "accept-encoding",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "soapaction",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+    "waystation-message-id",
+];
+
+pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
+    let mut checker = Checker { topology, found: Vec::new() };
+    checker.whole_file();
+    checker.links();
+    // A mistyped link would also show as a node that cannot be reached.
+    if checker.found.is_empty() {
+        checker.reach();
+    }
+    checker.ports();
+    for (name, node) in &topology.nodes {
+        checker.node(name, node);
+    }
+    checker.found
+}
+
+struct Checker<'a> {
+    topology: &'a Topology,
+    found: Vec<(Place, String)>,
+}
+
+fn top(key: &str) -> Place {
+    Place::default().at(key)
+}
+
+impl Checker<'_> {
+    fn report(&mut self, place: Place, cause: impl Display) {
+        self.found.push((place, cause.to_string()));
+    }
+
+    fn known_node(&mut self, place: Place, name: &NodeName) {
+        if let Err(unknown) = self.topology.node(name) {
+            self.report(place, unknown);
+        }
+    }
+
+    fn user_name(&mut self, place: &Place, name: &Name) {
+        if name.is_reserved() {
+            self.report(place.clone(), "names that start with `waystation.` are reserved");
+        }
+    }
+
+    fn whole_file(&mut self) {
+        if let Some(version) = self.topology.version.filter(|version| *version != FORMAT_VERSION) {
+            let cause =
+                format!("this Waystation reads topology version {FORMAT_VERSION}, not {version}");
+            self.report(top("version"), cause);
+        }
+        if self.topology.nodes.is_empty() {
+            self.report(
+                top("nodes"),
+                "there are no nodes; add [nodes.NAME] with a `listen` address",
+            );
+        }
+        let limits = &self.topology.limits;
+        if limits.message_size > MAX_MESSAGE_SIZE.min(limits.destination_quota) {
+            let cause = format!(
+                "message_size can be at most {MAX_MESSAGE_SIZE}, and at most destination_quota"
+            );
+            self.report(top("limits").at("message_size"), cause);
+        }
+    }
+
+    fn links(&mut self) {
+        let mut joined = BTreeSet::new();
+        for (index, link) in self.topology.links.iter().enumerate() {
+            let place = top("links").at(index);
+            self.known_node(place.at("from"), &link.from);
+            self.known_node(place.at("to"), &link.to);
+            let address = self.topology.nodes.get(&link.to).map(NodeSettings::peer_address);
+            if link.from == link.to {
+                self.report(place.at("to"), "a link cannot join a node to itself");
+            } else if !joined.insert(((&link.from).min(&link.to), (&link.from).max(&link.to))) {
+                let cause = format!(
+                    "`{}` and `{}` are linked already; one link carries both directions",
+                    link.from, link.to
+                );
+                self.report(place.at("from"), cause);
+            } else if link.url.is_none() && address.is_some_and(HostPort::is_wildcard) {
+                let cause = format!(
+                    "`{}` listens on all addresses, so this link needs a `url` to dial",
+                    link.to
+                );
+                self.report(place.at("to"), cause);
+            }
+        }
+    }
+
+    fn reach(&mut self) {
+        let nodes = self.topology.nodes.keys();
+        // From the best-connected node, so that the odd one out is the one that gets named.
+        let Some(centre) =
+            nodes.clone().rev().max_by_key(|node| self.topology.neighbours(node).count())
+        else {
+            return;
+        };
+        let routes = Routes::from(self.topology, centre, |_| true);
+        for node in nodes.filter(|node| *node != centre) {
+            let cause = match routes.path(node).map(|path| path.len()) {
+                None => "no links lead there".to_owned(),
+                Some(hops) if hops > MAX_HOPS => format!("it is over {MAX_HOPS} hops away"),
+                Some(_) => continue,
+            };
+            self.report(
+                top("nodes").at(node),
+                format!("node `{node}` is unreachable from `{centre}`: {cause}"),
+            );
+        }
+    }
+
+    fn ports(&mut self) {
+        let mut taken = BTreeMap::<u16, Vec<(&NodeName, &str, &HostPort)>>::new();
+        for (name, node) in &self.topology.nodes {
+            for (key, address) in node.listeners() {
+                let same_port = taken.entry(address.port).or_default();
+                let clashes = |(other_name, _, other): &&(&NodeName, &str, &HostPort)| {
+                    if address.is_wildcard() || other.is_wildcard() {
+                        // Two nodes that listen on all addresses may be on two machines.
+                        return *other_name == name;
+                    }
+                    *other == address || (address.ip().is_some() && address.ip() == other.ip())
+                };
+                if let Some((other_name, other_key, _)) = same_port.iter().find(clashes) {
+                    let cause = format!(
+                        "port clash: {address} is also `{other_key}` of node `{other_name}`"
+                    );
+                    self.report(top("nodes").at(name).at(key), cause);
+                }
+                same_port.push((name, key, address));
+            }
+        }
+    }
+
+    fn node(&mut self, name: &NodeName, node: &NodeSettings) {
+        let place = top("nodes").at(name);
+        for (queue_name, queue) in &node.queues {
+            let place = place.at("queues").at(queue_name);
+            self.user_name(&place, queue_name);
+            self.queue(&place, queue);
+        }
+        for app in node.apps.keys() {
+            self.user_name(&place.at("apps").at(app), app);
+        }
+        let mut paths = BTreeSet::new();
+        for (endpoint_name, endpoint) in &node.endpoints {
+            let place = place.at("endpoints").at(endpoint_name);
+            self.known_node(place.at("to"), &endpoint.to.seen_from(name).node);
+            let path = endpoint.path(endpoint_name);
+            if !path.starts_with('/') || path.contains(['?', '#', '@', '%']) {
+                self.report(
+                    place.at("path"),
+                    "a path starts with `/` and holds no `?`, `#`, `@` or `%`",
+                );
+            } else if BUILT_IN_PATHS.contains(&path.split('/').nth(1).unwrap_or("")) {
+                self.report(
+                    place.at("path"),
+                    format!("the path {path} belongs to the node itself"),
+                );
+            } else if !paths.insert(path.clone()) {
+                self.report(place.at("path"), format!("two endpoints have the path {path}"));
+            }
+        }
+    }
+
+    fn queue(&mut self, place: &Place, queue: &QueueSettings) {
+        if queue.concurrency.get() > MAX_CONCURRENCY {
+            self.report(
+                place.at("concurrency"),
+                format!("concurrency can be at most {MAX_CONCURRENCY}"),
+            );
+        }
+        if queue.rate_limit.is_some_and(|rate| !(0.001..=1e6).contains(&rate)) {
+            self.report(
+                place.at("rate_limit"),
+                "rate_limit is pushes a second, from 0.001 to 1000000",
+            );
+        }
+        for header in &queue.pass_headers {
+            let is_token = !header.is_empty()
+                && header.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+            if !is_token || UNPASSABLE_HEADERS.contains(&header.to_ascii_lowercase().as_str()) {
+                self.report(
+                    place.at("pass_headers"),
+                    format!("the header {header:?} cannot be passed through"),
+                );
+            }
+        }
+        let is_https = queue.deliver.as_ref().is_some_and(|url| url.0.scheme() == "https");
+        for (key, is_set) in
+            [("ca", queue.ca.is_some()), ("client_certificate", queue.client_certificate.is_some())]
+        {
+            if is_set && !is_https {
+                self.report(place.at(key), format!("`{key}` needs an https:// URL in `deliver`"));
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The keys of a topology file, and their defaults. `docs/topology.md` explains each.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use super::QueueSettings;
+use super::values::{HostPort, HttpUrl, duration, some_duration};
+use crate::model::{Encoding, Name, NodeName, Priority, Properties, Target, keywords};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Topology {
+    /// Of the file format; 1 when absent.
+    pub(super) version: Option<u32>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub nodes: BTreeMap<NodeName, NodeSettings>,
+    #[serde(default)]
+    pub links: Vec<LinkSettings>,
+    /// What the paths in the file are relative to.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Limits {
+    pub message_size: ByteSize,
+    /// What one node holds for one destination.
+    pub destination_quota: ByteSize,
+    #[serde(deserialize_with = "duration")]
+    pub ttl: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub repeat_window: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_size: ByteSize::mib(64),
+            destination_quota: ByteSize::gib(8),
+            ttl: Duration::from_hours(7 * 24),
+            repeat_window: Duration::from_hours(24),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSettings {
+    pub listen: HostPort,
+    pub peer_listen: Option<HostPort>,
+    pub admin: Option<HostPort>,
+    /// URL prefixes to which this node may deliver replies.
+    #[serde(default)]
+    pub reply_urls: Vec<HttpUrl>,
+    #[serde(default)]
+    pub queues: BTreeMap<Name, QueueSettings>,
+    #[serde(default)]
+    pub endpoints: BTreeMap<Name, EndpointSettings>,
+    #[serde(default)]
+    pub apps: BTreeMap<Name, AppSettings>,
+}
+
+impl NodeSettings {
+    pub fn peer_address(&self) -> &HostPort {
+        self.peer_listen.as_ref().unwrap_or(&self.listen)
+    }
+
+    /// Each listener, with its key.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, &HostPort)> {
+        let all = [
+            ("listen", Some(&self.listen)),
+            ("peer_listen", self.peer_listen.as_ref()),
+            ("admin", self.admin.as_ref()),
+        ];
+        all.into_iter().filter_map(|(key, address)| Some((key, address?)))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AppSettings {}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LinkSettings {
+    /// The side that dials.
+    pub from: NodeName,
+    pub to: NodeName,
+    pub url: Option<HttpUrl>,
+    pub cost: Option<NonZeroU32>,
+    #[serde(default)]
+    pub encoding: Encoding,
+}
+
+impl LinkSettings {
+    pub fn other_end(&self, node: &NodeName) -> Option<&NodeName> {
+        [(&self.from, &self.to), (&self.to, &self.from)]
+            .into_iter()
+            .find_map(|(this, other)| (this == node).then_some(other))
+    }
+}
+
+keywords! {
+    #[derive(Default)]
+    pub enum EndpointMode {
+        #[default]
+        Call = "call",
+        Send = "send",
+    }
+}
+
+/// A plain path that stands for an address and options.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndpointSettings {
+    path: Option<String>,
+    pub to: Target,
+    #[serde(default)]
+    pub mode: EndpointMode,
+    pub key: Option<String>,
+    pub priority: Option<Priority>,
+    #[serde(default, deserialize_with = "some_duration")]
+    pub ttl: Option<Duration>,
+    #[serde(default, deserialize_with = "some_duration")]
+    pub delay: Option<Duration>,
+    #[serde(default, deserialize_with = "some_duration")]
+    pub wait: Option<Duration>,
+    #[serde(default)]
+    pub properties: Properties,
+}
+
+impl EndpointSettings {
+    pub fn path(&self, name: &Name) -> String {
+        self.path.clone().unwrap_or_else(|| format!("/{name}"))
+    }
+}

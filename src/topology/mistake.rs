@@ -1,0 +1,90 @@
+//! Tells the author of a topology file where a mistake is.
+
+use std::fmt;
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use crate::model::nearest;
+
+/// A way down through the file's tables and arrays.
+#[derive(Clone, Debug, Default)]
+pub struct Place(Vec<String>);
+
+impl Place {
+    pub fn at(&self, step: impl fmt::Display) -> Self {
+        Self([&self.0[..], &[step.to_string()]].concat())
+    }
+
+    /// The offset of the deepest step that the file has.
+    fn offset(&self, mut value: &DeValue) -> usize {
+        let mut offset = 0;
+        for step in &self.0 {
+            let in_array = || value.get(step.parse::<usize>().ok()?);
+            let Some(inner) = value.get(step.as_str()).or_else(in_array) else { break };
+            (offset, value) = (inner.span().start, inner.get_ref());
+        }
+        offset
+    }
+}
+
+#[derive(Debug)]
+struct Mistake {
+    line: usize,
+    source: String,
+    cause: String,
+}
+
+impl Mistake {
+    fn at(text: &str, offset: usize, cause: String) -> Self {
+        let line = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count();
+        let source = text.lines().nth(line).unwrap_or("").trim();
+        Self { line: line + 1, source: source.replace(char::is_control, " "), cause }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Mistakes {
+    file: String,
+    found: Vec<Mistake>,
+}
+
+impl Mistakes {
+    pub(super) fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
+        let mut cause = error.message().replace("unknown field", "unknown key");
+        // serde quotes the word that it met, and then the words that it knows.
+        let mut quoted = error.message().split('`').skip(1).step_by(2);
+        if let (true, Some(typo)) = (cause.starts_with("unknown "), quoted.next()) {
+            let hint = nearest(typo, quoted);
+            if !hint.is_empty() {
+                cause.truncate(cause.find(", expected").unwrap_or(cause.len()));
+                cause.push_str(&hint);
+            }
+        }
+        let offset = error.span().map_or(0, |span| span.start);
+        Self { file: String::new(), found: vec![Mistake::at(text, offset, cause)] }
+    }
+
+    pub(super) fn of_meaning(text: &str, found: Vec<(Place, String)>) -> Self {
+        let root = DeValue::Table(DeTable::parse_recoverable(text).0.into_inner());
+        let locate =
+            |(place, cause): (Place, String)| Mistake::at(text, place.offset(&root), cause);
+        let mut found: Vec<_> = found.into_iter().map(locate).collect();
+        found.sort_by_key(|mistake| mistake.line);
+        Self { file: String::new(), found }
+    }
+
+    pub(super) fn in_file(self, path: &Path) -> Self {
+        Self { file: format!("{}, ", path.display()), ..self }
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, Mistake { line, source, cause }) in self.found.iter().enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            write!(f, "{gap}{}line {line}: {cause}\n{line:>6} | {source}", self.file)?;
+        }
+        Ok(())
+    }
+}

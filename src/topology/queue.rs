@@ -1,0 +1,111 @@
+//! The keys of a queue, most of which are about the service that it pushes to.
+
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use super::values::{HttpUrl, duration};
+use crate::model::{Name, keywords};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct QueueSettings {
+    pub max_length: Option<NonZeroU64>,
+    pub deliver: Option<HttpUrl>,
+    pub deliver_as: Option<Name>,
+    pub concurrency: NonZeroU16,
+    pub attempts: NonZeroU32,
+    #[serde(deserialize_with = "duration")]
+    pub connect_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    pub on_ambiguous_timeout: Ambiguous,
+    /// Pushes a second.
+    pub rate_limit: Option<f64>,
+    pub pass_headers: Vec<String>,
+    pub one_way: Vec<String>,
+    pub wsdl: Option<PathBuf>,
+    pub rewrite: Vec<Rewrite>,
+    pub basic: Option<Basic>,
+    pub client_certificate: Option<ClientCertificate>,
+    pub ca: Option<Secret>,
+}
+
+impl Default for QueueSettings {
+    fn default() -> Self {
+        Self {
+            max_length: None,
+            deliver: None,
+            deliver_as: None,
+            concurrency: NonZeroU16::MIN,
+            attempts: const { NonZeroU32::new(10).unwrap() },
+            connect_timeout: Duration::from_secs(10),
+            timeout: Duration::from_secs(60),
+            on_ambiguous_timeout: Ambiguous::DeadLetter,
+            rate_limit: None,
+            pass_headers: Vec::new(),
+            one_way: Vec::new(),
+            wsdl: None,
+            rewrite: Vec::new(),
+            basic: None,
+            client_certificate: None,
+            ca: None,
+        }
+    }
+}
+
+keywords! {
+    /// What becomes of a call that the service took and never answered.
+    pub enum Ambiguous {
+        DeadLetter = "dead-letter",
+        Retry = "retry",
+    }
+}
+
+keywords! {
+    /// A WS-Addressing header that may be changed on the way to the service.
+    pub enum Rewrite {
+        To = "to",
+        /// `FaultTo` as well.
+        ReplyTo = "reply-to",
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Basic {
+    pub user: String,
+    pub password: Secret,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientCertificate {
+    pub certificate: Secret,
+    pub key: Secret,
+}
+
+/// Where a value is kept that the topology file must not hold.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase", expecting = "{ file = \"...\" } or { env = \"...\" }")]
+pub enum Secret {
+    File(PathBuf),
+    Env(String),
+}
+
+impl Secret {
+    pub fn read(&self, folder: &Path) -> anyhow::Result<String> {
+        match self {
+            Self::Env(name) => std::env::var(name).with_context(|| format!("cannot read ${name}")),
+            Self::File(path) => {
+                let path = folder.join(path);
+                let bytes = std::fs::read(&path)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+                Ok(encoding_rs::UTF_8.decode(&bytes).0.trim_end_matches(['\r', '\n']).to_owned())
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The kinds of value that a topology file holds.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use url::{Host, Url};
+
+use crate::model::{Invalid, parse_duration, serde_as_text};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPort {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl HostPort {
+    pub fn ip(&self) -> Option<IpAddr> {
+        match self.host {
+            Host::Ipv4(ip) => Some(ip.into()),
+            Host::Ipv6(ip) => Some(ip.into()),
+            Host::Domain(ref name) if name == "localhost" => Some([127, 0, 0, 1].into()),
+            Host::Domain(_) => None,
+        }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Whether it stands for all of a machine's addresses, and so names none to dial.
+    pub fn is_wildcard(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+}
+
+impl FromStr for HostPort {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = || {
+            let (host, port) = text.rsplit_once(':')?;
+            let port = port.parse().ok().filter(|port| *port != 0)?;
+            Some(Self { host: Host::parse(host).ok()?, port })
+        };
+        parse().ok_or_else(|| {
+            Invalid::new(format!("{text:?} is not a host and port such as 127.0.0.1:7401"))
+        })
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+serde_as_text!(HostPort);
+
+/// An `http` or `https` URL with no credentials in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpUrl(pub Url);
+
+impl FromStr for HttpUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match Url::parse(text) {
+            Ok(url) if !matches!(url.scheme(), "http" | "https") => {
+                Err(Invalid::new("a URL must start with http:// or https://"))
+            }
+            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+                Err(Invalid::new("a URL must hold no credentials; a queue takes them in `basic`"))
+            }
+            Ok(url) => Ok(Self(url)),
+            Err(error) => Err(Invalid::new(format!("not an http:// or https:// URL: {error}"))),
+        }
+    }
+}
+
+impl fmt::Display for HttpUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(HttpUrl);
+
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match parse_duration(&String::deserialize(deserializer)?) {
+        Ok(duration) if duration.is_zero() => {
+            Err(D::Error::custom("a duration must be above zero"))
+        }
+        parsed => parsed.map_err(D::Error::custom),
+    }
+}
+
+pub fn some_duration<'de, D: Deserializer<'de>>(de: D) -> Result<Option<Duration>, D::Error> {
+    duration(de).map(Some)
+}

@@ -1,0 +1,220 @@
+//! The destination's half: releases each stream in order, drops repeats, and says what is missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Heading, RESEND_WINDOW};
+use crate::ledger::{Agenda, Kept, Ledger, Span, Table};
+use crate::model::{
+    Acknowledgement, Gaps, ItemKind, Message, NodeName, Position, Priority, Progress, StreamId,
+    Timestamp, Token,
+};
+
+/// An origin and one of its streams.
+type Source = (NodeName, StreamId);
+
+/// Kept for good: it is what recognises a repeat.
+const STREAMS: Table<Source, Stream> = Table::new("inbox_streams");
+/// `None` holds the place of a message that has expired.
+const EARLY: Table<(Source, u64), Option<Kept>> = Table::new("inbox_early");
+
+/// Per stream. Beyond them early arrivals are discarded, since the origin has a copy.
+const MAX_EARLY_MESSAGES: u64 = 100_000;
+const MAX_EARLY_BYTES: u64 = 1 << 30;
+const MAX_GAPS: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stream {
+    priority: Priority,
+    released: u64,
+    floor: u64,
+    gate: Gate,
+    /// The streams that wait for this one to pass a number.
+    followers: BTreeSet<(u64, StreamId)>,
+    early_messages: u64,
+    early_bytes: u64,
+    gaps: Option<Gaps>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Gate {
+    /// The origin's stream before this one is not through yet.
+    #[default]
+    Closed,
+    Open,
+}
+
+pub struct Inbox {
+    expiries: Agenda<(Source, u64)>,
+    /// The streams changed in this round. Each is written and acknowledged once, at its end.
+    touched: BTreeMap<Source, Stream>,
+}
+
+impl Inbox {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self { expiries: Agenda::load(ledger, "inbox_expiries"), touched: BTreeMap::new() }
+    }
+
+    fn stream(&mut self, ledger: &mut Ledger, source: &Source) -> &mut Stream {
+        self.touched
+            .entry(source.clone())
+            .or_insert_with(|| ledger.get(&STREAMS, source).unwrap_or_default())
+    }
+
+    /// Returns the messages that this news lets through, in order.
+    pub fn handle_progress(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &Source,
+        priority: Priority,
+        Progress { floor, after }: Progress,
+    ) -> Vec<Kept> {
+        let stream = self.stream(ledger, source);
+        stream.priority = priority;
+        stream.floor = stream.floor.max(floor);
+        if stream.gate == Gate::Closed {
+            if let Some(Position { stream: earlier, number }) = after {
+                let earlier = self.stream(ledger, &(source.0.clone(), earlier));
+                if earlier.released < number {
+                    earlier.followers.insert((number, source.1));
+                    return Vec::new();
+                }
+            }
+            self.stream(ledger, source).gate = Gate::Open;
+        }
+        self.advance(ledger, source)
+    }
+
+    /// Returns the messages that this one lets through, in order.
+    pub fn handle_numbered(
+        &mut self,
+        context: &mut Context,
+        source: &Source,
+        number: u64,
+        message: Option<(Message, Duration)>,
+    ) -> Vec<Kept> {
+        let (ledger, now) = (&mut *context.ledger, context.now);
+        let stream = self.stream(ledger, source);
+        let key = (source.clone(), number);
+        let keep =
+            |ledger: &mut Ledger| message.map(|(message, age)| ledger.keep(message, now - age));
+        if stream.gate == Gate::Open && number == stream.released + 1 {
+            stream.released = number;
+            let mut released = Vec::from_iter(keep(ledger));
+            released.extend(self.advance(ledger, source));
+            return released;
+        }
+        let has_room =
+            stream.early_messages < MAX_EARLY_MESSAGES && stream.early_bytes < MAX_EARLY_BYTES;
+        if number > stream.released && has_room && ledger.get(&EARLY, &key).is_none() {
+            let kept = keep(ledger);
+            stream.early_messages += 1;
+            ledger.insert(&EARLY, &key, &kept);
+            if let Some(kept) = kept {
+                stream.early_bytes += kept.body().bytes;
+                self.expiries.add(ledger, kept.expires(), key);
+            }
+        }
+        Vec::new()
+    }
+
+    pub fn handle_probe(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &Source,
+        through: u64,
+        probe: Token,
+    ) {
+        let stream = self.stream(ledger, source);
+        let mut next = (stream.released + 1).max(stream.floor);
+        let window_end = through.min(next + RESEND_WINDOW as u64);
+        let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), window_end));
+        let held = ledger.scan(&EARLY, span, usize::MAX).into_iter().map(|((_, number), _)| number);
+        let mut missing = Vec::<RangeInclusive<u64>>::new();
+        for number in held.chain([window_end + 1]) {
+            if number > next && missing.len() < MAX_GAPS {
+                missing.push(next..=number - 1);
+            }
+            next = number + 1;
+        }
+        stream.gaps = Some(Gaps { probe, missing });
+    }
+
+    /// Releases what has become due in an open stream, and in the streams that waited for it.
+    fn advance(&mut self, ledger: &mut Ledger, source: &Source) -> Vec<Kept> {
+        let mut released = Vec::new();
+        let mut opened = vec![source.1];
+        while let Some(id) = opened.pop() {
+            let source = (source.0.clone(), id);
+            while let Some((key, kept)) = self.next_early(ledger, &source) {
+                if let Some(kept) = kept {
+                    self.expiries.cancel(ledger, kept.expires(), key);
+                    released.push(kept);
+                }
+            }
+            let stream = self.stream(ledger, &source);
+            stream.released = stream.released.max(stream.floor.saturating_sub(1));
+            let passed = stream.released;
+            let followers: Vec<_> =
+                stream.followers.extract_if(.., |(number, _)| *number <= passed).collect();
+            for (_, follower) in followers {
+                self.stream(ledger, &(source.0.clone(), follower)).gate = Gate::Open;
+                opened.push(follower);
+            }
+        }
+        released
+    }
+
+    /// Takes the lowest early arrival, if nothing live is missing before it.
+    fn next_early(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &Source,
+    ) -> Option<((Source, u64), Option<Kept>)> {
+        let stream = self.stream(ledger, source);
+        if stream.early_messages == 0 {
+            return None;
+        }
+        let (next, due) = (stream.released + 1, (stream.released + 1).max(stream.floor));
+        let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), due));
+        let (key, kept) = ledger.scan(&EARLY, span, 1).pop()?;
+        ledger.delete(&EARLY, &key);
+        stream.released = key.1;
+        stream.early_messages -= 1;
+        stream.early_bytes -= kept.as_ref().map_or(0, |kept| kept.body().bytes);
+        Some((key, kept))
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.expiries.next()
+    }
+
+    /// Gives up the early arrivals whose lifetime has ended.
+    pub fn tick(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<Kept> {
+        let due = self.expiries.take_due(ledger, now);
+        let expire = |key: (Source, u64)| {
+            let kept = ledger.get(&EARLY, &key)??;
+            ledger.put(&EARLY, &key, &None);
+            self.stream(ledger, &key.0).early_bytes -= kept.body().bytes;
+            Some(kept)
+        };
+        due.into_iter().filter_map(expire).collect()
+    }
+
+    pub fn finish_round(&mut self, context: &mut Context) {
+        for (source, stream) in std::mem::take(&mut self.touched) {
+            context.ledger.put(&STREAMS, &source, &stream);
+            let heading = Heading { to: &source.0, stream: source.1, priority: stream.priority };
+            context.send_empty(heading, ItemKind::Acknowledgement, 0);
+        }
+    }
+
+    pub fn acknowledgement(&self, ledger: &mut Ledger, source: &Source) -> Option<Acknowledgement> {
+        let Stream { released, gaps, .. } = ledger.get(&STREAMS, source)?;
+        let is_news = |gaps: &Gaps| gaps.missing.last().is_some_and(|last| *last.end() > released);
+        Some(Acknowledgement { released, gaps: gaps.filter(is_news) })
+    }
+}

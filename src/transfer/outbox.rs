@@ -1,0 +1,375 @@
+//! The origin's half: numbers messages, keeps each until the destination has released it, and
+//! resends what probes show to be missing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{CONTROL_LIFETIME, Context, Heading, RESEND_WINDOW};
+use crate::ledger::{Agenda, Durability, Kept, Key, Ledger, Span, Table};
+use crate::model::{
+    Acknowledgement, Address, Backoff, Cause, Content, ItemKind, Label, MessageId, NodeName,
+    Position, Priority, Progress, Reason, StreamId, Timestamp, Token,
+};
+
+const STREAMS: Table<StreamId, Stream> = Table::new("outbox_streams");
+const MESSAGES: Table<Position, Kept> = Table::new("outbox_messages");
+
+const PROBES: Backoff = Backoff { first: Duration::from_secs(1), ceiling: Duration::from_mins(10) };
+
+#[derive(Serialize, Deserialize)]
+struct Stream {
+    destination: NodeName,
+    priority: Priority,
+    /// Orders the streams to one destination at one priority.
+    opened: u64,
+    /// Keys the tags in message ids.
+    secret: u64,
+    last: u64,
+    released: u64,
+    floor: u64,
+    messages: u64,
+    bytes: u64,
+    last_used: Timestamp,
+    #[serde(skip)]
+    live: Live,
+}
+
+/// What a restart may forget.
+#[derive(Default)]
+struct Live {
+    /// Nothing above it has ever left this node.
+    offered: u64,
+    /// Changes at each resend, which voids the answers to earlier probes.
+    probe_token: Token,
+    probe_at: Option<Timestamp>,
+    fruitless_probes: u32,
+    released_at_resend: Option<u64>,
+}
+
+/// A destination and priority.
+type Lane = (NodeName, Priority);
+
+/// What the origin knows of a message without a record of it.
+pub enum Whereabouts {
+    InTransit,
+    Released,
+}
+
+pub struct Outbox {
+    streams: BTreeMap<StreamId, Stream>,
+    /// The streams that this process has opened.
+    current: BTreeMap<Lane, StreamId>,
+    /// The streams with numbers that the destination has not released, oldest first.
+    unsettled: BTreeMap<(Lane, u64), StreamId>,
+    bytes: BTreeMap<NodeName, u64>,
+    expiries: Agenda<Position>,
+    next_probe: Option<Timestamp>,
+    rng: fastrand::Rng,
+}
+
+impl Outbox {
+    pub fn load(ledger: &mut Ledger, rng: fastrand::Rng, now: Timestamp) -> Self {
+        let mut outbox = Self {
+            streams: BTreeMap::new(),
+            current: BTreeMap::new(),
+            unsettled: BTreeMap::new(),
+            bytes: BTreeMap::new(),
+            expiries: Agenda::load(ledger, "outbox_expiries"),
+            next_probe: None,
+            rng,
+        };
+        for (id, mut stream) in ledger.all(&STREAMS) {
+            if stream.messages == 0 && now.since(stream.last_used) > CONTROL_LIFETIME {
+                ledger.delete(&STREAMS, &id);
+                continue;
+            }
+            stream.live.offered = stream.last;
+            stream.live.probe_token = Token::random(&mut outbox.rng);
+            if stream.released < stream.last {
+                outbox.unsettled.insert(stream.place(), id);
+            }
+            *outbox.bytes.entry(stream.destination.clone()).or_default() += stream.bytes;
+            outbox.streams.insert(id, stream);
+        }
+        outbox.probe_soon(now);
+        outbox
+    }
+
+    /// The bytes of the messages that `destination` has yet to release.
+    pub fn bytes_for(&self, destination: &NodeName) -> u64 {
+        self.bytes.get(destination).copied().unwrap_or(0)
+    }
+
+    /// The number of such messages, by destination.
+    pub fn backlog(&self) -> BTreeMap<NodeName, u64> {
+        let mut backlog = BTreeMap::new();
+        for stream in self.streams.values() {
+            *backlog.entry(stream.destination.clone()).or_default() += stream.messages;
+        }
+        backlog
+    }
+
+    /// Each process opens streams of its own, so a restored backup never reuses a number.
+    fn current(&mut self, ledger: &mut Ledger, lane: Lane) -> (StreamId, &mut Stream) {
+        let id =
+            *self.current.entry(lane.clone()).or_insert_with(|| StreamId::random(&mut self.rng));
+        let stream = self.streams.entry(id).or_insert_with(|| Stream {
+            destination: lane.0,
+            priority: lane.1,
+            opened: ledger.next_serial(),
+            secret: self.rng.u64(..),
+            last: 0,
+            released: 0,
+            floor: 1,
+            messages: 0,
+            bytes: 0,
+            last_used: Timestamp::default(),
+            live: Live { probe_token: Token::random(&mut self.rng), ..Live::default() },
+        });
+        (id, stream)
+    }
+
+    /// The id of the next message in a lane. `send` or `pass_locally` then takes that number.
+    pub fn next_id(&mut self, ledger: &mut Ledger, lane: Lane, sender: &Address) -> MessageId {
+        let (id, stream) = self.current(ledger, lane);
+        let number = stream.last + 1;
+        MessageId { position: Position { stream: id, number }, tag: stream.tag(number, sender) }
+    }
+
+    /// Takes a number for a message that never leaves this node.
+    pub fn pass_locally(&mut self, context: &mut Context, priority: Priority) {
+        let (id, stream) = self.current(context.ledger, (context.me.clone(), priority));
+        stream.last += 1;
+        (stream.released, stream.floor) = (stream.last, stream.last + 1);
+        stream.last_used = context.now;
+        context.ledger.put(&STREAMS, &id, stream);
+    }
+
+    pub fn send(&mut self, context: &mut Context, kept: Kept) {
+        let header = &kept.message.header;
+        let (id, stream) = self.current(context.ledger, (header.to.node.clone(), header.priority));
+        stream.last += 1;
+        stream.messages += 1;
+        stream.bytes += kept.body().bytes;
+        stream.last_used = context.now;
+        let probe_at = *stream.live.probe_at.get_or_insert(context.now + PROBES.first);
+        let (position, place) = (Position { stream: id, number: stream.last }, stream.place());
+        context.ledger.put(&STREAMS, &id, stream);
+        context.ledger.insert(&MESSAGES, &position, &kept);
+        stream.line_up(context, position, &kept);
+
+        self.unsettled.insert(place, id);
+        *self.bytes.entry(header.to.node.clone()).or_default() += kept.body().bytes;
+        self.expiries.add(context.ledger, kept.expires(), position);
+        self.next_probe = Some(self.next_probe.map_or(probe_at, |next| next.min(probe_at)));
+    }
+
+    /// What one of this stream's items says as it leaves, or `None` if it is no longer needed.
+    pub fn content(&mut self, ledger: &mut Ledger, label: &Label) -> Option<Content> {
+        let stream =
+            self.streams.get(&label.stream).filter(|stream| stream.released < stream.last)?;
+        let (lane, opened) = stream.place();
+        let before = self.unsettled.range((lane.clone(), 0)..(lane, opened)).next_back();
+        let after = before
+            .and_then(|(_, id)| Some(Position { stream: *id, number: self.streams.get(id)?.last }));
+        let progress = Progress { floor: stream.floor, after };
+
+        let stream = self.streams.get_mut(&label.stream)?;
+        let number = label.number;
+        if label.kind == ItemKind::Probe {
+            return Some(Content::Probe {
+                through: number,
+                token: stream.live.probe_token,
+                progress,
+            });
+        }
+        (number >= stream.floor).then(|| {
+            stream.live.offered = stream.live.offered.max(number);
+            let kept = ledger.get(&MESSAGES, &Position { stream: label.stream, number });
+            Content::Numbered {
+                number,
+                progress,
+                message: kept.map(|kept| Box::new(ledger.load(kept))),
+            }
+        })
+    }
+
+    pub fn handle_acknowledgement(
+        &mut self,
+        context: &mut Context,
+        (from, id): (&NodeName, StreamId),
+        Acknowledgement { released, gaps }: Acknowledgement,
+    ) {
+        let Some(stream) = self.streams.get(&id).filter(|stream| stream.destination == *from)
+        else {
+            return;
+        };
+        // It can be beyond `last` when this node was restored from an old copy.
+        let released = released.min(stream.last);
+        if released > stream.released {
+            // If a crash undoes this, a probe brings the same news again.
+            let now = context.now;
+            context
+                .ledger
+                .with(Durability::Deferred, |ledger| self.settle(ledger, id, released, now));
+        }
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(gaps) = gaps.filter(|gaps| gaps.probe == stream.live.probe_token) else { return };
+        let live = |range: std::ops::RangeInclusive<u64>| {
+            stream.floor.max(*range.start())..=stream.last.min(*range.end())
+        };
+        let missing: Vec<_> = gaps.missing.into_iter().flat_map(live).take(RESEND_WINDOW).collect();
+        if missing.is_empty() {
+            return;
+        }
+        for number in missing {
+            let position = Position { stream: id, number };
+            match context.ledger.get(&MESSAGES, &position) {
+                Some(kept) => stream.line_up(context, position, &kept),
+                None => context.send_empty(stream.heading(id), ItemKind::Message, number),
+            }
+        }
+        stream.live.probe_token = Token::random(&mut self.rng);
+        // While resending bears fruit, ask at once for the next window.
+        if stream.live.released_at_resend.replace(stream.released) != Some(stream.released) {
+            context.send_empty(stream.heading(id), ItemKind::Probe, stream.last);
+        }
+    }
+
+    fn settle(&mut self, ledger: &mut Ledger, id: StreamId, released: u64, now: Timestamp) {
+        let Some(floor) = self.streams.get(&id).map(|stream| stream.floor) else { return };
+        let mut from = floor;
+        while from <= released {
+            let through = released.min(from + RESEND_WINDOW as u64);
+            let span = Span::all().from(&(id, from)).through(&(id, through));
+            for (position, kept) in ledger.scan(&MESSAGES, span, usize::MAX) {
+                self.expiries.cancel(ledger, kept.expires(), position);
+                ledger.release_body(kept.body());
+                self.forget(ledger, position, &kept);
+            }
+            from = through + 1;
+        }
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.released = released;
+        stream.floor = from;
+        stream.live.fruitless_probes = 0;
+        stream.live.probe_at = (released < stream.last).then(|| now + PROBES.first);
+        ledger.put(&STREAMS, &id, stream);
+        match stream.live.probe_at {
+            Some(at) => self.next_probe = Some(self.next_probe.map_or(at, |next| next.min(at))),
+            None => drop(self.unsettled.remove(&stream.place())),
+        }
+    }
+
+    fn forget(&mut self, ledger: &mut Ledger, position: Position, kept: &Kept) {
+        ledger.delete(&MESSAGES, &position);
+        if let Some(stream) = self.streams.get_mut(&position.stream) {
+            stream.messages -= 1;
+            stream.bytes -= kept.body().bytes;
+            self.bytes
+                .entry(stream.destination.clone())
+                .and_modify(|bytes| *bytes -= kept.body().bytes);
+        }
+    }
+
+    /// Restarts every back-off, for when the way may have opened or changed.
+    pub fn probe_soon(&mut self, now: Timestamp) {
+        let soon = now + PROBES.first;
+        for id in self.unsettled.values() {
+            if let Some(stream) = self.streams.get_mut(id) {
+                stream.live.fruitless_probes = 0;
+                stream.live.probe_at = Some(stream.live.probe_at.map_or(soon, |at| at.min(soon)));
+                self.next_probe = Some(self.next_probe.map_or(soon, |next| next.min(soon)));
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.next_probe.into_iter().chain(self.expiries.next()).min()
+    }
+
+    /// Sends the probes that are due, and gives up the messages whose lifetime has ended.
+    pub fn tick(&mut self, context: &mut Context) -> Vec<(Kept, Reason)> {
+        if self.next_probe.is_some_and(|next| next <= context.now) {
+            self.send_probes(context);
+        }
+        let due = self.expiries.take_due(context.ledger, context.now);
+        due.into_iter().filter_map(|position| self.expire(context.ledger, position)).collect()
+    }
+
+    fn send_probes(&mut self, context: &mut Context) {
+        self.next_probe = None;
+        for id in self.unsettled.values() {
+            let Some(stream) = self.streams.get_mut(id) else { continue };
+            if stream.live.probe_at.is_none_or(|at| at <= context.now) {
+                context.send_empty(stream.heading(*id), ItemKind::Probe, stream.last);
+                stream.live.fruitless_probes += 1;
+                let wait = PROBES.wait(stream.live.fruitless_probes, &mut self.rng);
+                stream.live.probe_at = Some(context.now + wait);
+            }
+            self.next_probe = self.next_probe.into_iter().chain(stream.live.probe_at).min();
+        }
+    }
+
+    fn expire(&mut self, ledger: &mut Ledger, position: Position) -> Option<(Kept, Reason)> {
+        let kept = ledger.get(&MESSAGES, &position)?;
+        self.forget(ledger, position, &kept);
+        let (id, number) = (position.stream, position.number);
+        let stream = self.streams.get_mut(&id)?;
+        if stream.messages == 0 {
+            stream.floor = stream.last + 1;
+        } else if number == stream.floor {
+            let next = ledger.scan(&MESSAGES, Span::prefix(&id).from(&position), 1).pop();
+            stream.floor = next.map_or(number, |(next, _)| next.number);
+        }
+        ledger.put(&STREAMS, &id, stream);
+        let reason = if number <= stream.live.offered {
+            Reason::new(
+                Cause::Unconfirmed,
+                "delivery unconfirmed: its lifetime ended with no word from the destination",
+            )
+        } else {
+            Reason::new(Cause::Expired, "its lifetime ended before it could leave the origin")
+        };
+        Some((kept, reason))
+    }
+
+    /// Whether this node gave this id to this sender.
+    pub fn issued(&self, MessageId { position, tag }: MessageId, sender: &Address) -> bool {
+        let Position { stream, number } = position;
+        self.streams.get(&stream).is_some_and(|stream| {
+            (1..=stream.last).contains(&number) && stream.tag(number, sender) == tag
+        })
+    }
+
+    pub fn whereabouts(&self, ledger: &mut Ledger, position: Position) -> Whereabouts {
+        ledger.get(&MESSAGES, &position).map_or(Whereabouts::Released, |_| Whereabouts::InTransit)
+    }
+}
+
+impl Stream {
+    fn place(&self) -> (Lane, u64) {
+        ((self.destination.clone(), self.priority), self.opened)
+    }
+
+    fn heading(&self, stream: StreamId) -> Heading<'_> {
+        Heading { to: &self.destination, stream, priority: self.priority }
+    }
+
+    fn tag(&self, number: u64, sender: &Address) -> u32 {
+        let digest = Sha256::digest((self.secret, number, sender.clone()).to_bytes());
+        u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]])
+    }
+
+    fn line_up(&self, context: &mut Context, position: Position, kept: &Kept) {
+        let label = Label {
+            age: kept.age(context.now),
+            lifetime: kept.message.header.lifetime,
+            ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
+        };
+        context.send(label, kept.body().bytes);
+    }
+}
