@@ -108,9 +108,9 @@ impl Ledger {
         kept.message.with_body(body)
     }
 
-    pub fn load_answer(&mut self, Answer { status, payload }: Answer<BodyRef>) -> Answer {
+    pub fn load_answer(&mut self, Answer { status, headers, payload }: Answer<BodyRef>) -> Answer {
         let body = self.body(payload.body);
-        Answer { status, payload: payload.with_body(body) }
+        Answer { status, headers, payload: payload.with_body(body) }
     }
 
     /// Moves a message's body to where bodies of this durability belong, unless it is there.

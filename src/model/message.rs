@@ -78,9 +78,12 @@ impl<Body> Payload<Body> {
 
 /// What a service said over HTTP.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Answer<Body = Bytes> {
     /// The HTTP status.
     pub status: u16,
+    /// The HTTP headers that the queue passes through.
+    pub headers: Vec<(String, String)>,
     /// The media type and the bytes.
     pub payload: Payload<Body>,
 }
@@ -114,6 +117,13 @@ impl Header {
             properties: Properties::new(),
             http_headers: Vec::new(),
         }
+    }
+
+    /// The size of the texts that travel beside the body.
+    pub fn label_bytes<Body>(&self, payload: &Payload<Body>) -> usize {
+        let pairs = self.properties.iter().chain(self.http_headers.iter().map(|(name, value)| (name, value)));
+        let texts = pairs.flat_map(|(name, value)| [name, value]).chain(&payload.content_type).chain(&payload.soap_action);
+        texts.map(String::len).sum()
     }
 }
 

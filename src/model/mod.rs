@@ -5,6 +5,7 @@ mod id;
 mod item;
 mod message;
 mod name;
+mod options;
 mod reason;
 mod refusal;
 mod time;
@@ -16,6 +17,7 @@ pub use message::{
     Answer, Draft, Header, Message, News, Notice, Payload, Priority, Properties, ReplyKind, Role,
 };
 pub use name::{Address, Name, NodeName, Target, nearest};
+pub use options::Options;
 pub use reason::{Cause, Reason};
 pub use refusal::{Blame, Invalid, Refusal};
 pub use time::{Backoff, MAX_DURATION, Timestamp, parse_duration};

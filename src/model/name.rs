@@ -73,6 +73,12 @@ impl Name {
         self.0.starts_with(RESERVED_PREFIX)
     }
 
+    /// A name for a caller whose own cannot be one.
+    pub(crate) fn standing_for(digest: &[u8; 32]) -> Self {
+        let digits: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self(format!("caller-{digits}").into())
+    }
+
     pub(crate) fn anonymous() -> Self {
         Self("anonymous".into())
     }

@@ -21,8 +21,11 @@ pub enum Fate {
     },
     /// Redriven from this node, under a new number.
     Resent(Position),
-    /// The reply is dropped when nobody can ask for it any more.
-    Replied(Option<Answer<BodyRef>>),
+    /// Kept until the caller has it.
+    Replied(Answer<BodyRef>),
+    /// Kept for the repeat window, since the caller gave an id with which it can call again.
+    RepliedRepeatably(Answer<BodyRef>),
+    HandedOver,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +40,18 @@ pub enum State {
     },
 }
 
+impl Fate {
+    fn is_reply(&self) -> bool {
+        matches!(self, Self::Replied(_) | Self::RepliedRepeatably(_) | Self::HandedOver)
+    }
+}
+
+/// How a call ended.
+pub enum Outcome {
+    Replied(Answer),
+    DeadLettered { at: NodeName, reason: Reason },
+}
+
 impl Core {
     pub fn state(&mut self, id: MessageId, sender: &Address) -> Result<State, Refusal> {
         if !self.outbox.issued(id, sender) {
@@ -48,8 +63,8 @@ impl Core {
             Some(Fate::DeadLettered { at, reason }) => {
                 return Ok(State::DeadLettered { at, reason });
             }
-            Some(Fate::Replied(_)) => return Ok(State::Replied),
             Some(Fate::Resent(position)) => position,
+ Some(_) => return Ok(State::Replied),
             None => id.position,
         };
         Ok(match self.outbox.whereabouts(&mut self.ledger, position) {
@@ -58,20 +73,26 @@ impl Core {
         })
     }
 
-    /// The reply to a call, for as long as it is kept.
-    pub fn reply(&mut self, id: MessageId) -> Option<Answer> {
-        let Fate::Replied(answer) = self.fates.get(&mut self.ledger, &id)? else { return None };
-        Some(self.ledger.load_answer(answer?))
+    pub fn outcome(&mut self, id: MessageId) -> Option<Outcome> {
+        match self.fates.get(&mut self.ledger, &id)? {
+            Fate::Replied(answer) | Fate::RepliedRepeatably(answer) => Some(Outcome::Replied(self.ledger.load_answer(answer))),
+            Fate::DeadLettered { at, reason } => Some(Outcome::DeadLettered { at, reason }),
+            Fate::Resent(_) | Fate::HandedOver => None,
+        }
     }
 
-    /// The caller has its reply, and has no id with which to repeat the call.
-    pub fn forget_reply(&mut self, id: MessageId) {
-        self.deferring(|core| core.record(id, Fate::Replied(None)));
+    /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
+    pub fn hand_over_reply(&mut self, id: MessageId) {
+        if let Some(Fate::Replied(_)) = self.fates.get(&mut self.ledger, &id) {
+            let outer = self.ledger.set_durability(Durability::Deferred);
+            self.record(id, Fate::HandedOver);
+            self.ledger.set_durability(outer);
+        }
     }
 
     pub(super) fn hear(&mut self, Notice { about, at, news }: Notice) {
         // The origin may have given up on a request whose reply was already on its way.
-        if matches!(self.fates.get(&mut self.ledger, &about), Some(Fate::Replied(_))) {
+        if self.fates.get(&mut self.ledger, &about).is_some_and(|fate| fate.is_reply()) {
             return;
         }
         match news {
@@ -84,10 +105,7 @@ impl Core {
     }
 
     pub(super) fn record(&mut self, id: MessageId, fate: Fate) {
-        let keep = match fate {
-            Fate::Replied(_) => self.topology.limits.repeat_window,
-            Fate::DeadLettered { .. } | Fate::Resent(_) => MEMORY,
-        };
+        let keep = if fate.is_reply() { self.topology.limits.repeat_window } else { MEMORY };
         let old = self.fates.put(&mut self.ledger, id, fate, self.now + keep);
         self.discard(old);
         self.news.insert(Topic::Message(id));
@@ -100,15 +118,8 @@ impl Core {
     }
 
     fn discard(&mut self, fate: Option<Fate>) {
-        if let Some(Fate::Replied(Some(answer))) = fate {
+        if let Some(Fate::Replied(answer) | Fate::RepliedRepeatably(answer)) = fate {
             self.ledger.release_body(answer.payload.body);
         }
-    }
-
-    /// Makes changes that nobody need wait for.
-    fn deferring(&mut self, change: impl FnOnce(&mut Self)) {
-        let outer = self.ledger.set_durability(Durability::Deferred);
-        change(self);
-        self.ledger.set_durability(outer);
     }
 }

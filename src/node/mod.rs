@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use accept::{Accepted, Submission};
 pub use calls::{Callback, Destination, ReturnPath, callback_queue, describe_queue};
 pub use consume::{Delivery, Settlement};
-pub use fates::State;
+pub use fates::{Outcome, State};
 pub use manage::{Disposal, Figures, Letter, Sweep};
 pub use writer::{Node, Writer};
 

@@ -57,9 +57,9 @@ impl DeadLetters {
         answer: Option<Answer>,
         at: Timestamp,
     ) {
-        let answer = answer.map(|Answer { status, payload }| {
+        let answer = answer.map(|Answer { status, headers, payload }| {
             let body = ledger.keep_body(payload.body.clone());
-            Answer { status, payload: payload.with_body(body) }
+            Answer { status, headers, payload: payload.with_body(body) }
         });
         let letter =
             DeadLetter { kept: ledger.rehome(kept, Durability::Synced), reason, answer, at };

@@ -89,6 +89,9 @@ impl Line {
 
     /// Up to `limit` entries that nobody holds, all of the most urgent rank that has any.
     pub fn front(&self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<(Place, Entry)> {
+        if self.depth() == self.leased.len() as u64 {
+            return Vec::new();
+        }
         for &rank in self.counts.keys().filter(|rank| **rank != PARKED) {
             let returned = self.returned.range((rank, 0)..=(rank, u64::MAX)).take(limit);
             let read =

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::security::ids_of;
 use super::xml::{Element, Writer};
 
 pub const WSA: &str = "http://www.w3.org/2005/08/addressing";
@@ -34,13 +35,11 @@ pub enum Return<'a> {
 
 impl Endpoint {
     fn read(header: &Element, address: &Element) -> Self {
-        let attributes = header.attributes.iter().chain(&address.attributes);
-        let ids = attributes.filter(|attribute| attribute.name.eq_ignore_ascii_case("id"));
         Self {
             address: address.text().to_owned(),
             anonymous: if header.namespace == WSA { ANONYMOUS } else { ANONYMOUS_2004 },
             span: address.content.clone(),
-            ids: ids.map(|attribute| attribute.value.to_string()).collect(),
+            ids: ids_of(header).chain(ids_of(address)).collect(),
         }
     }
 

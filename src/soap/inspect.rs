@@ -4,13 +4,14 @@
 use std::ops::Range;
 
 use super::Version;
-use super::addressing::Addressing;
+use super::addressing::{Addressing, Endpoint};
+use super::security::{Security, ids_of};
 use super::charset::{self, Decoded};
 use super::fault::Fault;
 use super::media::{Media, Packaging};
 use super::mime::Multipart;
 use super::xml::{Element, Reader, Start, XmlError};
-use crate::model::{Invalid, Payload, Refusal};
+use crate::model::{Answer, Invalid, Payload, Refusal, ReplyKind};
 
 pub const MAX_HEADER_BLOCKS: usize = 1000;
 
@@ -20,6 +21,9 @@ pub struct Summary {
     /// From `SOAPAction`, else the media type, else `wsa:Action`.
     pub action: Option<String>,
     pub addressing: Addressing,
+ pub security: Security,
+ /// The ids of the elements that enclose every header block.
+ enclosing_ids: Vec<String>,
     /// The namespace and name of the first element in the body.
     pub content: Option<(String, String)>,
     pub fault: Option<Fault>,
@@ -69,6 +73,8 @@ pub fn inspect(payload: &Payload) -> Result<Summary, Unreadable> {
         version: media.version(),
         action: soap_action.filter(|action| !action.is_empty()).map(str::to_owned),
         addressing: Addressing::default(),
+ security: Security::default(),
+ enclosing_ids: Vec::new(),
         content: None,
         fault: None,
     };
@@ -95,7 +101,16 @@ pub fn version_of(root: &Start) -> Result<Version, Refusal> {
     })
 }
 
+pub fn kind_of(answer: &Answer) -> ReplyKind {
+    let is_fault = answer.status >= 400 || inspect(&answer.payload).is_ok_and(|summary| summary.fault.is_some());
+    if is_fault { ReplyKind::Fault } else { ReplyKind::Result }
+}
+
 impl Summary {
+    pub fn signs(&self, endpoint: &Endpoint) -> bool {
+        self.security.signs_any(&endpoint.ids) || self.security.signs_any(&self.enclosing_ids)
+    }
+
     fn read(&mut self, payload: &Payload) -> Result<(), Refusal> {
         if payload.body.is_empty() {
             return Err(Invalid::new("not SOAP: the body is empty").into());
@@ -104,14 +119,16 @@ impl Summary {
         let not_soap = |error| Invalid::from(error).within("not SOAP");
         let (mut reader, root) = Reader::open(&envelope.decoded.text).map_err(not_soap)?;
         self.version = version_of(&root)?;
-        self.read_envelope(&mut reader)?;
+        self.enclosing_ids.extend(ids_of(&root));
+ self.read_envelope(&mut reader)?;
         Ok(reader.finish()?)
     }
 
     fn read_envelope(&mut self, reader: &mut Reader) -> Result<(), XmlError> {
         let soap = self.version.namespace();
         let mut child = reader.next_child()?;
-        if child.as_ref().is_some_and(|child| child.is(soap, "Header")) {
+        if let Some(header) = child.as_ref().filter(|child| child.is(soap, "Header")) {
+            self.enclosing_ids.extend(ids_of(header));
             self.read_header(reader)?;
             child = reader.next_child()?;
         }
@@ -144,7 +161,9 @@ impl Summary {
             }
             if Addressing::owns(&block.namespace) {
                 self.addressing.note(&Element::read(reader, block)?);
-            } else {
+ } else if Security::owns(&block) {
+ self.security.note(&Element::read(reader, block)?);
+ } else {
                 reader.skip()?;
             }
         }

@@ -7,6 +7,9 @@ pub mod inspect;
 pub mod media;
 pub mod mime;
 pub mod package;
+pub mod rewrite;
+pub mod security;
+pub mod wsdl;
 pub mod xml;
 
 use xml::Writer;

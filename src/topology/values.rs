@@ -64,6 +64,16 @@ serde_as_text!(HostPort);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpUrl(pub Url);
 
+impl HttpUrl {
+    /// Whether `url` is on the same origin, and at or under this path.
+    pub fn covers(&self, url: &Self) -> bool {
+        let rest = url.0.path().strip_prefix(self.0.path().trim_end_matches('/'));
+        // A server may read an encoded slash as a step out of the path.
+        let stays_under = |rest: &str| (rest.is_empty() || rest.starts_with('/')) && !["%2f", "%5c", ".."].iter().any(|step| rest.to_ascii_lowercase().contains(step));
+        self.0.origin() == url.0.origin() && rest.is_some_and(stays_under)
+    }
+}
+
 impl FromStr for HttpUrl {
     type Err = Invalid;
 

@@ -370,6 +370,7 @@ impl Stream {
             lifetime: kept.message.header.lifetime,
             ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
         };
-        context.send(label, kept.body().bytes);
+        let labels = kept.message.header.label_bytes(&kept.message.payload);
+ context.send(label, kept.body().bytes + labels as u64);
     }
 }

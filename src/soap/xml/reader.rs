@@ -38,6 +38,15 @@ impl Start<'_> {
         self.attribute_in("", name)
     }
 
+    /// Where an attribute's value is written, in the text that this tag was read from.
+    pub fn attribute_span(&self, text: &str, name: &str) -> Option<std::ops::Range<usize>> {
+        let found = self.attributes.iter().find(|found| found.name == name && found.prefix.is_empty())?;
+        let name_at = found.name.as_ptr().addr().checked_sub(text.as_ptr().addr())?;
+        let quote_at = name_at + text.get(name_at..)?.find(['"', '\''])?;
+        let length = text[quote_at + 1..].find(&text[quote_at..=quote_at])?;
+        Some(quote_at + 1..quote_at + 1 + length)
+    }
+
     pub fn attribute_in(&self, namespace: &str, name: &str) -> Option<&str> {
         let is_it = |found: &&Attribute| found.name == name && found.namespace == namespace;
         self.attributes.iter().find(is_it).map(|found| &*found.value)
@@ -153,7 +162,8 @@ impl<'a> Reader<'a> {
     fn event(&mut self) -> Result<Option<Event<'a>>, XmlError> {
         let offset = self.offset();
         let markup = self.markup.read_event().map_err(|error| {
-            XmlError::at(self.text, self.markup.error_position() as usize, error)
+            let cause = format!("{:#}", anyhow::Error::from(error));
+            XmlError::at(self.text, self.markup.error_position() as usize, cause)
         })?;
         let source = &self.text[offset..self.offset()];
         let event = match markup {

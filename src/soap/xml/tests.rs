@@ -104,6 +104,8 @@ proptest! {
         }
         let text: String = text.into_iter().collect();
         if let Ok(root) = Element::parse(&text) {
+            // roxmltree misses a lone carriage return, which XML 1.0 section 2.11 makes a line feed.
+            let text = text.replace("\r\n", "\n").replace('\r', "\n");
             let reference = roxmltree::Document::parse(&text);
             prop_assert!(reference.is_ok(), "{text:?}: {reference:?}");
             prop_assert_eq!(outline(&root), reference_outline(reference.unwrap().root_element()));

@@ -1,0 +1,72 @@
+//! What operators and their monitoring see.
+
+use hyper::StatusCode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::station::Station;
+use crate::model::{Name, Refusal, Status};
+use crate::net::server::{Response, respond_as, respond_text};
+
+/// Values are names or fixed words, so they need no escaping.
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Default)]
+pub struct Counters {
+    pub accepted: Counter,
+    pub stale_timestamps: Counter,
+    refused: Family<Labels, Counter>,
+    pushes: Family<Labels, Counter>,
+}
+
+impl Counters {
+    pub fn count_refusal(&self, cause: &str) {
+        self.refused.get_or_create(&vec![("cause", cause.to_owned())]).inc();
+    }
+
+    pub fn count_push(&self, queue: &Name, outcome: &str) {
+        self.pushes.get_or_create(&vec![("queue", queue.to_string()), ("outcome", outcome.to_owned())]).inc();
+    }
+}
+
+/// It goes through the writer, so a node whose writer is stuck is not called healthy.
+pub async fn health(station: &Station) -> Response {
+    match station.node.run(|_| ()).await {
+        Ok(()) => respond_text(StatusCode::OK, "ok"),
+        Err(refusal) => respond_text(StatusCode::SERVICE_UNAVAILABLE, refusal),
+    }
+}
+
+pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
+    let figures = station.node.run(|core| core.figures()).await?;
+    let counters = &station.counters;
+    let mut registry = Registry::with_prefix("waystation");
+    registry.register("accepted", "Messages taken from applications, repeats included", counters.accepted.clone());
+    registry.register("refused", "Requests turned away", counters.refused.clone());
+    registry.register("pushes", "Attempts to push a message to a service", counters.pushes.clone());
+    registry.register("stale_timestamps", "Messages handed over after their own wsu:Expires", counters.stale_timestamps.clone());
+    let dead_letters = Gauge::<i64>::default();
+    dead_letters.set(figures.dead_letters.cast_signed());
+    registry.register("dead_letters", "Dead letters kept on this node", dead_letters);
+
+    let mut gauges = |name, help, label, values: Vec<(String, u64)>| {
+        let family = Family::<Labels, Gauge>::default();
+        for (key, value) in values {
+            family.get_or_create(&vec![(label, key)]).set(value.cast_signed());
+        }
+        registry.register(name, help, family);
+    };
+    let (queues, custody) = (figures.queues.iter(), figures.custody.iter());
+    gauges("queue_depth", "Messages in a queue, leased ones included", "queue", queues.clone().map(|queue| (queue.name.to_string(), queue.depth)).collect());
+    gauges("queue_leased", "Messages that a consumer or a push holds", "queue", queues.map(|queue| (queue.name.to_string(), queue.leased)).collect());
+    gauges("link_up", "1 while the link to a neighbour works", "neighbour", figures.links.iter().map(|(to, status)| (to.to_string(), u64::from(*status == Status::Up))).collect());
+    gauges("custody_items", "Items not yet handed to a neighbour", "destination", custody.clone().map(|(to, items, _)| (to.to_string(), *items)).collect());
+    gauges("custody_bytes", "The size of those items", "destination", custody.map(|(to, _, bytes)| (to.to_string(), *bytes)).collect());
+    gauges("unreleased_messages", "This node's messages that their destination has not yet confirmed", "destination", figures.unreleased.iter().map(|(to, count)| (to.to_string(), *count)).collect());
+
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(|error| Refusal::Unavailable(error.to_string()))?;
+    Ok(respond_as(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+}

@@ -1,0 +1,175 @@
+//! The workers of one queue. Each pushes one message at a time, and holds it while backing off.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use hyper::{HeaderMap, Method, header};
+use tokio::time::Instant;
+
+use super::judge::Verdict;
+use crate::http::station::Station;
+use crate::model::{Address, Answer, Backoff, Cause, Message, Name, Reason, Role};
+use crate::net::client::{Client, Reply, Settings};
+use crate::net::{self, MESSAGE_ID};
+use crate::node::{Delivery, Settlement};
+use crate::queue::Return;
+use crate::soap::rewrite::{self, Readdress};
+use crate::topology::{Ambiguous, HttpUrl, QueueSettings, Rewrite};
+
+const AFTER_FAILURE: Backoff = Backoff { first: Duration::from_millis(250), ceiling: Duration::from_secs(30) };
+const IN_OUTAGE: Backoff = Backoff { ceiling: Duration::from_secs(5), ..AFTER_FAILURE };
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
+
+pub enum Recipient {
+    Service(HttpUrl),
+    /// Each message's key is a URL under this prefix.
+    Callbacks(HttpUrl),
+}
+
+pub struct Pusher {
+    station: Arc<Station>,
+    name: Name,
+    queue: QueueSettings,
+    recipient: Recipient,
+    /// The earliest start of the next push, by the rate limit and the service's `Retry-After`.
+    not_before: Mutex<Instant>,
+}
+
+impl Pusher {
+    pub fn new(station: &Arc<Station>, name: Name, queue: QueueSettings, recipient: Recipient) -> Self {
+        Self { station: station.clone(), name, queue, recipient, not_before: Mutex::new(Instant::now()) }
+    }
+
+    pub fn start(self, client: &Settings) {
+        let pusher = Arc::new(self);
+        for _ in 0..pusher.queue.concurrency.get() {
+            pusher.station.tasks.spawn(pusher.clone().work(Client::new(client.clone())));
+        }
+    }
+
+    async fn work(self: Arc<Self>, mut client: Client) {
+        let station = &self.station;
+        let mut outages = 0;
+        while let Some((lease, delivery)) = super::next_message(station, &self.name).await {
+            let settlement = self.attempt(&mut client, &delivery, &mut outages).await;
+            // Not awaited: the next message is taken in the same commit, and never before it.
+            drop(station.node.run(move |core| core.settle(&lease, settlement)));
+        }
+    }
+
+    async fn attempt(&self, client: &mut Client, delivery: &Delivery, outages: &mut u32) -> Settlement {
+        let end_of_life = Instant::now() + delivery.life_left();
+        if !self.sleep(self.next_slot(), end_of_life).await {
+            return Settlement::Release(Return::Unseen);
+        }
+        super::warn_if_stale(&self.station, delivery);
+        let (verdict, answer) = self.push(client, &delivery.message).await;
+        self.station.counters.count_push(&self.name, verdict.word());
+
+        let is_call = matches!(delivery.message.header.role, Role::Request { .. });
+        if let (true, Some(kind), Some(answer)) = (is_call, verdict.reply_kind(), &answer) {
+            *outages = 0;
+            return Settlement::Reply { responder: self.responder(), answer: answer.clone(), kind };
+        }
+        let earlier_outages = std::mem::take(outages);
+        let (how, cause) = match verdict {
+            Verdict::Delivered => return Settlement::Acknowledge,
+            Verdict::Rejected(cause) => return reject(Cause::Rejected, cause, answer),
+            Verdict::Failed(cause) if delivery.failures + 1 >= self.queue.attempts.get() => {
+                return reject(Cause::AttemptsExhausted, format!("after {} attempts, {cause}", self.queue.attempts), answer);
+            }
+            Verdict::Unanswered(cause) if is_call && self.queue.on_ambiguous_timeout == Ambiguous::DeadLetter => {
+                return reject(Cause::NoAnswer, cause, answer);
+            }
+            Verdict::Failed(cause) => (Return::Failed, cause),
+            Verdict::Outage(cause) => (Return::Unseen, cause),
+            Verdict::GatewayGaveUp(cause) | Verdict::Unanswered(cause) => (Return::ToItsPlace, cause),
+        };
+        let wait = if matches!(how, Return::Failed) {
+            AFTER_FAILURE.wait(delivery.failures, &mut fastrand::Rng::new())
+        } else {
+            *outages = earlier_outages.saturating_add(1);
+            IN_OUTAGE.wait(earlier_outages, &mut fastrand::Rng::new())
+        };
+        tracing::warn!(id = %delivery.message.id, queue = %self.name, ?cause, "a push failed; trying again");
+        let retry_at = (Instant::now() + wait).max(*self.not_before());
+        if self.sleep(retry_at, end_of_life).await || self.station.tasks.stopping.is_cancelled() {
+            return Settlement::Release(how);
+        }
+        let was_never_seen = matches!(how, Return::Unseen) && delivery.deliveries == 1;
+        let ending = if was_never_seen || !is_call { Cause::Expired } else { Cause::NoAnswer };
+        reject(ending, format!("its lifetime ended; at the last attempt, {cause}"), answer)
+    }
+
+    /// Says whether `until` came before the message's end, and before the node's.
+    async fn sleep(&self, until: Instant, end_of_life: Instant) -> bool {
+        if until <= Instant::now() {
+            return true;
+        }
+        let sleep = tokio::time::sleep_until(until.min(end_of_life));
+        self.station.tasks.stopping.run_until_cancelled(sleep).await.is_some() && until < end_of_life
+    }
+
+    fn not_before(&self) -> std::sync::MutexGuard<'_, Instant> {
+        self.not_before.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next_slot(&self) -> Instant {
+        let mut not_before = self.not_before();
+        let slot = Instant::now().max(*not_before);
+        *not_before = slot + self.queue.rate_limit.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
+        slot
+    }
+
+    fn responder(&self) -> Address {
+        Address::new(self.queue.deliver_as.as_ref().unwrap_or(&self.name), &self.station.me)
+    }
+
+    async fn push(&self, client: &mut Client, message: &Message) -> (Verdict, Option<Answer>) {
+        let url = match &self.recipient {
+            Recipient::Service(url) => url.clone(),
+            Recipient::Callbacks(prefix) => match message.header.key.parse().ok().filter(|url| prefix.covers(url)) {
+                Some(url) => url,
+                None => return (Verdict::Rejected("its URL is not among the `reply_urls`".into()), None),
+            },
+        };
+        let is_call = matches!(message.header.role, Role::Request { .. });
+        let readdress = Readdress {
+            to: self.queue.rewrite.contains(&Rewrite::To).then(|| url.to_string()),
+            answer_on_connection: is_call && self.queue.rewrite.contains(&Rewrite::ReplyTo),
+        };
+        let mut payload = rewrite::readdress(&message.payload, &readdress);
+        if matches!(self.recipient, Recipient::Callbacks(_)) {
+            rewrite::state_action(&mut payload);
+        }
+        let mut headers = net::headers_of(&payload);
+        net::add_header(&mut headers, MESSAGE_ID, &message.id.to_string());
+        // This node's own list decides, whatever the origin sent along.
+        for (name, value) in message.header.http_headers.iter().filter(|(name, _)| self.queue.pass_headers.contains(name)) {
+            net::add_header(&mut headers, name, value);
+        }
+        match client.request(Method::POST, &url.0, headers, payload.body).await {
+            Ok(Reply { status, headers, payload }) => {
+                let answer = Answer { status: status.as_u16(), headers: net::select_headers(&headers, &self.queue.pass_headers), payload };
+                let verdict = Verdict::of_answer(&answer);
+                if let Some(wait) = retry_after(&headers).filter(|_| verdict != Verdict::Delivered) {
+                    let mut not_before = self.not_before();
+                    *not_before = (*not_before).max(Instant::now() + wait.min(MAX_RETRY_AFTER));
+                }
+                (verdict, Some(answer))
+            }
+            Err(failure) => (Verdict::of_failure(&failure), None),
+        }
+    }
+}
+
+fn reject(cause: Cause, detail: String, answer: Option<Answer>) -> Settlement {
+    Settlement::Reject { reason: Reason::new(cause, detail), answer }
+}
+
+/// RFC 9110 section 10.2.3: seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = net::header(headers, header::RETRY_AFTER)?;
+    let until_date = || httpdate::parse_http_date(&text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+}

@@ -1,0 +1,69 @@
+//! `/send` and `/call`: the way in for applications that know nothing of Waystation.
+
+mod call;
+mod messages;
+mod options;
+mod wsdl;
+
+use std::sync::Arc;
+
+use hyper::{HeaderMap, StatusCode};
+pub use messages::{late_reply, state};
+pub use options::Entrance;
+pub use wsdl::{Descriptions, own_url, wsdl};
+
+use super::station::Station;
+use crate::model::{Draft, MessageId, Payload, Refusal};
+use crate::net::server::{Request, Response, respond};
+use crate::net::{self, MESSAGE_ID};
+use crate::node::Submission;
+use crate::soap::Version;
+use crate::soap::inspect::{Summary, Unreadable, inspect};
+use crate::topology::EndpointMode;
+
+/// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
+pub async fn post(station: &Arc<Station>, request: Request, entrance: Result<Entrance, Refusal>, version: Version) -> Result<Response, Unreadable> {
+    let (head, body) = request.into_parts();
+    let read = station.application_budget.read(&head.headers, body, station.max_message_bytes()).await;
+    let (body, share) = read.map_err(|refusal| Unreadable { version, refusal })?;
+    let payload = net::payload(&head.headers, body);
+    let summary = inspect(&payload)?;
+    let version = summary.version;
+    let accept = async {
+        let entrance = entrance?.with_query(head.uri.query())?;
+        let mut submission = submission(station, &entrance, &head.headers, payload, &summary)?;
+        if entrance.mode == EndpointMode::Call {
+            submission.return_path = call::return_path(station, &entrance.to, &summary).await?;
+        }
+        let path = submission.return_path.clone();
+        let accepted = station.node.run(|core| core.accept(submission)).await??;
+        station.counters.accepted.inc();
+        drop(share);
+        match path {
+            Some(path) => call::answer(station, &entrance, accepted, &path).await,
+            None => Ok(stored(accepted.id())),
+        }
+    };
+    accept.await.map_err(|refusal| Unreadable { version, refusal })
+}
+
+fn submission(station: &Station, entrance: &Entrance, headers: &HeaderMap, payload: Payload, summary: &Summary) -> Result<Submission, Refusal> {
+    let mut header = entrance.options.header(station.identify(headers), entrance.to.clone(), station.topology.limits.ttl);
+    if let Some(queue) = station.topology.queue(&entrance.to) {
+        header.http_headers = net::select_headers(headers, &queue.pass_headers);
+    }
+    let draft = Draft { header, payload };
+    draft.check()?;
+    let idempotency_key = net::header(headers, "idempotency-key").filter(|key| !key.is_empty());
+    let repeat_key = idempotency_key.or_else(|| Some(summary.addressing.message_id.as_ref()?.id.clone()));
+    Ok(Submission { draft, repeat_key, return_path: None })
+}
+
+fn stored(id: MessageId) -> Response {
+    naming(id, respond(StatusCode::ACCEPTED, HeaderMap::new(), ""))
+}
+
+fn naming(id: MessageId, mut response: Response) -> Response {
+    net::add_header(response.headers_mut(), MESSAGE_ID, &id.to_string());
+    response
+}

@@ -1,0 +1,69 @@
+//! Where a URL leads, and with which options.
+
+use std::time::Duration;
+
+use crate::model::{Address, Invalid, NodeName, Options, Refusal, nearest, parse_duration};
+use crate::net::server::MAX_WAIT;
+use crate::topology::{EndpointMode, EndpointSettings};
+
+/// Just under the 60 s after which PHP and WCF clients give up.
+const DEFAULT_WAIT: Duration = Duration::from_secs(55);
+const NAMES: [&str; 5] = ["key", "priority", "ttl", "delay", "wait"];
+
+pub struct Entrance {
+    pub mode: EndpointMode,
+    pub to: Address,
+    pub options: Options,
+    pub wait: Duration,
+}
+
+impl Entrance {
+    pub fn of_path(mode: EndpointMode, segments: &[&str]) -> Result<Self, Refusal> {
+        let unknown = |invalid: Invalid| Refusal::UnknownAddress(invalid.to_string());
+        let [node, name] = segments else {
+            return Err(Refusal::UnknownAddress(format!("the path must be /{mode}/NODE/NAME")));
+        };
+        let to = Address { node: node.parse().map_err(unknown)?, name: name.parse().map_err(unknown)? };
+        Ok(Self { mode, to, options: Options::default(), wait: DEFAULT_WAIT })
+    }
+
+    pub fn of_endpoint(endpoint: &EndpointSettings, me: &NodeName) -> Self {
+        let EndpointSettings { mode, key, priority, ttl, delay, wait, properties, .. } = endpoint.clone();
+        let options = Options { key, priority, ttl, delay, properties };
+        Self { mode, to: endpoint.to.seen_from(me), options, wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT) }
+    }
+
+    pub fn with_query(mut self, query: Option<&str>) -> Result<Self, Refusal> {
+        for (name, value) in url::form_urlencoded::parse(query.unwrap_or("").as_bytes()) {
+            self.set(&name, &value).map_err(|invalid| Refusal::BadOption(invalid.within(format_args!("option {name:?}"))))?;
+        }
+        Ok(self)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
+        let options = &mut self.options;
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Invalid::new("its value is not UTF-8"));
+        }
+        match name {
+            "key" => options.key = Some(value.to_owned()),
+            "priority" => options.priority = Some(value.parse()?),
+            "ttl" => options.ttl = Some(parse_duration(value)?),
+            "delay" => options.delay = Some(parse_duration(value)?),
+            "wait" => self.wait = parse_wait(value)?,
+            // Some clients post to the URL that they got the WSDL from.
+            wsdl if wsdl.eq_ignore_ascii_case("wsdl") => {}
+            other => {
+                let hint = || nearest(other, NAMES);
+                let unknown = || Invalid::new(format!("there are only {} and h.NAME{}", NAMES.join(", "), hint()));
+                options.properties.insert(other.strip_prefix("h.").ok_or_else(unknown)?.to_owned(), value.to_owned());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn parse_wait(text: &str) -> Result<Duration, Invalid> {
+    let too_long = || Invalid::new(format!("{text:?} is over the limit of {}", humantime::format_duration(MAX_WAIT)));
+    Some(parse_duration(text)?).filter(|wait| *wait <= MAX_WAIT).ok_or_else(too_long)
+}

@@ -1,0 +1,92 @@
+//! A running node: its listeners, links and pushes, around the single writer.
+
+mod admin;
+mod delivery;
+mod gateway;
+mod peers;
+mod queue_service;
+mod routes;
+mod station;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::routes::{Audience, Routes};
+use self::station::Station;
+use crate::model::NodeName;
+use crate::net::server::{self, Tasks};
+use crate::node::Writer;
+use crate::store::SqliteStore;
+use crate::topology::{HostPort, Topology};
+
+/// How long requests and pushes that are under way get to finish.
+const DRAIN: Duration = Duration::from_secs(10);
+
+pub struct Launch {
+    pub topology: Arc<Topology>,
+    pub node: NodeName,
+    pub data: PathBuf,
+    pub exposure: Exposure,
+}
+
+#[derive(Clone, Copy)]
+pub enum Exposure {
+    LoopbackOnly,
+    /// The operator accepts that anyone who can connect can do anything.
+    Insecure,
+}
+
+/// Runs a node until `stop`, and then drains it.
+pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> {
+    let Launch { topology, node: me, data, exposure } = launch;
+    let settings = topology.node(&me)?;
+    for (key, address) in settings.listeners() {
+        ensure!(
+            address.is_loopback() || matches!(exposure, Exposure::Insecure),
+            "`{key}` of node `{me}` is {address}, which is not loopback; without keys anyone who can connect could read and send, so that needs --insecure"
+        );
+    }
+    let store = SqliteStore::open(&data)?;
+    let mut listeners = vec![(bind(&settings.listen).await?, if settings.peer_listen.is_some() { Audience::Applications } else { Audience::ApplicationsAndPeers })];
+    for (address, audience) in [(&settings.peer_listen, Audience::Peers), (&settings.admin, Audience::Operators)] {
+        if let Some(address) = address {
+            listeners.push((bind(address).await?, audience));
+        }
+    }
+
+    let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
+    let writer = Writer::start(me.clone(), topology.clone(), Box::new(store), tasks.stopping.clone().drop_guard())?;
+    let station = Arc::new(Station::new(me, topology, writer.node.clone(), tasks.clone())?);
+    let started = start(&station, listeners).await;
+    if started.is_ok() {
+        tracing::info!(listen = %station.settings.listen, data = %data.display(), "serving");
+        tasks.stopping.cancelled().await;
+    }
+
+    tasks.stopping.cancel();
+    tasks.tracker.close();
+    if tokio::time::timeout(DRAIN, tasks.tracker.wait()).await.is_err() {
+        tracing::warn!("some requests or pushes did not finish; the pushes will be made again");
+    }
+    tokio::task::spawn_blocking(|| writer.stop()).await??;
+    started.inspect(|()| tracing::info!("stopped"))
+}
+
+async fn start(station: &Arc<Station>, listeners: Vec<(TcpListener, Audience)>) -> anyhow::Result<()> {
+    station.node.run(|_| ()).await?;
+    delivery::start(station)?;
+    peers::start(station);
+    for (listener, audience) in listeners {
+        server::serve(listener, Routes::new(station.clone(), audience), &station.tasks);
+    }
+    Ok(())
+}
+
+async fn bind(address: &HostPort) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address.to_string()).await.with_context(|| format!("cannot listen on {address}"))
+}

@@ -1,0 +1,118 @@
+//! The side of a link that dials.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use url::Url;
+
+use super::{COLLECT_WAIT, PATIENCE, new_turn, next_batch, take_batch};
+use crate::envelope::fault::Problem;
+use crate::envelope::hop::{Hop, Operation};
+use crate::http::station::Station;
+use crate::model::{Backoff, Receipt};
+use crate::net::client::{Client, Failure, Settings};
+use crate::topology::LinkSettings;
+
+/// Most outages are a restart, so the first minutes get quick attempts.
+const EAGER: Backoff = Backoff { first: Duration::from_millis(50), ceiling: Duration::from_millis(500) };
+const EAGER_FOR: Duration = Duration::from_mins(5);
+const PATIENT: Backoff = Backoff { ceiling: Duration::from_secs(10), ..EAGER };
+const MAX_PATIENCE: Duration = Duration::from_mins(10);
+/// `Collect` keeps the link alive, so an idle `Forward` seldom needs to speak.
+const FORWARD_WAIT: Duration = Duration::from_hours(1);
+
+pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
+    let mut rng = fastrand::Rng::new();
+    let mut dialler = Dialler { station: &station, link: &link, patience: PATIENCE };
+    let (mut failures, mut down_since, mut last_cause) = (0, Instant::now(), String::new());
+    loop {
+        let began = Instant::now();
+        let Err(error) = dialler.session().await;
+        if began.elapsed() > EAGER.ceiling {
+            (failures, down_since) = (0, Instant::now());
+            last_cause.clear();
+        }
+        // Buffers on the way can hide a slow link's progress, so each stall earns more patience.
+        let has_stalled = matches!(error.downcast_ref(), Some(Failure::Stalled(_))) && !error.is::<NoGreeting>();
+        dialler.patience = if has_stalled { MAX_PATIENCE.min(2 * dialler.patience) } else { PATIENCE };
+
+        let cause = format!("{error:#}");
+        if cause != last_cause {
+            tracing::warn!(neighbour = %link.to, ?cause, "cannot use the link; trying again");
+            last_cause = cause;
+        }
+        let neighbour = link.to.clone();
+        let _ = station.node.run(move |core| core.lose_link(&neighbour, None)).await;
+        let backoff = if down_since.elapsed() < EAGER_FOR { EAGER } else { PATIENT };
+        tokio::time::sleep(backoff.wait(failures, &mut rng)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("dialling {0}")]
+struct NoGreeting(Url);
+
+struct Dialler<'a> {
+    station: &'a Station,
+    link: &'a LinkSettings,
+    patience: Duration,
+}
+
+impl Dialler<'_> {
+    async fn session(&self) -> anyhow::Result<Infallible> {
+        let url = self.url()?;
+        let client = || Client::new(Settings::new(PATIENCE, self.station.max_envelope_bytes()));
+        let (mut collector, mut forwarder) = (client(), client());
+        forwarder.settings.patience = self.patience;
+        // The link counts as up only once the neighbour has answered.
+        let mut collected = self.collect(&mut collector, &url, Duration::ZERO, None).await.with_context(|| NoGreeting(url.clone()))?;
+        let collecting = async {
+            loop {
+                collected = self.collect(&mut collector, &url, COLLECT_WAIT, Some(collected)).await?;
+            }
+        };
+        let forwarding = async {
+            let mut receipt = None;
+            loop {
+                let batch = next_batch(self.station, &self.link.to, new_turn(), receipt, FORWARD_WAIT).await?;
+                match self.exchange(&mut forwarder, &url, Operation::Forward(batch)).await? {
+                    Operation::ForwardResponse(answer) => receipt = Some(answer),
+                    other => bail!("it answered Forward with {}", other.name()),
+                }
+            }
+        };
+        tokio::select! {
+            failed = collecting => failed,
+            failed = forwarding => failed,
+        }
+    }
+
+    fn url(&self) -> anyhow::Result<Url> {
+        let mut url = match &self.link.url {
+            Some(url) => url.0.clone(),
+            None => format!("http://{}", self.station.topology.node(&self.link.to)?.peer_address()).parse()?,
+        };
+        url.set_path(&format!("{}/link", url.path().trim_end_matches('/')));
+        Ok(url)
+    }
+
+    async fn collect(&self, client: &mut Client, url: &Url, wait: Duration, receipt: Option<Receipt>) -> anyhow::Result<Receipt> {
+        match self.exchange(client, url, Operation::Collect { wait, receipt }).await? {
+            Operation::CollectResponse(batch) => Ok(take_batch(self.station, batch).await?),
+            other => bail!("it answered Collect with {}", other.name()),
+        }
+    }
+
+    async fn exchange(&self, client: &mut Client, url: &Url, operation: Operation) -> anyhow::Result<Operation> {
+        let hop = Hop { from: self.link.from.clone(), to: self.link.to.clone(), operation };
+        let reply = client.post(url, hop.write(self.link.encoding)).await?;
+        if !reply.status.is_success() {
+            let problem = Problem::read(&reply.payload).map(|problem| format!(": {problem}"));
+            bail!("it answered {}{}", reply.status, problem.unwrap_or_default());
+        }
+        Ok(Hop::read(&reply.payload).context("its answer is not a Waystation's")?.operation)
+    }
+}

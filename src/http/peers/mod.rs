@@ -1,0 +1,58 @@
+//! Links over HTTP. The side that dials posts `Forward` and long-polls `Collect`, so one
+//! direction of connecting carries both directions of traffic.
+
+mod answer;
+mod dial;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use answer::{Callers, answer};
+
+use super::station::Station;
+use crate::forward::Turn;
+use crate::model::{Batch, NodeName, Parts, Receipt, Refusal};
+use crate::node::Topic;
+
+/// Short enough for proxies and NAT to keep the connection, and it shows that the link lives.
+const COLLECT_WAIT: Duration = Duration::from_secs(10);
+/// A link on which no byte moves for this long is lost.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn start(station: &Arc<Station>) {
+    for link in &station.topology.links {
+        if link.from == station.me {
+            station.tasks.spawn_until_stop(dial::keep_dialling(station.clone(), link.clone()));
+        } else if link.to == station.me {
+            station.tasks.spawn_until_stop(answer::watch_caller(station.clone(), link.from.clone()));
+        }
+    }
+}
+
+/// Settles the last batch by its receipt, and waits for the next.
+async fn next_batch(station: &Station, neighbour: &NodeName, turn: Turn, receipt: Option<Receipt>, wait: Duration) -> Result<Batch<Parts>, Refusal> {
+    let (to, mut first_try) = (neighbour.clone(), Some(receipt));
+    let offer = station.node.wait(Topic::Link(neighbour.clone()), wait, move |core| {
+        if let Some(receipt) = first_try.take() {
+            core.begin_turn(&to, turn, receipt);
+        }
+        core.offer(&to, turn)
+    });
+    let batch = match station.tasks.stopping.run_until_cancelled(offer).await.transpose()?.flatten() {
+        Some(batch) => batch,
+        None => {
+            let to = neighbour.clone();
+            station.node.run(move |core| core.offer_nothing(&to, turn)).await?
+        }
+    };
+    Ok(station.codec.encode(batch))
+}
+
+async fn take_batch(station: &Station, batch: Batch<Parts>) -> Result<Receipt, Refusal> {
+    let batch = station.codec.decode(batch);
+    station.node.run(|core| core.receive(batch)).await
+}
+
+fn new_turn() -> Turn {
+    Turn::random(&mut fastrand::Rng::new())
+}

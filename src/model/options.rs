@@ -1,0 +1,68 @@
+//! What a sender may say about a message, and the limits on it.
+
+use std::time::Duration;
+
+use super::{Address, Draft, Header, Invalid, Priority, Properties, Refusal, Role};
+
+const MAX_KEY_BYTES: usize = 255;
+/// Properties, passed HTTP headers, media type and action together.
+const MAX_LABEL_BYTES: usize = 16 * 1024;
+const MAX_PROPERTIES: usize = 100;
+
+/// How a message is to travel. What is left out takes the network's default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The routing key.
+    pub key: Option<String>,
+    /// 0 to 9; 9 goes first.
+    pub priority: Option<Priority>,
+    /// After this long it is dead-lettered, wherever it is.
+    pub ttl: Option<Duration>,
+    /// No consumer gets it before it is this old.
+    pub delay: Option<Duration>,
+    /// Names and values that travel beside it.
+    pub properties: Properties,
+}
+
+impl Options {
+    pub(crate) fn header(&self, sender: Address, to: Address, default_ttl: Duration) -> Header {
+        Header {
+            priority: self.priority.unwrap_or_default(),
+            delay: self.delay.unwrap_or_default(),
+            key: self.key.clone().unwrap_or_default(),
+            properties: self.properties.clone(),
+            ..Header::new(sender, to, Role::OneWay, self.ttl.unwrap_or(default_ttl))
+        }
+    }
+}
+
+impl Draft {
+    /// Whether an application may send it.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let Header { to, key, properties, lifetime, delay, .. } = &self.header;
+        if to.name.is_reserved() {
+            return Err(Refusal::UnknownAddress(format!("{to} belongs to the node itself")));
+        }
+        let mut texts = properties.iter().flat_map(|(name, value)| [name, value]).chain([key]);
+        let is_control = |c: char| c.is_control() && !"\t\n\r".contains(c) || matches!(c, '\u{FFFE}' | '\u{FFFF}');
+        let cause = if key.len() > MAX_KEY_BYTES {
+            format!("the key is over the limit of {MAX_KEY_BYTES} bytes")
+        } else if properties.len() > MAX_PROPERTIES {
+            format!("over the limit of {MAX_PROPERTIES} properties")
+        } else if self.header.label_bytes(&self.payload) > MAX_LABEL_BYTES {
+            format!("properties and HTTP headers are over the limit of {MAX_LABEL_BYTES} bytes")
+        } else if properties.contains_key("") {
+            "a property has no name".into()
+        } else if texts.any(|text| text.contains(is_control)) {
+            "the key or a property holds a control character".into()
+        } else if lifetime.as_millis() == 0 {
+            "ttl must be at least 1ms".into()
+        } else if delay >= lifetime {
+            "the delay must be shorter than the ttl".into()
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::BadOption(Invalid::new(cause)))
+    }
+}

@@ -1,0 +1,174 @@
+//! One connection to one origin, made again when it is needed.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::http::Extensions;
+use hyper::{HeaderMap, Method, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+use url::{Host, Position, Url};
+
+use super::socket::Stream;
+use super::{Line, add_header, explain};
+use crate::model::{Payload, Refusal};
+
+/// Servers close idle connections, and a request that crosses the close has an unknown fate.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The server has seen nothing of the request.
+    #[error("cannot connect: {0}")]
+    NotSent(String),
+    /// The server may have acted on it.
+    #[error("no answer: {0}")]
+    Unanswered(String),
+    #[error("no answer: nothing moved for {0:?}")]
+    Stalled(Duration),
+    #[error("its answer, with status {0}, is unreadable: {1}")]
+    Unreadable(StatusCode, Refusal),
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub payload: Payload,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Used for `https` URLs.
+    pub tls: Option<TlsConnector>,
+    /// Sent with every request.
+    pub headers: HeaderMap,
+    pub connect_timeout: Duration,
+    /// The longest time in which no byte moves.
+    pub patience: Duration,
+    pub max_answer_bytes: u64,
+}
+
+impl Settings {
+    pub fn new(patience: Duration, max_answer_bytes: u64) -> Self {
+        Self { tls: None, headers: HeaderMap::new(), connect_timeout: Duration::from_secs(10), patience, max_answer_bytes }
+    }
+
+    pub fn use_basic(&mut self, user: &str, password: &str) {
+        use base64::Engine;
+        let credentials = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+        self.headers.remove(header::AUTHORIZATION);
+        add_header(&mut self.headers, header::AUTHORIZATION, &format!("Basic {credentials}"));
+    }
+}
+
+struct Connection {
+    origin: String,
+    sender: SendRequest<Full<Bytes>>,
+    line: Line,
+    _driver: AbortOnDropHandle<()>,
+}
+
+pub struct Client {
+    pub settings: Settings,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, connection: None }
+    }
+
+    pub async fn get(&mut self, url: &Url) -> Result<Reply, Failure> {
+        self.request(Method::GET, url, HeaderMap::new(), Bytes::new()).await
+    }
+
+    pub async fn post(&mut self, url: &Url, payload: Payload) -> Result<Reply, Failure> {
+        self.request(Method::POST, url, super::headers_of(&payload), payload.body).await
+    }
+
+    pub async fn request(&mut self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        headers.extend(self.settings.headers.clone());
+        add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
+        let mut request = hyper::Request::new(Full::new(body));
+        let target = url[Position::BeforePath..Position::AfterQuery].parse();
+        *request.uri_mut() = target.map_err(|error| Failure::NotSent(explain(error)))?;
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        *request.extensions_mut() = spellings().await.clone();
+
+        // Taken, so that a request which is given up closes its connection.
+        let mut connection = self.ready_connection(url).await?;
+        let Settings { patience, max_answer_bytes, .. } = self.settings;
+        let exchange = async {
+            let response = connection.sender.try_send_request(request).await.map_err(|error| match error.message() {
+                Some(_) => Failure::NotSent(explain(error.into_error())),
+                None => Failure::Unanswered(explain(error.into_error())),
+            })?;
+            let (head, body) = response.into_parts();
+            let body = super::body::read_response(&head.headers, body, max_answer_bytes).await;
+            let body = body.map_err(|refusal| Failure::Unreadable(head.status, refusal))?;
+            Ok(Reply { status: head.status, payload: super::payload(&head.headers, body), headers: head.headers })
+        };
+        let reply = tokio::select! {
+            biased;
+            reply = exchange => reply?,
+            () = connection.line.stalled(patience) => return Err(Failure::Stalled(patience)),
+        };
+        self.connection = Some(connection);
+        Ok(reply)
+    }
+
+    async fn ready_connection(&mut self, url: &Url) -> Result<Connection, Failure> {
+        if let Some(mut open) = self.connection.take()
+            && open.origin == url[..Position::AfterPort]
+            && open.line.idle_time() < MAX_IDLE
+            && open.sender.ready().await.is_ok()
+        {
+            return Ok(open);
+        }
+        let limit = self.settings.connect_timeout;
+        match tokio::time::timeout(limit, self.connect(url)).await {
+            Ok(connected) => connected.map_err(|error| Failure::NotSent(format!("{error:#}"))),
+            Err(_) => Err(Failure::NotSent(format!("timed out after {limit:?}"))),
+        }
+    }
+
+    async fn connect(&self, url: &Url) -> anyhow::Result<Connection> {
+        let host = match url.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            _ => url.host_str().unwrap_or("").to_owned(),
+        };
+        let line = Line::new(TcpStream::connect((host.as_str(), url.port_or_known_default().unwrap_or(80))).await?);
+        let stream: Box<dyn Stream> = match (url.scheme(), &self.settings.tls) {
+            ("https", Some(tls)) => Box::new(tls.connect(ServerName::try_from(host)?, line.clone()).await?),
+            ("http", _) => Box::new(line.clone()),
+            (scheme, _) => anyhow::bail!("{scheme}:// is not set up here"),
+        };
+        let (mut sender, driver) = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        let _driver = AbortOnDropHandle::new(tokio::spawn(async { driver.await.unwrap_or(()) }));
+        sender.ready().await?;
+        Ok(Connection { origin: url[..Position::AfterPort].to_owned(), sender, line, _driver })
+    }
+}
+
+/// Old services look for `SOAPAction` letter by letter. hyper writes a header's own spelling only
+/// when it has read that spelling, so it is given a message to read.
+async fn spellings() -> &'static Extensions {
+    static SPELLINGS: OnceCell<Extensions> = OnceCell::const_new();
+    let learn = async {
+        let (near, mut far) = tokio::io::duplex(1024);
+        let (mut sender, driver) = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(near)).await.ok()?;
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let response = sender.send_request(hyper::Request::new(Full::<Bytes>::default()));
+        far.read_u8().await.ok()?;
+        far.write_all(b"HTTP/1.1 204 No Content\r\nSOAPAction: -\r\n\r\n").await.ok()?;
+        Some(response.await.ok()?.into_parts().0.extensions)
+    };
+    SPELLINGS.get_or_init(|| async { Box::pin(learn).await.unwrap_or_default() }).await
+}

@@ -1,0 +1,136 @@
+//! Accepts connections and serves HTTP/1 on them.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use super::Line;
+use super::socket::Stream;
+use crate::model::Payload;
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+/// The longest that a handler may keep a request waiting.
+pub const MAX_WAIT: Duration = Duration::from_mins(10);
+const MAX_CONNECTIONS: usize = 10_000;
+const MAX_HEADERS: usize = 100;
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const IDLE_PATIENCE: Duration = Duration::from_mins(2);
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Tasks that end together.
+#[derive(Clone, Default)]
+pub struct Tasks {
+    pub tracker: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Tasks {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tracker.spawn(task.in_current_span());
+    }
+
+    /// For a task that has nothing to finish.
+    pub fn spawn_until_stop(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let stopping = self.stopping.clone();
+        self.spawn(async move { stopping.run_until_cancelled_owned(task).await.unwrap_or(()) });
+    }
+}
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request, line: &Line) -> impl Future<Output = Response> + Send;
+
+ /// Hears of a request that hyper refused before it became one.
+ fn note_unreadable(&self, cause: &str);
+}
+
+pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
+    let (handler, connections) = (Arc::new(handler), tasks.clone());
+    tasks.spawn_until_stop(async move {
+        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(seat) = seats.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let (handler, stopping) = (handler.clone(), connections.stopping.child_token());
+                    connections.spawn(async move {
+                        serve_line(Line::new(stream), &*handler, stopping).await;
+                        drop(seat);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    });
+}
+
+async fn serve_line(mut line: Line, handler: &impl Handler, stopping: CancellationToken) {
+    tokio::select! {
+        () = converse(Box::new(line.clone()), &line, handler, &stopping) => {}
+        () = line.stalled(MAX_WAIT + IDLE_PATIENCE) => {}
+    }
+    line.closed.cancel();
+    // Closing with bytes unread resets the connection, and a refused client would lose its fault.
+    let drain = async { tokio::io::copy(&mut line, &mut tokio::io::sink()).await };
+    let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, drain)).await;
+}
+
+async fn converse(stream: Box<dyn Stream>, line: &Line, handler: &impl Handler, stopping: &CancellationToken) {
+    let service = service_fn(|request| async { Ok::<_, Infallible>(handler.handle(request, line).await) });
+    let mut connection = pin!(
+        http1::Builder::new()
+            // PHP hangs up straight after a one-way call, and the message must still be stored.
+            .half_close(true)
+            .title_case_headers(true)
+            .max_headers(MAX_HEADERS)
+            .max_header_size(MAX_HEAD_BYTES)
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_PATIENCE)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    let result = match stopping.run_until_cancelled(connection.as_mut()).await {
+        Some(result) => result,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = result && error.is_parse() {
+        handler.note_unreadable(&super::explain(error));
+    }
+}
+
+pub fn respond(status: StatusCode, headers: HeaderMap, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+pub fn respond_with(status: StatusCode, payload: Payload) -> Response {
+    respond(status, super::headers_of(&payload), payload.body)
+}
+
+pub fn respond_as(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
+    respond_with(status, Payload { content_type: Some(content_type.to_owned()), soap_action: None, body: body.into() })
+}
+
+pub fn respond_text(status: StatusCode, text: impl std::fmt::Display) -> Response {
+    respond_as(status, "text/plain; charset=utf-8", format!("{text}\n"))
+}

@@ -1,0 +1,100 @@
+//! A TCP connection that others can watch: for progress, and for the peer hanging up.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+struct State {
+    stream: TcpStream,
+    last_progress: Instant,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    state: Arc<Mutex<State>>,
+    pub closed: CancellationToken,
+}
+
+impl Line {
+    pub fn new(stream: TcpStream) -> Self {
+        // Both only tune a socket that works without them.
+        let _ = stream.set_nodelay(true);
+        // Else the kernel swallows megabytes at once, and a thin link looks stalled while they drain.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
+        Self { state: Arc::new(Mutex::new(State { stream, last_progress: Instant::now() })), closed: CancellationToken::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn idle_time(&self) -> Duration {
+        self.state().last_progress.elapsed()
+    }
+
+    /// Resolves once no byte has moved for this long.
+    pub async fn stalled(&self, patience: Duration) {
+        let mut wait = patience;
+        while !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+            wait = patience.saturating_sub(self.idle_time());
+        }
+    }
+
+    /// For a handler that has read its request: resolves when the peer stops waiting for the answer.
+    pub async fn hung_up(&self) {
+        // A client may close its sending half and still read, so give a quick answer its chance.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let _ = std::future::poll_fn(|context| self.state().stream.poll_peek(context, &mut ReadBuf::new(&mut [0]))).await;
+    }
+
+    fn poll<T>(&self, operation: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
+        let mut state = self.state();
+        let result = operation(Pin::new(&mut state.stream));
+        if result.is_ready() {
+            state.last_progress = Instant::now();
+        }
+        result
+    }
+}
+
+impl AsyncRead for Line {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.poll(|stream| stream.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Line {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll(|stream| stream.poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(self: Pin<&mut Self>, context: &mut Context, slices: &[io::IoSlice]) -> Poll<io::Result<usize>> {
+        self.poll(|stream| stream.poll_write_vectored(context, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.poll(|stream| stream.poll_shutdown(context))
+    }
+}
+
+/// A line, with or without TLS on it.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
