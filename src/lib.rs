@@ -1,15 +1,52 @@
-//! Waystation is a store-and-forward relay for SOAP.
+//! Waystation is a store-and-forward relay for SOAP. This library is its typed [`Client`].
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use waystation::{Client, Options, Payload};
+//!
+//! # async fn example(envelope: Vec<u8>) -> Result<(), Box<dyn std::error::Error>> {
+//! let mut branch = Client::new("http://127.0.0.1:7401")?;
+//! let order = Payload::of_envelope(envelope, Some("urn:depot/Notify"))?;
+//! branch.send(&"orders@hq".parse()?, order, &Options::default()).await?;
+//!
+//! let mut hq = Client::new("http://127.0.0.1:7403")?;
+//! let (wait, lease) = (Duration::from_secs(20), Duration::from_secs(30));
+//! for received in hq.dequeue(&"orders".parse()?, 10, wait, lease).await? {
+//!     println!("{} from {}", received.message.id, received.message.sender);
+//!     hq.acknowledge(&[received.lease]).await?;
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod cli;
+mod client;
 mod envelope;
 mod forward;
+mod http;
 mod ledger;
 mod model;
+mod net;
 mod node;
 mod queue;
 mod soap;
 mod store;
 mod topology;
 mod transfer;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use client::{Client, Error};
+pub use envelope::fault::{Execution, Problem};
+pub use envelope::queue::{DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Stored};
+pub use model::{
+    Address, Answer, Cause, Invalid, MessageId, Name, NodeName, Options, Payload, Priority,
+    QueueKind, Target,
+};
+pub use queue::{Declaration, Lease, QueueStatus};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

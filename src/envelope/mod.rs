@@ -2,6 +2,8 @@
 
 pub mod fault;
 pub mod hop;
+pub mod queue;
+mod record;
 pub mod transfer;
 mod wrap;
 

@@ -77,7 +77,7 @@ impl Links {
     fn set_status(&mut self, neighbour: &NodeName, status: Status, now: Timestamp) {
         if let Some(link) = self.links.get_mut(neighbour).filter(|link| link.status != status) {
             link.status = status;
- tracing::info!(%neighbour, "link {status}");
+            tracing::info!(%neighbour, "link {status}");
             self.map.report(neighbour, status, now);
         }
     }

@@ -27,7 +27,9 @@ impl Counters {
     }
 
     pub fn count_push(&self, queue: &Name, outcome: &str) {
-        self.pushes.get_or_create(&vec![("queue", queue.to_string()), ("outcome", outcome.to_owned())]).inc();
+        self.pushes
+            .get_or_create(&vec![("queue", queue.to_string()), ("outcome", outcome.to_owned())])
+            .inc();
     }
 }
 
@@ -43,10 +45,18 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
     let figures = station.node.run(|core| core.figures()).await?;
     let counters = &station.counters;
     let mut registry = Registry::with_prefix("waystation");
-    registry.register("accepted", "Messages taken from applications, repeats included", counters.accepted.clone());
+    registry.register(
+        "accepted",
+        "Messages taken from applications, repeats included",
+        counters.accepted.clone(),
+    );
     registry.register("refused", "Requests turned away", counters.refused.clone());
     registry.register("pushes", "Attempts to push a message to a service", counters.pushes.clone());
-    registry.register("stale_timestamps", "Messages handed over after their own wsu:Expires", counters.stale_timestamps.clone());
+    registry.register(
+        "stale_timestamps",
+        "Messages handed over after their own wsu:Expires",
+        counters.stale_timestamps.clone(),
+    );
     let dead_letters = Gauge::<i64>::default();
     dead_letters.set(figures.dead_letters.cast_signed());
     registry.register("dead_letters", "Dead letters kept on this node", dead_letters);
@@ -59,14 +69,53 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         registry.register(name, help, family);
     };
     let (queues, custody) = (figures.queues.iter(), figures.custody.iter());
-    gauges("queue_depth", "Messages in a queue, leased ones included", "queue", queues.clone().map(|queue| (queue.name.to_string(), queue.depth)).collect());
-    gauges("queue_leased", "Messages that a consumer or a push holds", "queue", queues.map(|queue| (queue.name.to_string(), queue.leased)).collect());
-    gauges("link_up", "1 while the link to a neighbour works", "neighbour", figures.links.iter().map(|(to, status)| (to.to_string(), u64::from(*status == Status::Up))).collect());
-    gauges("custody_items", "Items not yet handed to a neighbour", "destination", custody.clone().map(|(to, items, _)| (to.to_string(), *items)).collect());
-    gauges("custody_bytes", "The size of those items", "destination", custody.map(|(to, _, bytes)| (to.to_string(), *bytes)).collect());
-    gauges("unreleased_messages", "This node's messages that their destination has not yet confirmed", "destination", figures.unreleased.iter().map(|(to, count)| (to.to_string(), *count)).collect());
+    gauges(
+        "queue_depth",
+        "Messages in a queue, leased ones included",
+        "queue",
+        queues.clone().map(|queue| (queue.name.to_string(), queue.depth)).collect(),
+    );
+    gauges(
+        "queue_leased",
+        "Messages that a consumer or a push holds",
+        "queue",
+        queues.map(|queue| (queue.name.to_string(), queue.leased)).collect(),
+    );
+    gauges(
+        "link_up",
+        "1 while the link to a neighbour works",
+        "neighbour",
+        figures
+            .links
+            .iter()
+            .map(|(to, status)| (to.to_string(), u64::from(*status == Status::Up)))
+            .collect(),
+    );
+    gauges(
+        "custody_items",
+        "Items not yet handed to a neighbour",
+        "destination",
+        custody.clone().map(|(to, items, _)| (to.to_string(), *items)).collect(),
+    );
+    gauges(
+        "custody_bytes",
+        "The size of those items",
+        "destination",
+        custody.map(|(to, _, bytes)| (to.to_string(), *bytes)).collect(),
+    );
+    gauges(
+        "unreleased_messages",
+        "This node's messages that their destination has not yet confirmed",
+        "destination",
+        figures.unreleased.iter().map(|(to, count)| (to.to_string(), *count)).collect(),
+    );
 
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(|error| Refusal::Unavailable(error.to_string()))?;
-    Ok(respond_as(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .map_err(|error| Refusal::Unavailable(error.to_string()))?;
+    Ok(respond_as(
+        StatusCode::OK,
+        "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        text,
+    ))
 }

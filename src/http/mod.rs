@@ -52,15 +52,29 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         );
     }
     let store = SqliteStore::open(&data)?;
-    let mut listeners = vec![(bind(&settings.listen).await?, if settings.peer_listen.is_some() { Audience::Applications } else { Audience::ApplicationsAndPeers })];
-    for (address, audience) in [(&settings.peer_listen, Audience::Peers), (&settings.admin, Audience::Operators)] {
+    let mut listeners = vec![(
+        bind(&settings.listen).await?,
+        if settings.peer_listen.is_some() {
+            Audience::Applications
+        } else {
+            Audience::ApplicationsAndPeers
+        },
+    )];
+    for (address, audience) in
+        [(&settings.peer_listen, Audience::Peers), (&settings.admin, Audience::Operators)]
+    {
         if let Some(address) = address {
             listeners.push((bind(address).await?, audience));
         }
     }
 
     let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-    let writer = Writer::start(me.clone(), topology.clone(), Box::new(store), tasks.stopping.clone().drop_guard())?;
+    let writer = Writer::start(
+        me.clone(),
+        topology.clone(),
+        Box::new(store),
+        tasks.stopping.clone().drop_guard(),
+    )?;
     let station = Arc::new(Station::new(me, topology, writer.node.clone(), tasks.clone())?);
     let started = start(&station, listeners).await;
     if started.is_ok() {
@@ -77,7 +91,10 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     started.inspect(|()| tracing::info!("stopped"))
 }
 
-async fn start(station: &Arc<Station>, listeners: Vec<(TcpListener, Audience)>) -> anyhow::Result<()> {
+async fn start(
+    station: &Arc<Station>,
+    listeners: Vec<(TcpListener, Audience)>,
+) -> anyhow::Result<()> {
     station.node.run(|_| ()).await?;
     delivery::start(station)?;
     peers::start(station);
@@ -88,5 +105,7 @@ async fn start(station: &Arc<Station>, listeners: Vec<(TcpListener, Audience)>) 
 }
 
 async fn bind(address: &HostPort) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address.to_string()).await.with_context(|| format!("cannot listen on {address}"))
+    TcpListener::bind(address.to_string())
+        .await
+        .with_context(|| format!("cannot listen on {address}"))
 }

@@ -32,37 +32,62 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(station: Arc<Station>, audience: Audience) -> Self {
-        let endpoints = station.settings.endpoints.iter().map(|(name, endpoint)| (endpoint.path(name), endpoint.clone())).collect();
+        let endpoints = station
+            .settings
+            .endpoints
+            .iter()
+            .map(|(name, endpoint)| (endpoint.path(name), endpoint.clone()))
+            .collect();
         Self { station, audience, endpoints }
     }
 
-    async fn route(&self, request: Request, line: &Line, path: &str) -> Result<Response, Unreadable> {
+    async fn route(
+        &self,
+        request: Request,
+        line: &Line,
+        path: &str,
+    ) -> Result<Response, Unreadable> {
         use Audience::{Applications, ApplicationsAndPeers, Operators, Peers};
         let station = &self.station;
-        let version = Media::parse(net::header(request.headers(), "content-type").as_deref()).version();
+        let version =
+            Media::parse(net::header(request.headers(), "content-type").as_deref()).version();
         let unreadable = |refusal| Unreadable { version, refusal };
         let segments: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
         let entrance = match (self.audience, &segments[..]) {
             (_, ["healthz"]) => return Ok(admin::health(station).await),
             (Operators, ["metrics"]) => return admin::metrics(station).await.map_err(unreadable),
-            (Peers | ApplicationsAndPeers, ["link"]) if !reads => return peers::answer(station, request, line).await.map_err(unreadable),
+            (Peers | ApplicationsAndPeers, ["link"]) if !reads => {
+                return peers::answer(station, request, line).await.map_err(unreadable);
+            }
             (Peers | Operators, _) => None,
             (Applications | ApplicationsAndPeers, segments) => match segments {
                 ["queue"] if reads => return Ok(queue_service::wsdl(station, &request)),
                 ["queue"] => return queue_service::answer(station, request, line, version).await,
                 ["messages", id] if reads => return Ok(gateway::state(station, &request, id).await),
-                ["messages", id, "reply"] if reads => return Ok(gateway::late_reply(station, &request, id).await),
+                ["messages", id, "reply"] if reads => {
+                    return Ok(gateway::late_reply(station, &request, id).await);
+                }
                 ["send", address @ ..] => Some(Entrance::of_path(EndpointMode::Send, address)),
                 ["call", address @ ..] => Some(Entrance::of_path(EndpointMode::Call, address)),
-                _ => self.endpoints.get(path).map(|endpoint| Ok(Entrance::of_endpoint(endpoint, &station.me))),
+                _ => self
+                    .endpoints
+                    .get(path)
+                    .map(|endpoint| Ok(Entrance::of_endpoint(endpoint, &station.me))),
             },
         };
-        let unknown = || Refusal::UnknownAddress(format!("nothing is at the path {path:?}; use /send/NODE/NAME, /call/NODE/NAME or /queue"));
+        let unknown = || {
+            Refusal::UnknownAddress(format!(
+                "nothing is at the path {path:?}; use /send/NODE/NAME, /call/NODE/NAME or /queue"
+            ))
+        };
         match entrance {
             None if reads => Ok(respond_text(StatusCode::NOT_FOUND, unknown())),
             Some(entrance) if reads => Ok(gateway::wsdl(station, request, entrance).await),
-            entrance => gateway::post(station, request, entrance.unwrap_or_else(|| Err(unknown())), version).await,
+            entrance => {
+                gateway::post(station, request, entrance.unwrap_or_else(|| Err(unknown())), version)
+                    .await
+            }
         }
     }
 }
@@ -75,10 +100,15 @@ impl Handler for Routes {
             return response;
         }
         let path = percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
-        self.route(request, line, &path).await.unwrap_or_else(|unreadable| self.station.refuse(&path, unreadable))
+        self.route(request, line, &path)
+            .await
+            .unwrap_or_else(|unreadable| self.station.refuse(&path, unreadable))
     }
 
     fn note_unreadable(&self, cause: &str) {
-        self.station.note_refusal("", &Invalid::new(format!("not an HTTP request within the limits: {cause}")).into());
+        self.station.note_refusal(
+            "",
+            &Invalid::new(format!("not an HTTP request within the limits: {cause}")).into(),
+        );
     }
 }

@@ -38,7 +38,12 @@ pub struct Station {
 }
 
 impl Station {
-    pub fn new(me: NodeName, topology: Arc<Topology>, node: Node, tasks: Tasks) -> anyhow::Result<Self> {
+    pub fn new(
+        me: NodeName,
+        topology: Arc<Topology>,
+        node: Node,
+        tasks: Tasks,
+    ) -> anyhow::Result<Self> {
         let budget = MIN_BUDGET_BYTES.max(4 * topology.limits.message_size.as_u64());
         Ok(Self {
             settings: topology.node(&me)?.clone(),
@@ -86,7 +91,9 @@ impl Station {
             (Refusal::TooLarge(_), ..) => StatusCode::PAYLOAD_TOO_LARGE,
             (_, Blame::Node, _) => StatusCode::SERVICE_UNAVAILABLE,
             // SOAP 1.1 section 6.2, and SOAP 1.2 part 2 table 20.
-            (Refusal::VersionMismatch(_) | Refusal::MustUnderstand(_), ..) | (.., Version::V11) => StatusCode::INTERNAL_SERVER_ERROR,
+            (Refusal::VersionMismatch(_) | Refusal::MustUnderstand(_), ..) | (.., Version::V11) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
             (.., Version::V12) => StatusCode::BAD_REQUEST,
         };
         let mut response = respond_with(status, Problem::from(&refusal).write(version, None));
@@ -99,8 +106,11 @@ impl Station {
 
 fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
     let authorization = net::header(headers, header::AUTHORIZATION)?;
-    let (_, encoded) = authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let (_, encoded) =
+        authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
     let decoded = base64::engine::general_purpose::STANDARD.decode(encoded.trim()).ok()?;
-    let (user, password) = String::from_utf8_lossy(&decoded).split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))?;
+    let (user, password) = String::from_utf8_lossy(&decoded)
+        .split_once(':')
+        .map(|(user, password)| (user.to_owned(), password.to_owned()))?;
     (!user.is_empty()).then_some((user, password))
 }

@@ -16,7 +16,6 @@ use super::{Address, Invalid, MessageId, NodeName, Reason, keywords};
 pub struct Priority(u8);
 
 impl Priority {
-    pub(crate) const LEVELS: usize = 10;
     pub(crate) const HIGHEST: Self = Self(9);
 
     /// Sorts the most urgent first.
@@ -121,8 +120,14 @@ impl Header {
 
     /// The size of the texts that travel beside the body.
     pub fn label_bytes<Body>(&self, payload: &Payload<Body>) -> usize {
-        let pairs = self.properties.iter().chain(self.http_headers.iter().map(|(name, value)| (name, value)));
-        let texts = pairs.flat_map(|(name, value)| [name, value]).chain(&payload.content_type).chain(&payload.soap_action);
+        let pairs = self
+            .properties
+            .iter()
+            .chain(self.http_headers.iter().map(|(name, value)| (name, value)));
+        let texts = pairs
+            .flat_map(|(name, value)| [name, value])
+            .chain(&payload.content_type)
+            .chain(&payload.soap_action);
         texts.map(String::len).sum()
     }
 }

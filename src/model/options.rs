@@ -45,7 +45,9 @@ impl Draft {
             return Err(Refusal::UnknownAddress(format!("{to} belongs to the node itself")));
         }
         let mut texts = properties.iter().flat_map(|(name, value)| [name, value]).chain([key]);
-        let is_control = |c: char| c.is_control() && !"\t\n\r".contains(c) || matches!(c, '\u{FFFE}' | '\u{FFFF}');
+        let is_control = |c: char| {
+            c.is_control() && !"\t\n\r".contains(c) || matches!(c, '\u{FFFE}' | '\u{FFFF}')
+        };
         let cause = if key.len() > MAX_KEY_BYTES {
             format!("the key is over the limit of {MAX_KEY_BYTES} bytes")
         } else if properties.len() > MAX_PROPERTIES {

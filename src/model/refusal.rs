@@ -60,6 +60,16 @@ impl Refusal {
         }
     }
 
+    /// Says which part of a request was refused.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Malformed(invalid) => Self::Malformed(invalid.within(place)),
+            Self::BadOption(invalid) => Self::BadOption(invalid.within(place)),
+            Self::TooLarge(cause) => Self::TooLarge(format!("{place}: {cause}")),
+            other => other,
+        }
+    }
+
     /// The word that stands for it in faults and metrics.
     pub fn code(&self) -> &'static str {
         match self {

@@ -43,14 +43,26 @@ impl Budget {
     }
 
     /// A request's body, with its compression undone.
-    pub async fn read(&self, headers: &HeaderMap, mut body: Incoming, limit: u64) -> Result<(Bytes, Share), Refusal> {
+    pub async fn read(
+        &self,
+        headers: &HeaderMap,
+        mut body: Incoming,
+        limit: u64,
+    ) -> Result<(Bytes, Share), Refusal> {
         let (mut pieces, mut share) = (Pieces::expecting(&body, limit)?, Share::default());
-        let stalled = |_| Invalid::new(format!("the body is truncated: nothing came for {REQUEST_PATIENCE:?}"));
-        while !body.is_end_stream() && let Some(bytes) = timeout(REQUEST_PATIENCE, pieces.read(&mut body)).await.map_err(stalled)?? {
+        let stalled = |_| {
+            Invalid::new(format!("the body is truncated: nothing came for {REQUEST_PATIENCE:?}"))
+        };
+        while !body.is_end_stream()
+            && let Some(bytes) =
+                timeout(REQUEST_PATIENCE, pieces.read(&mut body)).await.map_err(stalled)??
+        {
             self.grow(&mut share, bytes).await?;
         }
         let sent = pieces.join();
-        let Some(mut inflater) = Inflater::of(headers, sent.clone(), limit)? else { return Ok((sent, share)) };
+        let Some(mut inflater) = Inflater::of(headers, sent.clone(), limit)? else {
+            return Ok((sent, share));
+        };
         while let Some(bytes) = inflater.step()? {
             self.grow(&mut share, bytes).await?;
             tokio::task::yield_now().await;
@@ -60,7 +72,11 @@ impl Budget {
 }
 
 /// A response's body, with its compression undone. The caller watches the pace.
-pub async fn read_response(headers: &HeaderMap, mut body: Incoming, limit: u64) -> Result<Bytes, Refusal> {
+pub async fn read_response(
+    headers: &HeaderMap,
+    mut body: Incoming,
+    limit: u64,
+) -> Result<Bytes, Refusal> {
     let mut pieces = Pieces::expecting(&body, limit)?;
     while pieces.read(&mut body).await?.is_some() {}
     let sent = pieces.join();
@@ -71,7 +87,10 @@ pub async fn read_response(headers: &HeaderMap, mut body: Incoming, limit: u64) 
 
 fn check_size(bytes: u64, limit: u64, what: &str) -> Result<(), Refusal> {
     if bytes > limit {
-        return Err(Refusal::TooLarge(format!("{what} is over the size limit of {}", ByteSize(limit))));
+        return Err(Refusal::TooLarge(format!(
+            "{what} is over the size limit of {}",
+            ByteSize(limit)
+        )));
     }
     Ok(())
 }
@@ -92,10 +111,15 @@ impl Pieces {
     /// Returns how many bytes came, or `None` at the end.
     async fn read(&mut self, body: &mut Incoming) -> Result<Option<usize>, Refusal> {
         let Some(frame) = body.frame().await else { return Ok(None) };
-        let truncated = |error| Invalid::new(format!("the body is truncated: {}", super::explain(error)));
+        let truncated =
+            |error| Invalid::new(format!("the body is truncated: {}", super::explain(error)));
         let piece = frame.map_err(truncated)?.into_data().unwrap_or_default();
         let bytes = piece.len();
-        check_size((self.first.len() + self.joined.len() + bytes) as u64, self.limit, "the message")?;
+        check_size(
+            (self.first.len() + self.joined.len() + bytes) as u64,
+            self.limit,
+            "the message",
+        )?;
         if self.first.is_empty() && self.joined.is_empty() {
             self.first = piece;
         } else {
@@ -120,7 +144,8 @@ impl Inflater {
     fn of(headers: &HeaderMap, sent: Bytes, limit: u64) -> Result<Option<Self>, Invalid> {
         let coding = super::header(headers, hyper::header::CONTENT_ENCODING).unwrap_or_default();
         // `deflate` means zlib (RFC 9110 section 8.4.1.2), but .NET leaves out zlib's header.
-        let is_zlib = matches!(sent[..], [a, b, ..] if a & 0x0F == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
+        let is_zlib =
+            matches!(sent[..], [a, b, ..] if a & 0x0F == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
         let is_empty = sent.is_empty();
         let sent = std::io::Cursor::new(sent);
         let decoder: Box<dyn Read + Send> = match coding.trim().to_ascii_lowercase().as_str() {
@@ -129,7 +154,11 @@ impl Inflater {
             "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(sent)),
             "deflate" if is_zlib => Box::new(ZlibDecoder::new(sent)),
             "deflate" => Box::new(DeflateDecoder::new(sent)),
-            _ => return Err(Invalid::new(format!("the Content-Encoding {coding:?} is not supported; use gzip or deflate"))),
+            _ => {
+                return Err(Invalid::new(format!(
+                    "the Content-Encoding {coding:?} is not supported; use gzip or deflate"
+                )));
+            }
         };
         Ok(Some(Self { decoder, inflated: Vec::new(), limit }))
     }
@@ -137,7 +166,9 @@ impl Inflater {
     /// Returns how many bytes came, or `None` at the end.
     fn step(&mut self) -> Result<Option<usize>, Refusal> {
         let read = self.decoder.by_ref().take(1 << 20).read_to_end(&mut self.inflated);
-        let bytes = read.map_err(|error| Invalid::new(format!("the compressed body is damaged or truncated: {error}")))?;
+        let bytes = read.map_err(|error| {
+            Invalid::new(format!("the compressed body is damaged or truncated: {error}"))
+        })?;
         check_size(self.inflated.len() as u64, self.limit, "once inflated, the message")?;
         Ok((bytes > 0).then_some(bytes))
     }

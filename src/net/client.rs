@@ -57,12 +57,19 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(patience: Duration, max_answer_bytes: u64) -> Self {
-        Self { tls: None, headers: HeaderMap::new(), connect_timeout: Duration::from_secs(10), patience, max_answer_bytes }
+        Self {
+            tls: None,
+            headers: HeaderMap::new(),
+            connect_timeout: Duration::from_secs(10),
+            patience,
+            max_answer_bytes,
+        }
     }
 
     pub fn use_basic(&mut self, user: &str, password: &str) {
         use base64::Engine;
-        let credentials = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+        let credentials =
+            base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
         self.headers.remove(header::AUTHORIZATION);
         add_header(&mut self.headers, header::AUTHORIZATION, &format!("Basic {credentials}"));
     }
@@ -93,7 +100,13 @@ impl Client {
         self.request(Method::POST, url, super::headers_of(&payload), payload.body).await
     }
 
-    pub async fn request(&mut self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+    pub async fn request(
+        &mut self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Reply, Failure> {
         headers.extend(self.settings.headers.clone());
         add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
         let mut request = hyper::Request::new(Full::new(body));
@@ -106,14 +119,20 @@ impl Client {
         let mut connection = self.ready_connection(url).await?;
         let Settings { patience, max_answer_bytes, .. } = self.settings;
         let exchange = async {
-            let response = connection.sender.try_send_request(request).await.map_err(|error| match error.message() {
-                Some(_) => Failure::NotSent(explain(error.into_error())),
-                None => Failure::Unanswered(explain(error.into_error())),
+            let response = connection.sender.try_send_request(request).await.map_err(|error| {
+                match error.message() {
+                    Some(_) => Failure::NotSent(explain(error.into_error())),
+                    None => Failure::Unanswered(explain(error.into_error())),
+                }
             })?;
             let (head, body) = response.into_parts();
             let body = super::body::read_response(&head.headers, body, max_answer_bytes).await;
             let body = body.map_err(|refusal| Failure::Unreadable(head.status, refusal))?;
-            Ok(Reply { status: head.status, payload: super::payload(&head.headers, body), headers: head.headers })
+            Ok(Reply {
+                status: head.status,
+                payload: super::payload(&head.headers, body),
+                headers: head.headers,
+            })
         };
         let reply = tokio::select! {
             biased;
@@ -144,13 +163,18 @@ impl Client {
             Some(Host::Ipv6(address)) => address.to_string(),
             _ => url.host_str().unwrap_or("").to_owned(),
         };
-        let line = Line::new(TcpStream::connect((host.as_str(), url.port_or_known_default().unwrap_or(80))).await?);
+        let line = Line::new(
+            TcpStream::connect((host.as_str(), url.port_or_known_default().unwrap_or(80))).await?,
+        );
         let stream: Box<dyn Stream> = match (url.scheme(), &self.settings.tls) {
-            ("https", Some(tls)) => Box::new(tls.connect(ServerName::try_from(host)?, line.clone()).await?),
+            ("https", Some(tls)) => {
+                Box::new(tls.connect(ServerName::try_from(host)?, line.clone()).await?)
+            }
             ("http", _) => Box::new(line.clone()),
             (scheme, _) => anyhow::bail!("{scheme}:// is not set up here"),
         };
-        let (mut sender, driver) = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        let (mut sender, driver) =
+            http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(async { driver.await.unwrap_or(()) }));
         sender.ready().await?;
         Ok(Connection { origin: url[..Position::AfterPort].to_owned(), sender, line, _driver })
@@ -163,7 +187,11 @@ async fn spellings() -> &'static Extensions {
     static SPELLINGS: OnceCell<Extensions> = OnceCell::const_new();
     let learn = async {
         let (near, mut far) = tokio::io::duplex(1024);
-        let (mut sender, driver) = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(near)).await.ok()?;
+        let (mut sender, driver) = http1::Builder::new()
+            .preserve_header_case(true)
+            .handshake(TokioIo::new(near))
+            .await
+            .ok()?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let response = sender.send_request(hyper::Request::new(Full::<Bytes>::default()));
         far.read_u8().await.ok()?;

@@ -27,7 +27,9 @@ pub fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
 
 /// Every value of the named headers.
 pub fn select_headers(headers: &HeaderMap, names: &[String]) -> Vec<(String, String)> {
-    let values = |name: &String| headers.get_all(name).iter().map(|value| (name.clone(), text(value))).collect::<Vec<_>>();
+    let values = |name: &String| {
+        headers.get_all(name).iter().map(|value| (name.clone(), text(value))).collect::<Vec<_>>()
+    };
     names.iter().flat_map(values).collect()
 }
 
@@ -40,13 +42,19 @@ pub fn add_header(headers: &mut HeaderMap, name: impl TryInto<HeaderName>, value
 }
 
 pub fn payload(headers: &HeaderMap, body: bytes::Bytes) -> Payload {
-    Payload { content_type: header(headers, hyper::header::CONTENT_TYPE), soap_action: header(headers, SOAP_ACTION), body }
+    Payload {
+        content_type: header(headers, hyper::header::CONTENT_TYPE),
+        soap_action: header(headers, SOAP_ACTION),
+        body,
+    }
 }
 
 /// The headers that say what a payload is.
 pub fn headers_of(payload: &Payload) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for (name, value) in [(hyper::header::CONTENT_TYPE, &payload.content_type), (SOAP_ACTION, &payload.soap_action)] {
+    for (name, value) in
+        [(hyper::header::CONTENT_TYPE, &payload.content_type), (SOAP_ACTION, &payload.soap_action)]
+    {
         value.iter().for_each(|value| add_header(&mut headers, &name, value));
     }
     headers

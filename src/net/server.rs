@@ -55,8 +55,8 @@ impl Tasks {
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request, line: &Line) -> impl Future<Output = Response> + Send;
 
- /// Hears of a request that hyper refused before it became one.
- fn note_unreadable(&self, cause: &str);
+    /// Hears of a request that hyper refused before it became one.
+    fn note_unreadable(&self, _cause: &str) {}
 }
 
 pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
@@ -92,8 +92,14 @@ async fn serve_line(mut line: Line, handler: &impl Handler, stopping: Cancellati
     let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, drain)).await;
 }
 
-async fn converse(stream: Box<dyn Stream>, line: &Line, handler: &impl Handler, stopping: &CancellationToken) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(handler.handle(request, line).await) });
+async fn converse(
+    stream: Box<dyn Stream>,
+    line: &Line,
+    handler: &impl Handler,
+    stopping: &CancellationToken,
+) {
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(handler.handle(request, line).await) });
     let mut connection = pin!(
         http1::Builder::new()
             // PHP hangs up straight after a one-way call, and the message must still be stored.
@@ -112,7 +118,9 @@ async fn converse(stream: Box<dyn Stream>, line: &Line, handler: &impl Handler, 
             connection.await
         }
     };
-    if let Err(error) = result && error.is_parse() {
+    if let Err(error) = result
+        && error.is_parse()
+    {
         handler.note_unreadable(&super::explain(error));
     }
 }
@@ -128,7 +136,14 @@ pub fn respond_with(status: StatusCode, payload: Payload) -> Response {
 }
 
 pub fn respond_as(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
-    respond_with(status, Payload { content_type: Some(content_type.to_owned()), soap_action: None, body: body.into() })
+    respond_with(
+        status,
+        Payload {
+            content_type: Some(content_type.to_owned()),
+            soap_action: None,
+            body: body.into(),
+        },
+    )
 }
 
 pub fn respond_text(status: StatusCode, text: impl std::fmt::Display) -> Response {

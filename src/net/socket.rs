@@ -29,7 +29,10 @@ impl Line {
         // Else the kernel swallows megabytes at once, and a thin link looks stalled while they drain.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
-        Self { state: Arc::new(Mutex::new(State { stream, last_progress: Instant::now() })), closed: CancellationToken::new() }
+        Self {
+            state: Arc::new(Mutex::new(State { stream, last_progress: Instant::now() })),
+            closed: CancellationToken::new(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -53,7 +56,10 @@ impl Line {
     pub async fn hung_up(&self) {
         // A client may close its sending half and still read, so give a quick answer its chance.
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let _ = std::future::poll_fn(|context| self.state().stream.poll_peek(context, &mut ReadBuf::new(&mut [0]))).await;
+        let _ = std::future::poll_fn(|context| {
+            self.state().stream.poll_peek(context, &mut ReadBuf::new(&mut [0]))
+        })
+        .await;
     }
 
     fn poll<T>(&self, operation: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
@@ -67,17 +73,29 @@ impl Line {
 }
 
 impl AsyncRead for Line {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         self.poll(|stream| stream.poll_read(context, buffer))
     }
 }
 
 impl AsyncWrite for Line {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll(|stream| stream.poll_write(context, bytes))
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, context: &mut Context, slices: &[io::IoSlice]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
         self.poll(|stream| stream.poll_write_vectored(context, slices))
     }
 

@@ -23,19 +23,33 @@ pub fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::aws_lc_rs::default_provider().into()
+}
+
 /// Trusts `ca` alone if there is one, else what the system trusts.
 pub fn connector(ca: Option<&str>, identity: Option<&Identity>) -> anyhow::Result<TlsConnector> {
     let pinned = ca.map(certificates).transpose().context("cannot use the CA")?;
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
-    let chains = WebPkiServerVerifier::builder(roots.into()).build().context("there is no CA to trust; name one")?;
+    roots.add_parsable_certificates(
+        pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+    );
+    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
+        .build()
+        .context("there is no CA to trust; name one")?;
     let verifier = Arc::new(ChainedOrPinned { chains, pinned: pinned.unwrap_or_default() });
-    let builder = ClientConfig::builder().dangerous().with_custom_certificate_verifier(verifier);
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let config = match identity {
         Some(Identity { certificate, key }) => {
-            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("the client key is not an unencrypted PEM key")?;
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+                .context("the client key is not an unencrypted PEM key")?;
             let chain = certificates(certificate).context("cannot use the client certificate")?;
-            builder.with_client_auth_cert(chain, key).context("cannot use the client certificate with its key")?
+            builder
+                .with_client_auth_cert(chain, key)
+                .context("cannot use the client certificate with its key")?
         }
         None => builder.with_no_client_auth(),
     };
@@ -51,18 +65,35 @@ struct ChainedOrPinned {
 }
 
 impl ServerCertVerifier for ChainedOrPinned {
-    fn verify_server_cert(&self, leaf: &CertificateDer, chain: &[CertificateDer], name: &ServerName, ocsp: &[u8], now: UnixTime) -> Result<ServerCertVerified, Error> {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
         if self.pinned.iter().any(|pinned| pinned == leaf) {
             return Ok(ServerCertVerified::assertion());
         }
         self.chains.verify_server_cert(leaf, chain, name, ocsp, now)
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.chains.verify_tls12_signature(message, leaf, signed)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.chains.verify_tls13_signature(message, leaf, signed)
     }
 

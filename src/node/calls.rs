@@ -124,8 +124,16 @@ impl Core {
                 self.now + self.topology.limits.repeat_window,
             );
         }
-        let answer = Answer { status, headers: header.http_headers.clone(), payload: payload.clone() };
-        self.record(id, if call.fingerprint.is_some() { Fate::RepliedRepeatably(answer) } else { Fate::Replied(answer) });
+        let answer =
+            Answer { status, headers: header.http_headers.clone(), payload: payload.clone() };
+        self.record(
+            id,
+            if call.fingerprint.is_some() {
+                Fate::RepliedRepeatably(answer)
+            } else {
+                Fate::Replied(answer)
+            },
+        );
         if let Destination::Callback(callback) = call.path.destination(kind)
             && payload.body.bytes > 0
         {

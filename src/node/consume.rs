@@ -125,6 +125,9 @@ impl Core {
         };
         let role = Role::Reply { relates_to: *id, status: answer.status, kind };
         let reply = Header::new(responder, reply_to.clone(), role, self.topology.limits.ttl);
-        Ok(Draft { header: Header { priority: header.priority, http_headers: answer.headers, ..reply }, payload: answer.payload })
+        Ok(Draft {
+            header: Header { priority: header.priority, http_headers: answer.headers, ..reply },
+            payload: answer.payload,
+        })
     }
 }

@@ -64,7 +64,7 @@ impl Core {
                 return Ok(State::DeadLettered { at, reason });
             }
             Some(Fate::Resent(position)) => position,
- Some(_) => return Ok(State::Replied),
+            Some(_) => return Ok(State::Replied),
             None => id.position,
         };
         Ok(match self.outbox.whereabouts(&mut self.ledger, position) {
@@ -75,7 +75,9 @@ impl Core {
 
     pub fn outcome(&mut self, id: MessageId) -> Option<Outcome> {
         match self.fates.get(&mut self.ledger, &id)? {
-            Fate::Replied(answer) | Fate::RepliedRepeatably(answer) => Some(Outcome::Replied(self.ledger.load_answer(answer))),
+            Fate::Replied(answer) | Fate::RepliedRepeatably(answer) => {
+                Some(Outcome::Replied(self.ledger.load_answer(answer)))
+            }
             Fate::DeadLettered { at, reason } => Some(Outcome::DeadLettered { at, reason }),
             Fate::Resent(_) | Fate::HandedOver => None,
         }

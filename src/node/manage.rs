@@ -71,6 +71,10 @@ impl Core {
         }
     }
 
+    pub fn queue(&self, name: &Name) -> Result<QueueStatus, Refusal> {
+        self.queues.status(name)
+    }
+
     pub fn queues(&self) -> Vec<QueueStatus> {
         self.queues.statuses().filter(|queue| queue.name != super::describe_queue()).collect()
     }

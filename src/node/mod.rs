@@ -22,7 +22,7 @@ pub use accept::{Accepted, Submission};
 pub use calls::{Callback, Destination, ReturnPath, callback_queue, describe_queue};
 pub use consume::{Delivery, Settlement};
 pub use fates::{Outcome, State};
-pub use manage::{Disposal, Figures, Letter, Sweep};
+pub use manage::{Disposal, Letter, Sweep};
 pub use writer::{Node, Writer};
 
 use crate::forward::{Custody, Links};

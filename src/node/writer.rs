@@ -204,11 +204,14 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
     }
 }
 
+/// A job, and when it stops waiting.
+type Waiter = (Timestamp, Box<dyn Job>);
+
 /// Long polls. They cost no task in the writer and no CPU until their topic has news.
 #[derive(Default)]
 struct Waiters {
     /// Longest-waiting first, which shares a queue fairly among its consumers.
-    by_topic: BTreeMap<Topic, BTreeMap<u64, (Timestamp, Box<dyn Job>)>>,
+    by_topic: BTreeMap<Topic, BTreeMap<u64, Waiter>>,
     deadlines: BTreeMap<(Timestamp, u64), Topic>,
     /// Topics with a waiter that has not tried yet.
     fresh: BTreeSet<Topic>,

@@ -9,7 +9,7 @@ use crate::model::Invalid;
 
 pub struct Decoded<'a> {
     pub text: Cow<'a, str>,
-    encoding: &'static Encoding,
+    pub encoding: &'static Encoding,
     /// The byte order mark, if there was one.
     mark: &'a [u8],
 }
@@ -34,6 +34,10 @@ pub fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Decoded<'a>,
 }
 
 impl Decoded<'_> {
+    pub fn has_mark(&self) -> bool {
+        !self.mark.is_empty()
+    }
+
     /// An edited copy of the text, in the encoding of the original.
     pub fn encode(&self, edited: &str) -> Vec<u8> {
         let mut bytes = self.mark.to_vec();

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::Version;
 use super::addressing::{Addressing, Endpoint};
-use super::security::{Security, ids_of};
 use super::charset::{self, Decoded};
 use super::fault::Fault;
 use super::media::{Media, Packaging};
 use super::mime::Multipart;
+use super::security::{Security, ids_of};
 use super::xml::{Element, Reader, Start, XmlError};
 use crate::model::{Answer, Invalid, Payload, Refusal, ReplyKind};
 
@@ -21,9 +21,9 @@ pub struct Summary {
     /// From `SOAPAction`, else the media type, else `wsa:Action`.
     pub action: Option<String>,
     pub addressing: Addressing,
- pub security: Security,
- /// The ids of the elements that enclose every header block.
- enclosing_ids: Vec<String>,
+    pub security: Security,
+    /// The ids of the elements that enclose every header block.
+    enclosing_ids: Vec<String>,
     /// The namespace and name of the first element in the body.
     pub content: Option<(String, String)>,
     pub fault: Option<Fault>,
@@ -73,8 +73,8 @@ pub fn inspect(payload: &Payload) -> Result<Summary, Unreadable> {
         version: media.version(),
         action: soap_action.filter(|action| !action.is_empty()).map(str::to_owned),
         addressing: Addressing::default(),
- security: Security::default(),
- enclosing_ids: Vec::new(),
+        security: Security::default(),
+        enclosing_ids: Vec::new(),
         content: None,
         fault: None,
     };
@@ -102,7 +102,8 @@ pub fn version_of(root: &Start) -> Result<Version, Refusal> {
 }
 
 pub fn kind_of(answer: &Answer) -> ReplyKind {
-    let is_fault = answer.status >= 400 || inspect(&answer.payload).is_ok_and(|summary| summary.fault.is_some());
+    let is_fault = answer.status >= 400
+        || inspect(&answer.payload).is_ok_and(|summary| summary.fault.is_some());
     if is_fault { ReplyKind::Fault } else { ReplyKind::Result }
 }
 
@@ -120,7 +121,7 @@ impl Summary {
         let (mut reader, root) = Reader::open(&envelope.decoded.text).map_err(not_soap)?;
         self.version = version_of(&root)?;
         self.enclosing_ids.extend(ids_of(&root));
- self.read_envelope(&mut reader)?;
+        self.read_envelope(&mut reader)?;
         Ok(reader.finish()?)
     }
 
@@ -161,9 +162,9 @@ impl Summary {
             }
             if Addressing::owns(&block.namespace) {
                 self.addressing.note(&Element::read(reader, block)?);
- } else if Security::owns(&block) {
- self.security.note(&Element::read(reader, block)?);
- } else {
+            } else if Security::owns(&block) {
+                self.security.note(&Element::read(reader, block)?);
+            } else {
                 reader.skip()?;
             }
         }

@@ -4,6 +4,7 @@ pub mod addressing;
 mod charset;
 pub mod fault;
 pub mod inspect;
+pub mod label;
 pub mod media;
 pub mod mime;
 pub mod package;

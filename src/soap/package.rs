@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::PAD;
 use bytes::Bytes;
 
+use super::addressing::Addressing;
 use super::media::{Media, Packaging};
 use super::mime::Multipart;
 use super::xml::{Element, Writer, is_space};
@@ -144,6 +145,27 @@ impl<'a> Envelope<'a> {
 
     pub fn header(&self) -> Result<&'a Element<'a>, Invalid> {
         self.root.require(self.version.namespace(), "Header")
+    }
+
+    /// For a receiver that understands WS-Addressing and nothing else.
+    pub fn check_understood(&self) -> Result<(), Refusal> {
+        let soap = self.version.namespace();
+        let is_for_us = |block: &Element| {
+            let role = block.attribute_in(soap, "role").or(block.attribute_in(soap, "actor"));
+            role.is_none_or(|role| role.ends_with("/next") || role.ends_with("/ultimateReceiver"))
+        };
+        let is_demand = |block: &&Element| {
+            matches!(block.attribute_in(soap, "mustUnderstand").map(str::trim), Some("1" | "true"))
+                && is_for_us(block)
+                && !Addressing::owns(&block.namespace)
+        };
+        match self.header().into_iter().flat_map(Element::children).find(is_demand) {
+            Some(block) => Err(Refusal::MustUnderstand(format!(
+                "the header {{{}}}{} is not understood here",
+                block.namespace, block.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The one element in the body.

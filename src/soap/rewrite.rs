@@ -23,7 +23,9 @@ fn edited(payload: &Payload, change: &Readdress) -> Option<Payload> {
     let summary = inspect(payload).ok()?;
     let addressing = &summary.addressing;
     let returns = [&addressing.reply_to, &addressing.fault_to].into_iter().flatten();
-    let returns = returns.filter(|endpoint| change.answer_on_connection && matches!(endpoint.leads(), Return::Url(_)));
+    let returns = returns.filter(|endpoint| {
+        change.answer_on_connection && matches!(endpoint.leads(), Return::Url(_))
+    });
     let mut edits: Vec<_> = returns.map(|endpoint| (endpoint, endpoint.anonymous)).collect();
     edits.extend(addressing.to.as_ref().zip(change.to.as_deref()));
     // An empty element may have no place for text.
@@ -35,13 +37,20 @@ fn edited(payload: &Payload, change: &Readdress) -> Option<Payload> {
     for (endpoint, address) in edits {
         text.replace_range(endpoint.span.clone(), &Writer::document(|xml| xml.text(address)));
     }
-    let (before, after) = (&payload.body[..envelope.span.start], &payload.body[envelope.span.end..]);
-    Some(payload.clone().with_body([before, &envelope.decoded.encode(&text), after].concat().into()))
+    let (before, after) =
+        (&payload.body[..envelope.span.start], &payload.body[envelope.span.end..]);
+    Some(
+        payload.clone().with_body([before, &envelope.decoded.encode(&text), after].concat().into()),
+    )
 }
 
 /// A SOAP 1.1 response has no `SOAPAction`, and needs one when it is posted to a callback.
 pub fn state_action(payload: &mut Payload) {
-    if let Ok(summary) = inspect(payload) && summary.version == Version::V11 {
-        payload.soap_action.get_or_insert_with(|| format!("\"{}\"", summary.action.unwrap_or_default()));
+    if let Ok(summary) = inspect(payload)
+        && summary.version == Version::V11
+    {
+        payload
+            .soap_action
+            .get_or_insert_with(|| format!("\"{}\"", summary.action.unwrap_or_default()));
     }
 }

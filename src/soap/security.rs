@@ -3,8 +3,8 @@
 use super::xml::{Element, Start};
 use crate::model::Timestamp;
 
-pub const WSSE: &str = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd";
-pub const WSU: &str = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-utility-1.0.xsd";
+pub const WSU: &str =
+    "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-utility-1.0.xsd";
 pub const DSIG: &str = "http://www.w3.org/2000/09/xmldsig#";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,10 +25,14 @@ impl Security {
         match (&*element.namespace, element.name) {
             (WSU, "Expires") => {
                 let expires = element.text().parse::<jiff::Timestamp>().ok();
-                self.expires = self.expires.or(expires.map(|time| std::time::SystemTime::from(time).into()));
+                self.expires =
+                    self.expires.or(expires
+                        .map(|time| Timestamp(time.as_millisecond().try_into().unwrap_or(0))));
             }
             (DSIG, "Reference") => match element.attribute("URI").unwrap_or("") {
-                uri if uri.is_empty() || uri.starts_with("#xpointer") => self.may_sign_anything = true,
+                uri if uri.is_empty() || uri.starts_with("#xpointer") => {
+                    self.may_sign_anything = true
+                }
                 uri => self.signed_ids.extend(uri.strip_prefix('#').map(str::to_owned)),
             },
             (_, "EncryptedData") => self.may_sign_anything = true,

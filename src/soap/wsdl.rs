@@ -46,7 +46,12 @@ struct Operation {
 }
 
 impl Description {
-    pub fn render(&self, document: usize, address: &str, import: impl Fn(usize) -> String) -> Option<String> {
+    pub fn render(
+        &self,
+        document: usize,
+        address: &str,
+        import: impl Fn(usize) -> String,
+    ) -> Option<String> {
         let pieces = self.documents.get(document)?;
         Some(Writer::document(|xml| {
             xml.raw().push_str("<?xml version=\"1.0\" encoding=\"utf-8\"?>");
@@ -64,11 +69,20 @@ impl Description {
 
     /// In any doubt a request is two-way: a caller that wants a result must never get a bare 202.
     pub fn is_one_way(&self, request: &Summary) -> bool {
-        let by_action = |operation: &&Operation| request.action.as_ref().is_some_and(|action| operation.actions.contains(action));
-        let by_element = |operation: &&Operation| request.content.as_ref().is_some_and(|(_, name)| *name == operation.element);
-        let mut meant: Vec<_> = self.operations.iter().filter(by_action).filter(by_element).collect();
+        let by_action = |operation: &&Operation| {
+            request.action.as_ref().is_some_and(|action| operation.actions.contains(action))
+        };
+        let by_element = |operation: &&Operation| {
+            request.content.as_ref().is_some_and(|(_, name)| *name == operation.element)
+        };
+        let mut meant: Vec<_> =
+            self.operations.iter().filter(by_action).filter(by_element).collect();
         if meant.is_empty() {
-            meant.extend(self.operations.iter().filter(|operation| by_action(operation) || by_element(operation)));
+            meant.extend(
+                self.operations
+                    .iter()
+                    .filter(|operation| by_action(operation) || by_element(operation)),
+            );
         }
         !meant.is_empty() && meant.iter().all(|operation| !operation.has_output)
     }
@@ -103,10 +117,18 @@ impl Gatherer {
     }
 
     /// An import that `may_follow` refuses is left as it is written.
-    pub fn add(&mut self, document: &Payload, may_follow: impl Fn(&Url, &Url) -> bool) -> Result<(), Invalid> {
+    pub fn add(
+        &mut self,
+        document: &Payload,
+        may_follow: impl Fn(&Url, &Url) -> bool,
+    ) -> Result<(), Invalid> {
         self.bytes += document.body.len();
-        let Some(base) = self.wanted().filter(|_| self.bytes <= MAX_BYTES && self.urls.len() <= MAX_DOCUMENTS) else {
-            return Err(Invalid::new(format!("over the limit of {MAX_DOCUMENTS} documents or {MAX_BYTES} bytes")));
+        let Some(base) =
+            self.wanted().filter(|_| self.bytes <= MAX_BYTES && self.urls.len() <= MAX_DOCUMENTS)
+        else {
+            return Err(Invalid::new(format!(
+                "over the limit of {MAX_DOCUMENTS} documents or {MAX_BYTES} bytes"
+            )));
         };
         let charset = Media::parse(document.content_type.as_deref()).parameter("charset");
         let text = charset::decode(&document.body, charset.as_deref())?.text;
@@ -120,7 +142,8 @@ impl Gatherer {
         find_urls(&text, &root, &mut urls);
         let mut pieces = Vec::new();
         // The declaration may name another encoding than the one that it is served in.
-        let mut done = text.strip_prefix("<?xml ").and_then(|_| text.find("?>")).map_or(0, |end| end + 2);
+        let mut done =
+            text.strip_prefix("<?xml ").and_then(|_| text.find("?>")).map_or(0, |end| end + 2);
         for (span, import) in urls {
             let piece = match import.map(|location| base.join(location)) {
                 None => Piece::Address,
@@ -145,14 +168,23 @@ impl Gatherer {
     fn note_operations(&mut self, definitions: &Element) {
         for message in definitions.all(WSDL, "message") {
             let element = message.find(WSDL, "part").and_then(|part| part.attribute("element"));
-            self.elements.extend(element.map(|_| (local(message.attribute("name")), local(element))));
+            self.elements
+                .extend(element.map(|_| (local(message.attribute("name")), local(element))));
         }
         for parent in definitions.children() {
             for operation in parent.all(WSDL, "operation") {
-                let (name, input) = (local(operation.attribute("name")), operation.find(WSDL, "input"));
-                let attributes = operation.children().filter(|child| matches!(child.name, "operation" | "input")).flat_map(|child| &child.attributes);
-                let actions = attributes.filter(|attribute| matches!(attribute.name, "soapAction" | "Action"));
-                self.actions.entry(name.clone()).or_default().extend(actions.map(|action| action.value.to_string()));
+                let (name, input) =
+                    (local(operation.attribute("name")), operation.find(WSDL, "input"));
+                let attributes = operation
+                    .children()
+                    .filter(|child| matches!(child.name, "operation" | "input"))
+                    .flat_map(|child| &child.attributes);
+                let actions = attributes
+                    .filter(|attribute| matches!(attribute.name, "soapAction" | "Action"));
+                self.actions
+                    .entry(name.clone())
+                    .or_default()
+                    .extend(actions.map(|action| action.value.to_string()));
                 if parent.name == "portType" {
                     let message = local(input.and_then(|input| input.attribute("message")));
                     self.operations.push((name, message, operation.find(WSDL, "output").is_some()));
@@ -168,22 +200,33 @@ impl Gatherer {
             element: self.elements.get(&message).cloned().unwrap_or(name),
             has_output,
         };
-        Description { operations: self.operations.into_iter().map(operation).collect(), documents: self.documents }
+        Description {
+            operations: self.operations.into_iter().map(operation).collect(),
+            documents: self.documents,
+        }
     }
 }
 
 /// Where each import's location and each of the service's own addresses (`None`) is written.
-fn find_urls<'e>(text: &str, parent: &'e Element, found: &mut Vec<(Range<usize>, Option<&'e str>)>) {
+fn find_urls<'e>(
+    text: &str,
+    parent: &'e Element,
+    found: &mut Vec<(Range<usize>, Option<&'e str>)>,
+) {
     for element in parent.children() {
-        let import = |name| element.attribute_span(text, name).map(|span| (span, element.attribute(name)));
+        let import =
+            |name| element.attribute_span(text, name).map(|span| (span, element.attribute(name)));
         let address = |name| element.attribute_span(text, name).map(|span| (span, None));
         found.extend(match (&*element.namespace, element.name) {
             (WSDL | WSDL_2, "import" | "include") => import("location"),
             (XSD, "import" | "include" | "redefine" | "override") => import("schemaLocation"),
             (WSDL_2, "endpoint") => address("address"),
             (_, "address") if parent.is(WSDL, "port") => address("location"),
-            (namespace, "Address") if Addressing::owns(namespace) && parent.name == "EndpointReference" => {
-                Some((element.content.clone(), None)).filter(|_| element.children().next().is_none() && !element.content.is_empty())
+            (namespace, "Address")
+                if Addressing::owns(namespace) && parent.name == "EndpointReference" =>
+            {
+                Some((element.content.clone(), None))
+                    .filter(|_| element.children().next().is_none() && !element.content.is_empty())
             }
             _ => None,
         });

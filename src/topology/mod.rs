@@ -13,7 +13,7 @@ use anyhow::Context;
 
 pub use file::{EndpointMode, EndpointSettings, LinkSettings, NodeSettings, Topology};
 pub use mistake::Mistakes;
-pub use queue::{Ambiguous, QueueSettings, Rewrite, Secret};
+pub use queue::{Ambiguous, QueueSettings, Rewrite};
 pub use routes::{MAX_HOPS, Routes};
 pub use values::{HostPort, HttpUrl};
 

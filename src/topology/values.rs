@@ -69,7 +69,10 @@ impl HttpUrl {
     pub fn covers(&self, url: &Self) -> bool {
         let rest = url.0.path().strip_prefix(self.0.path().trim_end_matches('/'));
         // A server may read an encoded slash as a step out of the path.
-        let stays_under = |rest: &str| (rest.is_empty() || rest.starts_with('/')) && !["%2f", "%5c", ".."].iter().any(|step| rest.to_ascii_lowercase().contains(step));
+        let stays_under = |rest: &str| {
+            (rest.is_empty() || rest.starts_with('/'))
+                && !["%2f", "%5c", ".."].iter().any(|step| rest.to_ascii_lowercase().contains(step))
+        };
         self.0.origin() == url.0.origin() && rest.is_some_and(stays_under)
     }
 }

@@ -371,6 +371,6 @@ impl Stream {
             ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
         };
         let labels = kept.message.header.label_bytes(&kept.message.payload);
- context.send(label, kept.body().bytes + labels as u64);
+        context.send(label, kept.body().bytes + labels as u64);
     }
 }

@@ -23,9 +23,12 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn of_answer(answer: &Answer) -> Self {
-        let fault = (!answer.payload.body.is_empty()).then(|| inspect(&answer.payload).ok()?.fault).flatten();
+        let fault = (!answer.payload.body.is_empty())
+            .then(|| inspect(&answer.payload).ok()?.fault)
+            .flatten();
         let said = fault.as_ref().map(|fault| format!(" with the fault: {}", fault.reason));
-        let cause = || format!("the service answered {}{}", answer.status, said.unwrap_or_default());
+        let cause =
+            || format!("the service answered {}{}", answer.status, said.unwrap_or_default());
         match (answer.status, fault.map(|fault| fault.code)) {
             // A redirect is not followed: the message would go where nobody configured it to.
             (300..400 | 401 | 403 | 404 | 408 | 429 | 503, _) => Self::Outage(cause()),
@@ -41,7 +44,9 @@ impl Verdict {
         match failure {
             Failure::NotSent(_) => Self::Outage(failure.to_string()),
             Failure::Unanswered(_) | Failure::Stalled(_) => Self::Unanswered(failure.to_string()),
-            Failure::Unreadable(_, crate::model::Refusal::TooLarge(_)) => Self::Rejected(failure.to_string()),
+            Failure::Unreadable(_, crate::model::Refusal::TooLarge(_)) => {
+                Self::Rejected(failure.to_string())
+            }
             Failure::Unreadable(..) => Self::Unanswered(failure.to_string()),
         }
     }

@@ -24,32 +24,46 @@ pub fn start(station: &Arc<Station>) -> anyhow::Result<()> {
         let in_queue = || format!("in the queue `{name}`");
         if let Some(url) = &queue.deliver {
             let client = client_settings(station, queue, url).with_context(in_queue)?;
-            Pusher::new(station, name.clone(), queue.clone(), Recipient::Service(url.clone())).start(&client);
+            Pusher::new(station, name.clone(), queue.clone(), Recipient::Service(url.clone()))
+                .start(&client);
         }
         if let Some(file) = &queue.wsdl {
             let path = station.topology.folder.join(file);
-            std::fs::File::open(&path).with_context(|| format!("cannot read {}", path.display())).with_context(in_queue)?;
+            std::fs::File::open(&path)
+                .with_context(|| format!("cannot read {}", path.display()))
+                .with_context(in_queue)?;
         }
     }
     for prefix in &station.settings.reply_urls {
         let queue = QueueSettings { rewrite: vec![Rewrite::To], ..QueueSettings::default() };
         let client = client_settings(station, &queue, prefix)?;
-        Pusher::new(station, callback_queue(prefix), queue, Recipient::Callbacks(prefix.clone())).start(&client);
+        Pusher::new(station, callback_queue(prefix), queue, Recipient::Callbacks(prefix.clone()))
+            .start(&client);
     }
     station.tasks.spawn_until_stop(describe::answer_requests(station.clone()));
     Ok(())
 }
 
-fn client_settings(station: &Station, queue: &QueueSettings, url: &HttpUrl) -> anyhow::Result<Settings> {
+fn client_settings(
+    station: &Station,
+    queue: &QueueSettings,
+    url: &HttpUrl,
+) -> anyhow::Result<Settings> {
     let folder = &station.topology.folder;
-    let mut settings = Settings { connect_timeout: queue.connect_timeout, ..Settings::new(queue.timeout, station.max_message_bytes()) };
+    let mut settings = Settings {
+        connect_timeout: queue.connect_timeout,
+        ..Settings::new(queue.timeout, station.max_message_bytes())
+    };
     if let Some(basic) = &queue.basic {
         settings.use_basic(&basic.user, &basic.password.read(folder)?);
     }
     if url.0.scheme() == "https" {
         let ca = queue.ca.as_ref().map(|ca| ca.read(folder)).transpose()?;
         let identity = match &queue.client_certificate {
-            Some(client) => Some(Identity { certificate: client.certificate.read(folder)?, key: client.key.read(folder)? }),
+            Some(client) => Some(Identity {
+                certificate: client.certificate.read(folder)?,
+                key: client.key.read(folder)?,
+            }),
             None => None,
         };
         settings.tls = Some(tls::connector(ca.as_deref(), identity.as_ref())?);
@@ -62,7 +76,10 @@ async fn next_message(station: &Station, queue: &Name) -> Option<(Lease, Deliver
     let appetite = Appetite { messages: 1, bytes: u64::MAX, lease: None };
     while !station.tasks.stopping.is_cancelled() {
         let name = queue.clone();
-        let taken = station.node.wait(Topic::Queue(queue.clone()), Duration::from_hours(1), move |core| core.take(&name, appetite).ok()?.pop());
+        let taken =
+            station.node.wait(Topic::Queue(queue.clone()), Duration::from_hours(1), move |core| {
+                core.take(&name, appetite).ok()?.pop()
+            });
         if let Ok(Some(taken)) = station.tasks.stopping.run_until_cancelled(taken).await? {
             return Some(taken);
         }
@@ -77,7 +94,9 @@ pub fn warn_if_stale(station: &Station, Delivery { message, age, .. }: &Delivery
         return;
     }
     let expires = inspect(&message.payload).ok().and_then(|summary| summary.security.expires);
-    if let Some(expires) = expires.filter(|expires| *expires < Timestamp::from(std::time::SystemTime::now())) {
+    if let Some(expires) =
+        expires.filter(|expires| *expires < Timestamp::from(std::time::SystemTime::now()))
+    {
         station.counters.stale_timestamps.inc();
         tracing::warn!(id = %message.id, to = %message.header.to, %expires, "the message's own wsu:Expires passed while it was queued");
     }

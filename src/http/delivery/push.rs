@@ -16,7 +16,8 @@ use crate::queue::Return;
 use crate::soap::rewrite::{self, Readdress};
 use crate::topology::{Ambiguous, HttpUrl, QueueSettings, Rewrite};
 
-const AFTER_FAILURE: Backoff = Backoff { first: Duration::from_millis(250), ceiling: Duration::from_secs(30) };
+const AFTER_FAILURE: Backoff =
+    Backoff { first: Duration::from_millis(250), ceiling: Duration::from_secs(30) };
 const IN_OUTAGE: Backoff = Backoff { ceiling: Duration::from_secs(5), ..AFTER_FAILURE };
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 
@@ -36,8 +37,19 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    pub fn new(station: &Arc<Station>, name: Name, queue: QueueSettings, recipient: Recipient) -> Self {
-        Self { station: station.clone(), name, queue, recipient, not_before: Mutex::new(Instant::now()) }
+    pub fn new(
+        station: &Arc<Station>,
+        name: Name,
+        queue: QueueSettings,
+        recipient: Recipient,
+    ) -> Self {
+        Self {
+            station: station.clone(),
+            name,
+            queue,
+            recipient,
+            not_before: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn start(self, client: &Settings) {
@@ -57,7 +69,12 @@ impl Pusher {
         }
     }
 
-    async fn attempt(&self, client: &mut Client, delivery: &Delivery, outages: &mut u32) -> Settlement {
+    async fn attempt(
+        &self,
+        client: &mut Client,
+        delivery: &Delivery,
+        outages: &mut u32,
+    ) -> Settlement {
         let end_of_life = Instant::now() + delivery.life_left();
         if !self.sleep(self.next_slot(), end_of_life).await {
             return Settlement::Release(Return::Unseen);
@@ -76,14 +93,22 @@ impl Pusher {
             Verdict::Delivered => return Settlement::Acknowledge,
             Verdict::Rejected(cause) => return reject(Cause::Rejected, cause, answer),
             Verdict::Failed(cause) if delivery.failures + 1 >= self.queue.attempts.get() => {
-                return reject(Cause::AttemptsExhausted, format!("after {} attempts, {cause}", self.queue.attempts), answer);
+                return reject(
+                    Cause::AttemptsExhausted,
+                    format!("after {} attempts, {cause}", self.queue.attempts),
+                    answer,
+                );
             }
-            Verdict::Unanswered(cause) if is_call && self.queue.on_ambiguous_timeout == Ambiguous::DeadLetter => {
+            Verdict::Unanswered(cause)
+                if is_call && self.queue.on_ambiguous_timeout == Ambiguous::DeadLetter =>
+            {
                 return reject(Cause::NoAnswer, cause, answer);
             }
             Verdict::Failed(cause) => (Return::Failed, cause),
             Verdict::Outage(cause) => (Return::Unseen, cause),
-            Verdict::GatewayGaveUp(cause) | Verdict::Unanswered(cause) => (Return::ToItsPlace, cause),
+            Verdict::GatewayGaveUp(cause) | Verdict::Unanswered(cause) => {
+                (Return::ToItsPlace, cause)
+            }
         };
         let wait = if matches!(how, Return::Failed) {
             AFTER_FAILURE.wait(delivery.failures, &mut fastrand::Rng::new())
@@ -107,7 +132,8 @@ impl Pusher {
             return true;
         }
         let sleep = tokio::time::sleep_until(until.min(end_of_life));
-        self.station.tasks.stopping.run_until_cancelled(sleep).await.is_some() && until < end_of_life
+        self.station.tasks.stopping.run_until_cancelled(sleep).await.is_some()
+            && until < end_of_life
     }
 
     fn not_before(&self) -> std::sync::MutexGuard<'_, Instant> {
@@ -117,7 +143,11 @@ impl Pusher {
     fn next_slot(&self) -> Instant {
         let mut not_before = self.not_before();
         let slot = Instant::now().max(*not_before);
-        *not_before = slot + self.queue.rate_limit.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
+        *not_before = slot
+            + self
+                .queue
+                .rate_limit
+                .map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
         slot
     }
 
@@ -128,10 +158,17 @@ impl Pusher {
     async fn push(&self, client: &mut Client, message: &Message) -> (Verdict, Option<Answer>) {
         let url = match &self.recipient {
             Recipient::Service(url) => url.clone(),
-            Recipient::Callbacks(prefix) => match message.header.key.parse().ok().filter(|url| prefix.covers(url)) {
-                Some(url) => url,
-                None => return (Verdict::Rejected("its URL is not among the `reply_urls`".into()), None),
-            },
+            Recipient::Callbacks(prefix) => {
+                match message.header.key.parse().ok().filter(|url| prefix.covers(url)) {
+                    Some(url) => url,
+                    None => {
+                        return (
+                            Verdict::Rejected("its URL is not among the `reply_urls`".into()),
+                            None,
+                        );
+                    }
+                }
+            }
         };
         let is_call = matches!(message.header.role, Role::Request { .. });
         let readdress = Readdress {
@@ -145,14 +182,24 @@ impl Pusher {
         let mut headers = net::headers_of(&payload);
         net::add_header(&mut headers, MESSAGE_ID, &message.id.to_string());
         // This node's own list decides, whatever the origin sent along.
-        for (name, value) in message.header.http_headers.iter().filter(|(name, _)| self.queue.pass_headers.contains(name)) {
+        for (name, value) in message
+            .header
+            .http_headers
+            .iter()
+            .filter(|(name, _)| self.queue.pass_headers.contains(name))
+        {
             net::add_header(&mut headers, name, value);
         }
         match client.request(Method::POST, &url.0, headers, payload.body).await {
             Ok(Reply { status, headers, payload }) => {
-                let answer = Answer { status: status.as_u16(), headers: net::select_headers(&headers, &self.queue.pass_headers), payload };
+                let answer = Answer {
+                    status: status.as_u16(),
+                    headers: net::select_headers(&headers, &self.queue.pass_headers),
+                    payload,
+                };
                 let verdict = Verdict::of_answer(&answer);
-                if let Some(wait) = retry_after(&headers).filter(|_| verdict != Verdict::Delivered) {
+                if let Some(wait) = retry_after(&headers).filter(|_| verdict != Verdict::Delivered)
+                {
                     let mut not_before = self.not_before();
                     *not_before = (*not_before).max(Instant::now() + wait.min(MAX_RETRY_AFTER));
                 }
@@ -170,6 +217,7 @@ fn reject(cause: Cause, detail: String, answer: Option<Answer>) -> Settlement {
 /// RFC 9110 section 10.2.3: seconds, or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = net::header(headers, header::RETRY_AFTER)?;
-    let until_date = || httpdate::parse_http_date(&text).ok()?.duration_since(SystemTime::now()).ok();
+    let until_date =
+        || httpdate::parse_http_date(&text).ok()?.duration_since(SystemTime::now()).ok();
     text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }

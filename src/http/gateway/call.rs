@@ -17,10 +17,15 @@ use crate::soap::inspect::{Summary, kind_of};
 use crate::topology::{HttpUrl, Rewrite};
 
 /// `None` when nobody wants an answer.
-pub async fn return_path(station: &Station, to: &Address, summary: &Summary) -> Result<Option<ReturnPath>, Refusal> {
+pub async fn return_path(
+    station: &Station,
+    to: &Address,
+    summary: &Summary,
+) -> Result<Option<ReturnPath>, Refusal> {
     let addressing = &summary.addressing;
     let destination = |endpoint: &Endpoint| destination(station, to, summary, endpoint);
-    let mut result = addressing.reply_to.as_ref().map_or(Ok(Destination::Connection), destination)?;
+    let mut result =
+        addressing.reply_to.as_ref().map_or(Ok(Destination::Connection), destination)?;
     let mut fault = addressing.fault_to.as_ref().map_or_else(|| Ok(result.clone()), destination)?;
     if is_one_way(station, to, summary).await? {
         result = Destination::Nowhere;
@@ -29,7 +34,12 @@ pub async fn return_path(station: &Station, to: &Address, summary: &Summary) -> 
         }
     }
     let is_wanted = result != Destination::Nowhere || fault != Destination::Nowhere;
-    Ok(is_wanted.then(|| ReturnPath { result, fault, version: summary.version, relation: addressing.message_id.clone() }))
+    Ok(is_wanted.then(|| ReturnPath {
+        result,
+        fault,
+        version: summary.version,
+        relation: addressing.message_id.clone(),
+    }))
 }
 
 async fn is_one_way(station: &Station, to: &Address, summary: &Summary) -> Result<bool, Refusal> {
@@ -41,18 +51,26 @@ async fn is_one_way(station: &Station, to: &Address, summary: &Summary) -> Resul
     Ok(description.is_some_and(|description| description.is_one_way(summary)))
 }
 
-fn destination(station: &Station, to: &Address, summary: &Summary, endpoint: &Endpoint) -> Result<Destination, Refusal> {
+fn destination(
+    station: &Station,
+    to: &Address,
+    summary: &Summary,
+    endpoint: &Endpoint,
+) -> Result<Destination, Refusal> {
     let address = match endpoint.leads() {
         Return::SameConnection => return Ok(Destination::Connection),
         Return::Nowhere => return Ok(Destination::Nowhere),
         Return::Url(address) => address,
     };
-    let refuse = |why: String| Refusal::Forbidden(format!("ReplyTo or FaultTo is {address:?}, {why}"));
+    let refuse =
+        |why: String| Refusal::Forbidden(format!("ReplyTo or FaultTo is {address:?}, {why}"));
     // A consumer that dequeues replies through its node, so only a push needs the header changed.
     if let Some(queue) = station.topology.queue(to).filter(|queue| queue.deliver.is_some()) {
         let setting = format!("`rewrite = [\"reply-to\"]` on the queue {to}");
         if !queue.rewrite.contains(&Rewrite::ReplyTo) {
-            return Err(refuse(format!("which the far service would call itself; that needs {setting}")));
+            return Err(refuse(format!(
+                "which the far service would call itself; that needs {setting}"
+            )));
         }
         if summary.signs(endpoint) {
             return Err(refuse(format!("and it is signed, so {setting} cannot change it")));
@@ -61,13 +79,23 @@ fn destination(station: &Station, to: &Address, summary: &Summary, endpoint: &En
     let url = address.parse::<HttpUrl>().map_err(|invalid| refuse(invalid.to_string()))?;
     match station.settings.reply_urls.iter().find(|prefix| prefix.covers(&url)) {
         Some(prefix) => Ok(Destination::Callback(Callback { queue: callback_queue(prefix), url })),
-        None => Err(refuse(format!("which is not among the `reply_urls` of node `{}`", station.me))),
+        None => {
+            Err(refuse(format!("which is not among the `reply_urls` of node `{}`", station.me)))
+        }
     }
 }
 
-pub async fn answer(station: &Arc<Station>, entrance: &Entrance, accepted: Accepted, path: &ReturnPath) -> Result<Response, Refusal> {
+pub async fn answer(
+    station: &Arc<Station>,
+    entrance: &Entrance,
+    accepted: Accepted,
+    path: &ReturnPath,
+) -> Result<Response, Refusal> {
     let Accepted::Call(id) = accepted else {
-        return Err(Refusal::Conflict(format!("its id repeats that of the one-way message {}", accepted.id())));
+        return Err(Refusal::Conflict(format!(
+            "its id repeats that of the one-way message {}",
+            accepted.id()
+        )));
     };
     let is_heard = |kind| *path.destination(kind) == Destination::Connection;
     if !is_heard(ReplyKind::Result) && !is_heard(ReplyKind::Fault) {
@@ -83,12 +111,20 @@ pub async fn answer(station: &Arc<Station>, entrance: &Entrance, accepted: Accep
             let goes_elsewhere = path.result != path.fault && !is_heard(kind_of(&answer));
             return Ok(if goes_elsewhere { stored(id) } else { relay(id, answer) });
         }
-        Some(Outcome::DeadLettered { .. }) if matches!(path.fault, Destination::Callback(_)) => return Ok(stored(id)),
+        Some(Outcome::DeadLettered { .. }) if matches!(path.fault, Destination::Callback(_)) => {
+            return Ok(stored(id));
+        }
         Some(Outcome::DeadLettered { at, reason }) => Problem::dead_lettered(id, &at, &reason),
         None => Problem::timed_out(id),
     };
     tracing::warn!(%id, to = %entrance.to, cause = ?problem.to_string(), "a call got no reply");
-    Ok(naming(id, respond_with(StatusCode::INTERNAL_SERVER_ERROR, problem.write(path.version, path.relation.as_ref()))))
+    Ok(naming(
+        id,
+        respond_with(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            problem.write(path.version, path.relation.as_ref()),
+        ),
+    ))
 }
 
 /// `None` if the time runs out or the node stops. A failed commit does not end the call.

@@ -19,10 +19,17 @@ pub async fn state(station: &Station, request: &Request, id: &str) -> Response {
 
 /// The reply as the service gave it, or 404 with the message's state.
 pub async fn late_reply(station: &Station, request: &Request, id: &str) -> Response {
-    fetch(station, request.headers(), request.uri(), id).await.unwrap_or_else(|refusal| show_refusal(&refusal))
+    fetch(station, request.headers(), request.uri(), id)
+        .await
+        .unwrap_or_else(|refusal| show_refusal(&refusal))
 }
 
-async fn fetch(station: &Station, headers: &HeaderMap, uri: &Uri, text: &str) -> Result<Response, Refusal> {
+async fn fetch(
+    station: &Station,
+    headers: &HeaderMap,
+    uri: &Uri,
+    text: &str,
+) -> Result<Response, Refusal> {
     let mut query = url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes());
     let wait = query.find(|(name, _)| name == "wait").map(|(_, wait)| parse_wait(&wait));
     let wait = wait.transpose().map_err(Refusal::BadOption)?.unwrap_or_default();
@@ -33,7 +40,11 @@ async fn fetch(station: &Station, headers: &HeaderMap, uri: &Uri, text: &str) ->
     })
 }
 
-async fn look_up(station: &Station, headers: &HeaderMap, id: &str) -> Result<(MessageId, State), Refusal> {
+async fn look_up(
+    station: &Station,
+    headers: &HeaderMap,
+    id: &str,
+) -> Result<(MessageId, State), Refusal> {
     let id = id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))?;
     let sender = station.identify(headers);
     Ok((id, station.node.run(move |core| core.state(id, &sender)).await??))
@@ -58,5 +69,9 @@ fn show_refusal(refusal: &Refusal) -> Response {
         (_, Blame::Sender) => StatusCode::BAD_REQUEST,
         (_, Blame::Node) => StatusCode::SERVICE_UNAVAILABLE,
     };
-    respond_as(status, "application/json", format!("{}\n", json!({ "error": refusal.code(), "reason": refusal.to_string() })))
+    respond_as(
+        status,
+        "application/json",
+        format!("{}\n", json!({ "error": refusal.code(), "reason": refusal.to_string() })),
+    )
 }

@@ -22,9 +22,15 @@ use crate::soap::inspect::{Summary, Unreadable, inspect};
 use crate::topology::EndpointMode;
 
 /// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
-pub async fn post(station: &Arc<Station>, request: Request, entrance: Result<Entrance, Refusal>, version: Version) -> Result<Response, Unreadable> {
+pub async fn post(
+    station: &Arc<Station>,
+    request: Request,
+    entrance: Result<Entrance, Refusal>,
+    version: Version,
+) -> Result<Response, Unreadable> {
     let (head, body) = request.into_parts();
-    let read = station.application_budget.read(&head.headers, body, station.max_message_bytes()).await;
+    let read =
+        station.application_budget.read(&head.headers, body, station.max_message_bytes()).await;
     let (body, share) = read.map_err(|refusal| Unreadable { version, refusal })?;
     let payload = net::payload(&head.headers, body);
     let summary = inspect(&payload)?;
@@ -47,15 +53,26 @@ pub async fn post(station: &Arc<Station>, request: Request, entrance: Result<Ent
     accept.await.map_err(|refusal| Unreadable { version, refusal })
 }
 
-fn submission(station: &Station, entrance: &Entrance, headers: &HeaderMap, payload: Payload, summary: &Summary) -> Result<Submission, Refusal> {
-    let mut header = entrance.options.header(station.identify(headers), entrance.to.clone(), station.topology.limits.ttl);
+fn submission(
+    station: &Station,
+    entrance: &Entrance,
+    headers: &HeaderMap,
+    payload: Payload,
+    summary: &Summary,
+) -> Result<Submission, Refusal> {
+    let mut header = entrance.options.header(
+        station.identify(headers),
+        entrance.to.clone(),
+        station.topology.limits.ttl,
+    );
     if let Some(queue) = station.topology.queue(&entrance.to) {
         header.http_headers = net::select_headers(headers, &queue.pass_headers);
     }
     let draft = Draft { header, payload };
     draft.check()?;
     let idempotency_key = net::header(headers, "idempotency-key").filter(|key| !key.is_empty());
-    let repeat_key = idempotency_key.or_else(|| Some(summary.addressing.message_id.as_ref()?.id.clone()));
+    let repeat_key =
+        idempotency_key.or_else(|| Some(summary.addressing.message_id.as_ref()?.id.clone()));
     Ok(Submission { draft, repeat_key, return_path: None })
 }
 

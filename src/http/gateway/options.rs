@@ -23,19 +23,28 @@ impl Entrance {
         let [node, name] = segments else {
             return Err(Refusal::UnknownAddress(format!("the path must be /{mode}/NODE/NAME")));
         };
-        let to = Address { node: node.parse().map_err(unknown)?, name: name.parse().map_err(unknown)? };
+        let to =
+            Address { node: node.parse().map_err(unknown)?, name: name.parse().map_err(unknown)? };
         Ok(Self { mode, to, options: Options::default(), wait: DEFAULT_WAIT })
     }
 
     pub fn of_endpoint(endpoint: &EndpointSettings, me: &NodeName) -> Self {
-        let EndpointSettings { mode, key, priority, ttl, delay, wait, properties, .. } = endpoint.clone();
+        let EndpointSettings { mode, key, priority, ttl, delay, wait, properties, .. } =
+            endpoint.clone();
         let options = Options { key, priority, ttl, delay, properties };
-        Self { mode, to: endpoint.to.seen_from(me), options, wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT) }
+        Self {
+            mode,
+            to: endpoint.to.seen_from(me),
+            options,
+            wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT),
+        }
     }
 
     pub fn with_query(mut self, query: Option<&str>) -> Result<Self, Refusal> {
         for (name, value) in url::form_urlencoded::parse(query.unwrap_or("").as_bytes()) {
-            self.set(&name, &value).map_err(|invalid| Refusal::BadOption(invalid.within(format_args!("option {name:?}"))))?;
+            self.set(&name, &value).map_err(|invalid| {
+                Refusal::BadOption(invalid.within(format_args!("option {name:?}")))
+            })?;
         }
         Ok(self)
     }
@@ -55,8 +64,17 @@ impl Entrance {
             wsdl if wsdl.eq_ignore_ascii_case("wsdl") => {}
             other => {
                 let hint = || nearest(other, NAMES);
-                let unknown = || Invalid::new(format!("there are only {} and h.NAME{}", NAMES.join(", "), hint()));
-                options.properties.insert(other.strip_prefix("h.").ok_or_else(unknown)?.to_owned(), value.to_owned());
+                let unknown = || {
+                    Invalid::new(format!(
+                        "there are only {} and h.NAME{}",
+                        NAMES.join(", "),
+                        hint()
+                    ))
+                };
+                options.properties.insert(
+                    other.strip_prefix("h.").ok_or_else(unknown)?.to_owned(),
+                    value.to_owned(),
+                );
             }
         }
         Ok(())
@@ -64,6 +82,11 @@ impl Entrance {
 }
 
 pub fn parse_wait(text: &str) -> Result<Duration, Invalid> {
-    let too_long = || Invalid::new(format!("{text:?} is over the limit of {}", humantime::format_duration(MAX_WAIT)));
+    let too_long = || {
+        Invalid::new(format!(
+            "{text:?} is over the limit of {}",
+            humantime::format_duration(MAX_WAIT)
+        ))
+    };
     Some(parse_duration(text)?).filter(|wait| *wait <= MAX_WAIT).ok_or_else(too_long)
 }

@@ -35,7 +35,10 @@ struct Known {
 pub struct Descriptions(Mutex<HashMap<Address, Known>>);
 
 fn has_description(station: &Station, service: &Address) -> bool {
-    station.topology.queue(service).is_some_and(|queue| queue.deliver.is_some() || queue.wsdl.is_some())
+    station
+        .topology
+        .queue(service)
+        .is_some_and(|queue| queue.deliver.is_some() || queue.wsdl.is_some())
 }
 
 impl Descriptions {
@@ -44,7 +47,11 @@ impl Descriptions {
     }
 
     /// What this node knows without asking another.
-    pub async fn known(&self, station: &Station, service: &Address) -> Result<Option<Arc<Description>>, Refusal> {
+    pub async fn known(
+        &self,
+        station: &Station,
+        service: &Address,
+    ) -> Result<Option<Arc<Description>>, Refusal> {
         if !has_description(station, service) {
             return Ok(None);
         }
@@ -54,7 +61,11 @@ impl Descriptions {
         let address = service.clone();
         let description = match describe::from_file(station, service).await {
             Some(description) => Some(description),
-            None => station.node.run(move |core| core.description(&address)).await?.and_then(|json| serde_json::from_slice(&json).ok()),
+            None => station
+                .node
+                .run(move |core| core.description(&address))
+                .await?
+                .and_then(|json| serde_json::from_slice(&json).ok()),
         };
         let known = Known { description: description.map(Arc::new), asked: None };
         Ok(self.all().entry(service.clone()).or_insert(known).description.clone())
@@ -63,7 +74,9 @@ impl Descriptions {
     /// Says whether it is time to ask again, and if so notes the attempt.
     fn is_due(&self, service: &Address) -> bool {
         let mut all = self.all();
-        let due = all.get_mut(service).filter(|known| known.asked.is_none_or(|asked| asked.elapsed() > FRESH_FOR));
+        let due = all
+            .get_mut(service)
+            .filter(|known| known.asked.is_none_or(|asked| asked.elapsed() > FRESH_FOR));
         due.map(|known| known.asked = Some(Instant::now())).is_some()
     }
 
@@ -74,10 +87,16 @@ impl Descriptions {
         }
     }
 
-    async fn current(&self, station: &Arc<Station>, service: &Address) -> Result<Arc<Description>, Refusal> {
+    async fn current(
+        &self,
+        station: &Arc<Station>,
+        service: &Address,
+    ) -> Result<Arc<Description>, Refusal> {
         station.topology.node(&service.node)?;
         if !has_description(station, service) {
-            return Err(Refusal::NotFound(format!("{service} has no WSDL: its queue has neither `deliver` nor `wsdl`")));
+            return Err(Refusal::NotFound(format!(
+                "{service} has no WSDL: its queue has neither `deliver` nor `wsdl`"
+            )));
         }
         let known = self.known(station, service).await?;
         let is_due = self.is_due(service);
@@ -87,19 +106,33 @@ impl Descriptions {
         }
         // It goes on after the client has its answer, so that a slow link still gets the update.
         let (asker, service) = (station.clone(), service.clone());
-        let fresh = tokio::time::timeout(REFRESH_WAIT, tokio::spawn(async move { fetch(&asker, &service).await }));
+        let fresh = tokio::time::timeout(
+            REFRESH_WAIT,
+            tokio::spawn(async move { fetch(&asker, &service).await }),
+        );
         Ok(if let Ok(Ok(Ok(fresh))) = fresh.await { fresh } else { known })
     }
 }
 
 async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>, Refusal> {
     let sender = Address::new(&Name::reserved("node"), &station.me);
-    let header = Header::new(sender, Address::new(&describe_queue(), &service.node), Role::OneWay, FIRST_WAIT);
-    let draft = Draft { header: Header { key: service.name.to_string(), ..header }, payload: Payload::default() };
-    let request = Submission { return_path: Some(ReturnPath::connection(Version::V12)), ..draft.into() };
+    let header = Header::new(
+        sender,
+        Address::new(&describe_queue(), &service.node),
+        Role::OneWay,
+        FIRST_WAIT,
+    );
+    let draft = Draft {
+        header: Header { key: service.name.to_string(), ..header },
+        payload: Payload::default(),
+    };
+    let request =
+        Submission { return_path: Some(ReturnPath::connection(Version::V12)), ..draft.into() };
     let id = station.node.run(|core| core.accept(request)).await??.id();
 
-    let unavailable = |cause: &dyn std::fmt::Display| Refusal::Unavailable(format!("cannot fetch the WSDL of {service}: {cause}"));
+    let unavailable = |cause: &dyn std::fmt::Display| {
+        Refusal::Unavailable(format!("cannot fetch the WSDL of {service}: {cause}"))
+    };
     let Some(Outcome::Replied(answer)) = call::outcome(station, id, FIRST_WAIT).await else {
         return Err(unavailable(&"its node did not answer"));
     };
@@ -108,27 +141,45 @@ async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>,
     if answer.status != StatusCode::OK {
         return Err(unavailable(&String::from_utf8_lossy(&json)));
     }
-    let description = Arc::new(serde_json::from_slice::<Description>(&json).map_err(|error| unavailable(&error))?);
+    let description = Arc::new(
+        serde_json::from_slice::<Description>(&json).map_err(|error| unavailable(&error))?,
+    );
     let address = service.clone();
     station.node.run(move |core| core.keep_description(&address, json)).await?;
-    station.descriptions.all().entry(service.clone()).or_default().description = Some(description.clone());
+    station.descriptions.all().entry(service.clone()).or_default().description =
+        Some(description.clone());
     Ok(description)
 }
 
-pub async fn wsdl(station: &Arc<Station>, request: Request, entrance: Result<Entrance, Refusal>) -> Response {
+pub async fn wsdl(
+    station: &Arc<Station>,
+    request: Request,
+    entrance: Result<Entrance, Refusal>,
+) -> Response {
     let (head, _) = request.into_parts();
     let query = form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());
-    let (asked, options): (Vec<_>, Vec<_>) = query.partition(|(name, _)| name.eq_ignore_ascii_case("wsdl"));
+    let (asked, options): (Vec<_>, Vec<_>) =
+        query.partition(|(name, _)| name.eq_ignore_ascii_case("wsdl"));
     let Some((_, number)) = asked.first() else {
-        return respond_text(StatusCode::METHOD_NOT_ALLOWED, "post a SOAP message here, or add ?wsdl");
+        return respond_text(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "post a SOAP message here, or add ?wsdl",
+        );
     };
     let render = async {
         let description = station.descriptions.current(station, &entrance?.to).await?;
         let url = own_url(station, &head.headers, &head.uri);
-        let options = form_urlencoded::Serializer::new(String::new()).extend_pairs(&options).finish();
+        let options =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&options).finish();
         let address = if options.is_empty() { url.clone() } else { format!("{url}?{options}") };
         let number = if number.is_empty() { Some(0) } else { number.parse().ok() };
-        let import = |number| if options.is_empty() { format!("{url}?wsdl={number}") } else { format!("{address}&wsdl={number}") };
+        let import = |number| {
+            if options.is_empty() {
+                format!("{url}?wsdl={number}")
+            } else {
+                format!("{address}&wsdl={number}")
+            }
+        };
         let document = number.and_then(|number| description.render(number, &address, import));
         document.ok_or_else(|| Refusal::NotFound("the WSDL has no such import".into()))
     };
@@ -136,7 +187,11 @@ pub async fn wsdl(station: &Arc<Station>, request: Request, entrance: Result<Ent
         Ok(document) => respond_as(StatusCode::OK, "text/xml; charset=utf-8", document),
         Err(refusal) => {
             station.note_refusal(head.uri.path(), &refusal);
-            let status = if refusal.blame() == Blame::Node { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::NOT_FOUND };
+            let status = if refusal.blame() == Blame::Node {
+                StatusCode::SERVICE_UNAVAILABLE
+            } else {
+                StatusCode::NOT_FOUND
+            };
             respond_text(status, refusal)
         }
     }
@@ -144,8 +199,14 @@ pub async fn wsdl(station: &Arc<Station>, request: Request, entrance: Result<Ent
 
 /// The URL of this request as its client sees it, without the query.
 pub fn own_url(station: &Station, headers: &HeaderMap, uri: &Uri) -> String {
-    let host = net::header(headers, "host").filter(|host| !host.contains('@') && host.parse::<Authority>().is_ok());
-    let is_behind_tls = net::header(headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    let host = net::header(headers, "host")
+        .filter(|host| !host.contains('@') && host.parse::<Authority>().is_ok());
+    let is_behind_tls =
+        net::header(headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https");
     let scheme = if is_behind_tls { "https" } else { "http" };
-    format!("{scheme}://{}{}", host.unwrap_or_else(|| station.settings.listen.to_string()), uri.path())
+    format!(
+        "{scheme}://{}{}",
+        host.unwrap_or_else(|| station.settings.listen.to_string()),
+        uri.path()
+    )
 }

@@ -31,19 +31,33 @@ pub struct Callers(BTreeMap<NodeName, Caller>);
 impl Callers {
     pub fn new(me: &NodeName, topology: &Topology) -> Self {
         let links = topology.links.iter().filter(|link| link.to == *me);
-        Self(links.map(|link| (link.from.clone(), Caller { encoding: link.encoding, latest: watch::Sender::new(None) })).collect())
+        Self(
+            links
+                .map(|link| {
+                    (
+                        link.from.clone(),
+                        Caller { encoding: link.encoding, latest: watch::Sender::new(None) },
+                    )
+                })
+                .collect(),
+        )
     }
 }
 
 pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let (body, share) = station.peer_budget.read(&head.headers, body, station.max_envelope_bytes()).await?;
+    let (body, share) =
+        station.peer_budget.read(&head.headers, body, station.max_envelope_bytes()).await?;
     let Hop { from, to, operation } = Hop::read(&net::payload(&head.headers, body))?;
     let me = &station.me;
     if to != *me {
-        return Err(Refusal::UnknownAddress(format!("`{from}` dialled `{to}`, but this is `{me}`")));
+        return Err(Refusal::UnknownAddress(format!(
+            "`{from}` dialled `{to}`, but this is `{me}`"
+        )));
     }
-    let no_link = || Refusal::Forbidden(format!("the topology of `{me}` has no link from `{from}` to `{me}`"));
+    let no_link = || {
+        Refusal::Forbidden(format!("the topology of `{me}` has no link from `{from}` to `{me}`"))
+    };
     let caller = station.callers.0.get(&from).ok_or_else(no_link)?;
     let operation = match operation {
         Operation::Forward(batch) => Operation::ForwardResponse(take_batch(station, batch).await?),

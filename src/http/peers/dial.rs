@@ -16,7 +16,8 @@ use crate::net::client::{Client, Failure, Settings};
 use crate::topology::LinkSettings;
 
 /// Most outages are a restart, so the first minutes get quick attempts.
-const EAGER: Backoff = Backoff { first: Duration::from_millis(50), ceiling: Duration::from_millis(500) };
+const EAGER: Backoff =
+    Backoff { first: Duration::from_millis(50), ceiling: Duration::from_millis(500) };
 const EAGER_FOR: Duration = Duration::from_mins(5);
 const PATIENT: Backoff = Backoff { ceiling: Duration::from_secs(10), ..EAGER };
 const MAX_PATIENCE: Duration = Duration::from_mins(10);
@@ -35,8 +36,10 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
             last_cause.clear();
         }
         // Buffers on the way can hide a slow link's progress, so each stall earns more patience.
-        let has_stalled = matches!(error.downcast_ref(), Some(Failure::Stalled(_))) && !error.is::<NoGreeting>();
-        dialler.patience = if has_stalled { MAX_PATIENCE.min(2 * dialler.patience) } else { PATIENCE };
+        let has_stalled =
+            matches!(error.downcast_ref(), Some(Failure::Stalled(_))) && !error.is::<NoGreeting>();
+        dialler.patience =
+            if has_stalled { MAX_PATIENCE.min(2 * dialler.patience) } else { PATIENCE };
 
         let cause = format!("{error:#}");
         if cause != last_cause {
@@ -68,16 +71,22 @@ impl Dialler<'_> {
         let (mut collector, mut forwarder) = (client(), client());
         forwarder.settings.patience = self.patience;
         // The link counts as up only once the neighbour has answered.
-        let mut collected = self.collect(&mut collector, &url, Duration::ZERO, None).await.with_context(|| NoGreeting(url.clone()))?;
+        let mut collected = self
+            .collect(&mut collector, &url, Duration::ZERO, None)
+            .await
+            .with_context(|| NoGreeting(url.clone()))?;
         let collecting = async {
             loop {
-                collected = self.collect(&mut collector, &url, COLLECT_WAIT, Some(collected)).await?;
+                collected =
+                    self.collect(&mut collector, &url, COLLECT_WAIT, Some(collected)).await?;
             }
         };
         let forwarding = async {
             let mut receipt = None;
             loop {
-                let batch = next_batch(self.station, &self.link.to, new_turn(), receipt, FORWARD_WAIT).await?;
+                let batch =
+                    next_batch(self.station, &self.link.to, new_turn(), receipt, FORWARD_WAIT)
+                        .await?;
                 match self.exchange(&mut forwarder, &url, Operation::Forward(batch)).await? {
                     Operation::ForwardResponse(answer) => receipt = Some(answer),
                     other => bail!("it answered Forward with {}", other.name()),
@@ -93,20 +102,32 @@ impl Dialler<'_> {
     fn url(&self) -> anyhow::Result<Url> {
         let mut url = match &self.link.url {
             Some(url) => url.0.clone(),
-            None => format!("http://{}", self.station.topology.node(&self.link.to)?.peer_address()).parse()?,
+            None => format!("http://{}", self.station.topology.node(&self.link.to)?.peer_address())
+                .parse()?,
         };
         url.set_path(&format!("{}/link", url.path().trim_end_matches('/')));
         Ok(url)
     }
 
-    async fn collect(&self, client: &mut Client, url: &Url, wait: Duration, receipt: Option<Receipt>) -> anyhow::Result<Receipt> {
+    async fn collect(
+        &self,
+        client: &mut Client,
+        url: &Url,
+        wait: Duration,
+        receipt: Option<Receipt>,
+    ) -> anyhow::Result<Receipt> {
         match self.exchange(client, url, Operation::Collect { wait, receipt }).await? {
             Operation::CollectResponse(batch) => Ok(take_batch(self.station, batch).await?),
             other => bail!("it answered Collect with {}", other.name()),
         }
     }
 
-    async fn exchange(&self, client: &mut Client, url: &Url, operation: Operation) -> anyhow::Result<Operation> {
+    async fn exchange(
+        &self,
+        client: &mut Client,
+        url: &Url,
+        operation: Operation,
+    ) -> anyhow::Result<Operation> {
         let hop = Hop { from: self.link.from.clone(), to: self.link.to.clone(), operation };
         let reply = client.post(url, hop.write(self.link.encoding)).await?;
         if !reply.status.is_success() {

@@ -24,13 +24,21 @@ pub fn start(station: &Arc<Station>) {
         if link.from == station.me {
             station.tasks.spawn_until_stop(dial::keep_dialling(station.clone(), link.clone()));
         } else if link.to == station.me {
-            station.tasks.spawn_until_stop(answer::watch_caller(station.clone(), link.from.clone()));
+            station
+                .tasks
+                .spawn_until_stop(answer::watch_caller(station.clone(), link.from.clone()));
         }
     }
 }
 
 /// Settles the last batch by its receipt, and waits for the next.
-async fn next_batch(station: &Station, neighbour: &NodeName, turn: Turn, receipt: Option<Receipt>, wait: Duration) -> Result<Batch<Parts>, Refusal> {
+async fn next_batch(
+    station: &Station,
+    neighbour: &NodeName,
+    turn: Turn,
+    receipt: Option<Receipt>,
+    wait: Duration,
+) -> Result<Batch<Parts>, Refusal> {
     let (to, mut first_try) = (neighbour.clone(), Some(receipt));
     let offer = station.node.wait(Topic::Link(neighbour.clone()), wait, move |core| {
         if let Some(receipt) = first_try.take() {
@@ -38,7 +46,8 @@ async fn next_batch(station: &Station, neighbour: &NodeName, turn: Turn, receipt
         }
         core.offer(&to, turn)
     });
-    let batch = match station.tasks.stopping.run_until_cancelled(offer).await.transpose()?.flatten() {
+    let batch = match station.tasks.stopping.run_until_cancelled(offer).await.transpose()?.flatten()
+    {
         Some(batch) => batch,
         None => {
             let to = neighbour.clone();

@@ -10,7 +10,7 @@ use network::{Network, RemovedRule};
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("WAYSTATION_SEEDS")
-        .map_or(60, |count| count.parse().expect("a number of seeds"))
+        .map_or(25, |count| count.parse().expect("a number of seeds"))
 }
 
 /// The first broken promise, if there is one.

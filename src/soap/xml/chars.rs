@@ -8,11 +8,6 @@ pub fn is_char(c: char) -> bool {
     !matches!(c, '\0'..='\x08' | '\x0B' | '\x0C' | '\x0E'..='\x1F' | '\u{FFFE}' | '\u{FFFF}')
 }
 
-/// Whether XML can hold this text at all.
-pub fn is_xml_text(text: &str) -> bool {
-    first_illegal(text).is_none()
-}
-
 pub fn first_illegal(text: &str) -> Option<(usize, char)> {
     // 0xEF leads U+FFFE and U+FFFF. Without an early exit, this pass is vectorised.
     let is_suspect = |b: u8| (b < 0x20 && b != b'\t' && b != b'\n' && b != b'\r') || b == 0xEF;

@@ -6,9 +6,9 @@ mod scope;
 mod tree;
 mod writer;
 
-pub use chars::{is_space, is_xml_text};
-pub use reader::{Attribute, Event, Reader, Start};
-pub use tree::{Element, Node};
+pub use chars::is_space;
+pub use reader::{Event, Reader, Start};
+pub use tree::Element;
 pub use writer::{Tag, Writer};
 
 use crate::model::{Invalid, Refusal};

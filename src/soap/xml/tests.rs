@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::tree::Node;
 use super::*;
 
 const WELL_FORMED: &str = "<?xml version=\"1.0\" encoding='utf-8'?>\n<!-- c --><p:a xmlns:p=\"urn:p&amp;q\" \

@@ -1,0 +1,43 @@
+//! `waystation call`: a request and its answer, from a shell.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+
+use super::connection::{Connection, Labels};
+use crate::model::{Address, ReplyKind, parse_duration};
+use crate::soap::inspect::kind_of;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The service's queue, as name@node
+    to: Address,
+    /// The request's envelope; - is standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// How long to wait for the answer
+    #[arg(long, value_parser = parse_duration, default_value = "55s")]
+    wait: Duration,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn execute(
+    Arguments { to, file, wait, labels, connection }: Arguments,
+) -> anyhow::Result<()> {
+    let answer =
+        connection.client()?.call(&to, labels.payload(&file)?, &labels.options(), wait).await?;
+    let mut out = std::io::stdout();
+    out.write_all(&answer.payload.body)?;
+    out.flush()?;
+    ensure!(
+        kind_of(&answer) == ReplyKind::Result,
+        "the service answered with a fault (HTTP {})",
+        answer.status
+    );
+    Ok(())
+}

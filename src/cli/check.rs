@@ -1,0 +1,37 @@
+//! `waystation check`: a topology's mistakes, or its routes.
+
+use std::path::PathBuf;
+
+use super::say;
+use crate::topology::{Routes, Topology};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The topology file
+    file: PathBuf,
+}
+
+pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
+    let topology = Topology::load(file)?;
+    say!(
+        "The topology is valid. Nodes: {}, links: {}.",
+        topology.nodes.len(),
+        topology.links.len()
+    );
+    for (node, settings) in &topology.nodes {
+        say!("\n{node} listens on {}", settings.listen);
+        for (name, queue) in &settings.queues {
+            match &queue.deliver {
+                Some(url) => say!("  queue {name}, pushed to {}", url.0),
+                None => say!("  queue {name}"),
+            }
+        }
+        let routes = Routes::from(&topology, node, |_| true);
+        for other in topology.nodes.keys() {
+            let Some((route, path)) = routes.to(other).zip(routes.path(other)) else { continue };
+            let path: Vec<_> = path.iter().map(|hop| hop.as_str()).collect();
+            say!("  to {other}: {node} > {} (cost {})", path.join(" > "), route.cost);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! The flags that `send`, `call` and `receive` share.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+
+use crate::client::Client;
+use crate::model::{Options, Payload, Priority, parse_duration};
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The node to talk to
+    #[arg(long, env = "WAYSTATION_URL", default_value = "http://127.0.0.1:7401")]
+    url: String,
+    /// The application to speak as
+    #[arg(long, env = "WAYSTATION_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// A file that holds its password
+    #[arg(long, env = "WAYSTATION_PASSWORD_FILE", value_name = "FILE", requires = "user")]
+    password_file: Option<PathBuf>,
+    /// The CA to trust for https, in PEM
+    #[arg(long, env = "WAYSTATION_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Connection {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let mut client = Client::new(&self.url)?;
+        if let Some(user) = &self.user {
+            let password = self.password_file.as_deref().map(read_text).transpose()?;
+            client = client
+                .with_basic(user, password.unwrap_or_default().trim_end_matches(['\r', '\n']));
+        }
+        if let Some(ca) = &self.ca {
+            client = client.with_ca(&read_text(ca)?)?;
+        }
+        Ok(client)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Labels {
+    /// The SOAP action
+    #[arg(long)]
+    action: Option<String>,
+    /// The media type, sent as it is [default: from the envelope's version and encoding]
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// The routing key
+    #[arg(long)]
+    key: Option<String>,
+    /// 0 to 9; 9 goes first [default: 4]
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// The message's lifetime, such as 90s or 7d
+    #[arg(long, value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    /// How long no consumer may have it
+    #[arg(long, value_parser = parse_duration)]
+    delay: Option<Duration>,
+    /// A property; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    properties: Vec<(String, String)>,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl Labels {
+    pub fn options(&self) -> Options {
+        Options {
+            key: self.key.clone(),
+            priority: self.priority,
+            ttl: self.ttl,
+            delay: self.delay,
+            properties: self.properties.iter().cloned().collect(),
+        }
+    }
+
+    pub fn payload(&self, file: &Path) -> anyhow::Result<Payload> {
+        let body = read(file)?;
+        let Some(content_type) = self.content_type.clone() else {
+            return Payload::of_envelope(body, self.action.as_deref())
+                .with_context(|| file.display().to_string());
+        };
+        let soap_action = self.action.as_ref().map(|action| format!("\"{action}\""));
+        Ok(Payload { content_type: Some(content_type), soap_action, body: body.into() })
+    }
+}
+
+/// `-` is standard input.
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = if file == "-" {
+        std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    } else {
+        std::fs::read(file)
+    };
+    read.with_context(|| format!("cannot read {}", file.display()))
+}
+
+fn read_text(file: &Path) -> anyhow::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&read(file)?).0.into_owned())
+}

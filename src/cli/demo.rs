@@ -1,0 +1,122 @@
+//! `waystation demo`: recorded envelopes cross three nodes, and the middle one is destroyed.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use hyper::StatusCode;
+use mailparse::MailHeaderMap;
+
+use super::network::{Chain, interruptible, until};
+use super::say;
+use crate::model::{Encoding, Options, Payload};
+use crate::net::server::{self, Handler, Request, Response, Tasks, respond_as, respond_text};
+use crate::net::{self, Line, body::Budget};
+
+macro_rules! recorded {
+    ($file:literal) => {
+        include_bytes!(concat!("../../fixtures/traffic/", $file, ".http"))
+    };
+}
+
+const ORDERS: [(&str, &[u8]); 4] = [
+    ("zeep, signed with WS-Security", recorded!("zeep-11-signed")),
+    ("JAX-WS, in UTF-16", recorded!("jaxws-11-utf16")),
+    ("node-soap, with an MTOM attachment", recorded!("node-11-mtom")),
+    ("WCF, SOAP 1.2 with WS-Addressing", recorded!("wcf-12-wsa-oneway")),
+];
+const CALL: &[u8] = recorded!("php-11-echo");
+const ANSWER: &[u8] = recorded!("php-response-11-reply");
+
+pub async fn execute() -> anyhow::Result<()> {
+    interruptible(narrate()).await
+}
+
+async fn narrate() -> anyhow::Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let queue =
+        format!("[nodes.hq.queues.depot]\ndeliver = \"http://{}/depot\"\n", listener.local_addr()?);
+    let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
+    server::serve(listener, depot.clone(), &Tasks::default());
+    let mut chain = Chain::start(&std::env::temp_dir(), Encoding::Binary, &queue).await?;
+    let (mut branch, to, options) =
+        (chain.client("branch")?, "depot@hq".parse()?, Options::default());
+    say!("Three nodes are running: branch > hub < hq. A SOAP service stands behind hq.\n");
+
+    say!("1. A PHP client's request is posted to branch, at /call/hq/depot.");
+    let mut sent = vec![payload_of(CALL)?];
+    let start = Instant::now();
+    let answer = branch.call(&to, sent[0].clone(), &options, Duration::from_secs(30)).await?;
+    ensure!(answer.payload.body == depot.answer, "the answer changed on its way");
+    say!(
+        "   The service's answer came back unchanged: HTTP {}, in {} ms.\n",
+        answer.status,
+        start.elapsed().as_millis()
+    );
+
+    chain.destroy("hub").await?;
+    say!("2. hub is killed and its disk is wiped. branch still takes messages:");
+    for (source, recording) in ORDERS {
+        let payload = payload_of(recording)?;
+        let id = branch.send(&to, payload.clone(), &options).await?;
+        say!("   stored {id}  {:>5} bytes from {source}", payload.body.len());
+        sent.push(payload);
+    }
+    say!("   The service has seen {} of them.\n", depot.received().len() - 1);
+
+    say!("3. A new, empty hub starts.");
+    let start = Instant::now();
+    chain.launch("hub").await?;
+    until("the messages to arrive", async || Ok(depot.received().len() >= sent.len())).await?;
+    ensure!(depot.received() == sent, "the service did not get exactly what was sent");
+    say!(
+        "   After {} ms the service has all {}: once, in order, byte for byte.\n",
+        start.elapsed().as_millis(),
+        ORDERS.len()
+    );
+    say!("Next: waystation up topology/chain.toml");
+    Ok(())
+}
+
+/// The payload of a recorded HTTP message that is neither chunked nor compressed.
+fn payload_of(recording: &'static [u8]) -> anyhow::Result<Payload> {
+    let after_first_line =
+        &recording[memchr::memchr(b'\n', recording).context("an empty recording")? + 1..];
+    let (headers, length) = mailparse::parse_headers(after_first_line)?;
+    Ok(Payload {
+        content_type: headers.get_first_value("Content-Type"),
+        soap_action: headers.get_first_value("SOAPAction"),
+        body: Bytes::from_static(&after_first_line[length..]),
+    })
+}
+
+/// The sample service: it notes each request and gives a recorded answer.
+#[derive(Clone)]
+struct Depot {
+    received: Arc<Mutex<Vec<Payload>>>,
+    answer: Bytes,
+}
+
+impl Depot {
+    fn received(&self) -> Vec<Payload> {
+        self.received.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl Handler for Depot {
+    async fn handle(&self, request: Request, _: &Line) -> Response {
+        const MAX_BYTES: u64 = 1 << 20;
+        let (head, body) = request.into_parts();
+        match Budget::new(4 * MAX_BYTES).read(&head.headers, body, MAX_BYTES).await {
+            Ok((body, _)) => {
+                self.received
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(net::payload(&head.headers, body));
+                respond_as(StatusCode::OK, "text/xml; charset=utf-8", self.answer.clone())
+            }
+            Err(refusal) => respond_text(StatusCode::BAD_REQUEST, refusal),
+        }
+    }
+}

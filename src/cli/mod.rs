@@ -1,0 +1,92 @@
+//! The command line: one file for each subcommand.
+
+mod bench;
+mod call;
+mod check;
+mod connection;
+mod demo;
+mod network;
+mod receive;
+mod run;
+mod send;
+mod up;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+/// A store-and-forward relay for SOAP.
+#[derive(Parser)]
+#[command(name = "waystation", version)]
+enum Command {
+    /// Show three nodes carrying real envelopes through an outage
+    Demo,
+    /// Run one node
+    Run(run::Arguments),
+    /// Run every node of a topology on this machine
+    Up(up::Arguments),
+    /// Check a topology, and print its routes
+    Check(check::Arguments),
+    /// Send envelopes one way, and print their ids
+    Send(send::Arguments),
+    /// Call a far service, and print its answer
+    Call(call::Arguments),
+    /// Take messages from a queue, and print them
+    Receive(receive::Arguments),
+    /// Measure a chain of three nodes on this machine
+    Bench(bench::Arguments),
+}
+
+/// The whole program. It is no part of the library's promises.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let filter = EnvFilter::builder()
+        .with_env_var("WAYSTATION_LOG")
+        .with_default_directive(tracing::Level::INFO.into())
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    match execute(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    // One thread for each core would leave none for the writer.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads((cores - 1).max(1))
+        .enable_all()
+        .build()?;
+    runtime.block_on(async {
+        match command {
+            Command::Demo => demo::execute().await,
+            Command::Run(arguments) => run::execute(arguments).await,
+            Command::Up(arguments) => up::execute(arguments).await,
+            Command::Check(arguments) => check::execute(&arguments),
+            Command::Send(arguments) => send::execute(arguments).await,
+            Command::Call(arguments) => call::execute(arguments).await,
+            Command::Receive(arguments) => receive::execute(arguments).await,
+            Command::Bench(arguments) => bench::execute(arguments).await,
+        }
+    })
+}
+
+/// Like `println`, but a closed pipe is an error and not a panic.
+macro_rules! say {
+    ($($text:tt)*) => {
+        std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes())?
+    };
+}
+use say;

@@ -1,0 +1,109 @@
+//! A throwaway chain of three real processes, `branch > hub < hq`, for `demo` and `bench`.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::client::Client;
+use crate::model::Encoding;
+
+const NODES: [&str; 3] = ["branch", "hub", "hq"];
+const POLL: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_mins(1);
+
+pub struct Chain {
+    /// Dropped first, which kills the nodes before their folder goes.
+    processes: BTreeMap<&'static str, Child>,
+    addresses: BTreeMap<&'static str, SocketAddr>,
+    folder: TempDir,
+}
+
+impl Chain {
+    /// `queues` is the part of the topology that follows its nodes and links.
+    pub async fn start(parent: &Path, encoding: Encoding, queues: &str) -> anyhow::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("waystation-").tempdir_in(parent);
+        let folder =
+            folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
+        let (mut text, mut addresses, mut reserved) = (String::new(), BTreeMap::new(), Vec::new());
+        for node in NODES {
+            let listener = TcpListener::bind("127.0.0.1:0")?;
+            let address = listener.local_addr()?;
+            text += &format!("[nodes.{node}]\nlisten = \"{address}\"\n");
+            addresses.insert(node, address);
+            reserved.push(listener);
+        }
+        for edge in ["branch", "hq"] {
+            text +=
+                &format!("[[links]]\nfrom = \"{edge}\"\nto = \"hub\"\nencoding = \"{encoding}\"\n");
+        }
+        drop(reserved);
+        let mut chain = Self { processes: BTreeMap::new(), addresses, folder };
+        std::fs::write(chain.path("topology.toml"), text + queues)?;
+        for node in ["hub", "hq", "branch"] {
+            chain.launch(node).await?;
+        }
+        Ok(chain)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn client(&self, node: &str) -> anyhow::Result<Client> {
+        Ok(Client::new(&format!("http://{}", self.addresses[node]))?)
+    }
+
+    /// Returns when the node serves.
+    pub async fn launch(&mut self, node: &'static str) -> anyhow::Result<()> {
+        let log = self.path(&format!("{node}.log"));
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg("run")
+            .arg(self.path("topology.toml"))
+            .args(["--node", node, "--data"])
+            .arg(self.path(node));
+        let mut process =
+            command.stderr(std::fs::File::create(&log)?).kill_on_drop(true).spawn()?;
+        let mut client = self.client(node)?;
+        until(&format!("`{node}` to start"), async || {
+            if process.try_wait()?.is_some() {
+                bail!("`{node}` did not start: {}", std::fs::read_to_string(&log)?);
+            }
+            Ok(client.queues().await.is_ok())
+        })
+        .await?;
+        self.processes.insert(node, process);
+        Ok(())
+    }
+
+    /// SIGKILL, and the loss of its disk.
+    pub async fn destroy(&mut self, node: &str) -> anyhow::Result<()> {
+        self.processes.remove(node).context("the node is not running")?.kill().await?;
+        Ok(std::fs::remove_dir_all(self.path(node))?)
+    }
+}
+
+pub async fn until(
+    what: &str,
+    mut holds: impl AsyncFnMut() -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    let poll = async {
+        while !holds().await? {
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(PATIENCE, poll)
+        .await
+        .with_context(|| format!("gave up waiting for {what}"))?
+}
+
+/// Ends `job` at SIGINT or SIGTERM by dropping it, so that its nodes and their folder go too.
+pub async fn interruptible(job: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    super::run::on_signal()?.run_until_cancelled(job).await.context("interrupted")?
+}

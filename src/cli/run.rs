@@ -1,0 +1,68 @@
+//! `waystation run`: one node, until it is told to stop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::http::{self, Exposure, Launch};
+use crate::model::NodeName;
+use crate::topology::Topology;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The topology file
+    file: PathBuf,
+    /// Which of its nodes this is
+    #[arg(long, value_name = "NAME")]
+    node: NodeName,
+    /// Where the node keeps its messages; made if it is missing
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    #[command(flatten)]
+    exposure: ExposureFlag,
+}
+
+#[derive(clap::Args)]
+pub struct ExposureFlag {
+    /// Serve plain HTTP beyond loopback, where anyone who can connect can read and send
+    #[arg(long)]
+    insecure: bool,
+}
+
+impl ExposureFlag {
+    pub fn get(&self) -> Exposure {
+        if self.insecure { Exposure::Insecure } else { Exposure::LoopbackOnly }
+    }
+}
+
+pub async fn execute(Arguments { file, node, data, exposure }: Arguments) -> anyhow::Result<()> {
+    let topology = Arc::new(Topology::load(&file)?);
+    http::run(Launch { topology, node, data, exposure: exposure.get() }, become_server()?).await
+}
+
+/// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.
+pub fn become_server() -> anyhow::Result<CancellationToken> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+    on_signal()
+}
+
+pub fn on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(guard);
+    });
+    Ok(stop)
+}

@@ -1,0 +1,179 @@
+//! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
+
+mod queues;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use url::Url;
+
+use crate::envelope::fault::Problem;
+use crate::model::{Address, Answer, Invalid, MessageId, Options, Payload};
+use crate::net::client::{self, Failure, Reply, Settings};
+use crate::net::server::MAX_WAIT;
+use crate::net::{self, MESSAGE_ID, tls};
+use crate::topology::HttpUrl;
+
+/// How much longer than a request's own wait a silent node is given.
+const GRACE: Duration = Duration::from_secs(60);
+const MAX_ANSWER_BYTES: u64 = 2 << 30;
+
+/// Why a request to a node failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The node answered with a fault of its own.
+    #[error(transparent)]
+    Fault(#[from] Problem),
+    /// The node has seen nothing of the request.
+    #[error("{0}")]
+    NotSent(String),
+    /// The node may have acted on the request.
+    #[error("{0}")]
+    Unanswered(String),
+    /// A URL or a certificate cannot be used, or the answer is not a node's.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+/// One connection to a node, made again when it is needed. Use one client for each task.
+pub struct Client {
+    node: Url,
+    http: client::Client,
+}
+
+impl Client {
+    /// A client of the node whose `listen` address is at `url`. It connects on first use.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let HttpUrl(node) = url.parse()?;
+        Ok(Self { node, http: client::Client::new(Settings::new(GRACE, MAX_ANSWER_BYTES)) })
+    }
+
+    /// Identifies the application with HTTP Basic.
+    pub fn with_basic(mut self, application: &str, password: &str) -> Self {
+        self.http.settings.use_basic(application, password);
+        self
+    }
+
+    /// Trusts this CA, in PEM, and not those of the system.
+    pub fn with_ca(mut self, pem: &str) -> Result<Self, Error> {
+        self.http.settings.tls = Some(connector(Some(pem))?);
+        Ok(self)
+    }
+
+    /// Returns once the message is on the node's disk.
+    pub async fn send(
+        &mut self,
+        to: &Address,
+        payload: Payload,
+        options: &Options,
+    ) -> Result<MessageId, Error> {
+        let reply = self.post(&self.entrance("send", to, options), payload, Duration::ZERO).await?;
+        message_id(&reply)
+    }
+
+    /// Waits for the far service's answer. The service's own fault is an answer like any other.
+    pub async fn call(
+        &mut self,
+        to: &Address,
+        payload: Payload,
+        options: &Options,
+        wait: Duration,
+    ) -> Result<Answer, Error> {
+        let url = waiting(self.entrance("call", to, options), wait);
+        let reply = self.post(&url, payload, wait).await?;
+        message_id(&reply).map(|_| answer(reply))
+    }
+
+    /// The reply to a call that timed out, or `None` if it does not come within `wait`.
+    pub async fn late_reply(
+        &mut self,
+        id: MessageId,
+        wait: Duration,
+    ) -> Result<Option<Answer>, Error> {
+        let url = waiting(self.url(&["messages", &id.to_string(), "reply"]), wait);
+        let reply = self.request(hyper::Method::GET, &url, Payload::default(), wait).await?;
+        match reply.headers.contains_key(MESSAGE_ID) {
+            true => Ok(Some(answer(reply))),
+            false if reply.status == 404 => Ok(None),
+            false => Err(unexpected(&reply)),
+        }
+    }
+
+    fn url(&self, segments: &[&str]) -> Url {
+        let mut url = self.node.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+
+    fn entrance(&self, mode: &str, to: &Address, options: &Options) -> Url {
+        let Options { key, priority, ttl, delay, properties } = options;
+        let text = |duration| humantime::format_duration(duration).to_string();
+        let named = [
+            ("key", key.clone()),
+            ("priority", priority.map(|priority| priority.to_string())),
+            ("ttl", ttl.map(text)),
+            ("delay", delay.map(text)),
+        ];
+        let mut url = self.url(&[mode, to.node.as_str(), to.name.as_str()]);
+        url.query_pairs_mut()
+            .extend_pairs(named.into_iter().filter_map(|(name, value)| Some((name, value?))))
+            .extend_pairs(properties.iter().map(|(name, value)| (format!("h.{name}"), value)));
+        url
+    }
+
+    async fn post(&mut self, url: &Url, payload: Payload, wait: Duration) -> Result<Reply, Error> {
+        let reply = self.request(hyper::Method::POST, url, payload, wait).await?;
+        let problem = (!reply.status.is_success()).then(|| Problem::read(&reply.payload)).flatten();
+        problem.map_or(Ok(reply), |problem| Err(problem.into()))
+    }
+
+    async fn request(
+        &mut self,
+        method: hyper::Method,
+        url: &Url,
+        payload: Payload,
+        wait: Duration,
+    ) -> Result<Reply, Error> {
+        let settings = &mut self.http.settings;
+        settings.patience = wait.min(MAX_WAIT) + GRACE;
+        if url.scheme() == "https" && settings.tls.is_none() {
+            settings.tls = Some(connector(None)?);
+        }
+        let reply = self.http.request(method, url, net::headers_of(&payload), payload.body).await;
+        reply.map_err(|failure| match failure {
+            Failure::NotSent(_) => Error::NotSent(format!("{}: {failure}", self.node)),
+            _ => Error::Unanswered(format!("{}: {failure}", self.node)),
+        })
+    }
+}
+
+fn connector(ca: Option<&str>) -> Result<tokio_rustls::TlsConnector, Invalid> {
+    tls::connector(ca, None).map_err(|error| Invalid::new(format!("{error:#}")))
+}
+
+fn waiting(mut url: Url, wait: Duration) -> Url {
+    url.query_pairs_mut().append_pair("wait", &humantime::format_duration(wait).to_string());
+    url
+}
+
+fn message_id(reply: &Reply) -> Result<MessageId, Error> {
+    Ok(net::header(&reply.headers, MESSAGE_ID).ok_or_else(|| unexpected(reply))?.parse()?)
+}
+
+fn answer(Reply { status, headers, payload }: Reply) -> Answer {
+    let names: Vec<_> = headers.keys().map(ToString::to_string).collect();
+    Answer { status: status.as_u16(), headers: net::select_headers(&headers, &names), payload }
+}
+
+fn unexpected(reply: &Reply) -> Error {
+    let start: Bytes = reply.payload.body.slice(..reply.payload.body.len().min(200));
+    Invalid::new(format!(
+        "the answer is not a node's: {} {:?}",
+        reply.status,
+        String::from_utf8_lossy(&start)
+    ))
+    .into()
+}

@@ -1,0 +1,158 @@
+//! The client's side of the queue service.
+
+use std::time::Duration;
+
+use super::{Client, Error, unexpected};
+use crate::envelope::queue::{
+    self as op, DeadLetter, DeadLetterSummary, Filter, Operation, Outgoing, Received, Stored,
+};
+use crate::model::{Encoding, Invalid, MessageId, Name, Payload};
+use crate::queue::{Declaration, Lease, QueueStatus};
+
+impl Client {
+    /// Stores all of the messages or none, and gives their ids.
+    pub async fn enqueue(&mut self, messages: Vec<Outgoing>) -> Result<Vec<MessageId>, Error> {
+        Ok(self.ask(op::Enqueue { messages }).await?.ids)
+    }
+
+    /// Takes up to `max` messages for `lease`, waiting up to `wait` for the first.
+    pub async fn dequeue(
+        &mut self,
+        queue: &Name,
+        max: u32,
+        wait: Duration,
+        lease: Duration,
+    ) -> Result<Vec<Received>, Error> {
+        let request = op::Dequeue {
+            queue: queue.clone(),
+            max: Some(max),
+            wait: Some(wait),
+            lease: Some(lease),
+            encoding: Some(Encoding::Binary),
+        };
+        Ok(self.ask_waiting(request, wait).await?.deliveries)
+    }
+
+    /// The first messages that nobody holds, without taking them.
+    pub async fn peek(&mut self, queue: &Name, max: u32) -> Result<Vec<Stored>, Error> {
+        Ok(self
+            .ask(op::Peek {
+                queue: queue.clone(),
+                max: Some(max),
+                encoding: Some(Encoding::Binary),
+            })
+            .await?
+            .messages)
+    }
+
+    /// Removes the messages; none of them, if a lease is stale.
+    pub async fn acknowledge(&mut self, leases: &[Lease]) -> Result<(), Error> {
+        self.ask(op::Acknowledge { leases: leases.to_vec() }).await.map(drop)
+    }
+
+    /// Returns the messages to their places or, after a delay, to the back of their queues.
+    pub async fn release(
+        &mut self,
+        leases: &[Lease],
+        delay: Option<Duration>,
+    ) -> Result<(), Error> {
+        self.ask(op::Release { leases: leases.to_vec(), delay }).await.map(drop)
+    }
+
+    /// Dead-letters the messages, and tells their senders why.
+    pub async fn reject(&mut self, leases: &[Lease], reason: &str) -> Result<(), Error> {
+        self.ask(op::Reject { leases: leases.to_vec(), reason: Some(reason.to_owned()) })
+            .await
+            .map(drop)
+    }
+
+    /// Makes the leases last for `duration` from now.
+    pub async fn renew(&mut self, leases: &[Lease], duration: Duration) -> Result<(), Error> {
+        self.ask(op::RenewLease { leases: leases.to_vec(), duration: Some(duration) })
+            .await
+            .map(drop)
+    }
+
+    /// Acknowledges a request and sends its reply, in one commit.
+    pub async fn reply(&mut self, lease: &Lease, payload: Payload) -> Result<(), Error> {
+        self.ask(op::Reply { lease: lease.clone(), payload, status: None }).await.map(drop)
+    }
+
+    /// Makes a queue, unless it is there already. Without a name, the node picks one.
+    pub async fn declare_queue(
+        &mut self,
+        name: Option<&Name>,
+        declaration: Declaration,
+    ) -> Result<QueueStatus, Error> {
+        let Declaration { kind, max_length, idle } = declaration;
+        let idle = (idle != Declaration::new(kind).idle).then_some(idle);
+        Ok(self
+            .ask(op::DeclareQueue { name: name.cloned(), kind: Some(kind), max_length, idle })
+            .await?
+            .queue)
+    }
+
+    /// The node's queues.
+    pub async fn queues(&mut self) -> Result<Vec<QueueStatus>, Error> {
+        Ok(self.ask(op::ListQueues {}).await?.queues)
+    }
+
+    /// Removes the messages that nobody holds, and counts them.
+    pub async fn purge_queue(&mut self, queue: &Name) -> Result<u64, Error> {
+        Ok(self.ask(op::PurgeQueue { queue: queue.clone() }).await?.count)
+    }
+
+    /// Removes a declared queue, and counts the messages that went with it.
+    pub async fn delete_queue(&mut self, queue: &Name) -> Result<u64, Error> {
+        Ok(self.ask(op::DeleteQueue { queue: queue.clone() }).await?.count)
+    }
+
+    /// Up to `max` dead letters with numbers above `after`, oldest first.
+    pub async fn dead_letters(
+        &mut self,
+        filter: &Filter,
+        after: u64,
+        max: u32,
+    ) -> Result<Vec<DeadLetterSummary>, Error> {
+        Ok(self
+            .ask(op::ListDeadLetters {
+                filter: Some(filter.clone()),
+                after: Some(after),
+                max: Some(max),
+            })
+            .await?
+            .letters)
+    }
+
+    /// A dead letter with its message and the service's last answer.
+    pub async fn read_dead_letter(&mut self, id: MessageId) -> Result<DeadLetter, Error> {
+        self.ask(op::ReadDeadLetter { id, encoding: Some(Encoding::Binary) }).await
+    }
+
+    /// Sends dead letters to their addresses again, and counts them.
+    pub async fn redrive_dead_letters(&mut self, filter: &Filter) -> Result<u64, Error> {
+        Ok(self.ask(op::RedriveDeadLetters { filter: Some(filter.clone()) }).await?.count)
+    }
+
+    /// Removes dead letters for good, and counts them.
+    pub async fn purge_dead_letters(&mut self, filter: &Filter) -> Result<u64, Error> {
+        Ok(self.ask(op::PurgeDeadLetters { filter: Some(filter.clone()) }).await?.count)
+    }
+
+    async fn ask<O: Operation>(&mut self, request: O) -> Result<O::Response, Error> {
+        self.ask_waiting(request, Duration::ZERO).await
+    }
+
+    async fn ask_waiting<O: Operation>(
+        &mut self,
+        request: O,
+        wait: Duration,
+    ) -> Result<O::Response, Error> {
+        let reply =
+            self.post(&self.url(&["queue"]), request.request(Encoding::Binary), wait).await?;
+        if !reply.status.is_success() {
+            return Err(unexpected(&reply));
+        }
+        O::read_response(&reply.payload).map_err(|refusal| Invalid::new(refusal.to_string()).into())
+    }
+}

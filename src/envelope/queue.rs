@@ -1,0 +1,285 @@
+//! The requests and responses of the queue service, as `schemas/queue.wsdl` defines them.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use super::record::{Reading, Strangers, Value, fields, records};
+use crate::model::{
+    Address, Cause, Encoding, Invalid, MessageId, Name, Payload, Priority, Properties, QueueKind,
+    Refusal, Target,
+};
+use crate::queue::{Lease, QueueStatus};
+use crate::soap::Version;
+use crate::soap::package::{Envelope, Packer};
+use crate::soap::xml::Writer;
+
+pub const NAMESPACE: &str = "urn:waystation:queue:1";
+
+records! {
+    /// A message to enqueue.
+    pub struct Outgoing {
+        /// Where it is to go.
+        to: Target = "to",
+        /// The application's envelope.
+        payload: Payload = "payload",
+        /// The sender's own id, by which a repeat is known. Without one, its `wsa:MessageID` is.
+        id: Option<String> = "id",
+        /// The routing key.
+        key: Option<String> = "key",
+        /// 0 to 9; 9 goes first.
+        priority: Option<Priority> = "priority",
+        /// After this long it is dead-lettered, wherever it is.
+        ttl: Option<Duration> = "ttl",
+        /// No consumer gets it before it is this old.
+        delay: Option<Duration> = "delay",
+        /// A queue on the sender's node. It makes the message a request.
+        reply_to: Option<Name> = "replyTo",
+        /// Names and values that travel beside it.
+        properties: Properties = "property",
+    }
+
+    /// A message as a node shows it.
+    pub struct Stored {
+        /// The same on every delivery.
+        id: MessageId = "id",
+        /// The application that sent it.
+        sender: Address = "sender",
+        /// Where it was sent.
+        to: Address = "to",
+        /// The routing key, which may be empty.
+        key: String = "key",
+        /// 0 to 9; 9 goes first.
+        priority: Priority = "priority",
+        /// For a request: where its reply will go.
+        reply_to: Option<Address> = "replyTo",
+        /// For a reply: the id of its request.
+        relates_to: Option<MessageId> = "relatesTo",
+        /// For a reply: its HTTP status.
+        status: Option<u16> = "status",
+        /// Names and values that travelled beside it.
+        properties: Properties = "property",
+        /// The application's envelope.
+        payload: Payload = "payload",
+    }
+
+    /// A message that a consumer now holds.
+    pub struct Received {
+        /// The right to settle it.
+        lease: Lease = "lease",
+        /// How often it has been handed out, this time included.
+        delivery_count: u32 = "deliveryCount",
+        /// The message.
+        message: Stored = "message",
+    }
+
+    /// A dead letter as a listing shows it.
+    pub struct DeadLetterSummary {
+        /// Its place among this node's dead letters.
+        number: u64 = "number",
+        /// The message's id.
+        id: MessageId = "id",
+        /// The application that sent it.
+        sender: Address = "sender",
+        /// Where it was sent.
+        to: Address = "to",
+        /// The size of its body.
+        bytes: u64 = "bytes",
+        /// Why it is here, for programs.
+        cause: Cause = "cause",
+        /// Why it is here, for people.
+        reason: String = "reason",
+        /// Since when, in RFC 3339.
+        at: String = "at",
+    }
+
+    /// A dead letter, whole.
+    pub struct DeadLetter {
+        /// What it is and why it is here.
+        summary: DeadLetterSummary = "summary",
+        /// The message.
+        message: Stored = "message",
+        /// The HTTP status of the service's last answer.
+        answer_status: Option<u16> = "answerStatus",
+        /// The service's last answer.
+        answer: Option<Payload> = "answer",
+    }
+
+    /// Which dead letters are meant. The default is all of them.
+    #[derive(Default)]
+    pub struct Filter {
+        /// Only that of this message.
+        id: Option<MessageId> = "id",
+        /// Only those that were sent here.
+        to: Option<Target> = "to",
+        /// Only those with this cause.
+        cause: Option<Cause> = "cause",
+    }
+
+    pub struct Enqueue { messages: Vec<Outgoing> = "message" }
+    pub struct Enqueued { ids: Vec<MessageId> = "id" }
+
+    pub struct Dequeue {
+        queue: Name = "queue",
+        max: Option<u32> = "max",
+        wait: Option<Duration> = "wait",
+        lease: Option<Duration> = "lease",
+        encoding: Option<Encoding> = "encoding",
+    }
+    pub struct Dequeued { deliveries: Vec<Received> = "delivery" }
+
+    pub struct Peek {
+        queue: Name = "queue",
+        max: Option<u32> = "max",
+        encoding: Option<Encoding> = "encoding",
+    }
+    pub struct Peeked { messages: Vec<Stored> = "message" }
+
+    pub struct Acknowledge { leases: Vec<Lease> = "lease" }
+    pub struct Release { leases: Vec<Lease> = "lease", delay: Option<Duration> = "delay" }
+    pub struct Reject { leases: Vec<Lease> = "lease", reason: Option<String> = "reason" }
+    pub struct RenewLease { leases: Vec<Lease> = "lease", duration: Option<Duration> = "duration" }
+    pub struct Reply {
+        lease: Lease = "lease",
+        payload: Payload = "payload",
+        status: Option<u16> = "status",
+    }
+    pub struct Done {}
+
+    pub struct DeclareQueue {
+        name: Option<Name> = "name",
+        kind: Option<QueueKind> = "kind",
+        max_length: Option<NonZeroU64> = "maxLength",
+        idle: Option<Duration> = "idle",
+    }
+    pub struct Declared { queue: QueueStatus = "queue" }
+    pub struct ListQueues {}
+    pub struct Queues { queues: Vec<QueueStatus> = "queue" }
+    pub struct PurgeQueue { queue: Name = "queue" }
+    pub struct DeleteQueue { queue: Name = "queue" }
+    pub struct Counted { count: u64 = "count" }
+
+    pub struct ListDeadLetters {
+        filter: Option<Filter> = "filter",
+        after: Option<u64> = "after",
+        max: Option<u32> = "max",
+    }
+    pub struct DeadLetters { letters: Vec<DeadLetterSummary> = "deadLetter" }
+    pub struct ReadDeadLetter { id: MessageId = "id", encoding: Option<Encoding> = "encoding" }
+    pub struct RedriveDeadLetters { filter: Option<Filter> = "filter" }
+    pub struct PurgeDeadLetters { filter: Option<Filter> = "filter" }
+}
+
+fields!(QueueStatus {
+    name = "name", kind = "kind", max_length = "maxLength", depth = "depth", leased = "leased",
+});
+
+impl Outgoing {
+    /// A one-way message with the network's defaults.
+    pub fn new(to: impl Into<Target>, payload: Payload) -> Self {
+        Self {
+            to: to.into(),
+            payload,
+            id: None,
+            key: None,
+            priority: None,
+            ttl: None,
+            delay: None,
+            reply_to: None,
+            properties: Properties::new(),
+        }
+    }
+}
+
+pub trait Operation: Value {
+    const NAME: &str;
+    type Response: Value;
+
+    fn request(&self, encoding: Encoding) -> Payload {
+        write(Version::V12, Self::NAME, self, encoding)
+    }
+
+    fn respond(response: &Self::Response, version: Version, encoding: Encoding) -> Payload {
+        write(version, &format!("{}Response", Self::NAME), response, encoding)
+    }
+
+    fn read_response(payload: &Payload) -> Result<Self::Response, Refusal> {
+        Envelope::read(payload, |envelope| {
+            let content = envelope.content()?;
+            if content.namespace != NAMESPACE
+                || content.name.strip_suffix("Response") != Some(Self::NAME)
+            {
+                return Err(Invalid::new(format!(
+                    "<{}> is not the response to {}",
+                    content.name,
+                    Self::NAME
+                ))
+                .into());
+            }
+            let mut reading =
+                Reading { attachments: envelope.attachments, strangers: Strangers::Ignore };
+            Ok(Value::read(content, &mut reading)?)
+        })
+    }
+}
+
+fn write(version: Version, name: &str, content: &impl Value, encoding: Encoding) -> Payload {
+    let mut packer = Packer::new(encoding);
+    let envelope = Writer::document(|xml| {
+        version.envelope(xml).children(|xml| {
+            xml.tag("s:Body").children(|xml| {
+                content.write(xml.tag(name).attribute("xmlns", NAMESPACE), &mut packer)
+            });
+        });
+    });
+    packer.finish(version, envelope)
+}
+
+macro_rules! operations {
+    ($($name:ident -> $response:ty,)+) => {
+        $(impl Operation for $name {
+            const NAME: &str = stringify!($name);
+            type Response = $response;
+        })+
+
+        pub enum Request {
+            $($name($name),)+
+        }
+
+        impl Request {
+            pub fn read(envelope: Envelope) -> Result<Self, Invalid> {
+                let content = envelope.content()?;
+                let reading =
+                    &mut Reading { attachments: envelope.attachments, strangers: Strangers::Refuse };
+                match content.name {
+                    $($name::NAME if content.namespace == NAMESPACE => {
+                        Value::read(content, reading).map(Self::$name)
+                    })+
+                    other => Err(Invalid::new(format!(
+                        "{{{}}}{other} is no operation of {NAMESPACE}{}",
+                        content.namespace,
+                        crate::model::nearest(other, [$($name::NAME),+]),
+                    ))),
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    Enqueue -> Enqueued,
+    Dequeue -> Dequeued,
+    Peek -> Peeked,
+    Acknowledge -> Done,
+    Release -> Done,
+    Reject -> Done,
+    RenewLease -> Done,
+    Reply -> Done,
+    DeclareQueue -> Declared,
+    ListQueues -> Queues,
+    PurgeQueue -> Counted,
+    DeleteQueue -> Counted,
+    ListDeadLetters -> DeadLetters,
+    ReadDeadLetter -> DeadLetter,
+    RedriveDeadLetters -> Counted,
+    PurgeDeadLetters -> Counted,
+}

@@ -1,0 +1,182 @@
+//! Declaring, listing and emptying queues, and looking after dead letters.
+
+use std::ops::ControlFlow;
+
+use super::{Desk, check_batch, show};
+use crate::envelope::queue::{
+    Counted, DeadLetter, DeadLetterSummary, DeadLetters, DeclareQueue, Declared, DeleteQueue,
+    Filter, ListDeadLetters, ListQueues, PurgeDeadLetters, PurgeQueue, Queues, ReadDeadLetter,
+    RedriveDeadLetters,
+};
+use crate::model::{Invalid, Name, QueueKind, Refusal};
+use crate::node::{Core, Disposal, Letter, Sweep};
+use crate::queue::{Declaration, Selection};
+
+const DEFAULT_LISTED: u32 = 100;
+
+impl Desk<'_> {
+    pub(super) async fn declare(
+        &self,
+        DeclareQueue { name, kind, max_length, idle }: DeclareQueue,
+    ) -> Result<Declared, Refusal> {
+        let kind =
+            kind.unwrap_or(if name.is_some() { QueueKind::Durable } else { QueueKind::Temporary });
+        if idle.is_some_and(|idle| kind != QueueKind::Temporary || idle.is_zero()) {
+            return Err(Refusal::BadOption(Invalid::new(
+                "idle is for temporary queues, and must be above zero",
+            )));
+        }
+        let name = name
+            .map_or_else(|| format!("temporary.{}", uuid::Uuid::new_v4().simple()).parse(), Ok)?;
+        self.check_queue(&name)?;
+        let usual = Declaration::new(kind);
+        let declaration = Declaration { max_length, idle: idle.unwrap_or(usual.idle), ..usual };
+        Ok(Declared {
+            queue: self.station.node.run(move |core| core.declare(&name, declaration)).await??,
+        })
+    }
+
+    pub(super) async fn list_queues(&self, _: ListQueues) -> Result<Queues, Refusal> {
+        let mut queues = self.station.node.run(|core| core.queues()).await?;
+        queues.retain(|queue| self.check_queue(&queue.name).is_ok());
+        Ok(Queues { queues })
+    }
+
+    pub(super) async fn purge(&self, PurgeQueue { queue }: PurgeQueue) -> Result<Counted, Refusal> {
+        self.empty(queue, Core::purge).await
+    }
+
+    pub(super) async fn delete(
+        &self,
+        DeleteQueue { queue }: DeleteQueue,
+    ) -> Result<Counted, Refusal> {
+        self.empty(queue, Core::delete).await
+    }
+
+    async fn empty(
+        &self,
+        queue: Name,
+        step: fn(&mut Core, &Name) -> Result<Sweep<u64>, Refusal>,
+    ) -> Result<Counted, Refusal> {
+        self.check_queue(&queue)?;
+        self.count(move |core, _| step(core, &queue)).await
+    }
+
+    pub(super) async fn list_letters(
+        &self,
+        ListDeadLetters { filter, after, max }: ListDeadLetters,
+    ) -> Result<DeadLetters, Refusal> {
+        let max = check_batch(max.unwrap_or(DEFAULT_LISTED) as usize, "dead letters")?;
+        let selection = self.selection(filter);
+        let mut letters = Vec::new();
+        let gather = |page: Vec<Letter<_>>| {
+            letters.extend(page.iter().map(|letter: &Letter<crate::ledger::BodyRef>| {
+                summarise(letter, letter.message.payload.body.bytes)
+            }));
+            if letters.len() < max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        self.sweep(
+            after.unwrap_or(0),
+            move |core, after| Ok(core.list_dead_letters(&selection, after)),
+            gather,
+        )
+        .await?;
+        letters.truncate(max);
+        Ok(DeadLetters { letters })
+    }
+
+    pub(super) async fn read_letter(
+        &self,
+        ReadDeadLetter { id, .. }: ReadDeadLetter,
+    ) -> Result<DeadLetter, Refusal> {
+        let selection = self.selection(Some(Filter { id: Some(id), ..Filter::default() }));
+        let mut found = None;
+        let gather = |letter: Option<Letter>| {
+            found = letter;
+            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        self.sweep(0, move |core, after| Ok(core.read_dead_letter(&selection, after)), gather)
+            .await?;
+        let letter =
+            found.ok_or_else(|| Refusal::NotFound(format!("this node has no dead letter {id}")))?;
+        let summary = summarise(&letter, letter.message.payload.body.len() as u64);
+        let (answer_status, answer) =
+            letter.answer.map(|answer| (answer.status, answer.payload)).unzip();
+        Ok(DeadLetter { summary, message: show(letter.message), answer_status, answer })
+    }
+
+    pub(super) async fn redrive(
+        &self,
+        RedriveDeadLetters { filter }: RedriveDeadLetters,
+    ) -> Result<Counted, Refusal> {
+        self.dispose(filter, Disposal::Redrive).await
+    }
+
+    pub(super) async fn purge_letters(
+        &self,
+        PurgeDeadLetters { filter }: PurgeDeadLetters,
+    ) -> Result<Counted, Refusal> {
+        self.dispose(filter, Disposal::Purge).await
+    }
+
+    async fn dispose(
+        &self,
+        filter: Option<Filter>,
+        disposal: Disposal,
+    ) -> Result<Counted, Refusal> {
+        let selection = self.selection(filter);
+        let horizon = self.station.node.run(Core::dead_letter_horizon).await?;
+        self.count(move |core, after| Ok(core.dispose(&selection, disposal, after, horizon))).await
+    }
+
+    fn selection(&self, filter: Option<Filter>) -> Selection {
+        let Filter { id, to, cause } = filter.unwrap_or_default();
+        Selection { id, to: to.map(|to| to.seen_from(&self.station.me)), cause }
+    }
+
+    async fn count(&self, step: impl Step<u64>) -> Result<Counted, Refusal> {
+        let mut count = 0;
+        let gather = |more| {
+            count += more;
+            ControlFlow::Continue(())
+        };
+        self.sweep(0, step, gather).await?;
+        Ok(Counted { count })
+    }
+
+    /// Runs a long job as many short commands.
+    async fn sweep<T: Send + 'static>(
+        &self,
+        start: u64,
+        step: impl Step<T>,
+        mut gather: impl FnMut(T) -> ControlFlow<()>,
+    ) -> Result<(), Refusal> {
+        let mut next = Some(start);
+        while let Some(after) = next {
+            let step = step.clone();
+            let Sweep { found, resume } =
+                self.station.node.run(move |core| step(core, after)).await??;
+            next = gather(found).continue_value().and(resume);
+        }
+        Ok(())
+    }
+}
+
+trait Step<T>: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static {}
+impl<T, F: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static> Step<T> for F {}
+
+fn summarise<Body>(
+    Letter { number, message, reason, at, .. }: &Letter<Body>,
+    bytes: u64,
+) -> DeadLetterSummary {
+    DeadLetterSummary {
+        number: *number,
+        id: message.id,
+        sender: message.header.sender.clone(),
+        to: message.header.to.clone(),
+        bytes,
+        cause: reason.cause,
+        reason: reason.detail.clone(),
+        at: at.to_string(),
+    }
+}

@@ -1,0 +1,41 @@
+//! Gives a bare envelope the HTTP headers that a service expects with it.
+
+use bytes::Bytes;
+use encoding_rs::{UTF_16BE, UTF_16LE};
+
+use super::Version;
+use super::inspect::{EnvelopeText, inspect};
+use crate::model::{Invalid, Payload};
+
+impl Payload {
+    /// A plain XML envelope, with the media type of its SOAP version and its encoding. The action
+    /// goes where that version has it.
+    pub fn of_envelope(body: impl Into<Bytes>, action: Option<&str>) -> Result<Self, Invalid> {
+        let soap_action = action.map(|action| format!("\"{action}\""));
+        let bare = Self { content_type: None, soap_action, body: body.into() };
+        let summary =
+            inspect(&bare).map_err(|unreadable| Invalid::new(unreadable.refusal.to_string()))?;
+        Ok(bare.labelled(summary.version))
+    }
+
+    /// A payload that has a media type stays exactly as it is.
+    pub(crate) fn labelled(self, version: Version) -> Self {
+        if self.content_type.is_some() {
+            return self;
+        }
+        let Ok(Some(EnvelopeText { decoded, .. })) = EnvelopeText::of(&self) else { return self };
+        let charset = match decoded.encoding {
+            utf16 if [UTF_16LE, UTF_16BE].contains(&utf16) && decoded.has_mark() => "utf-16".into(),
+            other => other.name().to_ascii_lowercase(),
+        };
+        let media_type = format!("{}; charset={charset}", version.media_type());
+        let action = self.soap_action.as_deref().unwrap_or("").trim_matches('"');
+        let (content_type, soap_action) = match version {
+            // SOAP 1.1 section 6.1.1 requires the header, even if it is empty.
+            Version::V11 => (media_type, Some(format!("\"{action}\""))),
+            Version::V12 if action.is_empty() => (media_type, None),
+            Version::V12 => (format!("{media_type}; action=\"{action}\""), None),
+        };
+        Self { content_type: Some(content_type), soap_action, body: self.body.clone() }
+    }
+}

@@ -1,0 +1,97 @@
+//! The commands, as a newcomer uses them.
+
+use std::fs;
+use std::process::Stdio;
+
+use crate::support::*;
+
+#[test]
+fn the_demo_runs() {
+    assert_has(succeeds(waystation().arg("demo")), "once, in order, byte for byte");
+}
+
+#[test]
+fn the_bench_verifies_what_it_measures() {
+    assert_has(
+        succeeds(waystation().args(["bench", "--messages", "500", "--senders", "7"])),
+        "verified",
+    );
+}
+
+#[test]
+fn every_example_topology_is_valid() {
+    for entry in fs::read_dir(in_project("topology")).unwrap() {
+        succeeds(waystation().arg("check").arg(entry.unwrap().path()));
+    }
+    assert_has(
+        succeeds(waystation().arg("check").arg(in_project("topology/chain.toml"))),
+        "branch > hub > hq",
+    );
+}
+
+#[test]
+fn a_topology_reads_the_same_however_it_was_saved_and_a_typo_gets_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |bytes: Vec<u8>| {
+        fs::write(folder.path().join("net.toml"), bytes).unwrap();
+        let mut command = waystation();
+        command.arg("check").arg(folder.path().join("net.toml"));
+        command
+    };
+    let text = fs::read_to_string(in_project("topology/chain.toml")).unwrap();
+    let windows = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
+    let clean = succeeds(&mut check(text.into()));
+    assert_eq!(
+        succeeds(&mut check(windows.encode_utf16().flat_map(u16::to_le_bytes).collect())),
+        clean
+    );
+    assert_eq!(succeeds(&mut check(windows.into())), clean);
+
+    let message =
+        fails(&mut check("[nodes.a]\nlisten = '127.0.0.1:1'\nadmn = '127.0.0.1:2'".into()));
+    assert_has(&message, "net.toml, line 3");
+    assert_has(&message, "`admin`");
+}
+
+#[test]
+fn a_listener_beyond_loopback_needs_consent() {
+    let network = Network::plan(&["[nodes.hq]\nlisten = '0.0.0.0:1'"]);
+    assert_has(fails(&mut network.command("hq")), "not loopback");
+}
+
+#[test]
+fn send_call_and_receive_work_against_up() {
+    let service = Service::echoing();
+    let network = Network::plan_chain(&(service.queue() + "[nodes.hq.queues.inbox]"));
+    let mut up = waystation();
+    up.arg("up").arg(network.path("topology.toml")).arg("--data").arg(network.path("data"));
+    network.start_with("hq", &mut up);
+    until("branch serves", || Http::get("/healthz").try_send(&network.address("branch")).is_ok());
+    let file = network.path("note.xml");
+    fs::write(&file, note("Grüße")).unwrap();
+    let at = |node, words: &[&str]| {
+        let mut command = waystation();
+        command
+            .args(words)
+            .env("WAYSTATION_URL", network.url(node))
+            .stdin(Stdio::from(fs::File::open(&file).unwrap()));
+        command
+    };
+
+    assert_eq!(
+        succeeds(&mut at("branch", &["call", "orders@hq", "--action", "urn:echo"])),
+        note("Grüße")
+    );
+    assert_eq!(service.posts()[0].header("SOAPAction"), Some("\"urn:echo\""));
+    assert_eq!(
+        succeeds(at("branch", &["send", "inbox@hq"]).args([&file, &file])).lines().count(),
+        2
+    );
+    assert_eq!(
+        succeeds(&mut at("hq", &["receive", "inbox", "--count", "2"])),
+        note("Grüße").repeat(2)
+    );
+    assert_has(fails(&mut at("hq", &["receive", "inbox", "--wait", "10ms"])), "no message came");
+    assert_has(fails(&mut at("branch", &["send", "inbox@hx"])), "unknown node");
+    assert_eq!(network.terminate("hq").code(), Some(0));
+}

@@ -1,0 +1,162 @@
+//! Once and in order, whatever happens to the nodes.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc;
+
+use crate::support::*;
+
+const SENDERS: usize = 8;
+
+/// Sends until the node says yes. The key makes a retry after a lost answer harmless.
+fn send_surely(network: &Network, text: &str) {
+    let request = Http::post("/send/hq/orders", note(text)).with("Idempotency-Key", text);
+    until("a message is accepted", || {
+        request.try_send(&network.address("branch")).is_ok_and(|answer| answer.status() == 202)
+    });
+}
+
+#[tokio::test]
+async fn thousands_of_messages_outlive_kills_of_every_node_and_a_wiped_relay() {
+    let network = Network::chain("[nodes.hq.queues.orders]");
+    let (accepted, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let counts: Vec<usize> = std::thread::scope(|scope| {
+        let (network, accepted, is_over) = (&network, &accepted, &is_over);
+        let sender = |name| {
+            let numbers =
+                (0..).take_while(move |_| !is_over.load(SeqCst) && accepted.load(SeqCst) < 100_000);
+            scope.spawn(move || {
+                numbers
+                    .inspect(|number| {
+                        send_surely(network, &format!("{name} {number}"));
+                        accepted.fetch_add(1, SeqCst);
+                    })
+                    .count()
+            })
+        };
+        let senders: Vec<_> = (0..SENDERS).map(sender).collect();
+        let let_some_pass = || {
+            let goal = accepted.load(SeqCst) + 250;
+            until("more are accepted", || accepted.load(SeqCst) >= goal);
+        };
+        for _ in 0..2 {
+            for node in ["branch", "hub", "hq"] {
+                let_some_pass();
+                network.restart(node);
+            }
+            // With the destination away, the relay surely holds messages when its disk goes.
+            network.kill("hq");
+            let_some_pass();
+            until("the relay holds messages", || {
+                network.metric("hub", "custody_items{destination=\"hq\"}") > 100
+            });
+            network.rebuild("hub");
+            network.start("hq");
+            let_some_pass();
+            network.rebuild("hub");
+        }
+        is_over.store(true, SeqCst);
+        senders.into_iter().map(|sender| sender.join().unwrap()).collect()
+    });
+
+    network.wait_until_released("branch", "hq");
+    let total = counts.iter().sum();
+    assert!(total >= 2500);
+    assert_eq!(network.depth("hq", "orders"), total as u64);
+    let arrived = notes(&take(&mut network.client("hq"), "orders", total).await);
+    for (name, count) in counts.into_iter().enumerate() {
+        let numbers = arrived.iter().filter_map(|text| text.strip_prefix(&format!("{name} ")));
+        assert!(
+            numbers.map(|number| number.parse::<usize>().unwrap()).eq(0..count),
+            "sender {name}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_origin_that_is_rebuilt_or_restored_is_not_taken_for_a_repeater() {
+    let network = Network::chain("[nodes.hq.queues.orders]");
+    let send =
+        |numbers: std::ops::Range<u32>| numbers.for_each(|number| drop(network.send(note(number))));
+    send(0..20);
+    network.wait_until_released("branch", "hq");
+
+    // The copy holds messages that are delivered after it is made.
+    network.kill("hub");
+    send(20..40);
+    network.kill("branch");
+    succeeds(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .arg(network.path("branch"))
+            .arg(network.path("copy")),
+    );
+    network.start("hub");
+    network.start("branch");
+    send(40..60);
+    network.wait_until_released("branch", "hq");
+
+    network.rebuild("branch");
+    send(60..80);
+    network.wait_until_released("branch", "hq");
+
+    network.kill("branch");
+    std::fs::remove_dir_all(network.path("branch")).unwrap();
+    std::fs::rename(network.path("copy"), network.path("branch")).unwrap();
+    network.start("branch");
+    send(80..100);
+    network.wait_until_released("branch", "hq");
+
+    assert_eq!(network.depth("hq", "orders"), 100);
+    let expected: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    assert_eq!(notes(&take(&mut network.client("hq"), "orders", 100).await), expected);
+}
+
+#[test]
+fn sigterm_lets_a_push_finish_and_exits_with_zero() {
+    let (release, released) = mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let service = Service::start(move |_| {
+        let _ = released.lock().unwrap().recv();
+        Http::answer(202, "")
+    });
+    let network = Network::chain(&service.queue());
+    network.send(note("first"));
+    service.wait_for(1);
+    std::thread::scope(|scope| {
+        let stopping = scope.spawn(|| network.terminate("hq"));
+        until("it stops listening", || {
+            std::net::TcpStream::connect(network.address("hq")).is_err()
+        });
+        drop(release);
+        assert_eq!(stopping.join().unwrap().code(), Some(0));
+    });
+    network.start("hq");
+    network.send(note("second"));
+    assert_eq!(service.wait_for_notes(2), ["first", "second"]);
+}
+
+#[test]
+fn a_message_that_cannot_leave_in_time_is_dead_lettered_at_its_origin() {
+    let network = Network::plan_chain("[nodes.hq.queues.orders]");
+    network.start("branch");
+    let id = network.ask("branch", Http::post("/send/hq/orders?ttl=100ms", note("late"))).id();
+    let state = network.wait_for_state(&id, "dead-lettered");
+    assert_eq!((state["at"].as_str(), state["cause"].as_str()), (Some("branch"), Some("expired")));
+
+    let next = network.send(note("next"));
+    network.start("hub");
+    network.start("hq");
+    network.wait_for_state(&next, "delivered");
+    assert_eq!(network.depth("hq", "orders"), 1);
+}
+
+#[test]
+fn a_data_folder_in_use_or_of_a_newer_format_is_refused() {
+    let network = Network::single("");
+    assert_has(fails(&mut network.command("hq")), "in use by another process");
+    network.terminate("hq");
+    let store = rusqlite::Connection::open(network.path("hq/waystation.db")).unwrap();
+    store.pragma_update(None, "user_version", 99).unwrap();
+    drop(store);
+    assert_has(fails(&mut network.command("hq")), "format version 99, which is newer");
+}

@@ -1,0 +1,16 @@
+//! What users rely on, shown on real processes, sockets and databases. One module for each
+//! behaviour, in one binary so that it links once.
+
+mod addressing;
+mod answers;
+mod calls;
+mod command_line;
+mod crashes;
+mod interoperability;
+mod queue_service;
+mod refusals;
+mod schemas;
+mod service_access;
+mod support;
+mod traffic;
+mod wsdl;

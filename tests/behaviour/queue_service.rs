@@ -1,0 +1,203 @@
+//! The queue service, through the typed client and as plain SOAP.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use waystation::{
+    Cause, Client, Declaration, Filter, Lease, Name, Outgoing, QueueKind, Received, Target,
+};
+
+use crate::support::*;
+
+const NOW: Duration = Duration::ZERO;
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+fn outgoing(to: &str, text: impl std::fmt::Display) -> Outgoing {
+    Outgoing::new(to.parse::<Target>().unwrap(), note_payload(text))
+}
+
+fn leases(received: &[Received]) -> Vec<Lease> {
+    received.iter().map(|received| received.lease.clone()).collect()
+}
+
+async fn filled(count: u32) -> (Network, Client) {
+    let network = Network::single("[nodes.hq.queues.orders]");
+    let mut client = network.client("hq");
+    client.enqueue((0..count).map(|number| outgoing("orders", number)).collect()).await.unwrap();
+    (network, client)
+}
+
+#[tokio::test]
+async fn enqueue_takes_all_or_none() {
+    let (network, mut client) = filled(1).await;
+    let mut broken = outgoing("orders", 2);
+    broken.payload.body = "<open".into();
+    assert_has(
+        client.enqueue(vec![outgoing("orders", 1), broken]).await.unwrap_err().to_string(),
+        "message 2: payload",
+    );
+    assert_eq!(
+        code_of(client.enqueue(vec![outgoing("orders", 1), outgoing("missing", 2)]).await),
+        "unknown-address"
+    );
+    assert_eq!(code_of(client.enqueue(Vec::new()).await), "bad-option");
+    assert_eq!(network.depth("hq", "orders"), 1);
+
+    let mut once = outgoing("orders", 3);
+    once.id = Some("three".into());
+    let ids = client.enqueue(vec![once.clone(), once]).await.unwrap();
+    assert_eq!((ids[0], network.depth("hq", "orders")), (ids[1], 2));
+}
+
+#[tokio::test]
+async fn a_lapsed_lease_returns_the_message_to_its_place_and_cannot_acknowledge() {
+    let (network, mut client) = filled(2).await;
+    let first = client.dequeue(&name("orders"), 1, NOW, Duration::from_millis(50)).await.unwrap();
+    until("the lease lapses", || network.metric("hq", "queue_leased{queue=\"orders\"}") == 0);
+    let again = take(&mut client, "orders", 2).await;
+    assert_eq!(notes(&again), ["0", "1"]);
+    assert_eq!((again[0].delivery_count, again[1].delivery_count), (2, 1));
+    assert_eq!(
+        code_of(client.acknowledge(&[again[1].lease.clone(), first[0].lease.clone()]).await),
+        "stale-lease"
+    );
+    assert_eq!(network.depth("hq", "orders"), 2);
+    client.acknowledge(&leases(&again)).await.unwrap();
+    network.restart("hq");
+    assert_eq!(network.depth("hq", "orders"), 0);
+}
+
+#[tokio::test]
+async fn release_renew_peek_and_delay_do_as_they_say() {
+    let (_network, mut client) = filled(3).await;
+    let held = take(&mut client, "orders", 2).await;
+    assert_eq!(client.peek(&name("orders"), 10).await.unwrap().len(), 1);
+    let start = Instant::now();
+    client.release(&leases(&held[..1]), Some(Duration::from_secs(2))).await.unwrap();
+    client.release(&leases(&held[1..]), None).await.unwrap();
+    let again = take(&mut client, "orders", 3).await;
+    assert_eq!(notes(&again), ["1", "2", "0"]);
+    assert!(start.elapsed() >= Duration::from_millis(1990));
+
+    client.renew(&leases(&again[..1]), Duration::from_millis(10)).await.unwrap();
+    assert_eq!(notes(&take(&mut client, "orders", 1).await), ["1"]);
+
+    let mut delayed = outgoing("orders", "delayed");
+    delayed.delay = Some(Duration::from_secs(1));
+    client.enqueue(vec![delayed, outgoing("orders", "prompt")]).await.unwrap();
+    assert_eq!(notes(&take(&mut client, "orders", 2).await), ["prompt", "delayed"]);
+}
+
+#[tokio::test]
+async fn consumers_share_a_queue_and_never_hold_the_same_message() {
+    let (network, _) = filled(400).await;
+    let mut consumers = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let mut client = network.client("hq");
+        consumers.spawn(async move {
+            let mut seen = Vec::new();
+            for _ in 0..10 {
+                seen.extend(notes(&take(&mut client, "orders", 5).await));
+            }
+            seen
+        });
+    }
+    assert_eq!(BTreeSet::from_iter(consumers.join_all().await.concat()).len(), 400);
+}
+
+#[tokio::test]
+async fn declared_queues_last_as_their_kind_says() {
+    let (network, mut client) = filled(3).await;
+    let mut limited = Declaration::new(QueueKind::Durable);
+    limited.max_length = 1.try_into().ok();
+    client.declare_queue(Some(&name("kept")), limited).await.unwrap();
+    client
+        .declare_queue(Some(&name("quick")), Declaration::new(QueueKind::InMemory))
+        .await
+        .unwrap();
+    client.enqueue(vec![outgoing("kept", 1), outgoing("quick", 1)]).await.unwrap();
+    assert_eq!(code_of(client.enqueue(vec![outgoing("kept", 2)]).await), "full");
+    assert_eq!(code_of(client.declare_queue(Some(&name("quick")), limited).await), "conflict");
+    assert_eq!(
+        code_of(client.declare_queue(Some(&name("waystation.mine")), limited).await),
+        "forbidden"
+    );
+
+    let mut brief = Declaration::new(QueueKind::Temporary);
+    brief.idle = Duration::from_millis(100);
+    let temporary = client.declare_queue(None, brief).await.unwrap().name;
+    while client.queues().await.unwrap().iter().any(|queue| queue.name == temporary) {}
+
+    network.restart("hq");
+    let mut client = network.client("hq");
+    let depths: Vec<_> = client
+        .queues()
+        .await
+        .unwrap()
+        .iter()
+        .map(|queue| format!("{} {}", queue.name, queue.depth))
+        .collect();
+    assert_eq!(depths, ["kept 1", "orders 3", "quick 0"]);
+    assert_eq!(client.purge_queue(&name("orders")).await.unwrap(), 3);
+    assert_eq!(client.delete_queue(&name("kept")).await.unwrap(), 1);
+    assert_eq!(code_of(client.delete_queue(&name("orders")).await), "conflict");
+    assert_eq!(code_of(client.peek(&name("kept"), 1).await), "unknown-address");
+}
+
+#[tokio::test]
+async fn dead_letters_are_listed_read_redriven_and_purged() {
+    let network = Network::chain("[nodes.hq.queues.orders]");
+    let ids = [0, 1, 2].map(|number| network.send(note(number)));
+    let mut hq = network.client("hq");
+    let held = take(&mut hq, "orders", 3).await;
+    hq.reject(&leases(&held), "no <such> account").await.unwrap();
+    assert_eq!(network.wait_for_state(&ids[0], "dead-lettered")["reason"], "no <such> account");
+
+    let page = hq.dead_letters(&Filter::default(), 0, 2).await.unwrap();
+    assert_eq!((page.len(), page[0].cause), (2, Cause::Rejected));
+    assert_eq!(hq.dead_letters(&Filter::default(), page[1].number, 2).await.unwrap().len(), 1);
+    let id = ids[0].parse().unwrap();
+    assert_eq!(hq.read_dead_letter(id).await.unwrap().message.payload.body, note(0));
+
+    let mut only = Filter::default();
+    only.id = Some(id);
+    assert_eq!(hq.redrive_dead_letters(&only).await.unwrap(), 1);
+    assert_eq!(take(&mut hq, "orders", 1).await[0].message.id, id);
+    network.wait_for_state(&ids[0], "delivered");
+    assert_eq!(hq.purge_dead_letters(&Filter::default()).await.unwrap(), 2);
+    assert_eq!(code_of(hq.read_dead_letter(id).await), "not-found");
+}
+
+#[tokio::test]
+async fn plain_soap_gets_plain_soap_and_mistakes_are_named() {
+    let (network, _) = filled(1).await;
+    let ask = |headers: &str, operation: &str, fields: &str| {
+        let body =
+            format!("<q:{operation} xmlns:q='urn:waystation:queue:1'>{fields}</q:{operation}>");
+        network.ask("hq", Http::post("/queue", envelope_in(SOAP_11, headers, &body)))
+    };
+    let answer = ask(
+        "<a:Action s:mustUnderstand='1'>x</a:Action>",
+        "Dequeue",
+        "<q:queue> orders </q:queue>",
+    );
+    assert_eq!(answer.header("Content-Type"), Some("text/xml; charset=utf-8"));
+    assert_has(answer.text(), "encoding=\"text\"");
+    for (headers, operation, fields, cause) in [
+        ("", "Dequeu", "", "`Dequeue`"),
+        ("", "Dequeue", "", "needs `queue`"),
+        ("", "Dequeue", "<queue>orders</queue>", "must be in the namespace"),
+        ("", "Dequeue", "<q:queue>orders</q:queue><q:wiat>1s</q:wiat>", "`wait`"),
+        ("", "Dequeue", "<q:queue>orders</q:queue><q:max>1001</q:max>", "1 to 1000"),
+        ("<x xmlns='urn:x' s:mustUnderstand='1'/>", "ListQueues", "", "not understood"),
+    ] {
+        assert_has(text_of(&ask(headers, operation, fields).body, "faultstring"), cause);
+    }
+    assert_has(
+        network.ask("hq", Http::get("/queue?wsdl")).text(),
+        &format!("location=\"{}/queue\"", network.url("hq")),
+    );
+}

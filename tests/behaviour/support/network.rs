@@ -1,0 +1,238 @@
+//! A topology whose nodes run as processes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use toml::{Table, Value};
+use waystation::Client;
+
+use super::{Http, until, waystation};
+
+const CHAIN: &str = r#"links = [{ from = "branch", to = "hub" }, { from = "hq", to = "hub" }]
+[nodes]
+branch = {}
+hub = {}
+hq = {}"#;
+
+/// Below the range from which the system picks for outgoing connections, so a node that is down
+/// finds its port still free.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 10_000 + (std::process::id() % 20) as u16 * 1000;
+    let mut candidates = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    // Connecting, not binding: a child that another thread forks could inherit a bound socket.
+    candidates.find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
+}
+
+pub struct Network {
+    topology: Table,
+    processes: Mutex<BTreeMap<String, Child>>,
+    folder: TempDir,
+}
+
+impl Network {
+    /// `branch > hub < hq`, running, with `more` merged into its topology.
+    pub fn chain(more: &str) -> Self {
+        Self::plan_chain(more).started()
+    }
+
+    pub fn plan_chain(more: &str) -> Self {
+        Self::plan(&[CHAIN, more])
+    }
+
+    /// The one node `hq`, running.
+    pub fn single(more: &str) -> Self {
+        Self::plan(&["[nodes.hq]", more]).started()
+    }
+
+    /// Merges the parts of a topology, and gives each node its ports.
+    pub fn plan(parts: &[&str]) -> Self {
+        let mut topology = Table::new();
+        parts.iter().for_each(|part| merge(&mut topology, part.parse().unwrap()));
+        for (_, node) in topology["nodes"].as_table_mut().unwrap() {
+            for key in ["listen", "admin"] {
+                node.as_table_mut()
+                    .unwrap()
+                    .entry(key)
+                    .or_insert_with(|| format!("127.0.0.1:{}", free_port()).into());
+            }
+        }
+        let mut network =
+            Self { topology, processes: Mutex::default(), folder: TempDir::new().unwrap() };
+        network.change("");
+        network
+    }
+
+    /// Nodes see it when they next start.
+    pub fn change(&mut self, more: &str) {
+        merge(&mut self.topology, more.parse().unwrap());
+        fs::write(self.path("topology.toml"), self.topology.to_string()).unwrap();
+    }
+
+    pub fn started(self) -> Self {
+        let mut nodes: Vec<_> = self.topology["nodes"].as_table().unwrap().keys().collect();
+        nodes.sort_by_key(|node| *node != "hub");
+        nodes.into_iter().for_each(|node| self.start(node));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn command(&self, node: &str) -> Command {
+        let mut command = waystation();
+        command
+            .arg("run")
+            .arg(self.path("topology.toml"))
+            .args(["--node", node, "--data"])
+            .arg(self.path(node));
+        command
+    }
+
+    pub fn start(&self, node: &str) {
+        self.start_with(node, &mut self.command(node));
+    }
+
+    pub fn start_with(&self, node: &str, command: &mut Command) {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path(&format!("{node}.log")))
+            .unwrap();
+        let process = command.stderr(log).spawn().unwrap();
+        assert!(self.processes.lock().unwrap().insert(node.to_owned(), process).is_none());
+        until(&format!("`{node}` serves"), || {
+            let ended = self.processes.lock().unwrap().get_mut(node).unwrap().try_wait().unwrap();
+            assert!(ended.is_none(), "`{node}` did not start: {}", self.log(node));
+            Http::get("/healthz")
+                .try_send(&self.setting(node, "admin"))
+                .is_ok_and(|answer| answer.status() == 200)
+        });
+    }
+
+    fn signal(&self, node: &str, signal: Signal) -> ExitStatus {
+        let mut process = self.processes.lock().unwrap().remove(node).unwrap();
+        kill_process(Pid::from_child(&process), signal).unwrap();
+        process.wait().unwrap()
+    }
+
+    pub fn kill(&self, node: &str) {
+        self.signal(node, Signal::KILL);
+    }
+
+    pub fn terminate(&self, node: &str) -> ExitStatus {
+        self.signal(node, Signal::TERM)
+    }
+
+    pub fn restart(&self, node: &str) {
+        self.kill(node);
+        self.start(node);
+    }
+
+    /// Kills it, and starts it again with an empty disk.
+    pub fn rebuild(&self, node: &str) {
+        self.kill(node);
+        fs::remove_dir_all(self.path(node)).unwrap();
+        self.start(node);
+    }
+
+    pub fn setting(&self, node: &str, key: &str) -> String {
+        self.topology["nodes"][node][key].as_str().unwrap().to_owned()
+    }
+
+    pub fn address(&self, node: &str) -> String {
+        self.setting(node, "listen")
+    }
+
+    pub fn url(&self, node: &str) -> String {
+        format!("http://{}", self.address(node))
+    }
+
+    pub fn client(&self, node: &str) -> Client {
+        Client::new(&self.url(node)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ask(&self, node: &str, request: Http) -> Http {
+        request.try_send(&self.address(node)).unwrap()
+    }
+
+    /// Sends from `branch` to `orders@hq`, and gives the id.
+    #[track_caller]
+    pub fn send(&self, envelope: String) -> String {
+        let answer = self.ask("branch", Http::post("/send/hq/orders", envelope));
+        assert_eq!((answer.status(), answer.text().as_str()), (202, ""));
+        answer.id()
+    }
+
+    /// Calls `orders@hq` from `branch`.
+    #[track_caller]
+    pub fn call(&self, envelope: String) -> Http {
+        self.ask("branch", Http::post("/call/hq/orders", envelope))
+    }
+
+    /// Waits until `branch` reports this state of a message.
+    #[track_caller]
+    pub fn wait_for_state(&self, id: &str, state: &str) -> serde_json::Value {
+        let look = || self.ask("branch", Http::get(&format!("/messages/{id}"))).json();
+        until(&format!("{id} is {state}"), || look()["state"] == state);
+        look()
+    }
+
+    pub fn log(&self, node: &str) -> String {
+        fs::read_to_string(self.path(&format!("{node}.log"))).unwrap_or_default()
+    }
+
+    /// A series that is absent counts as 0.
+    pub fn metric(&self, node: &str, series: &str) -> u64 {
+        let page = Http::get("/metrics").try_send(&self.setting(node, "admin")).unwrap().text();
+        let value =
+            page.lines().find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
+        value.map_or(0, |value| value.parse().unwrap())
+    }
+
+    pub fn depth(&self, node: &str, queue: &str) -> u64 {
+        self.metric(node, &format!("queue_depth{{queue=\"{queue}\"}}"))
+    }
+
+    #[track_caller]
+    pub fn wait_until_released(&self, origin: &str, destination: &str) {
+        let series = format!("unreleased_messages{{destination=\"{destination}\"}}");
+        until("the origin has let go of everything", || self.metric(origin, &series) == 0);
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        let processes = std::mem::take(
+            self.processes.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()),
+        );
+        for (node, mut process) in processes {
+            let _ = process.kill().and_then(|()| process.wait());
+            let log = self.log(&node);
+            if std::thread::panicking() {
+                let last: Vec<_> = log.lines().rev().take(12).collect();
+                eprintln!("--- {node}, newest first\n{}", last.join("\n"));
+            } else {
+                assert!(!log.contains("panicked"), "{log}");
+            }
+        }
+    }
+}
+
+fn merge(into: &mut Table, more: Table) {
+    for (key, value) in more {
+        match (into.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(more)) => merge(inner, more),
+            (_, value) => drop(into.insert(key, value)),
+        }
+    }
+}

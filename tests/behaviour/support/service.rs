@@ -1,0 +1,93 @@
+//! A mock service that notes every request.
+
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::{Http, free_port, text_of, until};
+
+type Behaviour = dyn Fn(&Http) -> Option<Http> + Send + Sync;
+
+pub struct Service {
+    pub address: String,
+    requests: Arc<Mutex<Vec<Http>>>,
+}
+
+impl Service {
+    /// It has an address, and refuses connections until it opens.
+    pub fn closed() -> Self {
+        Self { address: format!("127.0.0.1:{}", free_port()), requests: Arc::default() }
+    }
+
+    pub fn start(answer: impl Fn(&Http) -> Http + Send + Sync + 'static) -> Self {
+        let service = Self::closed();
+        service.open(move |request| Some(answer(request)));
+        service
+    }
+
+    pub fn accepting() -> Self {
+        Self::start(|_| Http::answer(202, ""))
+    }
+
+    pub fn echoing() -> Self {
+        Self::start(|request| Http::answer(200, request.body.clone()))
+    }
+
+    /// Where `answer` gives `None`, the connection is dropped.
+    pub fn open(&self, answer: impl Fn(&Http) -> Option<Http> + Send + Sync + 'static) {
+        self.open_through(|stream| stream, answer);
+    }
+
+    pub fn open_through<S: Read + Write + Send + 'static>(
+        &self,
+        wrap: impl Fn(TcpStream) -> S + Send + 'static,
+        answer: impl Fn(&Http) -> Option<Http> + Send + Sync + 'static,
+    ) {
+        let listener = TcpListener::bind(&self.address).unwrap();
+        let (requests, answer): (_, Arc<Behaviour>) = (self.requests.clone(), Arc::new(answer));
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (requests, answer, mut stream) =
+                    (requests.clone(), answer.clone(), BufReader::new(wrap(stream)));
+                std::thread::spawn(move || {
+                    loop {
+                        let request = Http::read(&mut stream).ok()?;
+                        requests.lock().unwrap().push(request.clone());
+                        stream.get_mut().write_all(&answer(&request)?.to_bytes()).ok()?;
+                        if request.header("Connection") == Some("close") {
+                            return Some(());
+                        }
+                    }
+                });
+            }
+        });
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/service", self.address)
+    }
+
+    /// The topology of a queue `orders@hq` that is pushed to it, open for more keys.
+    pub fn queue(&self) -> String {
+        format!("[nodes.hq.queues.orders]\ndeliver = \"{}\"\n", self.url())
+    }
+
+    pub fn requests(&self) -> Vec<Http> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    pub fn posts(&self) -> Vec<Http> {
+        self.requests().into_iter().filter(|request| request.start.starts_with("POST")).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, count: usize) -> Vec<Http> {
+        until(&format!("the service has {count} requests"), || self.posts().len() >= count);
+        self.posts()
+    }
+
+    #[track_caller]
+    pub fn wait_for_notes(&self, count: usize) -> Vec<String> {
+        self.wait_for(count).iter().map(|request| text_of(&request.body, "note")).collect()
+    }
+}
