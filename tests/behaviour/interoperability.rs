@@ -49,8 +49,8 @@ fn java(folder: &Path, class: &str, package: &str, wsdl: &str) -> Command {
 }
 
 /// A real service, as a process.
-struct Depot {
-    address: String,
+pub struct Depot {
+    pub address: String,
     process: Child,
     folder: TempDir,
 }
@@ -73,7 +73,7 @@ impl Depot {
         depot
     }
 
-    fn php() -> Self {
+    pub fn php() -> Self {
         Self::start(|_, port| {
             let mut command = Command::new("php");
             command.args(["-S", &format!("127.0.0.1:{port}")]).arg(program("service.php"));

@@ -7,6 +7,7 @@ mod calls;
 mod command_line;
 mod crashes;
 mod interoperability;
+mod manual;
 mod queue_service;
 mod refusals;
 mod schemas;
