@@ -32,6 +32,7 @@ mod model;
 mod net;
 mod node;
 mod queue;
+mod security;
 mod soap;
 mod store;
 mod topology;
@@ -41,12 +42,14 @@ mod transfer;
 pub use cli::main;
 pub use client::{Client, Error};
 pub use envelope::fault::{Execution, Problem};
-pub use envelope::queue::{DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Stored};
-pub use model::{
-    Address, Answer, Cause, Invalid, MessageId, Name, NodeName, Options, Payload, Priority,
-    QueueKind, Target,
+pub use envelope::queue::{
+    DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Requested, Stored,
 };
-pub use queue::{Declaration, Lease, QueueStatus};
+pub use model::{
+    Address, Algorithm, Answer, Cause, Invalid, MessageId, Name, NodeName, Options, Payload,
+    Priority, QueueKind, Target,
+};
+pub use queue::{Declaration, Lease, QueueStatus, ReplyQueue};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

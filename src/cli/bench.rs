@@ -9,10 +9,11 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
-use super::network::{Chain, interruptible, until};
+use super::network::{Chain, interruptible, policy_line, until};
 use super::say;
 use crate::client::Client;
-use crate::model::{Address, Encoding, MessageId, Options, Payload};
+use crate::model::{Address, Encoding, MessageId, Options, Payload, Protection};
+use crate::security::Callers;
 use crate::soap::Version;
 use crate::soap::xml::Writer;
 
@@ -33,6 +34,12 @@ pub struct Arguments {
     /// The encoding on the links: binary or text
     #[arg(long, default_value = "binary")]
     encoding: Encoding,
+    /// Run with keys: TLS, and transfers sealed from node to node
+    #[arg(long)]
+    keys: bool,
+    /// Also give the queue a policy: sign, encrypt or sign-encrypt
+    #[arg(long, value_name = "PROTECTION")]
+    policy: Option<Protection>,
     /// A folder on the disk to measure [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -44,19 +51,25 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 async fn measure(
-    Arguments { messages, size, senders, encoding, data }: Arguments,
+    Arguments { messages, size, senders, encoding, keys, policy, data }: Arguments,
 ) -> anyhow::Result<()> {
     let (messages, senders) = (messages.get(), senders.get().min(messages.get()));
+    let (callers, protection) = match policy {
+        Some(protection) => (Callers::Checked, format!("keys and {protection}")),
+        None if keys => (Callers::Checked, "keys".into()),
+        None => (Callers::TakenAtTheirWord, "no keys".into()),
+    };
     let chain = Chain::start(
         &data.unwrap_or_else(std::env::temp_dir),
         encoding,
-        "[nodes.hq.queues.bench]\n",
+        callers,
+        &format!("[nodes.hq.queues.bench]\n{}", policy.map(policy_line).unwrap_or_default()),
     )
     .await?;
     let (to, payload): (Address, _) = ("bench@hq".parse()?, envelope(size));
     let mut hq = chain.client("hq")?;
     say!(
-        "{messages} messages of {} bytes, {senders} senders, three nodes, {encoding} links, synced at every hop",
+        "{messages} messages of {} bytes, {senders} senders, three nodes, {encoding} links, {protection}, synced at every hop",
         payload.body.len()
     );
 

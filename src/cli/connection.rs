@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::client::Client;
-use crate::model::{Options, Payload, Priority, parse_duration};
+use crate::model::{Algorithm, Options, Payload, Priority, parse_duration};
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -23,6 +23,22 @@ pub struct Connection {
     /// The CA to trust for https, in PEM
     #[arg(long, env = "WAYSTATION_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// The application's certificate, in PEM, in place of a password
+    #[arg(
+        long,
+        env = "WAYSTATION_CLIENT_CERTIFICATE",
+        value_name = "FILE",
+        requires = "client_key"
+    )]
+    client_certificate: Option<PathBuf>,
+    /// Its key
+    #[arg(
+        long,
+        env = "WAYSTATION_CLIENT_KEY",
+        value_name = "FILE",
+        requires = "client_certificate"
+    )]
+    client_key: Option<PathBuf>,
 }
 
 impl Connection {
@@ -32,6 +48,11 @@ impl Connection {
             let password = self.password_file.as_deref().map(read_text).transpose()?;
             client = client
                 .with_basic(user, password.unwrap_or_default().trim_end_matches(['\r', '\n']));
+        }
+        if let Some((certificate, key)) =
+            self.client_certificate.as_ref().zip(self.client_key.as_ref())
+        {
+            client = client.with_certificate(&read_text(certificate)?, &read_text(key)?);
         }
         if let Some(ca) = &self.ca {
             client = client.with_ca(&read_text(ca)?)?;
@@ -63,6 +84,9 @@ pub struct Labels {
     /// A property; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, String)>,
+    /// A stronger cipher than the queue's policy asks for: aes-256-gcm
+    #[arg(long)]
+    algorithm: Option<Algorithm>,
 }
 
 fn property(text: &str) -> Result<(String, String), &'static str> {
@@ -77,6 +101,7 @@ impl Labels {
             priority: self.priority,
             ttl: self.ttl,
             delay: self.delay,
+            algorithm: self.algorithm,
             properties: self.properties.iter().cloned().collect(),
         }
     }

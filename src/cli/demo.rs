@@ -8,11 +8,15 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use mailparse::MailHeaderMap;
 
-use super::network::{Chain, interruptible, until};
+use super::network::{Chain, interruptible, policy_line, until};
 use super::say;
-use crate::model::{Encoding, Options, Payload};
+use crate::forward::{Custody, Load};
+use crate::ledger::Ledger;
+use crate::model::{Encoding, Item, ItemKind, Options, Parts, Payload, Protection, Timestamp};
 use crate::net::server::{self, Handler, Request, Response, Tasks, respond_as, respond_text};
 use crate::net::{self, Line, body::Budget};
+use crate::security::Callers;
+use crate::store::SqliteStore;
 
 macro_rules! recorded {
     ($file:literal) => {
@@ -35,14 +39,19 @@ pub async fn execute() -> anyhow::Result<()> {
 
 async fn narrate() -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let queue =
-        format!("[nodes.hq.queues.depot]\ndeliver = \"http://{}/depot\"\n", listener.local_addr()?);
+    let (service, policy) = (listener.local_addr()?, policy_line(Protection::SignEncrypt));
+    let queue = format!(
+        "[nodes.hq.queues.depot]\ndeliver = 'http://{service}/depot'\ndeliver_as = 'billing'\n{policy}"
+    );
     let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
     server::serve(listener, depot.clone(), &Tasks::default());
-    let mut chain = Chain::start(&std::env::temp_dir(), Encoding::Binary, &queue).await?;
+    let mut chain =
+        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::Checked, &queue).await?;
     let (mut branch, to, options) =
         (chain.client("branch")?, "depot@hq".parse()?, Options::default());
-    say!("Three nodes are running: branch > hub < hq. A SOAP service stands behind hq.\n");
+    say!(
+        "Three nodes are running with keys: branch > hub < hq. A SOAP service stands behind hq.\n"
+    );
 
     say!("1. A PHP client's request is posted to branch, at /call/hq/depot.");
     let mut sent = vec![payload_of(CALL)?];
@@ -55,8 +64,8 @@ async fn narrate() -> anyhow::Result<()> {
         start.elapsed().as_millis()
     );
 
-    chain.destroy("hub").await?;
-    say!("2. hub is killed and its disk is wiped. branch still takes messages:");
+    chain.kill("hq").await?;
+    say!("2. hq is killed. branch still takes messages:");
     for (source, recording) in ORDERS {
         let payload = payload_of(recording)?;
         let id = branch.send(&to, payload.clone(), &options).await?;
@@ -65,9 +74,30 @@ async fn narrate() -> anyhow::Result<()> {
     }
     say!("   The service has seen {} of them.\n", depot.received().len() - 1);
 
-    say!("3. A new, empty hub starts.");
+    say!("3. hub is killed too, and its disk is read. This is all that a relay can see:");
+    let held = seize_hub(&mut chain).await?;
+    for Item { label, cargo } in &held {
+        let ciphertext = cargo.payload.clone().unwrap_or_default();
+        ensure!(
+            !sent.iter().any(|sent| memchr::memmem::find(&ciphertext, &sent.body[..40]).is_some()),
+            "the relay can read a message"
+        );
+        let sample: String =
+            ciphertext.iter().skip(12).take(12).map(|byte| format!("{byte:02x}")).collect();
+        say!(
+            "   {} > {}  number {}  {:>5} bytes: {sample}...",
+            label.origin,
+            label.destination,
+            label.number,
+            ciphertext.len()
+        );
+    }
+
+    say!("\n4. hub's disk is wiped, with those messages on it. hub and hq start again.");
+    std::fs::remove_dir_all(chain.path("hub"))?;
     let start = Instant::now();
     chain.launch("hub").await?;
+    chain.launch("hq").await?;
     until("the messages to arrive", async || Ok(depot.received().len() >= sent.len())).await?;
     ensure!(depot.received() == sent, "the service did not get exactly what was sent");
     say!(
@@ -77,6 +107,42 @@ async fn narrate() -> anyhow::Result<()> {
     );
     say!("Next: waystation up topology/chain.toml");
     Ok(())
+}
+
+/// Kills the hub once it has all of the orders, and gives them as its store has them.
+async fn seize_hub(chain: &mut Chain) -> anyhow::Result<Vec<Item<Parts>>> {
+    let mut held = Vec::new();
+    let seize = async || {
+        chain.kill("hub").await?;
+        let (mut ledger, now) =
+            (Ledger::open(Box::new(SqliteStore::open(&chain.path("hub"))?)), Timestamp::default());
+        let items = Custody::load(&mut ledger, u64::MAX, now).offer(
+            &mut ledger,
+            |_| true,
+            u64::MAX / 2,
+            now,
+        );
+        held.clear();
+        held.extend(items.into_iter().filter_map(|(_, Item { label, cargo })| {
+            match (label.kind, cargo) {
+                (ItemKind::Message, Load::Relayed(cargo))
+                    if label.origin.as_str() == "branch" && label.number > 1 =>
+                {
+                    Some(Item { label, cargo })
+                }
+                _ => None,
+            }
+        }));
+        drop(ledger);
+        if held.len() < ORDERS.len() {
+            chain.launch("hub").await?;
+            // Long enough for branch to dial it again.
+            tokio::time::sleep(Duration::from_millis(600)).await;
+        }
+        Ok(held.len() == ORDERS.len())
+    };
+    until("the hub to take the messages", seize).await?;
+    Ok(held)
 }
 
 /// The payload of a recorded HTTP message that is neither chunked nor compressed.

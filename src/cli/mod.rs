@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod connection;
 mod demo;
+mod keys;
 mod network;
 mod receive;
 mod run;
@@ -29,6 +30,8 @@ enum Command {
     Up(up::Arguments),
     /// Check a topology, and print its routes
     Check(check::Arguments),
+    /// Make, renew or revoke a network's certificates and passwords
+    Keys(keys::Arguments),
     /// Send envelopes one way, and print their ids
     Send(send::Arguments),
     /// Call a far service, and print its answer
@@ -75,6 +78,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Run(arguments) => run::execute(arguments).await,
             Command::Up(arguments) => up::execute(arguments).await,
             Command::Check(arguments) => check::execute(&arguments),
+            Command::Keys(arguments) => keys::execute(arguments),
             Command::Send(arguments) => send::execute(arguments).await,
             Command::Call(arguments) => call::execute(arguments).await,
             Command::Receive(arguments) => receive::execute(arguments).await,

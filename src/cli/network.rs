@@ -1,5 +1,8 @@
 //! A throwaway chain of three real processes, `branch > hub < hq`, for `demo` and `bench`.
 
+use crate::security::Callers;
+use crate::security::authority::{Orders, maintain};
+use crate::topology::Topology;
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -10,31 +13,38 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::client::Client;
-use crate::model::Encoding;
+use crate::model::{Encoding, Protection};
 
-const NODES: [&str; 3] = ["branch", "hub", "hq"];
+/// Each with its one application.
+const NODES: [(&str, &str); 3] = [("branch", "shop"), ("hub", "monitor"), ("hq", "billing")];
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_mins(1);
 
 pub struct Chain {
     /// Dropped first, which kills the nodes before their folder goes.
     processes: BTreeMap<&'static str, Child>,
-    addresses: BTreeMap<&'static str, SocketAddr>,
+    addresses: BTreeMap<&'static str, (SocketAddr, &'static str)>,
+    callers: Callers,
     folder: TempDir,
 }
 
 impl Chain {
     /// `queues` is the part of the topology that follows its nodes and links.
-    pub async fn start(parent: &Path, encoding: Encoding, queues: &str) -> anyhow::Result<Self> {
+    pub async fn start(
+        parent: &Path,
+        encoding: Encoding,
+        callers: Callers,
+        queues: &str,
+    ) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("waystation-").tempdir_in(parent);
         let folder =
             folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
         let (mut text, mut addresses, mut reserved) = (String::new(), BTreeMap::new(), Vec::new());
-        for node in NODES {
+        for (node, application) in NODES {
             let listener = TcpListener::bind("127.0.0.1:0")?;
             let address = listener.local_addr()?;
-            text += &format!("[nodes.{node}]\nlisten = \"{address}\"\n");
-            addresses.insert(node, address);
+            text += &format!("[nodes.{node}]\nlisten = \"{address}\"\napps.{application} = {{}}\n");
+            addresses.insert(node, (address, application));
             reserved.push(listener);
         }
         for edge in ["branch", "hq"] {
@@ -42,20 +52,33 @@ impl Chain {
                 &format!("[[links]]\nfrom = \"{edge}\"\nto = \"hub\"\nencoding = \"{encoding}\"\n");
         }
         drop(reserved);
-        let mut chain = Self { processes: BTreeMap::new(), addresses, folder };
+        let mut chain = Self { processes: BTreeMap::new(), addresses, callers, folder };
         std::fs::write(chain.path("topology.toml"), text + queues)?;
+        if callers == Callers::Checked {
+            maintain(
+                &Topology::load(&chain.path("topology.toml"))?,
+                &chain.path("keys"),
+                &Orders::default(),
+            )?;
+        }
         for node in ["hub", "hq", "branch"] {
             chain.launch(node).await?;
         }
         Ok(chain)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
     pub fn client(&self, node: &str) -> anyhow::Result<Client> {
-        Ok(Client::new(&format!("http://{}", self.addresses[node]))?)
+        let (address, application) = self.addresses[node];
+        if self.callers == Callers::TakenAtTheirWord {
+            return Ok(Client::new(&format!("http://{address}"))?);
+        }
+        let read = |name: &str| std::fs::read_to_string(self.path("keys").join(node).join(name));
+        let client = Client::new(&format!("https://{address}"))?.with_ca(&read("ca.pem")?)?;
+        Ok(client.with_basic(application, &read(&format!("apps/{application}.password"))?))
     }
 
     /// Returns when the node serves.
@@ -67,6 +90,9 @@ impl Chain {
             .arg(self.path("topology.toml"))
             .args(["--node", node, "--data"])
             .arg(self.path(node));
+        if self.callers == Callers::Checked {
+            command.arg("--keys").arg(self.path("keys").join(node));
+        }
         let mut process =
             command.stderr(std::fs::File::create(&log)?).kill_on_drop(true).spawn()?;
         let mut client = self.client(node)?;
@@ -81,11 +107,16 @@ impl Chain {
         Ok(())
     }
 
-    /// SIGKILL, and the loss of its disk.
-    pub async fn destroy(&mut self, node: &str) -> anyhow::Result<()> {
-        self.processes.remove(node).context("the node is not running")?.kill().await?;
-        Ok(std::fs::remove_dir_all(self.path(node))?)
+    pub async fn kill(&mut self, node: &str) -> anyhow::Result<()> {
+        Ok(self.processes.remove(node).context("the node is not running")?.kill().await?)
     }
+}
+
+/// A queue's policy that lets `branch`'s application send to that of `hq`.
+pub fn policy_line(protection: Protection) -> String {
+    format!(
+        "policy = {{ senders = ['shop@branch'], receivers = ['billing'], protection = '{protection}' }}\n"
+    )
 }
 
 pub async fn until(

@@ -7,7 +7,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::http::{self, Exposure, Launch};
+use crate::http::{self, Exposure, Launch, Sources};
 use crate::model::NodeName;
 use crate::topology::Topology;
 
@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Where the node keeps its messages; made if it is missing
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
+    /// This node's own folder from `waystation keys`
+    #[arg(long, value_name = "DIR", conflicts_with = "insecure")]
+    keys: Option<PathBuf>,
     #[command(flatten)]
     exposure: ExposureFlag,
 }
@@ -38,9 +41,13 @@ impl ExposureFlag {
     }
 }
 
-pub async fn execute(Arguments { file, node, data, exposure }: Arguments) -> anyhow::Result<()> {
+pub async fn execute(
+    Arguments { file, node, data, keys, exposure }: Arguments,
+) -> anyhow::Result<()> {
     let topology = Arc::new(Topology::load(&file)?);
-    http::run(Launch { topology, node, data, exposure: exposure.get() }, become_server()?).await
+    let sources = Sources { topology: file, keys };
+    http::run(Launch { topology, sources, node, data, exposure: exposure.get() }, become_server()?)
+        .await
 }
 
 /// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::run::{ExposureFlag, become_server};
-use crate::http::{self, Launch};
+use crate::http::{self, Launch, Sources};
 use crate::topology::Topology;
 
 #[derive(clap::Args)]
@@ -18,11 +18,14 @@ pub struct Arguments {
     /// Each node keeps its messages in a folder of its name here
     #[arg(long, value_name = "DIR", default_value = "waystation-data")]
     data: PathBuf,
+    /// The folder that `waystation keys` made
+    #[arg(long, value_name = "DIR", conflicts_with = "insecure")]
+    keys: Option<PathBuf>,
     #[command(flatten)]
     exposure: ExposureFlag,
 }
 
-pub async fn execute(Arguments { file, data, exposure }: Arguments) -> anyhow::Result<()> {
+pub async fn execute(Arguments { file, data, keys, exposure }: Arguments) -> anyhow::Result<()> {
     let topology = Arc::new(Topology::load(&file)?);
     let stop = become_server()?;
     let mut nodes = JoinSet::new();
@@ -30,6 +33,10 @@ pub async fn execute(Arguments { file, data, exposure }: Arguments) -> anyhow::R
         let name = name.clone();
         let launch = Launch {
             topology: topology.clone(),
+            sources: Sources {
+                topology: file.clone(),
+                keys: keys.as_ref().map(|keys| keys.join(name.as_str())),
+            },
             node: name.clone(),
             data: data.join(name.as_str()),
             exposure: exposure.get(),

@@ -40,13 +40,20 @@ pub enum Error {
 pub struct Client {
     node: Url,
     http: client::Client,
+    ca: Option<String>,
+    identity: Option<tls::Identity>,
 }
 
 impl Client {
     /// A client of the node whose `listen` address is at `url`. It connects on first use.
     pub fn new(url: &str) -> Result<Self, Error> {
         let HttpUrl(node) = url.parse()?;
-        Ok(Self { node, http: client::Client::new(Settings::new(GRACE, MAX_ANSWER_BYTES)) })
+        Ok(Self {
+            node,
+            ca: None,
+            identity: None,
+            http: client::Client::new(Settings::new(GRACE, MAX_ANSWER_BYTES)),
+        })
     }
 
     /// Identifies the application with HTTP Basic.
@@ -57,8 +64,23 @@ impl Client {
 
     /// Trusts this CA, in PEM, and not those of the system.
     pub fn with_ca(mut self, pem: &str) -> Result<Self, Error> {
-        self.http.settings.tls = Some(connector(Some(pem))?);
-        Ok(self)
+        self.ca = Some(pem.to_owned());
+        self.set_up_tls().map(|()| self)
+    }
+
+    /// Identifies the application with a client certificate and its key, both in PEM.
+    pub fn with_certificate(mut self, certificate: &str, key: &str) -> Self {
+        self.identity =
+            Some(tls::Identity { certificate: certificate.to_owned(), key: key.to_owned() });
+        self.http.settings.tls = None;
+        self
+    }
+
+    fn set_up_tls(&mut self) -> Result<(), Error> {
+        let connector = tls::connector(self.ca.as_deref(), self.identity.as_ref());
+        self.http.settings.tls =
+            Some(connector.map_err(|error| Invalid::new(format!("{error:#}")))?);
+        Ok(())
     }
 
     /// Returns once the message is on the node's disk.
@@ -109,13 +131,14 @@ impl Client {
     }
 
     fn entrance(&self, mode: &str, to: &Address, options: &Options) -> Url {
-        let Options { key, priority, ttl, delay, properties } = options;
+        let Options { key, priority, ttl, delay, properties, algorithm } = options;
         let text = |duration| humantime::format_duration(duration).to_string();
         let named = [
             ("key", key.clone()),
             ("priority", priority.map(|priority| priority.to_string())),
             ("ttl", ttl.map(text)),
             ("delay", delay.map(text)),
+            ("algorithm", algorithm.map(|algorithm| algorithm.to_string())),
         ];
         let mut url = self.url(&[mode, to.node.as_str(), to.name.as_str()]);
         url.query_pairs_mut()
@@ -137,10 +160,9 @@ impl Client {
         payload: Payload,
         wait: Duration,
     ) -> Result<Reply, Error> {
-        let settings = &mut self.http.settings;
-        settings.patience = wait.min(MAX_WAIT) + GRACE;
-        if url.scheme() == "https" && settings.tls.is_none() {
-            settings.tls = Some(connector(None)?);
+        self.http.settings.patience = wait.min(MAX_WAIT) + GRACE;
+        if url.scheme() == "https" && self.http.settings.tls.is_none() {
+            self.set_up_tls()?;
         }
         let reply = self.http.request(method, url, net::headers_of(&payload), payload.body).await;
         reply.map_err(|failure| match failure {
@@ -148,10 +170,6 @@ impl Client {
             _ => Error::Unanswered(format!("{}: {failure}", self.node)),
         })
     }
-}
-
-fn connector(ca: Option<&str>) -> Result<tokio_rustls::TlsConnector, Invalid> {
-    tls::connector(ca, None).map_err(|error| Invalid::new(format!("{error:#}")))
 }
 
 fn waiting(mut url: Url, wait: Duration) -> Url {

@@ -4,15 +4,37 @@ use std::time::Duration;
 
 use super::{Client, Error, unexpected};
 use crate::envelope::queue::{
-    self as op, DeadLetter, DeadLetterSummary, Filter, Operation, Outgoing, Received, Stored,
+    self as op, DeadLetter, DeadLetterSummary, Filter, Operation, Outgoing, Received, Requested,
+    Stored,
 };
 use crate::model::{Encoding, Invalid, MessageId, Name, Payload};
-use crate::queue::{Declaration, Lease, QueueStatus};
+use crate::queue::{Declaration, Lease, QueueStatus, ReplyQueue};
 
 impl Client {
     /// Stores all of the messages or none, and gives their ids.
     pub async fn enqueue(&mut self, messages: Vec<Outgoing>) -> Result<Vec<MessageId>, Error> {
         Ok(self.ask(op::Enqueue { messages }).await?.ids)
+    }
+
+    /// Sends a request whose reply comes to a queue that only this application can read.
+    pub async fn send_request(
+        &mut self,
+        message: Outgoing,
+        queue: ReplyQueue,
+    ) -> Result<Requested, Error> {
+        let ReplyQueue { source, closing, linger } = queue;
+        self.ask(op::Request {
+            message,
+            source: Some(source),
+            closing: Some(closing),
+            linger: Some(linger),
+        })
+        .await
+    }
+
+    /// Ends its exchanges, and discards the replies that are still in it.
+    pub async fn close_reply_queue(&mut self, queue: &Name) -> Result<(), Error> {
+        self.ask(op::CloseReplyQueue { queue: queue.clone() }).await.map(drop)
     }
 
     /// Takes up to `max` messages for `lease`, waiting up to `wait` for the first.

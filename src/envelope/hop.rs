@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
 use crate::model::{
-    Batch, Encoding, Invalid, Item, Label, LinkState, NodeName, Parts, Payload, Receipt, Refusal,
+    Batch, Encoding, Form, Invalid, Item, Label, LinkState, NodeName, Parts, Payload, Receipt,
+    Refusal,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -14,6 +15,7 @@ use crate::soap::package::{Attachments, Envelope, Packer};
 use crate::soap::xml::{Element, Writer};
 
 const NAMESPACE: &str = "urn:waystation:forward:1";
+const MAX_COVER_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
@@ -81,7 +83,8 @@ impl Hop {
         match &self.operation {
             Operation::Forward(batch) | Operation::CollectResponse(batch) => {
                 tag.attribute("batch", batch.id).children(|xml| {
-                    batch.items.iter().for_each(|item| write_item(xml, item, packer));
+                    let mut cover = None;
+                    batch.items.iter().for_each(|item| write_item(xml, item, &mut cover, packer));
                 });
             }
             Operation::ForwardResponse(receipt) => tag.children(|xml| write_receipt(xml, receipt)),
@@ -119,7 +122,14 @@ impl Hop {
     }
 }
 
-fn write_item(xml: &mut Writer, Item { label, cargo }: &Item<Parts>, packer: &mut Packer) {
+/// `cover` is that of the last sealed item, which the next need not repeat.
+fn write_item<'a>(
+    xml: &mut Writer,
+    Item { label, cargo }: &'a Item<Parts>,
+    cover: &mut Option<&'a Bytes>,
+    packer: &mut Packer,
+) {
+    let is_sealed = cargo.form == Form::Sealed;
     let path: Vec<_> = label.path.iter().map(NodeName::as_str).collect();
     let part = |content_type: &str, body: &Bytes| Payload {
         content_type: Some(content_type.to_owned()),
@@ -136,8 +146,11 @@ fn write_item(xml: &mut Writer, Item { label, cargo }: &Item<Parts>, packer: &mu
         .attribute("age", label.age.as_millis())
         .attribute("lifetime", label.lifetime.as_millis())
         .optional("path", (!path.is_empty()).then(|| path.join(" ")))
+        .optional("form", is_sealed.then_some(cargo.form))
         .children(|xml| {
-            wrap(xml.tag("Transfer"), &part(Version::V12.media_type(), &cargo.header), packer);
+            if !is_sealed || cover.replace(&cargo.header) != Some(&cargo.header) {
+                wrap(xml.tag("Transfer"), &part(Version::V12.media_type(), &cargo.header), packer);
+            }
             if let Some(payload) = &cargo.payload {
                 wrap(xml.tag("Payload"), &part("application/octet-stream", payload), packer);
             }
@@ -165,7 +178,8 @@ fn read_batch(
             status: state.required("status")?,
         })
     };
-    let items = body.all(NAMESPACE, "Item").map(|item| read_item(item, attachments));
+    let mut cover = None;
+    let items = body.all(NAMESPACE, "Item").map(|item| read_item(item, &mut cover, attachments));
     Ok(Batch {
         id: body.required("batch")?,
         items: items.collect::<Result<_, _>>()?,
@@ -176,7 +190,11 @@ fn read_batch(
     })
 }
 
-fn read_item(item: &Element, attachments: &mut Attachments) -> Result<Item<Parts>, Invalid> {
+fn read_item(
+    item: &Element,
+    cover: &mut Option<Bytes>,
+    attachments: &mut Attachments,
+) -> Result<Item<Parts>, Invalid> {
     let path = item.attribute("path").unwrap_or("").split_ascii_whitespace();
     let label = Label {
         kind: item.required("kind")?,
@@ -190,9 +208,20 @@ fn read_item(item: &Element, attachments: &mut Attachments) -> Result<Item<Parts
         path: path.map(str::parse).collect::<Result<_, _>>()?,
     };
     let mut bytes = |part| unwrap(part, attachments).map(|part| part.body);
-    let header = bytes(item.require(NAMESPACE, "Transfer")?)?;
+    let form = item.optional("form")?.unwrap_or_default();
+    let header = match (form, item.find(NAMESPACE, "Transfer").map(&mut bytes).transpose()?) {
+        (Form::Plain, header) => header,
+        (Form::Sealed, None) => cover.clone(),
+        (Form::Sealed, Some(new)) if new.len() > MAX_COVER_BYTES => {
+            return Err(Invalid::new(format!(
+                "a cover is over the limit of {MAX_COVER_BYTES} bytes"
+            )));
+        }
+        (Form::Sealed, Some(new)) => Some(cover.insert(new).clone()),
+    };
+    let header = header.ok_or_else(|| Invalid::new("an Item has no Transfer"))?;
     let payload = item.find(NAMESPACE, "Payload").map(bytes).transpose()?;
-    Ok(Item { label, cargo: Parts { header, payload } })
+    Ok(Item { label, cargo: Parts { form, header, payload } })
 }
 
 fn read_receipt(receipt: &Element) -> Result<Receipt, Invalid> {

@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-pub use wrap::{unwrap, wrap};
+pub use wrap::{header_value, unwrap, wrap};
 
 use crate::model::{Invalid, MAX_DURATION};
 use crate::soap::xml::Element;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::record::{Reading, Strangers, Value, fields, records};
 use crate::model::{
-    Address, Cause, Encoding, Invalid, MessageId, Name, Payload, Priority, Properties, QueueKind,
-    Refusal, Target,
+    Address, Algorithm, Cause, Encoding, Invalid, MessageId, Name, Payload, Priority, Properties,
+    QueueKind, Refusal, Target,
 };
-use crate::queue::{Lease, QueueStatus};
+use crate::queue::{Closing, Lease, QueueStatus, Source};
 use crate::soap::Version;
 use crate::soap::package::{Envelope, Packer};
 use crate::soap::xml::Writer;
@@ -34,6 +34,8 @@ records! {
         delay: Option<Duration> = "delay",
         /// A queue on the sender's node. It makes the message a request.
         reply_to: Option<Name> = "replyTo",
+/// A stronger cipher than the queue's policy asks for.
+algorithm: Option<Algorithm> = "algorithm",
         /// Names and values that travel beside it.
         properties: Properties = "property",
     }
@@ -115,10 +117,25 @@ records! {
         cause: Option<Cause> = "cause",
     }
 
-    pub struct Enqueue { messages: Vec<Outgoing> = "message" }
+        /// A request that was accepted.
+    pub struct Requested {
+        /// The reply will relate to it.
+        id: MessageId = "id",
+        /// Where to dequeue the reply.
+        reply_queue: Name = "replyQueue",
+    }
+
+pub struct Enqueue { messages: Vec<Outgoing> = "message" }
     pub struct Enqueued { ids: Vec<MessageId> = "id" }
 
-    pub struct Dequeue {
+    pub struct Request {
+        message: Outgoing = "message",
+        source: Option<Source> = "replyQueue",
+        closing: Option<Closing> = "close",
+        linger: Option<Duration> = "linger",
+    }
+    pub struct CloseReplyQueue { queue: Name = "queue" }
+pub struct Dequeue {
         queue: Name = "queue",
         max: Option<u32> = "max",
         wait: Option<Duration> = "wait",
@@ -185,6 +202,7 @@ impl Outgoing {
             ttl: None,
             delay: None,
             reply_to: None,
+            algorithm: None,
             properties: Properties::new(),
         }
     }
@@ -241,11 +259,11 @@ macro_rules! operations {
             type Response = $response;
         })+
 
-        pub enum Request {
+        pub enum Asked {
             $($name($name),)+
         }
 
-        impl Request {
+        impl Asked {
             pub fn read(envelope: Envelope) -> Result<Self, Invalid> {
                 let content = envelope.content()?;
                 let reading =
@@ -267,6 +285,8 @@ macro_rules! operations {
 
 operations! {
     Enqueue -> Enqueued,
+    Request -> Requested,
+    CloseReplyQueue -> Done,
     Dequeue -> Dequeued,
     Peek -> Peeked,
     Acknowledge -> Done,

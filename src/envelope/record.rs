@@ -155,9 +155,17 @@ macro_rules! text_values {
     )+};
 }
 
-text_values!(u16, u32, u64, NonZeroU64, crate::queue::Lease);
+text_values!(
+    u16,
+    u32,
+    u64,
+    NonZeroU64,
+    crate::queue::Lease,
+    crate::queue::Source,
+    crate::queue::Closing
+);
 text_values!(model::Address, model::Target, model::Name, model::MessageId, model::Priority);
-text_values!(model::Cause, model::Encoding, model::QueueKind);
+text_values!(model::Algorithm, model::Cause, model::Encoding, model::QueueKind);
 
 /// Makes a struct a [`Value`], given the element name of each field.
 macro_rules! fields {

@@ -6,12 +6,12 @@
 use super::wrap::header_value;
 use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
 use crate::model::{
-    Acknowledgement, Content, Encoding, Gaps, Header, Invalid, Message, News, Notice, Parts,
-    Position, Progress, Reason, Refusal, Role, Transfer,
+    Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, News, Notice, Parts,
+    Position, Progress, Reason, Refusal, Role, Seal, Transfer,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
-use crate::soap::package::{Attachments, Envelope, Packer};
+use crate::soap::package::{Attachments, Envelope, Packer, read_base64, write_base64};
 use crate::soap::xml::{Element, Writer};
 
 const NAMESPACE: &str = "urn:waystation:transfer:1";
@@ -35,7 +35,7 @@ pub fn write(transfer: &Transfer) -> Parts {
             });
         });
     });
-    Parts { header: envelope.into(), payload: packer.attachments.pop() }
+    Parts { form: Form::Plain, header: envelope.into(), payload: packer.attachments.pop() }
 }
 
 fn write_header(xml: &mut Writer, transfer: &Transfer) {
@@ -75,19 +75,35 @@ fn write_message(xml: &mut Writer, header: &Header) {
         .optional("key", Some(&header.key).filter(|key| !key.is_empty()))
         .children(|xml| {
             write_role(xml, &header.role);
-            for (name, value) in &header.properties {
-                xml.tag("Property").attribute("name", name).attribute("value", value).empty();
+            if let Some(Seal { protection, algorithm }) = header.seal {
+                xml.tag("Seal")
+                    .attribute("protection", protection)
+                    .attribute("algorithm", algorithm)
+                    .empty();
             }
-            for (name, value) in &header.http_headers {
-                xml.tag("HttpHeader").attribute("name", name).attribute("value", value).empty();
-            }
+            write_pairs(xml, header);
         });
+}
+
+pub fn write_pairs(xml: &mut Writer, header: &Header) {
+    for (name, value) in &header.properties {
+        xml.tag("Property").attribute("name", name).attribute("value", value).empty();
+    }
+    for (name, value) in &header.http_headers {
+        xml.tag("HttpHeader").attribute("name", name).attribute("value", value).empty();
+    }
 }
 
 fn write_role(xml: &mut Writer, role: &Role) {
     match role {
         Role::OneWay => {}
-        Role::Request { reply_to } => xml.tag("Request").attribute("replyTo", reply_to).empty(),
+        Role::Request { reply_to, certificate } => {
+            xml.tag("Request").attribute("replyTo", reply_to).children(|xml| {
+                if let Some(der) = certificate {
+                    xml.tag("Certificate").children(|xml| write_base64(xml, der));
+                }
+            });
+        }
         Role::Reply { status, kind, .. } => {
             xml.tag("Reply").attribute("status", status).attribute("kind", kind).empty();
         }
@@ -175,7 +191,20 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
     };
     for child in message.children().filter(|child| child.namespace == NAMESPACE) {
         match child.name {
-            "Request" => read.role = Role::Request { reply_to: child.required("replyTo")? },
+            "Request" => {
+                let certificate =
+                    child.find(NAMESPACE, "Certificate").map(read_base64).transpose()?;
+                read.role = Role::Request {
+                    reply_to: child.required("replyTo")?,
+                    certificate: certificate.map(Into::into),
+                };
+            }
+            "Seal" => {
+                read.seal = Some(Seal {
+                    protection: child.required("protection")?,
+                    algorithm: child.required("algorithm")?,
+                });
+            }
             "Reply" => {
                 let (status, kind) = (child.required("status")?, child.required("kind")?);
                 read.role = Role::Reply { relates_to: relates_to()?, status, kind };

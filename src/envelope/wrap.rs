@@ -21,7 +21,7 @@ pub fn unwrap(element: &Element, attachments: &mut Attachments) -> Result<Payloa
 }
 
 /// An attribute that will become an HTTP header again, each character standing for one byte.
-pub(super) fn header_value(element: &Element, name: &str) -> Result<Option<String>, Invalid> {
+pub fn header_value(element: &Element, name: &str) -> Result<Option<String>, Invalid> {
     const MAX_BYTES: usize = 16 * 1024;
     let is_header_byte = |c| matches!(c, '\t' | ' '..='~' | '\u{80}'..='\u{FF}');
     match element.attribute(name) {

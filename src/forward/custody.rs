@@ -91,8 +91,8 @@ impl Custody {
                 return Ok(());
             }
             let reserve = if is_resend { self.quota_bytes / 8 } else { 0 };
-            if matches!(cargo, Load::Relayed(_)) && destination.bytes >= self.quota_bytes + reserve
-            {
+            let is_full = destination.bytes >= self.quota_bytes + reserve || track.covers.is_full();
+            if matches!(cargo, Load::Relayed(_)) && is_full {
                 return Err(Declined::Full);
             }
             track.highest = track.highest.max(label.number);
@@ -167,7 +167,7 @@ impl Custody {
                         room = room.saturating_sub(held.bytes);
                         batch.push((
                             Offered(key.clone(), slot),
-                            held.into_item(ledger, &key, slot, now),
+                            held.into_item(ledger, track, slot, now),
                         ));
                     }
                 }

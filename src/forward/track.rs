@@ -1,5 +1,6 @@
 //! One stream's items in custody, in the order in which they leave.
 
+use super::covers::Covers;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Load;
 use crate::ledger::{self, BodyRef, Durability, Ledger, Span, Table};
-use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
+use crate::model::{Form, Item, ItemKind, Label, NodeName, Parts, Priority, StreamId, Timestamp};
 
 pub const HELD: Table<(u64, Slot), Held> = Table::new("custody_items");
 
@@ -37,6 +38,7 @@ pub struct Track {
     pub highest: u64,
     /// In order of arrival.
     pub controls: Vec<Slot>,
+    pub covers: Covers,
     #[serde(skip)]
     pub offered: BTreeSet<Slot>,
     /// Everything below it has been offered.
@@ -58,6 +60,8 @@ pub struct Held {
     pub bytes: u64,
     /// `None` for this node's own transfers.
     parts: Option<BodyRef>,
+    /// For a sealed one. Its parts are then stored without it.
+    cover: Option<BodyRef>,
 }
 
 impl Track {
@@ -69,6 +73,7 @@ impl Track {
             bytes: 0,
             highest: 0,
             controls: Vec::new(),
+            covers: Covers::default(),
             offered: BTreeSet::new(),
             cursor: (0, 0),
             last_served: 0,
@@ -96,15 +101,18 @@ impl Track {
         load: Load,
         now: Timestamp,
     ) -> u64 {
-        let (bytes, parts) = match load {
-            Load::Own { bytes } => (bytes + ITEM_OVERHEAD_BYTES, None),
-            Load::Relayed(parts) => {
+        let (bytes, parts, cover) = match load {
+            Load::Own { bytes } => (bytes + ITEM_OVERHEAD_BYTES, None, None),
+            Load::Relayed(mut parts) => {
+                let is_sealed = parts.form == Form::Sealed;
+                let cover =
+                    is_sealed.then(|| self.covers.hold(ledger, std::mem::take(&mut parts.header)));
                 let body = ledger.keep_body(ledger::encode(&parts).into());
-                (body.bytes, Some(body))
+                (body.bytes, Some(body), cover)
             }
         };
         let Label { kind, priority, age, lifetime, path, .. } = label;
-        let held = Held { kind, priority, born: now - age, lifetime, path, bytes, parts };
+        let held = Held { kind, priority, born: now - age, lifetime, path, bytes, parts, cover };
         ledger.insert(&HELD, &(self.id, slot), &held);
         self.items += 1;
         self.bytes += bytes;
@@ -121,6 +129,9 @@ impl Track {
             if let Some(parts) = held.parts {
                 ledger.release_body(parts);
             }
+            if let Some(cover) = held.cover {
+                self.covers.release(ledger, cover);
+            }
             self.items -= 1;
             self.bytes -= held.bytes;
             held.bytes
@@ -136,14 +147,21 @@ impl Held {
     pub fn into_item(
         self,
         ledger: &mut Ledger,
-        key: &TrackKey,
+        track: &mut Track,
         slot: Slot,
         now: Timestamp,
     ) -> Item<Load> {
         let cargo = match self.parts {
-            Some(parts) => Load::Relayed(ledger.decode_body(parts)),
+            Some(parts) => {
+                let mut parts: Parts = ledger.decode_body(parts);
+                if let Some(cover) = self.cover {
+                    parts.header = track.covers.bytes(ledger, cover);
+                }
+                Load::Relayed(parts)
+            }
             None => Load::Own { bytes: self.bytes },
         };
+        let key = &track.key;
         let label = Label {
             kind: self.kind,
             origin: key.origin.clone(),

@@ -57,10 +57,19 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         "Messages handed over after their own wsu:Expires",
         counters.stale_timestamps.clone(),
     );
-    let dead_letters = Gauge::<i64>::default();
-    dead_letters.set(figures.dead_letters.cast_signed());
-    registry.register("dead_letters", "Dead letters kept on this node", dead_letters);
-
+    for (name, help, value) in [
+        ("dead_letters", "Dead letters kept on this node", figures.dead_letters),
+        ("reply_policies", "Requests from this node that await a reply", figures.reply_policies),
+        (
+            "reply_queues",
+            "Queues that are set aside for one requester's replies",
+            figures.reply_queues,
+        ),
+    ] {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(value.cast_signed());
+        registry.register(name, help, gauge);
+    }
     let mut gauges = |name, help, label, values: Vec<(String, u64)>| {
         let family = Family::<Labels, Gauge>::default();
         for (key, value) in values {

@@ -1,21 +1,29 @@
 //! A running node: its listeners, links and pushes, around the single writer.
 
 mod admin;
+mod audit;
 mod delivery;
 mod gateway;
+mod guard;
 mod peers;
+mod protection;
 mod queue_service;
+mod reload;
 mod routes;
 mod station;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
 
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::audit::Audit;
+use self::guard::Guard;
+pub use self::reload::Sources;
 use self::routes::{Audience, Routes};
 use self::station::Station;
 use crate::model::NodeName;
@@ -29,6 +37,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 
 pub struct Launch {
     pub topology: Arc<Topology>,
+    pub sources: Sources,
     pub node: NodeName,
     pub data: PathBuf,
     pub exposure: Exposure,
@@ -43,14 +52,18 @@ pub enum Exposure {
 
 /// Runs a node until `stop`, and then drains it.
 pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> {
-    let Launch { topology, node: me, data, exposure } = launch;
+    let Launch { topology, sources, node: me, data, exposure } = launch;
+    let hangups = signal(SignalKind::hangup())?;
     let settings = topology.node(&me)?;
     for (key, address) in settings.listeners() {
         ensure!(
-            address.is_loopback() || matches!(exposure, Exposure::Insecure),
-            "`{key}` of node `{me}` is {address}, which is not loopback; without keys anyone who can connect could read and send, so that needs --insecure"
+            address.is_loopback()
+                || sources.keys.is_some()
+                || matches!(exposure, Exposure::Insecure),
+            "`{key}` of node `{me}` is {address}, which is not loopback; without keys anyone who can connect could read and send, so give it --keys, or else --insecure"
         );
     }
+    let guard = Guard::load(&me, topology.clone(), sources.keys.as_deref())?;
     let store = SqliteStore::open(&data)?;
     let mut listeners = vec![(
         bind(&settings.listen).await?,
@@ -71,11 +84,14 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
     let writer = Writer::start(
         me.clone(),
-        topology.clone(),
+        guard.rights.clone(),
         Box::new(store),
         tasks.stopping.clone().drop_guard(),
     )?;
-    let station = Arc::new(Station::new(me, topology, writer.node.clone(), tasks.clone())?);
+    let station =
+        Arc::new(Station::new(me, guard, Audit::new(&data), writer.node.clone(), tasks.clone())?);
+    tasks.spawn_until_stop(reload::on_hangup(station.clone(), sources, hangups));
+    tasks.spawn_until_stop(audit::record_incidents(station.clone()));
     let started = start(&station, listeners).await;
     if started.is_ok() {
         tracing::info!(listen = %station.settings.listen, data = %data.display(), "serving");

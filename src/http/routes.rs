@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tokio_rustls::TlsAcceptor;
 
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
@@ -14,7 +15,7 @@ use crate::net::server::{Handler, Request, Response, respond_text};
 use crate::net::{self, Line};
 use crate::soap::inspect::Unreadable;
 use crate::soap::media::Media;
-use crate::topology::{EndpointMode, EndpointSettings};
+use crate::topology::{EndpointMode, EndpointSettings, HostPort};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -54,6 +55,10 @@ impl Routes {
         let unreadable = |refusal| Unreadable { version, refusal };
         let segments: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        let guard = station.guard();
+        let identify =
+            |request: &Request| guard.identify(request.headers(), line).map_err(unreadable);
+        let mut identity = None;
         let entrance = match (self.audience, &segments[..]) {
             (_, ["healthz"]) => return Ok(admin::health(station).await),
             (Operators, ["metrics"]) => return admin::metrics(station).await.map_err(unreadable),
@@ -63,17 +68,34 @@ impl Routes {
             (Peers | Operators, _) => None,
             (Applications | ApplicationsAndPeers, segments) => match segments {
                 ["queue"] if reads => return Ok(queue_service::wsdl(station, &request)),
-                ["queue"] => return queue_service::answer(station, request, line, version).await,
-                ["messages", id] if reads => return Ok(gateway::state(station, &request, id).await),
+                ["queue"] => {
+                    return queue_service::answer(
+                        station,
+                        identify(&request)?,
+                        request,
+                        line,
+                        version,
+                    )
+                    .await;
+                }
+                ["messages", id] if reads => {
+                    return Ok(gateway::state(station, identify(&request)?, id).await);
+                }
                 ["messages", id, "reply"] if reads => {
-                    return Ok(gateway::late_reply(station, &request, id).await);
+                    return Ok(gateway::late_reply(
+                        station,
+                        identify(&request)?,
+                        request.uri(),
+                        id,
+                    )
+                    .await);
                 }
                 ["send", address @ ..] => Some(Entrance::of_path(EndpointMode::Send, address)),
                 ["call", address @ ..] => Some(Entrance::of_path(EndpointMode::Call, address)),
-                _ => self
-                    .endpoints
-                    .get(path)
-                    .map(|endpoint| Ok(Entrance::of_endpoint(endpoint, &station.me))),
+                _ => self.endpoints.get(path).map(|endpoint| {
+                    identity = endpoint.identity.as_ref();
+                    Ok(Entrance::of_endpoint(endpoint, &station.me))
+                }),
             },
         };
         let unknown = || {
@@ -81,13 +103,17 @@ impl Routes {
                 "nothing is at the path {path:?}; use /send/NODE/NAME, /call/NODE/NAME or /queue"
             ))
         };
-        match entrance {
-            None if reads => Ok(respond_text(StatusCode::NOT_FOUND, unknown())),
-            Some(entrance) if reads => Ok(gateway::wsdl(station, request, entrance).await),
-            entrance => {
-                gateway::post(station, request, entrance.unwrap_or_else(|| Err(unknown())), version)
-                    .await
-            }
+        if reads && entrance.is_none() {
+            return Ok(respond_text(StatusCode::NOT_FOUND, unknown()));
+        }
+        let entrance = entrance.unwrap_or_else(|| Err(unknown()));
+        let caller = match identity {
+            Some(name) => guard.assume(name).map_err(unreadable)?,
+            None => identify(&request)?,
+        };
+        match reads {
+            true => gateway::wsdl(station, &caller, request, entrance).await.map_err(unreadable),
+            false => gateway::post(station, caller, request, entrance, version).await,
         }
     }
 }
@@ -103,6 +129,13 @@ impl Handler for Routes {
         self.route(request, line, &path)
             .await
             .unwrap_or_else(|unreadable| self.station.refuse(&path, unreadable))
+    }
+
+    fn acceptor(&self) -> Option<TlsAcceptor> {
+        // A monitor on the same machine is spared the CA.
+        let is_local_admin = self.audience == Audience::Operators
+            && self.station.settings.admin.as_ref().is_some_and(HostPort::is_loopback);
+        self.station.guard().acceptor.clone().filter(|_| !is_local_admin)
     }
 
     fn note_unreadable(&self, cause: &str) {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Durability, Ledger, Span, StoreError, Table};
-use crate::model::{Answer, Message, Timestamp};
+use crate::model::{Answer, Message, ReplyPolicy, Timestamp};
 
 /// For a body with several holders, how many there are besides the last.
 const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
@@ -25,6 +25,8 @@ pub struct Kept {
     pub message: Message<BodyRef>,
     /// When its origin accepted it, by this node's clock.
     pub born: Timestamp,
+    /// For a reply that its requester's node has admitted: the policy to check it against again.
+    pub reply_policy: Option<Box<ReplyPolicy>>,
 }
 
 impl Kept {
@@ -100,7 +102,7 @@ impl Ledger {
 
     pub fn keep(&mut self, message: Message, born: Timestamp) -> Kept {
         let body = self.keep_body(message.payload.body.clone());
-        Kept { message: message.with_body(body), born }
+        Kept { message: message.with_body(body), born, reply_policy: None }
     }
 
     pub fn load(&mut self, kept: Kept) -> Message {

@@ -32,9 +32,21 @@ pub struct Label {
     pub path: Vec<NodeName>,
 }
 
+keywords! {
+    #[derive(Default)]
+    pub enum Form {
+        /// The transfer envelope, and the application's.
+        #[default]
+        Plain = "plain",
+        /// A cover that many transfers share, and both envelopes as one ciphertext.
+        Sealed = "sealed",
+    }
+}
+
 /// A transfer as relays carry it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parts {
+    pub form: Form,
     pub header: Bytes,
     pub payload: Option<Bytes>,
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Invalid, MessageId, NodeName, Reason, keywords};
+use super::{Address, Invalid, MessageId, NodeName, Reason, Seal, keywords};
 
 /// 0 to 9; 9 goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -101,6 +101,8 @@ pub struct Header {
     pub properties: Properties,
     /// The HTTP headers that the queue asks to have passed through.
     pub http_headers: Vec<(String, String)>,
+    /// With one, the payload is a sealed message that holds the application's.
+    pub seal: Option<Seal>,
 }
 
 impl Header {
@@ -115,6 +117,7 @@ impl Header {
             key: String::new(),
             properties: Properties::new(),
             http_headers: Vec::new(),
+            seal: None,
         }
     }
 
@@ -138,6 +141,8 @@ pub enum Role {
     OneWay,
     Request {
         reply_to: Address,
+        /// The requester's, when its reply is to be encrypted.
+        certificate: Option<Bytes>,
     },
     Reply {
         relates_to: MessageId,

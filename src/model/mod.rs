@@ -6,18 +6,24 @@ mod item;
 mod message;
 mod name;
 mod options;
+mod pattern;
+mod protection;
 mod reason;
 mod refusal;
 mod time;
 mod transfer;
 
 pub use id::{MessageId, Position, StreamId, Token};
-pub use item::{Batch, Cargo, Declined, Item, ItemKind, Label, LinkState, Parts, Receipt, Status};
+pub use item::{
+    Batch, Cargo, Declined, Form, Item, ItemKind, Label, LinkState, Parts, Receipt, Status,
+};
 pub use message::{
     Answer, Draft, Header, Message, News, Notice, Payload, Priority, Properties, ReplyKind, Role,
 };
 pub use name::{Address, Name, NodeName, Target, nearest};
 pub use options::Options;
+pub use pattern::{AddressPattern, Pattern};
+pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Responders, Seal};
 pub use reason::{Cause, Reason};
 pub use refusal::{Blame, Invalid, Refusal};
 pub use time::{Backoff, MAX_DURATION, Timestamp, parse_duration};

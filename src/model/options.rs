@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Address, Draft, Header, Invalid, Priority, Properties, Refusal, Role};
+use super::{Address, Algorithm, Draft, Header, Invalid, Priority, Properties, Refusal, Role};
 
 const MAX_KEY_BYTES: usize = 255;
 /// Properties, passed HTTP headers, media type and action together.
@@ -23,6 +23,8 @@ pub struct Options {
     pub delay: Option<Duration>,
     /// Names and values that travel beside it.
     pub properties: Properties,
+    /// A stronger cipher than the queue's policy asks for. A reply gets it too.
+    pub algorithm: Option<Algorithm>,
 }
 
 impl Options {

@@ -32,6 +32,10 @@ pub enum Refusal {
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
+    Unauthenticated(String),
+    #[error("this node needs HTTP Basic credentials or a client certificate")]
+    Anonymous,
+    #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
     Conflict(String),
@@ -66,6 +70,7 @@ impl Refusal {
             Self::Malformed(invalid) => Self::Malformed(invalid.within(place)),
             Self::BadOption(invalid) => Self::BadOption(invalid.within(place)),
             Self::TooLarge(cause) => Self::TooLarge(format!("{place}: {cause}")),
+            Self::Forbidden(cause) => Self::Forbidden(format!("{place}: {cause}")),
             other => other,
         }
     }
@@ -80,6 +85,7 @@ impl Refusal {
             Self::TooLarge(_) => "too-large",
             Self::UnknownAddress(_) => "unknown-address",
             Self::NotFound(_) => "not-found",
+            Self::Unauthenticated(_) | Self::Anonymous => "unauthenticated",
             Self::Forbidden(_) => "forbidden",
             Self::Conflict(_) => "conflict",
             Self::StaleLease => "stale-lease",

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_rustls::TlsAcceptor;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -32,6 +33,7 @@ const MAX_HEADERS: usize = 100;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const IDLE_PATIENCE: Duration = Duration::from_mins(2);
 const LINGER: Duration = Duration::from_secs(2);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Tasks that end together.
 #[derive(Clone, Default)]
@@ -54,6 +56,11 @@ impl Tasks {
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request, line: &Line) -> impl Future<Output = Response> + Send;
+
+    /// With one, a new connection must speak TLS.
+    fn acceptor(&self) -> Option<TlsAcceptor> {
+        None
+    }
 
     /// Hears of a request that hyper refused before it became one.
     fn note_unreadable(&self, _cause: &str) {}
@@ -82,14 +89,35 @@ pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
 }
 
 async fn serve_line(mut line: Line, handler: &impl Handler, stopping: CancellationToken) {
+    let serve = async {
+        match stopping.run_until_cancelled(secure(&line, handler.acceptor())).await {
+            Some(Ok(stream)) => converse(stream, &line, handler, &stopping).await,
+            // A probe that connects and leaves is no news.
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+                handler.note_unreadable(&format!(
+                    "the TLS handshake failed ({error}); this node speaks https"
+                ));
+            }
+            Some(Err(_)) | None => {}
+        }
+    };
     tokio::select! {
-        () = converse(Box::new(line.clone()), &line, handler, &stopping) => {}
+        () = serve => {}
         () = line.stalled(MAX_WAIT + IDLE_PATIENCE) => {}
     }
     line.closed.cancel();
     // Closing with bytes unread resets the connection, and a refused client would lose its fault.
     let drain = async { tokio::io::copy(&mut line, &mut tokio::io::sink()).await };
     let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, drain)).await;
+}
+
+async fn secure(line: &Line, acceptor: Option<TlsAcceptor>) -> std::io::Result<Box<dyn Stream>> {
+    let Some(acceptor) = acceptor else { return Ok(Box::new(line.clone())) };
+    let stream = tokio::time::timeout(HANDSHAKE_PATIENCE, acceptor.accept(line.clone())).await??;
+    if let Some([leaf, ..]) = stream.get_ref().1.peer_certificates() {
+        line.peer_certificate.get_or_init(|| leaf.to_vec());
+    }
+    Ok(Box::new(stream))
 }
 
 async fn converse(

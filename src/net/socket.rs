@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ struct State {
 pub struct Line {
     state: Arc<Mutex<State>>,
     pub closed: CancellationToken,
+    /// The certificate whose key a TLS client has shown that it holds. It is not checked yet.
+    pub peer_certificate: Arc<OnceLock<Vec<u8>>>,
 }
 
 impl Line {
@@ -32,6 +34,7 @@ impl Line {
         Self {
             state: Arc::new(Mutex::new(State { stream, last_progress: Instant::now() })),
             closed: CancellationToken::new(),
+            peer_certificate: Arc::default(),
         }
     }
 

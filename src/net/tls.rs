@@ -1,14 +1,20 @@
-//! TLS towards a server that is not a neighbour: a service, a callback, or a node seen by a client.
+//! TLS for clients and servers. Whom to believe is the caller's business.
 
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio_rustls::TlsConnector;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{
+    ClientConfig, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// A certificate chain and its key, in PEM.
 #[derive(Clone)]
@@ -17,14 +23,22 @@ pub struct Identity {
     pub key: String,
 }
 
-pub fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+impl Identity {
+    fn parse(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
+            .context("the client key is not an unencrypted PEM key")?;
+        Ok((certificates(&self.certificate).context("cannot use the client certificate")?, key))
+    }
+}
+
+fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
     ensure!(!found.is_empty(), "it holds no PEM certificate");
     Ok(found)
 }
 
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
+fn provider() -> Arc<CryptoProvider> {
+    crypto::aws_lc_rs::default_provider().into()
 }
 
 /// Trusts `ca` alone if there is one, else what the system trusts.
@@ -37,67 +51,120 @@ pub fn connector(ca: Option<&str>, identity: Option<&Identity>) -> anyhow::Resul
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
         .build()
         .context("there is no CA to trust; name one")?;
-    let verifier = Arc::new(ChainedOrPinned { chains, pinned: pinned.unwrap_or_default() });
+    connector_with(identity, move |leaf, chain, name, now| {
+        // webpki refuses a self-signed certificate as a server's own, and many services have just
+        // that. So the very certificate that was configured is accepted too.
+        if pinned.iter().flatten().any(|pinned| pinned == leaf) {
+            return Ok(());
+        }
+        chains.verify_server_cert(leaf, chain, name, &[], now).map(drop)
+    })
+}
+
+/// Trusts the servers whose certificates pass `check`.
+pub fn checking_connector(
+    identity: &Identity,
+    check: impl Fn(&[u8]) -> anyhow::Result<()> + Send + Sync + 'static,
+) -> anyhow::Result<TlsConnector> {
+    connector_with(Some(identity), move |leaf, _, _, _| {
+        check(leaf).map_err(|error| Error::General(format!("{error:#}")))
+    })
+}
+
+fn connector_with(
+    identity: Option<&Identity>,
+    judge: impl Fn(&CertificateDer, &[CertificateDer], &ServerName, UnixTime) -> Result<(), Error>
+    + Send
+    + Sync
+    + 'static,
+) -> anyhow::Result<TlsConnector> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(verifier);
-    let config = match identity {
-        Some(Identity { certificate, key }) => {
-            let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-                .context("the client key is not an unencrypted PEM key")?;
-            let chain = certificates(certificate).context("cannot use the client certificate")?;
-            builder
-                .with_client_auth_cert(chain, key)
-                .context("cannot use the client certificate with its key")?
-        }
+        .with_custom_certificate_verifier(Arc::new(Verifier(judge)));
+    let config = match identity.map(Identity::parse).transpose()? {
+        Some((chain, key)) => builder
+            .with_client_auth_cert(chain, key)
+            .context("cannot use the client certificate with its key")?,
         None => builder.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
 }
 
-/// webpki refuses a self-signed certificate as a server's own, and many services have just that.
-/// So the very certificate that was configured is accepted too.
-#[derive(Debug)]
-struct ChainedOrPinned {
-    chains: Arc<WebPkiServerVerifier>,
-    pinned: Vec<CertificateDer<'static>>,
+/// It takes any client, and makes one that shows a certificate prove that it has the key. The
+/// handler judges the certificate, so that a refusal is a fault and not a bare TLS alert.
+pub fn acceptor(identity: &Identity) -> anyhow::Result<TlsAcceptor> {
+    let (chain, key) = identity.parse()?;
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(Arc::new(Verifier(())))
+        .with_single_cert(chain, key)?;
+    Ok(Arc::new(config).into())
 }
 
-impl ServerCertVerifier for ChainedOrPinned {
+struct Verifier<Judge>(Judge);
+
+impl<Judge> fmt::Debug for Verifier<Judge> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Verifier")
+    }
+}
+
+/// The part of a verifier that checks that the peer holds its certificate's key.
+macro_rules! verify_handshake_signatures {
+    ($($version:ident),+) => {
+        $(fn $version(
+            &self,
+            message: &[u8],
+            leaf: &CertificateDer,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            crypto::$version(message, leaf, signed, &provider().signature_verification_algorithms)
+        })+
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            provider().signature_verification_algorithms.supported_schemes()
+        }
+    };
+}
+
+impl<Judge> ServerCertVerifier for Verifier<Judge>
+where
+    Judge: Fn(&CertificateDer, &[CertificateDer], &ServerName, UnixTime) -> Result<(), Error>
+        + Send
+        + Sync,
+{
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
-        ocsp: &[u8],
+        _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.pinned.iter().any(|pinned| pinned == leaf) {
-            return Ok(ServerCertVerified::assertion());
-        }
-        self.chains.verify_server_cert(leaf, chain, name, ocsp, now)
+        self.0(leaf, chain, name, now).map(|()| ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
+    verify_handshake_signatures!(verify_tls12_signature, verify_tls13_signature);
+}
+
+impl ClientCertVerifier for Verifier<()> {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
         &self,
-        message: &[u8],
-        leaf: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, leaf, signed)
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, leaf, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
-    }
+    verify_handshake_signatures!(verify_tls12_signature, verify_tls13_signature);
 }

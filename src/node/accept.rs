@@ -1,26 +1,39 @@
 //! Takes messages from this node's applications, or says why not.
 
+use bytes::Bytes;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::calls::ReturnPath;
+use super::calls::{ReturnPath, Way};
 use super::{Core, context};
 use crate::ledger::{Kept, Key};
-use crate::model::{Address, Draft, Message, MessageId, Refusal, Role};
+use crate::model::{Address, Draft, Message, MessageId, Name, Refusal, Role};
+use crate::queue::ReplyQueue;
 
 pub struct Submission {
     pub draft: Draft,
     /// The sender's own id for it, by which a repeat is known.
     pub repeat_key: Option<String>,
-    /// Makes it a call, with a reply queue of its own.
-    pub return_path: Option<ReturnPath>,
+    /// Makes it a request.
+    pub expecting: Option<Expecting>,
+    /// The sender's, for a request whose reply is to be encrypted.
+    pub certificate: Option<Bytes>,
+}
+
+/// Where a request's reply is to go.
+#[derive(Clone)]
+pub enum Expecting {
+    /// A call's reply queue has room for one message, and is a row of its own.
+    Call(Box<ReturnPath>),
+    Named(Name, ReplyQueue),
+    Unnamed(ReplyQueue),
 }
 
 impl From<Draft> for Submission {
     fn from(draft: Draft) -> Self {
-        Self { draft, repeat_key: None, return_path: None }
+        Self { draft, repeat_key: None, expecting: None, certificate: None }
     }
 }
 
@@ -32,34 +45,36 @@ impl Submission {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Accepted {
     OneWay(MessageId),
     Call(MessageId),
+    /// With its reply queue.
+    Request(MessageId, Name),
 }
 
 impl Accepted {
-    pub fn id(self) -> MessageId {
+    pub fn id(&self) -> MessageId {
         match self {
-            Self::OneWay(id) | Self::Call(id) => id,
+            Self::OneWay(id) | Self::Call(id) | Self::Request(id, _) => *id,
         }
     }
 }
 
 impl Core {
-    pub fn accept(&mut self, submission: Submission) -> Result<Accepted, Refusal> {
+    pub fn accept(&mut self, mut submission: Submission) -> Result<Accepted, Refusal> {
         if let Some(first) = self.first_answer(&submission) {
             return Ok(first);
         }
-        self.check_room(
-            &submission.draft.header.to,
-            1,
-            submission.draft.payload.body.len() as u64,
-        )?;
+        self.check(&submission, 1, submission.draft.payload.body.len() as u64)?;
+        if let Some(Expecting::Unnamed(terms)) = submission.expecting {
+            let queue = self.find_reply_queue(&submission.draft.header.sender, terms.source)?;
+            submission.expecting = Some(Expecting::Named(queue, terms));
+        }
         Ok(self.admit(submission))
     }
 
-    /// Accepts all of them, or none.
+    /// Accepts all of them, or none. A request among them must name its reply queue.
     pub fn accept_all(&mut self, submissions: Vec<Submission>) -> Result<Vec<Accepted>, Refusal> {
         let mut by_address = BTreeMap::<_, u64>::new();
         let mut by_node = BTreeMap::<_, u64>::new();
@@ -70,7 +85,7 @@ impl Core {
                     by_address.entry(&header.to).and_modify(|count| *count += 1).or_insert(1);
                 let bytes = by_node.entry(&header.to.node).or_default();
                 *bytes += payload.body.len() as u64;
-                self.check_room(&header.to, *messages, *bytes)?;
+                self.check(submission, *messages, *bytes)?;
             }
         }
         let admit =
@@ -80,6 +95,24 @@ impl Core {
 
     fn first_answer(&mut self, submission: &Submission) -> Option<Accepted> {
         self.repeats.get(&mut self.ledger, &submission.fingerprint()?)
+    }
+
+    fn check(
+        &self,
+        Submission { draft, expecting, .. }: &Submission,
+        messages: u64,
+        bytes: u64,
+    ) -> Result<(), Refusal> {
+        let to = &draft.header.to;
+        if to.node == self.me && self.reply_queues.get(&to.name).is_some() {
+            return Err(Refusal::Forbidden(format!(
+                "{to} takes only the replies to its requester"
+            )));
+        }
+        if let Some(Expecting::Named(queue, terms)) = expecting {
+            self.check_named_reply_queue(&draft.header, queue, terms)?;
+        }
+        self.check_room(to, messages, bytes)
     }
 
     /// A far queue is not checked: it may be declared by the time that the message gets there.
@@ -105,18 +138,23 @@ impl Core {
         let mut kept = self.identify(submission.draft);
         let id = kept.message.id;
         let mut remember_until = self.now + self.topology.limits.repeat_window;
-        let accepted = match submission.return_path {
-            Some(path) => {
-                // While a call may still execute, a repeat of it must not.
-                remember_until = remember_until.max(kept.expires());
-                kept.message.header.role =
-                    Role::Request { reply_to: self.open_call(&kept, path, fingerprint) };
-                Accepted::Call(id)
+        let (accepted, way) = match submission.expecting {
+            Some(Expecting::Call(path)) => (Accepted::Call(id), Some((Way::Caller(path), None))),
+            Some(Expecting::Named(queue, terms)) => {
+                let until = self.expect_reply(&kept, &queue, &terms);
+                (Accepted::Request(id, queue.clone()), Some((Way::Queue(queue), until)))
             }
-            None => Accepted::OneWay(id),
+            Some(Expecting::Unnamed(_)) | None => (Accepted::OneWay(id), None),
         };
+        if let Some((way, until)) = way {
+            // While a request may still execute, a repeat of it must not.
+            remember_until = remember_until.max(kept.expires());
+            let reply_to = self.open_call(&kept, way, until, fingerprint);
+            kept.message.header.role =
+                Role::Request { reply_to, certificate: submission.certificate };
+        }
         if let Some(fingerprint) = fingerprint {
-            self.repeats.put(&mut self.ledger, fingerprint, accepted, remember_until);
+            self.repeats.put(&mut self.ledger, fingerprint, accepted.clone(), remember_until);
         }
         self.dispatch(kept);
         accepted

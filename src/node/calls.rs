@@ -1,5 +1,5 @@
-//! Calls that await their replies. Each has a temporary reply queue with room for one message,
-//! which is a row on disk and so costs no memory however long the call is out.
+//! Requests that await their replies, each with its reply policy. A request is a row on disk, and
+//! so costs no memory however long it is out.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -7,10 +7,12 @@ use sha2::{Digest, Sha256};
 use super::fates::Fate;
 use super::{Accepted, Core};
 use crate::envelope::fault::Problem;
-use crate::ledger::Kept;
+use crate::ledger::{Expiring, Kept, Ledger, Table};
 use crate::model::{
-    Address, Answer, Cause, Header, Message, MessageId, Name, NodeName, Reason, ReplyKind, Role,
+    Address, Cause, Header, Message, MessageId, Name, NodeName, Reason, ReplyKind, ReplyPolicy,
+    Responders, Role, Timestamp,
 };
+use crate::security::Rights;
 use crate::soap::Version;
 use crate::soap::addressing::Relation;
 use crate::topology::HttpUrl;
@@ -58,15 +60,48 @@ impl ReturnPath {
 }
 
 #[derive(Serialize, Deserialize)]
+pub enum Way {
+    Caller(Box<ReturnPath>),
+    Queue(Name),
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Call {
-    caller: Address,
-    /// The only node that may reply.
-    responder: NodeName,
-    path: ReturnPath,
+    policy: ReplyPolicy,
+    way: Way,
     fingerprint: Option<[u8; 32]>,
 }
 
-pub fn reply_queue(call: MessageId) -> Name {
+const COUNT: Table<(), u64> = Table::new("call_count");
+
+pub struct Calls {
+    rows: Expiring<MessageId, Call>,
+    pub count: u64,
+}
+
+impl Calls {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self {
+            rows: Expiring::load(ledger, "calls", "call_deadlines"),
+            count: ledger.get(&COUNT, &()).unwrap_or(0),
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.rows.next_deadline()
+    }
+
+    pub fn take(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<Call> {
+        self.rows.take(ledger, &id).inspect(|_| self.set_count(ledger, self.count - 1))
+    }
+
+    fn set_count(&mut self, ledger: &mut Ledger, count: u64) {
+        self.count = count;
+        ledger.put(&COUNT, &(), &count);
+    }
+}
+
+fn reply_queue(call: MessageId) -> Name {
     Name::reserved(format_args!("reply.{call}"))
 }
 
@@ -80,95 +115,101 @@ pub fn callback_queue(prefix: &HttpUrl) -> Name {
     Name::reserved(format_args!("callbacks.{:08x}", u32::from_be_bytes([a, b, c, d])))
 }
 
+pub fn is_callback_queue(name: &Name) -> bool {
+    name.as_str().starts_with(Name::reserved("callbacks.").as_str())
+}
+
 impl Core {
     /// Returns the address of its reply queue.
     pub(super) fn open_call(
         &mut self,
         request: &Kept,
-        path: ReturnPath,
+        way: Way,
+        until: Option<Timestamp>,
         fingerprint: Option<[u8; 32]>,
     ) -> Address {
         let Message { id, header, .. } = &request.message;
-        let call = Call {
-            caller: header.sender.clone(),
-            responder: header.to.node.clone(),
-            path,
-            fingerprint,
+        let queue = match &way {
+            Way::Caller(_) => reply_queue(*id),
+            Way::Queue(name) => name.clone(),
         };
         // A request that executes in its last moment still needs time for its reply.
-        let until = request.expires() + self.topology.limits.ttl;
-        self.calls.put(&mut self.ledger, *id, call, until);
-        Address::new(&reply_queue(*id), &self.me)
+        let until = until.unwrap_or(request.expires() + self.topology.limits.ttl);
+        let call = Call { policy: self.rights.reply_policy(header), way, fingerprint };
+        self.calls.rows.put(&mut self.ledger, *id, call, until);
+        self.calls.set_count(&mut self.ledger, self.calls.count + 1);
+        Address::new(&queue, &self.me)
     }
 
-    pub(super) fn complete_call(&mut self, id: MessageId, reply: Kept) {
-        let Message { header, payload, .. } = &reply.message;
-        let call = self
-            .calls
-            .get(&mut self.ledger, &id)
-            .filter(|call| call.responder == header.sender.node);
-        let (Some(call), &Role::Reply { status, kind, .. }) = (call, &header.role) else {
+    pub(super) fn complete_call(&mut self, id: MessageId, kind: ReplyKind, mut reply: Kept) {
+        let Some(Call { policy, way, fingerprint }) = self.calls.rows.get(&mut self.ledger, &id)
+        else {
             return self.dead_letter(
                 reply,
-                Reason::new(Cause::Unroutable, "no call awaits this reply"),
+                Reason::new(Cause::Unroutable, "no request awaits this reply"),
                 None,
             );
         };
-        self.calls.take(&mut self.ledger, &id);
-        if let Some(fingerprint) = call.fingerprint {
-            // A repeat is recognised for exactly as long as its reply is kept.
-            self.repeats.put(
-                &mut self.ledger,
-                fingerprint,
-                Accepted::Call(id),
-                self.now + self.topology.limits.repeat_window,
-            );
+        if let Err(distrust) = Rights::check_reply(&policy, &reply.message.header) {
+            return self.refuse(reply, &distrust.into());
         }
-        let answer =
-            Answer { status, headers: header.http_headers.clone(), payload: payload.clone() };
-        self.record(
-            id,
-            if call.fingerprint.is_some() {
-                Fate::RepliedRepeatably(answer)
-            } else {
-                Fate::Replied(answer)
-            },
-        );
-        if let Destination::Callback(callback) = call.path.destination(kind)
-            && payload.body.bytes > 0
-        {
-            self.ledger.share_body(reply.body());
-            self.call_back(callback, &call.caller, reply.message);
+        self.calls.take(&mut self.ledger, id);
+        reply.reply_policy = Some(policy.into());
+        match way {
+            Way::Queue(queue) => {
+                self.reply_queues.stop_expecting(&mut self.ledger, &queue, id);
+                self.record(id, Fate::HandedOver);
+                reply.message.header.to.name = queue;
+                self.enqueue(reply);
+            }
+            Way::Caller(path) => {
+                if let Destination::Callback(callback) = path.destination(kind) {
+                    self.ledger.share_body(reply.body());
+                    self.call_back(callback, reply.clone());
+                }
+                let Some(fingerprint) = fingerprint else {
+                    return self.record(id, Fate::Replied(reply));
+                };
+                // A repeat is recognised for exactly as long as its reply is kept.
+                let until = self.now + self.topology.limits.repeat_window;
+                self.repeats.put(&mut self.ledger, fingerprint, Accepted::Call(id), until);
+                self.record(id, Fate::RepliedRepeatably(reply));
+            }
         }
     }
 
     /// The call stays open, since its request may be redriven.
     pub(super) fn fail_call(&mut self, id: MessageId, at: &NodeName, reason: &Reason) {
-        let Some(Call { caller, path, .. }) = self.calls.get(&mut self.ledger, &id) else { return };
-        if let Destination::Callback(callback) = &path.fault {
+        if let Some(Call { policy, way: Way::Caller(path), .. }) =
+            self.calls.rows.get(&mut self.ledger, &id)
+            && let Destination::Callback(callback) = &path.fault
+        {
             let payload =
                 Problem::dead_lettered(id, at, reason).write(path.version, path.relation.as_ref());
-            let role = Role::Reply { relates_to: id, status: 500, kind: ReplyKind::Fault };
+            let (caller, role) = (
+                &policy.requester,
+                Role::Reply { relates_to: id, status: 500, kind: ReplyKind::Fault },
+            );
             let header =
                 Header::new(caller.clone(), caller.clone(), role, self.topology.limits.ttl);
             let fault = self.ledger.keep(Message { id, header, payload }, self.now);
-            self.call_back(callback, &caller, fault.message);
+            let policy = ReplyPolicy { responders: Responders::AnyOn(self.me.clone()), ..policy };
+            self.call_back(callback, Kept { reply_policy: Some(policy.into()), ..fault });
         }
     }
 
-    fn call_back(
-        &mut self,
-        callback: &Callback,
-        caller: &Address,
-        mut message: Message<crate::ledger::BodyRef>,
-    ) {
-        message.header.sender = caller.clone();
-        message.header.to = Address::new(&callback.queue, &self.me);
-        message.header.key = callback.url.to_string();
-        self.enqueue(Kept { message, born: self.now });
+    fn call_back(&mut self, callback: &Callback, mut reply: Kept) {
+        reply.message.header.to = Address::new(&callback.queue, &self.me);
+        reply.message.header.key = callback.url.to_string();
+        self.enqueue(Kept { born: self.now, ..reply });
     }
 
     pub(super) fn expire_calls(&mut self) {
-        self.calls.take_due(&mut self.ledger, self.now);
+        for (id, call) in self.calls.rows.take_due(&mut self.ledger, self.now) {
+            self.calls.set_count(&mut self.ledger, self.calls.count - 1);
+            if let Way::Queue(queue) = call.way {
+                self.reply_queues.stop_expecting(&mut self.ledger, &queue, id);
+            }
+        }
     }
 }

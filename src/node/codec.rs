@@ -1,45 +1,93 @@
-//! Encodes a node's own transfers as they leave, and decodes those that end at it. This runs on
-//! the connections, in parallel, and leaves relayed items as they are.
+//! Encodes and seals a node's own transfers as they leave, and opens those that end at it. This
+//! runs on the connections, in parallel, and leaves relayed items as they are.
 
 use crate::envelope::transfer;
 use crate::model::{
-    Batch, Cargo, Content, Invalid, Item, NodeName, Parts, Refusal, Role, Transfer,
+    Batch, Cargo, Content, Form, Invalid, Item, NodeName, Parts, Refusal, Role, Transfer,
 };
+use crate::security::{Distrust, Keyring, Opener};
 
-pub struct Codec {
-    pub me: NodeName,
+pub struct Codec<'a> {
+    pub me: &'a NodeName,
+    pub keys: Option<&'a Keyring>,
 }
 
-impl Codec {
+/// The last cover of a batch, and what came of checking it.
+type Checked = Option<(bytes::Bytes, Result<std::sync::Arc<Opener>, Distrust>)>;
+
+impl Codec<'_> {
+    /// A transfer that cannot be sealed leaves as nothing. Its message stays here, to be resent.
     pub fn encode(&self, batch: Batch) -> Batch<Parts> {
-        batch.map(|Item { cargo, .. }| match cargo {
-            Cargo::Open(transfer) => transfer::write(transfer),
-            Cargo::Encoded(parts) => parts.clone(),
-        })
+        let mut failure = None;
+        let batch = batch.map(|Item { cargo, .. }| match (cargo, self.keys) {
+            (Cargo::Encoded(parts), _) => parts.clone(),
+            (Cargo::Open(transfer), None) => transfer::write(transfer),
+            (Cargo::Open(transfer), Some(keys)) => {
+                let sealed = keys
+                    .sealer(&transfer.to)
+                    .and_then(|sealer| sealer.seal(&transfer::write(transfer)));
+                sealed.map_err(|distrust| failure = Some(distrust)).unwrap_or_default()
+            }
+        });
+        failure.inspect(
+            |distrust| tracing::error!(cause = ?distrust.to_string(), "cannot seal a transfer"),
+        );
+        batch
     }
 
-    pub fn decode(&self, batch: Batch<Parts>) -> Batch {
-        batch.map(|Item { label, cargo }| {
-            if label.destination == self.me {
-                match self.open(cargo.clone()) {
+    /// What cannot be trusted stays encoded, which discards it. One such is given, with its origin.
+    pub fn decode(&self, batch: Batch<Parts>) -> (Batch, Option<(NodeName, Refusal)>) {
+        let (mut checked, mut discarded) = (None, None);
+        let batch = batch.map(|item| {
+            if item.label.destination == *self.me {
+                match self.unseal(item, &mut checked) {
                     Ok(transfer) => return Cargo::Open(transfer),
-                    Err(refusal) => tracing::warn!(from = %label.origin, cause = ?refusal.to_string(), "discarded a transfer"),
+                    Err(refusal) => discarded = Some((item.label.origin.clone(), refusal)),
                 }
             }
-            Cargo::Encoded(cargo.clone())
-        })
+            Cargo::Encoded(item.cargo.clone())
+        });
+        (batch, discarded)
+    }
+
+    fn unseal(
+        &self,
+        Item { label, cargo }: &Item<Parts>,
+        checked: &mut Checked,
+    ) -> Result<Transfer, Refusal> {
+        let keys = match (cargo.form, self.keys) {
+            (Form::Plain, None) => return self.open(cargo.clone()),
+            (Form::Plain, Some(_)) => return Err(Distrust::new("it is not sealed").into()),
+            (Form::Sealed, None) => {
+                return Err(Distrust::new("it is sealed, and this node has no keys").into());
+            }
+            (Form::Sealed, Some(keys)) => keys,
+        };
+        checked.take_if(|(cover, _)| *cover != cargo.header);
+        let (_, opener) = checked
+            .get_or_insert_with(|| (cargo.header.clone(), keys.opener(&cargo.header, label.age)));
+        let opener = opener.as_ref().map_err(Distrust::clone)?;
+        let transfer = self.open(opener.open(cargo)?)?;
+        if transfer.from != opener.origin {
+            return Err(Refusal::Forbidden(format!(
+                "`{}` cannot speak for `{}`",
+                opener.origin, transfer.from
+            )));
+        }
+        Ok(transfer)
     }
 
     fn open(&self, parts: Parts) -> Result<Transfer, Refusal> {
         let transfer = transfer::read(parts)?;
-        if transfer.to != self.me {
+        if transfer.to != *self.me {
             return Err(Invalid::new(format!("it is for `{}`", transfer.to)).into());
         }
         if let Content::Numbered { message: Some(message), .. } = &transfer.content {
             let header = &message.header;
             let speaks_for_itself = header.sender.node == transfer.from
-                && !matches!(&header.role, Role::Notice(notice) if notice.at != transfer.from);
-            if !speaks_for_itself || header.to.node != self.me {
+                && !matches!(&header.role, Role::Notice(notice) if notice.at != transfer.from)
+                && !matches!(&header.role, Role::Request { reply_to, .. } if reply_to.node != transfer.from);
+            if !speaks_for_itself || header.to.node != *self.me {
                 let cause = format!(
                     "`{}` cannot send from {} to {} by way of this node",
                     transfer.from, header.sender, header.to

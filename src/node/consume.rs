@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::Core;
 use crate::ledger::Kept;
-use crate::model::{
-    Address, Answer, Draft, Header, Invalid, Message, Name, Reason, Refusal, ReplyKind, Role,
-};
+use crate::model::{Answer, Draft, Message, Name, Reason, Refusal, ReplyPolicy};
 use crate::queue::{Appetite, Entry, Lease, Return};
 
 /// A queued message, with its body.
@@ -16,6 +14,7 @@ pub struct Delivery {
     pub deliveries: u32,
     pub failures: u32,
     pub age: Duration,
+    pub reply_policy: Option<Box<ReplyPolicy>>,
 }
 
 impl Delivery {
@@ -28,15 +27,11 @@ impl Delivery {
 pub enum Settlement {
     Acknowledge,
     /// Acknowledges a request and sends its reply, in one commit.
-    Reply {
-        responder: Address,
-        answer: Answer,
-        kind: ReplyKind,
-    },
+    Reply(Box<Draft>),
     Release(Return),
     Reject {
         reason: Reason,
-        answer: Option<Answer>,
+        answer: Option<Box<Answer>>,
     },
     Renew(Duration),
 }
@@ -70,7 +65,19 @@ impl Core {
     }
 
     fn delivery(&mut self, Entry { kept, deliveries, failures, .. }: Entry) -> Delivery {
-        Delivery { age: kept.age(self.now), message: self.ledger.load(kept), deliveries, failures }
+        Delivery { deliveries, failures, ..self.unpack(kept) }
+    }
+
+    pub(super) fn unpack(&mut self, mut kept: Kept) -> Delivery {
+        let (age, reply_policy) = (kept.age(self.now), kept.reply_policy.take());
+        Delivery { message: self.ledger.load(kept), deliveries: 0, failures: 0, age, reply_policy }
+    }
+
+    /// The message that a lease holds, without its body, and its age.
+    pub fn leased(&mut self, lease: &Lease) -> Result<(Message<()>, Duration), Refusal> {
+        let kept = self.queues.leased(&mut self.ledger, lease)?.kept;
+        let age = kept.age(self.now);
+        Ok((kept.message.with_body(()), age))
     }
 
     /// Settles all of the leases, or none if one is stale.
@@ -97,37 +104,13 @@ impl Core {
             }
             Settlement::Reject { reason, answer } => {
                 let kept = self.queues.settle(&mut self.ledger, lease)?;
-                self.dead_letter(kept, reason, answer);
+                self.dead_letter(kept, reason, answer.map(|answer| *answer));
             }
-            Settlement::Reply { responder, answer, kind } => {
-                let request = self.queues.leased(&mut self.ledger, lease)?.kept;
-                let reply = self.reply_to(&request, responder, answer, kind)?;
+            Settlement::Reply(reply) => {
                 self.settle(lease, Settlement::Acknowledge)?;
-                self.originate(reply);
+                self.originate(*reply);
             }
         }
         Ok(())
-    }
-
-    fn reply_to(
-        &self,
-        request: &Kept,
-        responder: Address,
-        answer: Answer,
-        kind: ReplyKind,
-    ) -> Result<Draft, Refusal> {
-        let Message { id, header, .. } = &request.message;
-        let Role::Request { reply_to } = &header.role else {
-            return Err(Invalid::new(format!(
-                "the message {id} asks for no reply; acknowledge it"
-            ))
-            .into());
-        };
-        let role = Role::Reply { relates_to: *id, status: answer.status, kind };
-        let reply = Header::new(responder, reply_to.clone(), role, self.topology.limits.ttl);
-        Ok(Draft {
-            header: Header { priority: header.priority, http_headers: answer.headers, ..reply },
-            payload: answer.payload,
-        })
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Core, Topic};
-use crate::ledger::{BodyRef, Durability};
-use crate::model::{Address, Answer, MessageId, News, NodeName, Notice, Position, Reason, Refusal};
+use super::{Core, Delivery, Topic};
+use crate::ledger::{Durability, Kept};
+use crate::model::{Address, MessageId, News, NodeName, Notice, Position, Reason, Refusal};
 use crate::transfer::Whereabouts;
 
 /// How long after its acceptance a message can be asked about.
@@ -22,9 +22,9 @@ pub enum Fate {
     /// Redriven from this node, under a new number.
     Resent(Position),
     /// Kept until the caller has it.
-    Replied(Answer<BodyRef>),
+    Replied(Kept),
     /// Kept for the repeat window, since the caller gave an id with which it can call again.
-    RepliedRepeatably(Answer<BodyRef>),
+    RepliedRepeatably(Kept),
     HandedOver,
 }
 
@@ -48,7 +48,7 @@ impl Fate {
 
 /// How a call ended.
 pub enum Outcome {
-    Replied(Answer),
+    Replied(Box<Delivery>),
     DeadLettered { at: NodeName, reason: Reason },
 }
 
@@ -75,8 +75,8 @@ impl Core {
 
     pub fn outcome(&mut self, id: MessageId) -> Option<Outcome> {
         match self.fates.get(&mut self.ledger, &id)? {
-            Fate::Replied(answer) | Fate::RepliedRepeatably(answer) => {
-                Some(Outcome::Replied(self.ledger.load_answer(answer)))
+            Fate::Replied(reply) | Fate::RepliedRepeatably(reply) => {
+                Some(Outcome::Replied(self.unpack(reply).into()))
             }
             Fate::DeadLettered { at, reason } => Some(Outcome::DeadLettered { at, reason }),
             Fate::Resent(_) | Fate::HandedOver => None,
@@ -120,8 +120,8 @@ impl Core {
     }
 
     fn discard(&mut self, fate: Option<Fate>) {
-        if let Some(Fate::Replied(answer) | Fate::RepliedRepeatably(answer)) = fate {
-            self.ledger.release_body(answer.payload.body);
+        if let Some(Fate::Replied(reply) | Fate::RepliedRepeatably(reply)) = fate {
+            self.ledger.release_body(reply.body());
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::ledger::{BodyRef, Kept, Table};
 use crate::model::{
     Address, Answer, Cause, Message, Name, News, NodeName, Reason, Refusal, Status, Timestamp,
 };
-use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection};
+use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection, Source};
 
 /// The WSDLs of far services, kept for outages.
 const DESCRIPTIONS: Table<Address, BodyRef> = Table::new("descriptions");
@@ -45,6 +45,9 @@ pub struct Letter<Body = Bytes> {
 pub struct Figures {
     pub queues: Vec<QueueStatus>,
     pub dead_letters: u64,
+    /// The requests that await a reply.
+    pub reply_policies: u64,
+    pub reply_queues: u64,
     pub links: Vec<(NodeName, Status)>,
     /// By destination: items not yet handed to a neighbour, and their bytes.
     pub custody: Vec<(NodeName, u64, u64)>,
@@ -55,8 +58,19 @@ pub struct Figures {
 impl Core {
     pub fn figures(&self) -> Figures {
         Figures {
-            queues: self.queues(),
+            // One series for each passing reply queue would swamp a monitor.
+            queues: self
+                .queues()
+                .into_iter()
+                .filter(|queue| {
+                    self.reply_queues
+                        .get(&queue.name)
+                        .is_none_or(|tenancy| tenancy.source != Source::Created)
+                })
+                .collect(),
             dead_letters: self.dead_letters.count(),
+            reply_policies: self.calls.count,
+            reply_queues: self.reply_queues.count() as u64,
             links: self
                 .links
                 .statuses()
@@ -71,20 +85,17 @@ impl Core {
         }
     }
 
-    pub fn queue(&self, name: &Name) -> Result<QueueStatus, Refusal> {
-        self.queues.status(name)
-    }
-
     pub fn queues(&self) -> Vec<QueueStatus> {
         self.queues.statuses().filter(|queue| queue.name != super::describe_queue()).collect()
     }
 
     pub fn declare(
         &mut self,
+        owner: &Address,
         name: &Name,
         declaration: Declaration,
     ) -> Result<QueueStatus, Refusal> {
-        self.queues.declare(&mut self.ledger, name, declaration, self.now)?;
+        self.queues.declare(&mut self.ledger, name, declaration, &owner.name, self.now)?;
         self.queues.status(name)
     }
 
@@ -101,7 +112,7 @@ impl Core {
     }
 
     /// Someone asked for these to go, so they leave no dead letter; but their senders are told.
-    fn discard_removed(&mut self, removed: Vec<Kept>, detail: &str) -> Sweep<u64> {
+    pub(super) fn discard_removed(&mut self, removed: Vec<Kept>, detail: &str) -> Sweep<u64> {
         for kept in &removed {
             self.tell_origin(kept, News::DeadLettered(Reason::new(Cause::Removed, detail)));
             self.ledger.release_body(kept.body());
@@ -121,9 +132,15 @@ impl Core {
     }
 
     fn select(&mut self, selection: &Selection, after: u64) -> Sweep<Vec<(u64, DeadLetter)>> {
-        let mut found = self.dead_letters.page(&mut self.ledger, after);
+        let found = self.dead_letters.page(&mut self.ledger, after);
         let resume = found.last().map(|(number, _)| *number);
-        found.retain(|(_, letter)| selection.includes(letter));
+        let is_visible =
+            |letter| selection.viewer.as_ref().is_none_or(|viewer| self.may_see(viewer, letter));
+        let found = found
+            .iter()
+            .filter(|(_, letter)| selection.includes(letter) && is_visible(letter))
+            .cloned()
+            .collect();
         Sweep { found, resume }
     }
 
@@ -192,7 +209,7 @@ impl Core {
         header.delay = std::time::Duration::ZERO;
         if header.to.node == self.me {
             self.tell_origin(&kept, News::Redriven);
-            self.enqueue(kept);
+            self.release(kept);
         } else {
             let lane = (header.to.node.clone(), header.priority);
             let position = self.outbox.next_id(&mut self.ledger, lane, &header.sender).position;

@@ -4,6 +4,7 @@
 //! so the simulation drives the very code that a process runs.
 
 mod accept;
+mod access;
 mod calls;
 pub mod codec;
 mod consume;
@@ -11,14 +12,17 @@ mod fates;
 mod hops;
 mod manage;
 mod release;
+mod reply_queues;
 #[cfg(test)]
 mod simulation;
 mod writer;
 
+use crate::security::Rights;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use accept::{Accepted, Submission};
+pub use accept::{Accepted, Expecting, Submission};
+pub use access::Incident;
 pub use calls::{Callback, Destination, ReturnPath, callback_queue, describe_queue};
 pub use consume::{Delivery, Settlement};
 pub use fates::{Outcome, State};
@@ -28,7 +32,7 @@ pub use writer::{Node, Writer};
 use crate::forward::{Custody, Links};
 use crate::ledger::{Expiring, Ledger, Storage, StoreError};
 use crate::model::{Cause, MessageId, Name, NodeName, QueueKind, Reason, Timestamp};
-use crate::queue::{DeadLetters, Declaration, Entry, Queues};
+use crate::queue::{DeadLetters, Declaration, Entry, Queues, ReplyQueues};
 use crate::topology::Topology;
 use crate::transfer::{Context, Inbox, Outbox};
 
@@ -38,11 +42,14 @@ pub enum Topic {
     Link(NodeName),
     Queue(Name),
     Message(MessageId),
+    Incidents,
 }
 
 pub struct Core {
     me: NodeName,
     topology: Arc<Topology>,
+    /// From the topology as it was last reloaded.
+    rights: Rights,
     now: Timestamp,
     ledger: Ledger,
     custody: Custody,
@@ -52,7 +59,9 @@ pub struct Core {
     queues: Queues,
     dead_letters: DeadLetters,
     repeats: Expiring<[u8; 32], Accepted>,
-    calls: Expiring<MessageId, calls::Call>,
+    calls: calls::Calls,
+    reply_queues: ReplyQueues,
+    incidents: Vec<Incident>,
     fates: Expiring<MessageId, fates::Fate>,
     news: BTreeSet<Topic>,
 }
@@ -74,6 +83,7 @@ impl Core {
     pub fn load(
         me: NodeName,
         topology: Arc<Topology>,
+        rights: Rights,
         storage: Box<dyn Storage>,
         mut rng: fastrand::Rng,
         now: Timestamp,
@@ -87,7 +97,10 @@ impl Core {
             queues: Queues::load(&mut ledger, configured_queues(&me, &topology), rng, now),
             dead_letters: DeadLetters::load(&mut ledger),
             repeats: Expiring::load(&mut ledger, "repeats", "repeat_deadlines"),
-            calls: Expiring::load(&mut ledger, "calls", "call_deadlines"),
+            calls: calls::Calls::load(&mut ledger),
+            reply_queues: ReplyQueues::load(&mut ledger),
+            incidents: Vec::new(),
+            rights,
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
             news: BTreeSet::new(),
             me,
@@ -99,7 +112,7 @@ impl Core {
 
     /// Returns memory to what is on disk.
     fn reload(self, rng: fastrand::Rng) -> Self {
-        Self::load(self.me, self.topology, self.ledger.into_storage(), rng, self.now)
+        Self::load(self.me, self.topology, self.rights, self.ledger.into_storage(), rng, self.now)
     }
 
     /// Moves time on, and does what has fallen due.
@@ -131,6 +144,7 @@ impl Core {
         }
         self.delete_idle_queue();
         self.repeats.take_due(&mut self.ledger, now);
+        self.expire_reply_queues();
         self.expire_calls();
         self.expire_fates();
     }
@@ -143,6 +157,7 @@ impl Core {
             self.queues.next_deadline(),
             self.repeats.next_deadline(),
             self.calls.next_deadline(),
+            self.reply_queues.next_deadline(),
             self.fates.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
@@ -150,6 +165,7 @@ impl Core {
 
     /// Completes the round's changes, and says who has something new to look at.
     fn take_news(&mut self) -> BTreeSet<Topic> {
+        self.close_finished_reply_queues();
         self.inbox.finish_round(context!(self));
         if self.links.map.reroute() {
             self.outbox.probe_soon(self.now);
@@ -169,14 +185,24 @@ impl Core {
     }
 }
 
-fn configured_queues(me: &NodeName, topology: &Topology) -> BTreeMap<Name, Declaration> {
+/// Each with its owner, if it has one.
+fn configured_queues(
+    me: &NodeName,
+    topology: &Topology,
+) -> BTreeMap<Name, (Declaration, Option<Name>)> {
     let durable = Declaration::new(QueueKind::Durable);
-    let mut queues = BTreeMap::from([(describe_queue(), durable)]);
-    if let Ok(node) = topology.node(me) {
-        queues.extend(node.reply_urls.iter().map(|prefix| (callback_queue(prefix), durable)));
-        for (name, settings) in &node.queues {
-            queues.insert(name.clone(), Declaration { max_length: settings.max_length, ..durable });
-        }
-    }
-    queues
+    let Ok(node) = topology.node(me) else { return BTreeMap::new() };
+    let own = node
+        .reply_urls
+        .iter()
+        .map(callback_queue)
+        .chain(reply_queues::pool(node))
+        .chain([describe_queue()]);
+    let users = node.queues.iter().map(|(name, settings)| {
+        (
+            name.clone(),
+            (Declaration { max_length: settings.max_length, ..durable }, settings.owner.clone()),
+        )
+    });
+    own.map(|name| (name, (durable, None))).chain(users).collect()
 }

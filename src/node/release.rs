@@ -23,16 +23,17 @@ impl Core {
                     None,
                 );
             }
-            Role::Reply { relates_to, .. }
-                if header.to.name == super::calls::reply_queue(*relates_to) =>
-            {
-                self.complete_call(*relates_to, kept);
+            &Role::Reply { relates_to, kind, .. } if kept.reply_policy.is_none() => {
+                self.complete_call(relates_to, kind, kept)
             }
             _ => self.enqueue(kept),
         }
     }
 
     pub(super) fn enqueue(&mut self, kept: Kept) {
+        if let Err(refusal) = self.check_entry(&kept) {
+            return self.refuse(kept, &refusal);
+        }
         let name = kept.message.header.to.name.clone();
         match self.queues.check_room(&name, 1) {
             Ok(()) => self.queues.put(&mut self.ledger, &name, kept, self.now),
@@ -41,6 +42,11 @@ impl Core {
             }
             Err(unknown) => self.dead_letter(kept, Reason::new(Cause::Unroutable, unknown), None),
         }
+    }
+
+    pub(super) fn refuse(&mut self, kept: Kept, refusal: &Refusal) {
+        self.note_incident(&kept, refusal);
+        self.dead_letter(kept, Reason::new(Cause::Refused, refusal), None);
     }
 
     pub(super) fn dead_letter(&mut self, kept: Kept, reason: Reason, answer: Option<Answer>) {

@@ -2,7 +2,7 @@
 //! transaction, and only then lets their answers go.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::{Core, Topic};
 use crate::ledger::Storage;
 use crate::model::{NodeName, Refusal, Timestamp};
-use crate::topology::Topology;
+use crate::security::Rights;
 
 /// The longest that changes which nobody waits for stay in memory.
 const MAX_DEFERRAL: Duration = Duration::from_millis(100);
@@ -118,7 +118,7 @@ impl Writer {
     /// `ended` is dropped when the thread ends, for whatever reason.
     pub fn start(
         me: NodeName,
-        topology: Arc<Topology>,
+        rights: Rights,
         storage: Box<dyn Storage>,
         ended: impl Send + 'static,
     ) -> std::io::Result<Self> {
@@ -127,7 +127,18 @@ impl Writer {
         let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
             let (_ended, _span) = (ended, span.enter());
             let clock = Clock { wall: SystemTime::now().into(), start: Instant::now() };
-            write(Core::load(me, topology, storage, unguessable(), clock.now()), &clock, &commands);
+            write(
+                Core::load(
+                    me,
+                    rights.topology.clone(),
+                    rights,
+                    storage,
+                    unguessable(),
+                    clock.now(),
+                ),
+                &clock,
+                &commands,
+            );
         })?;
         Ok(Self { node: Node(sender), thread })
     }

@@ -25,6 +25,8 @@ pub struct Selection {
     pub id: Option<MessageId>,
     pub to: Option<Address>,
     pub cause: Option<Cause>,
+    /// Only those that this application may see.
+    pub viewer: Option<Address>,
 }
 
 impl Selection {

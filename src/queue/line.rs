@@ -19,6 +19,8 @@ pub const PARKED: u8 = u8::MAX;
 pub struct Line {
     pub declaration: Declaration,
     pub maker: Maker,
+    /// The application that declared it, or that the topology names.
+    pub owner: Option<Name>,
     /// The number of entries of each rank that has any.
     counts: BTreeMap<u8, u64>,
     #[serde(skip)]
@@ -47,6 +49,7 @@ impl Line {
         Self {
             declaration,
             maker,
+            owner: None,
             counts: BTreeMap::new(),
             leases: BTreeMap::new(),
             leased: BTreeSet::new(),

@@ -4,6 +4,7 @@
 mod dead_letters;
 mod line;
 mod queues;
+mod reply_queues;
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use dead_letters::{DeadLetter, DeadLetters, Selection};
 pub use queues::{Appetite, Queues, Return};
+pub use reply_queues::{Closing, ReplyQueue, ReplyQueues, Source, Tenancy};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Kept;

@@ -51,7 +51,7 @@ impl Queues {
     /// A queue that has left the topology stays, as if declared, for as long as it has messages.
     pub fn load(
         ledger: &mut Ledger,
-        configured: BTreeMap<Name, Declaration>,
+        configured: BTreeMap<Name, (Declaration, Option<Name>)>,
         rng: fastrand::Rng,
         now: Timestamp,
     ) -> Self {
@@ -65,9 +65,9 @@ impl Queues {
                 lines.insert(name, line);
             }
         }
-        for (name, declaration) in configured {
+        for (name, (declaration, owner)) in configured {
             let line = lines.entry(name).or_insert_with(|| Line::new(declaration, Maker::Topology));
-            (line.declaration, line.maker) = (declaration, Maker::Topology);
+            (line.declaration, line.maker, line.owner) = (declaration, Maker::Topology, owner);
         }
         let names: Vec<_> = lines.keys().cloned().collect();
         let mut queues = Self {
@@ -106,6 +106,15 @@ impl Queues {
         })
     }
 
+    pub fn owner(&self, name: &Name) -> Option<&Name> {
+        self.lines.get(name)?.owner.as_ref()
+    }
+
+    /// The queues that have gained or lost a message in this round, or have gone.
+    pub fn changed(&self) -> impl Iterator<Item = &Name> {
+        self.changed.iter()
+    }
+
     pub fn statuses(&self) -> impl Iterator<Item = QueueStatus> {
         self.lines.keys().filter_map(|name| self.status(name).ok())
     }
@@ -116,6 +125,7 @@ impl Queues {
         ledger: &mut Ledger,
         name: &Name,
         declaration: Declaration,
+        owner: &Name,
         now: Timestamp,
     ) -> Result<(), Refusal> {
         match self.lines.get(name) {
@@ -131,7 +141,8 @@ impl Queues {
                 )));
             }
             None => {
-                let line = Line::new(declaration, Maker::Application);
+                let mut line = Line::new(declaration, Maker::Application);
+                line.owner = Some(owner.clone());
                 ledger.put(&LINES, name, &line);
                 self.lines.insert(name.clone(), line);
             }
@@ -151,20 +162,39 @@ impl Queues {
 
     /// Removes up to `limit` messages, leased ones too, and then the queue if that emptied it.
     pub fn delete(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<Kept> {
-        let tokens: Vec<_> =
-            self.lines.get(name).iter().flat_map(|line| line.leases.keys().copied()).collect();
-        for token in tokens {
-            let _ = self.unlease(&Lease { queue: name.clone(), token });
-        }
+        self.end_leases(name);
         let removed = self.purge(ledger, name, limit);
         if removed.len() < limit
             && let Some(line) = self.lines.remove(name)
         {
             ledger.delete(&LINES, name);
             line.idle_at.map(|at| self.idlers.remove(&(at, name.clone())));
+            self.changed.insert(name.clone());
             self.stirred.insert(name.clone());
         }
         removed
+    }
+
+    fn end_leases(&mut self, name: &Name) {
+        let tokens: Vec<_> =
+            self.lines.get(name).iter().flat_map(|line| line.leases.keys().copied()).collect();
+        for token in tokens {
+            let _ = self.unlease(&Lease { queue: name.clone(), token });
+        }
+    }
+
+    /// Removes the replies that were admitted under a reply policy, leased ones too.
+    pub fn evict_replies(&mut self, ledger: &mut Ledger, name: &Name) -> Vec<Kept> {
+        let depth = self.lines.get(name).map_or(0, Line::depth);
+        if depth > 0 {
+            self.end_leases(name);
+        }
+        let replies = self
+            .waiting(ledger, name, depth as usize)
+            .into_iter()
+            .filter(|(_, entry)| entry.kept.reply_policy.is_some());
+        self.stirred.insert(name.clone());
+        replies.map(|(place, entry)| self.remove(ledger, name, place, entry).kept).collect()
     }
 
     /// Removes up to `limit` messages that nobody holds.

@@ -25,7 +25,13 @@ impl Bench {
         let mut bench = Self::on(Ledger::open(Box::new(MemoryStorage::default())));
         bench
             .queues
-            .declare(&mut bench.ledger, &bench.name, Declaration::new(kind), bench.now)
+            .declare(
+                &mut bench.ledger,
+                &bench.name,
+                Declaration::new(kind),
+                &Name::anonymous(),
+                bench.now,
+            )
             .unwrap();
         bench
     }

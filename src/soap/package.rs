@@ -104,12 +104,21 @@ impl Attachments {
         let Some(include) = element.find(XOP, "Include") else {
             return read_base64(element).map(Bytes::from);
         };
-        let href = include.attribute("href").unwrap_or("");
-        let id = percent_encoding::percent_decode_str(href.trim_start_matches("cid:"));
-        self.0.remove(&*id.decode_utf8_lossy()).ok_or_else(|| {
-            Invalid::new(format!("the attachment {href:?} is missing or is used twice"))
+        let id = content_id(include);
+        self.0.remove(&id).ok_or_else(|| {
+            Invalid::new(format!("the attachment {id:?} is missing or is used twice"))
         })
     }
+
+    /// The bytes that an element stands for, if it is an `xop:Include`.
+    pub fn included_by(&self, element: &Element) -> Option<&Bytes> {
+        element.is(XOP, "Include").then(|| self.0.get(&content_id(element)))?
+    }
+}
+
+fn content_id(include: &Element) -> String {
+    let href = include.attribute("href").unwrap_or("").trim_start_matches("cid:");
+    percent_encoding::percent_decode_str(href).decode_utf8_lossy().into_owned()
 }
 
 /// A message that is meant for us, read whole.

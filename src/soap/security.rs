@@ -5,6 +5,8 @@ use crate::model::Timestamp;
 
 pub const WSU: &str =
     "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-utility-1.0.xsd";
+pub const WSSE: &str =
+    "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd";
 pub const DSIG: &str = "http://www.w3.org/2000/09/xmldsig#";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

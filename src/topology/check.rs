@@ -8,12 +8,14 @@ use bytesize::ByteSize;
 use super::mistake::Place;
 use super::routes::MAX_HOPS;
 use super::{HostPort, NodeSettings, QueueSettings, Routes, Topology};
-use crate::model::{Name, NodeName};
+use crate::model::{Address, Name, NodeName, Policy, nearest};
 
 const FORMAT_VERSION: u32 = 1;
 /// A message is held in memory whole, and SQLite stores no value over a billion bytes.
 const MAX_MESSAGE_SIZE: ByteSize = ByteSize::mib(512);
 const MAX_CONCURRENCY: u16 = 1000;
+/// Each gets its own copy of the key in every message.
+const MAX_RECEIVERS: usize = 100;
 const BUILT_IN_PATHS: [&str; 7] =
     ["send", "call", "messages", "queue", "channels", "healthz", "link"];
 /// They belong to one HTTP connection, carry credentials, or are set by the node.
@@ -44,6 +46,7 @@ pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
         checker.reach();
     }
     checker.ports();
+    checker.certificate_names();
     for (name, node) in &topology.nodes {
         checker.node(name, node);
     }
@@ -67,6 +70,66 @@ impl Checker<'_> {
     fn known_node(&mut self, place: Place, name: &NodeName) {
         if let Err(unknown) = self.topology.node(name) {
             self.report(place, unknown);
+        }
+    }
+
+    fn known_application(&mut self, place: Place, Address { name, node }: &Address) {
+        match self.topology.node(node) {
+            Ok(settings) if settings.apps.contains_key(name) => {}
+            Ok(settings) => {
+                let hint = nearest(name.as_str(), settings.apps.keys().map(Name::as_str));
+                self.report(place, format!("there is no [nodes.{node}.apps.{name}]{hint}"));
+            }
+            Err(unknown) => self.report(place, unknown),
+        }
+    }
+
+    fn certificate_names(&mut self) {
+        let mut named = BTreeMap::new();
+        for principal in self.topology.principals() {
+            let name = self.topology.certificate_name(&principal);
+            if let Some(other) = named.insert(name.clone(), principal.clone()) {
+                let cause =
+                    format!("`{other}` and `{principal}` both have the certificate name {name:?}");
+                self.report(top("nodes").at(principal.node()), cause);
+            }
+        }
+    }
+
+    fn policy(&mut self, place: &Place, policy: &Policy) {
+        for (key, list) in [("senders", &policy.senders), ("receivers", &policy.receivers)] {
+            list.iter().for_each(|application| self.known_application(place.at(key), application));
+        }
+        if !(1..=MAX_RECEIVERS).contains(&policy.receivers.len()) {
+            self.report(
+                place.at("receivers"),
+                format!("a policy has 1 to {MAX_RECEIVERS} receivers"),
+            );
+        }
+    }
+
+    fn protected_queue(
+        &mut self,
+        place: &Place,
+        node: &NodeName,
+        queue: &QueueSettings,
+        policy: &Policy,
+    ) {
+        self.policy(&place.at("policy"), policy);
+        if let Some(far) = policy.receivers.iter().find(|receiver| receiver.node != *node) {
+            self.report(
+                place.at("policy").at("receivers"),
+                format!("{far} cannot receive from a queue on `{node}`"),
+            );
+        }
+        let service = queue.deliver_as.as_ref().map(|name| Address::new(name, node));
+        if queue.deliver.is_some()
+            && !service.is_some_and(|service| policy.receivers.contains(&service))
+        {
+            self.report(
+                place.at("deliver"),
+                "with a policy, `deliver_as` must name one of its receivers",
+            );
         }
     }
 
@@ -173,6 +236,12 @@ impl Checker<'_> {
             let place = place.at("queues").at(queue_name);
             self.user_name(&place, queue_name);
             self.queue(&place, queue);
+            if let Some(owner) = &queue.owner {
+                self.known_application(place.at("owner"), &Address::new(owner, name));
+            }
+            if let Some(policy) = &queue.policy {
+                self.protected_queue(&place, name, queue, &policy.seen_from(name));
+            }
         }
         for app in node.apps.keys() {
             self.user_name(&place.at("apps").at(app), app);
@@ -181,6 +250,9 @@ impl Checker<'_> {
         for (endpoint_name, endpoint) in &node.endpoints {
             let place = place.at("endpoints").at(endpoint_name);
             self.known_node(place.at("to"), &endpoint.to.seen_from(name).node);
+            if let Some(identity) = &endpoint.identity {
+                self.known_application(place.at("identity"), &Address::new(identity, name));
+            }
             let path = endpoint.path(endpoint_name);
             if !path.starts_with('/') || path.contains(['?', '#', '@', '%']) {
                 self.report(

@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::QueueSettings;
 use super::values::{HostPort, HttpUrl, duration, some_duration};
+use super::{AppSettings, QueueSettings};
 use crate::model::{Encoding, Name, NodeName, Priority, Properties, Target, keywords};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -57,6 +57,13 @@ pub struct NodeSettings {
     pub listen: HostPort,
     pub peer_listen: Option<HostPort>,
     pub admin: Option<HostPort>,
+    pub(super) certificate_name: Option<String>,
+    /// Further names by which applications reach it, for its certificate.
+    #[serde(default)]
+    pub(super) hosts: Vec<String>,
+    /// How many reply queues it keeps ready to lend.
+    #[serde(default)]
+    pub reply_pool: u16,
     /// URL prefixes to which this node may deliver replies.
     #[serde(default)]
     pub reply_urls: Vec<HttpUrl>,
@@ -83,10 +90,6 @@ impl NodeSettings {
         all.into_iter().filter_map(|(key, address)| Some((key, address?)))
     }
 }
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct AppSettings {}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -125,6 +128,8 @@ pub struct EndpointSettings {
     pub to: Target,
     #[serde(default)]
     pub mode: EndpointMode,
+    /// The application that every caller of this path is taken for.
+    pub identity: Option<Name>,
     pub key: Option<String>,
     pub priority: Option<Priority>,
     #[serde(default, deserialize_with = "some_duration")]

@@ -2,6 +2,7 @@
 
 mod check;
 mod file;
+mod identities;
 mod mistake;
 mod queue;
 mod routes;
@@ -12,6 +13,7 @@ use std::path::Path;
 use anyhow::Context;
 
 pub use file::{EndpointMode, EndpointSettings, LinkSettings, NodeSettings, Topology};
+pub use identities::AppSettings;
 pub use mistake::Mistakes;
 pub use queue::{Ambiguous, QueueSettings, Rewrite};
 pub use routes::{MAX_HOPS, Routes};

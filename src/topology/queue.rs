@@ -1,5 +1,6 @@
 //! The keys of a queue, most of which are about the service that it pushes to.
 
+use super::identities::PolicySettings;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +15,9 @@ use crate::model::{Name, keywords};
 #[serde(deny_unknown_fields, default)]
 pub struct QueueSettings {
     pub max_length: Option<NonZeroU64>,
+    pub policy: Option<PolicySettings>,
+    /// The application that may name it as a protected request's reply queue.
+    pub owner: Option<Name>,
     pub deliver: Option<HttpUrl>,
     pub deliver_as: Option<Name>,
     pub concurrency: NonZeroU16,
@@ -38,6 +42,8 @@ impl Default for QueueSettings {
     fn default() -> Self {
         Self {
             max_length: None,
+            policy: None,
+            owner: None,
             deliver: None,
             deliver_as: None,
             concurrency: NonZeroU16::MIN,

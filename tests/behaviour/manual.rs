@@ -25,8 +25,11 @@ fn run(topology: &str, page: &str) -> String {
         };
         addresses.iter().fold(text.to_owned(), replace)
     };
-    let network =
-        Network::plan(&[&moved(&std::fs::read_to_string(in_project(topology)).unwrap())]).started();
+    let text = std::fs::read_to_string(in_project(topology)).unwrap();
+    let network = Network::plan(&[&moved(&text)]);
+    let network = if text.contains("--keys") { network.with_keys() } else { network }.started();
+    let moved =
+        |code: &str| moved(code).replace("waystation-keys", network.path("keys").to_str().unwrap());
 
     let programs = std::path::Path::new(env!("CARGO_BIN_EXE_waystation")).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
@@ -49,6 +52,7 @@ fn the_examples_run() {
         ("topology/chain.toml", "README.md", "Crate 7 has shipped"),
         ("topology/chain.toml", "docs/calls.md", "Is crate 7 there?"),
         ("topology/chain.toml", "docs/queue-service.md", "EchoResponse"),
+        ("topology/protected.toml", "docs/security.md", "Crate 7 has shipped"),
     ] {
         assert_has(run(topology, page), printed);
     }

@@ -8,8 +8,6 @@ use base64::Engine;
 
 use crate::support::*;
 
-const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
-
 fn elements(xml: &[u8], name: &str) -> Vec<String> {
     let document = roxmltree::Document::parse(str::from_utf8(xml).unwrap()).unwrap();
     let found = document.descendants().filter(|node| node.tag_name().name() == name);

@@ -27,6 +27,11 @@ queue.RenewLease([first.lease], "1m")
 queue.Reply(first.lease, payload)
 assert queue.Dequeue(replies, wait="10s")[0].message.relatesTo == ids[0]
 
+asked = queue.Request({**plain, "priority": 9}, replyQueue="created", close="by-requester")
+queue.Reply(queue.Dequeue("work")[0].lease, payload)
+assert queue.Peek(asked.replyQueue)[0].relatesTo == asked.id
+queue.CloseReplyQueue(asked.replyQueue)
+
 queue.Release([second.lease])
 [second] = queue.Dequeue("work")
 assert second.deliveryCount == 2

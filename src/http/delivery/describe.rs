@@ -33,10 +33,13 @@ pub async fn answer_requests(station: Arc<Station>) {
                 payload: Payload { body: body.into(), ..Payload::default() },
             };
             let responder = Address::new(&Name::reserved("node"), &answerer.me);
-            drop(answerer.node.run(move |core| {
-                core.settle(&lease, Settlement::Reply { responder, answer, kind })
-                    .or_else(|_| core.settle(&lease, Settlement::Acknowledge))
-            }));
+            let reply = answerer
+                .guard()
+                .reply((&request.message, request.age), responder, answer, kind)
+                .await;
+            let settlement =
+                reply.map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into()));
+            drop(answerer.node.run(move |core| core.settle(&lease, settlement)));
         });
     }
 }

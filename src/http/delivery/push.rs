@@ -62,8 +62,14 @@ impl Pusher {
     async fn work(self: Arc<Self>, mut client: Client) {
         let station = &self.station;
         let mut outages = 0;
-        while let Some((lease, delivery)) = super::next_message(station, &self.name).await {
-            let settlement = self.attempt(&mut client, &delivery, &mut outages).await;
+        while let Some((lease, mut delivery)) = super::next_message(station, &self.name).await {
+            let receiver = self.receiver(&delivery);
+            let settlement = match station.open_or_reject(&mut delivery, &receiver) {
+                Err(rejection) => rejection,
+                // A one-way operation's empty answer is nothing to call back with.
+                Ok(()) if delivery.message.payload.body.is_empty() => Settlement::Acknowledge,
+                Ok(()) => self.attempt(&mut client, &delivery, &mut outages).await,
+            };
             // Not awaited: the next message is taken in the same commit, and never before it.
             drop(station.node.run(move |core| core.settle(&lease, settlement)));
         }
@@ -86,7 +92,23 @@ impl Pusher {
         let is_call = matches!(delivery.message.header.role, Role::Request { .. });
         if let (true, Some(kind), Some(answer)) = (is_call, verdict.reply_kind(), &answer) {
             *outages = 0;
-            return Settlement::Reply { responder: self.responder(), answer: answer.clone(), kind };
+            let request = (&delivery.message, delivery.age);
+            return match self
+                .station
+                .guard()
+                .reply(request, self.receiver(delivery), answer.clone(), kind)
+                .await
+            {
+                Ok(reply) => Settlement::Reply(reply.into()),
+                Err(refusal) => {
+                    self.station.audit.record("reply-refused", delivery.message.id, &refusal);
+                    reject(
+                        Cause::NoAnswer,
+                        format!("the service's answer was refused: {refusal}"),
+                        None,
+                    )
+                }
+            };
         }
         let earlier_outages = std::mem::take(outages);
         let (how, cause) = match verdict {
@@ -151,8 +173,15 @@ impl Pusher {
         slot
     }
 
-    fn responder(&self) -> Address {
-        Address::new(self.queue.deliver_as.as_ref().unwrap_or(&self.name), &self.station.me)
+    /// The application that a push is for.
+    fn receiver(&self, delivery: &Delivery) -> Address {
+        if let (Recipient::Callbacks(_), Some(policy)) = (&self.recipient, &delivery.reply_policy) {
+            return policy.requester.clone();
+        }
+        let (guard, queue) = (self.station.guard(), Address::new(&self.name, &self.station.me));
+        let service =
+            guard.rights.topology.queue(&queue).and_then(|queue| queue.deliver_as.as_ref());
+        Address::new(service.unwrap_or(&self.name), &self.station.me)
     }
 
     async fn push(&self, client: &mut Client, message: &Message) -> (Verdict, Option<Answer>) {
@@ -211,7 +240,7 @@ impl Pusher {
 }
 
 fn reject(cause: Cause, detail: String, answer: Option<Answer>) -> Settlement {
-    Settlement::Reject { reason: Reason::new(cause, detail), answer }
+    Settlement::Reject { reason: Reason::new(cause, detail), answer: answer.map(Box::new) }
 }
 
 /// RFC 9110 section 10.2.3: seconds, or a date.

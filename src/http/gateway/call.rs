@@ -8,10 +8,12 @@ use hyper::StatusCode;
 use super::{Entrance, naming, stored};
 use crate::envelope::fault::Problem;
 use crate::http::station::Station;
-use crate::model::{Address, Answer, MessageId, Refusal, ReplyKind};
+use crate::model::{Address, Answer, Invalid, Message, MessageId, Refusal, ReplyKind, Role};
 use crate::net;
 use crate::net::server::{Response, respond_with};
-use crate::node::{Accepted, Callback, Destination, Outcome, ReturnPath, Topic, callback_queue};
+use crate::node::{
+    Accepted, Callback, Delivery, Destination, Outcome, ReturnPath, Topic, callback_queue,
+};
 use crate::soap::addressing::{Endpoint, Return};
 use crate::soap::inspect::{Summary, kind_of};
 use crate::topology::{HttpUrl, Rewrite};
@@ -87,13 +89,14 @@ fn destination(
 
 pub async fn answer(
     station: &Arc<Station>,
+    caller: &Address,
     entrance: &Entrance,
     accepted: Accepted,
     path: &ReturnPath,
 ) -> Result<Response, Refusal> {
     let Accepted::Call(id) = accepted else {
         return Err(Refusal::Conflict(format!(
-            "its id repeats that of the one-way message {}",
+            "its id repeats that of the message {}, which was no call",
             accepted.id()
         )));
     };
@@ -102,7 +105,9 @@ pub async fn answer(
         return Ok(stored(id));
     }
     let problem = match outcome(station, id, entrance.wait).await {
-        Some(Outcome::Replied(answer)) => {
+        Some(Outcome::Replied(reply)) => {
+            let answer = open(station, caller, *reply)
+                .map_err(|refusal| refusal.within(format_args!("the reply to {id}")))?;
             drop(station.node.run(move |core| core.hand_over_reply(id)));
             if answer.payload.body.is_empty() {
                 // The operation was one-way. With the WSDL, the next such call need not wait.
@@ -131,6 +136,16 @@ pub async fn answer(
 pub async fn outcome(station: &Station, id: MessageId, wait: Duration) -> Option<Outcome> {
     let outcome = station.node.wait(Topic::Message(id), wait, move |core| core.outcome(id));
     station.tasks.stopping.run_until_cancelled(outcome).await?.ok()?
+}
+
+/// Checks the responder again, and decrypts its reply for the caller.
+pub fn open(station: &Station, caller: &Address, mut reply: Delivery) -> Result<Answer, Refusal> {
+    station.guard().get(&mut reply, caller)?;
+    let Message { header, payload, .. } = reply.message;
+    let Role::Reply { status, .. } = header.role else {
+        return Err(Invalid::new("it is no reply").into());
+    };
+    Ok(Answer { status, headers: header.http_headers, payload })
 }
 
 /// Answers as the service answered.

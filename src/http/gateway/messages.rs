@@ -1,52 +1,56 @@
 //! `/messages/{id}`: what became of a message, for its sender.
 
-use hyper::{HeaderMap, StatusCode, Uri};
+use hyper::{StatusCode, Uri};
 use serde_json::json;
 
 use super::call;
 use super::options::parse_wait;
 use crate::http::station::Station;
-use crate::model::{Blame, MessageId, Refusal};
-use crate::net::server::{Request, Response, respond_as};
+use crate::model::{Address, Blame, MessageId, Refusal};
+use crate::net::server::{Response, respond_as};
 use crate::node::{Outcome, State};
 
-pub async fn state(station: &Station, request: &Request, id: &str) -> Response {
-    match look_up(station, request.headers(), id).await {
+pub async fn state(station: &Station, caller: Address, id: &str) -> Response {
+    match look_up(station, &caller, id).await {
         Ok((id, state)) => show(StatusCode::OK, id, &state),
         Err(refusal) => show_refusal(&refusal),
     }
 }
 
 /// The reply as the service gave it, or 404 with the message's state.
-pub async fn late_reply(station: &Station, request: &Request, id: &str) -> Response {
-    fetch(station, request.headers(), request.uri(), id)
-        .await
-        .unwrap_or_else(|refusal| show_refusal(&refusal))
+pub async fn late_reply(station: &Station, caller: Address, uri: &Uri, id: &str) -> Response {
+    fetch(station, &caller, uri, id).await.unwrap_or_else(|refusal| show_refusal(&refusal))
 }
 
 async fn fetch(
     station: &Station,
-    headers: &HeaderMap,
+    caller: &Address,
     uri: &Uri,
     text: &str,
 ) -> Result<Response, Refusal> {
     let mut query = url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes());
     let wait = query.find(|(name, _)| name == "wait").map(|(_, wait)| parse_wait(&wait));
     let wait = wait.transpose().map_err(Refusal::BadOption)?.unwrap_or_default();
-    let (id, _) = look_up(station, headers, text).await?;
+    let (id, _) = look_up(station, caller, text).await?;
     Ok(match call::outcome(station, id, wait).await {
-        Some(Outcome::Replied(answer)) => call::relay(id, answer),
-        _ => show(StatusCode::NOT_FOUND, id, &look_up(station, headers, text).await?.1),
+        Some(Outcome::Replied(reply)) => {
+            let answer = call::open(station, caller, *reply);
+            call::relay(
+                id,
+                answer.inspect_err(|refusal| station.note_refusal(uri.path(), refusal))?,
+            )
+        }
+        _ => show(StatusCode::NOT_FOUND, id, &look_up(station, caller, text).await?.1),
     })
 }
 
 async fn look_up(
     station: &Station,
-    headers: &HeaderMap,
+    caller: &Address,
     id: &str,
 ) -> Result<(MessageId, State), Refusal> {
     let id = id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))?;
-    let sender = station.identify(headers);
+    let sender = caller.clone();
     Ok((id, station.node.run(move |core| core.state(id, &sender)).await??))
 }
 

@@ -13,10 +13,10 @@ pub use options::Entrance;
 pub use wsdl::{Descriptions, own_url, wsdl};
 
 use super::station::Station;
-use crate::model::{Draft, MessageId, Payload, Refusal};
+use crate::model::{Address, Draft, MessageId, Payload, Refusal};
 use crate::net::server::{Request, Response, respond};
 use crate::net::{self, MESSAGE_ID};
-use crate::node::Submission;
+use crate::node::{Expecting, Submission};
 use crate::soap::Version;
 use crate::soap::inspect::{Summary, Unreadable, inspect};
 use crate::topology::EndpointMode;
@@ -24,6 +24,7 @@ use crate::topology::EndpointMode;
 /// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
 pub async fn post(
     station: &Arc<Station>,
+    caller: Address,
     request: Request,
     entrance: Result<Entrance, Refusal>,
     version: Version,
@@ -37,16 +38,19 @@ pub async fn post(
     let version = summary.version;
     let accept = async {
         let entrance = entrance?.with_query(head.uri.query())?;
-        let mut submission = submission(station, &entrance, &head.headers, payload, &summary)?;
-        if entrance.mode == EndpointMode::Call {
-            submission.return_path = call::return_path(station, &entrance.to, &summary).await?;
-        }
-        let path = submission.return_path.clone();
+        let mut submission =
+            submission(station, &caller, &entrance, &head.headers, payload, &summary)?;
+        let path = match entrance.mode {
+            EndpointMode::Call => call::return_path(station, &entrance.to, &summary).await?,
+            EndpointMode::Send => None,
+        };
+        submission.expecting = path.clone().map(|path| Expecting::Call(path.into()));
+        let submission = station.guard().put(submission, entrance.options.algorithm).await?;
         let accepted = station.node.run(|core| core.accept(submission)).await??;
         station.counters.accepted.inc();
         drop(share);
         match path {
-            Some(path) => call::answer(station, &entrance, accepted, &path).await,
+            Some(path) => call::answer(station, &caller, &entrance, accepted, &path).await,
             None => Ok(stored(accepted.id())),
         }
     };
@@ -55,16 +59,14 @@ pub async fn post(
 
 fn submission(
     station: &Station,
+    caller: &Address,
     entrance: &Entrance,
     headers: &HeaderMap,
     payload: Payload,
     summary: &Summary,
 ) -> Result<Submission, Refusal> {
-    let mut header = entrance.options.header(
-        station.identify(headers),
-        entrance.to.clone(),
-        station.topology.limits.ttl,
-    );
+    let mut header =
+        entrance.options.header(caller.clone(), entrance.to.clone(), station.topology.limits.ttl);
     if let Some(queue) = station.topology.queue(&entrance.to) {
         header.http_headers = net::select_headers(headers, &queue.pass_headers);
     }
@@ -73,7 +75,7 @@ fn submission(
     let idempotency_key = net::header(headers, "idempotency-key").filter(|key| !key.is_empty());
     let repeat_key =
         idempotency_key.or_else(|| Some(summary.addressing.message_id.as_ref()?.id.clone()));
-    Ok(Submission { draft, repeat_key, return_path: None })
+    Ok(Submission { repeat_key, ..draft.into() })
 }
 
 fn stored(id: MessageId) -> Response {

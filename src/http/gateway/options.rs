@@ -8,7 +8,7 @@ use crate::topology::{EndpointMode, EndpointSettings};
 
 /// Just under the 60 s after which PHP and WCF clients give up.
 const DEFAULT_WAIT: Duration = Duration::from_secs(55);
-const NAMES: [&str; 5] = ["key", "priority", "ttl", "delay", "wait"];
+const NAMES: [&str; 6] = ["key", "priority", "ttl", "delay", "wait", "algorithm"];
 
 pub struct Entrance {
     pub mode: EndpointMode,
@@ -31,7 +31,7 @@ impl Entrance {
     pub fn of_endpoint(endpoint: &EndpointSettings, me: &NodeName) -> Self {
         let EndpointSettings { mode, key, priority, ttl, delay, wait, properties, .. } =
             endpoint.clone();
-        let options = Options { key, priority, ttl, delay, properties };
+        let options = Options { key, priority, ttl, delay, properties, algorithm: None };
         Self {
             mode,
             to: endpoint.to.seen_from(me),
@@ -60,6 +60,7 @@ impl Entrance {
             "ttl" => options.ttl = Some(parse_duration(value)?),
             "delay" => options.delay = Some(parse_duration(value)?),
             "wait" => self.wait = parse_wait(value)?,
+            "algorithm" => options.algorithm = Some(value.parse()?),
             // Some clients post to the URL that they got the WSDL from.
             wsdl if wsdl.eq_ignore_ascii_case("wsdl") => {}
             other => {

@@ -14,7 +14,7 @@ use crate::http::station::Station;
 use crate::model::{Address, Blame, Draft, Header, Name, Payload, Refusal, Role};
 use crate::net;
 use crate::net::server::{Request, Response, respond_as, respond_text};
-use crate::node::{Outcome, ReturnPath, Submission, describe_queue};
+use crate::node::{Expecting, Outcome, ReturnPath, Submission, describe_queue};
 use crate::soap::Version;
 use crate::soap::wsdl::Description;
 
@@ -117,7 +117,7 @@ impl Descriptions {
 async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>, Refusal> {
     let sender = Address::new(&Name::reserved("node"), &station.me);
     let header = Header::new(
-        sender,
+        sender.clone(),
         Address::new(&describe_queue(), &service.node),
         Role::OneWay,
         FIRST_WAIT,
@@ -126,17 +126,20 @@ async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>,
         header: Header { key: service.name.to_string(), ..header },
         payload: Payload::default(),
     };
-    let request =
-        Submission { return_path: Some(ReturnPath::connection(Version::V12)), ..draft.into() };
+    let request = Submission {
+        expecting: Some(Expecting::Call(ReturnPath::connection(Version::V12).into())),
+        ..draft.into()
+    };
     let id = station.node.run(|core| core.accept(request)).await??.id();
 
     let unavailable = |cause: &dyn std::fmt::Display| {
         Refusal::Unavailable(format!("cannot fetch the WSDL of {service}: {cause}"))
     };
-    let Some(Outcome::Replied(answer)) = call::outcome(station, id, FIRST_WAIT).await else {
+    let Some(Outcome::Replied(reply)) = call::outcome(station, id, FIRST_WAIT).await else {
         return Err(unavailable(&"its node did not answer"));
     };
     drop(station.node.run(move |core| core.hand_over_reply(id)));
+    let answer = call::open(station, &sender, *reply)?;
     let json = answer.payload.body;
     if answer.status != StatusCode::OK {
         return Err(unavailable(&String::from_utf8_lossy(&json)));
@@ -153,18 +156,22 @@ async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>,
 
 pub async fn wsdl(
     station: &Arc<Station>,
+    caller: &Address,
     request: Request,
     entrance: Result<Entrance, Refusal>,
-) -> Response {
+) -> Result<Response, Refusal> {
+    if let Ok(entrance) = &entrance {
+        station.guard().rights.check_send(caller, &entrance.to)?;
+    }
     let (head, _) = request.into_parts();
     let query = form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());
     let (asked, options): (Vec<_>, Vec<_>) =
         query.partition(|(name, _)| name.eq_ignore_ascii_case("wsdl"));
     let Some((_, number)) = asked.first() else {
-        return respond_text(
+        return Ok(respond_text(
             StatusCode::METHOD_NOT_ALLOWED,
             "post a SOAP message here, or add ?wsdl",
-        );
+        ));
     };
     let render = async {
         let description = station.descriptions.current(station, &entrance?.to).await?;
@@ -183,7 +190,7 @@ pub async fn wsdl(
         let document = number.and_then(|number| description.render(number, &address, import));
         document.ok_or_else(|| Refusal::NotFound("the WSDL has no such import".into()))
     };
-    match render.await {
+    Ok(match render.await {
         Ok(document) => respond_as(StatusCode::OK, "text/xml; charset=utf-8", document),
         Err(refusal) => {
             station.note_refusal(head.uri.path(), &refusal);
@@ -194,7 +201,7 @@ pub async fn wsdl(
             };
             respond_text(status, refusal)
         }
-    }
+    })
 }
 
 /// The URL of this request as its client sees it, without the query.
@@ -203,7 +210,7 @@ pub fn own_url(station: &Station, headers: &HeaderMap, uri: &Uri) -> String {
         .filter(|host| !host.contains('@') && host.parse::<Authority>().is_ok());
     let is_behind_tls =
         net::header(headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-    let scheme = if is_behind_tls { "https" } else { "http" };
+    let scheme = if is_behind_tls || station.guard().has_keys() { "https" } else { "http" };
     format!(
         "{scheme}://{}{}",
         host.unwrap_or_else(|| station.settings.listen.to_string()),

@@ -45,10 +45,14 @@ impl Callers {
 }
 
 pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<Response, Refusal> {
+    let certified = station.guard().identify_peer(line)?.cloned();
     let (head, body) = request.into_parts();
     let (body, share) =
         station.peer_budget.read(&head.headers, body, station.max_envelope_bytes()).await?;
     let Hop { from, to, operation } = Hop::read(&net::payload(&head.headers, body))?;
+    if let Some(certified) = certified.filter(|certified| *certified != from) {
+        return Err(Refusal::Forbidden(format!("`{certified}` cannot speak as `{from}`")));
+    }
     let me = &station.me;
     if to != *me {
         return Err(Refusal::UnknownAddress(format!(

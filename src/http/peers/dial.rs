@@ -1,5 +1,7 @@
 //! The side of a link that dials.
 
+use crate::http::guard::Guard;
+use crate::net::tls;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -66,8 +68,20 @@ struct Dialler<'a> {
 
 impl Dialler<'_> {
     async fn session(&self) -> anyhow::Result<Infallible> {
-        let url = self.url()?;
-        let client = || Client::new(Settings::new(PATIENCE, self.station.max_envelope_bytes()));
+        let mut guards = self.station.guards.subscribe();
+        let guard = guards.borrow_and_update().clone();
+        let url = self.url(&guard)?;
+        let tls = match url.scheme() {
+            _ if guard.has_keys() => Some(guard.connector_to(&self.link.to)?),
+            "https" => Some(tls::connector(None, None)?),
+            _ => None,
+        };
+        let client = || {
+            Client::new(Settings {
+                tls: tls.clone(),
+                ..Settings::new(PATIENCE, self.station.max_envelope_bytes())
+            })
+        };
         let (mut collector, mut forwarder) = (client(), client());
         forwarder.settings.patience = self.patience;
         // The link counts as up only once the neighbour has answered.
@@ -96,15 +110,21 @@ impl Dialler<'_> {
         tokio::select! {
             failed = collecting => failed,
             failed = forwarding => failed,
+            _ = guards.changed(), if guard.has_keys() => bail!("the keys were reloaded"),
         }
     }
 
-    fn url(&self) -> anyhow::Result<Url> {
+    fn url(&self, guard: &Guard) -> anyhow::Result<Url> {
         let mut url = match &self.link.url {
             Some(url) => url.0.clone(),
             None => format!("http://{}", self.station.topology.node(&self.link.to)?.peer_address())
                 .parse()?,
         };
+        if guard.has_keys() {
+            // The same file serves with keys and without, so `http://` does not turn TLS off.
+            let port = url.port_or_known_default();
+            let _ = url.set_scheme("https").and_then(|()| url.set_port(port));
+        }
         url.set_path(&format!("{}/link", url.path().trim_end_matches('/')));
         Ok(url)
     }

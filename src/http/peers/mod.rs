@@ -54,11 +54,20 @@ async fn next_batch(
             station.node.run(move |core| core.offer_nothing(&to, turn)).await?
         }
     };
-    Ok(station.codec.encode(batch))
+    Ok(station.guard().codec().encode(batch))
 }
 
 async fn take_batch(station: &Station, batch: Batch<Parts>) -> Result<Receipt, Refusal> {
-    let batch = station.codec.decode(batch);
+    let (batch, discarded) = station.guard().codec().decode(batch);
+    if let Some((origin, refusal)) = discarded {
+        station.counters.count_refusal("transfer");
+        station.audit.record(
+            "transfer-discarded",
+            format_args!("said to be from {origin}"),
+            &refusal,
+        );
+        tracing::warn!(from = %origin, cause = ?refusal.to_string(), "discarded a transfer");
+    }
     station.node.run(|core| core.receive(batch)).await
 }
 

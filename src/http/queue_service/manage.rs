@@ -1,6 +1,8 @@
 //! Declaring, listing and emptying queues, and looking after dead letters.
 
+use crate::security::Right;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use super::{Desk, check_batch, show};
 use crate::envelope::queue::{
@@ -8,7 +10,7 @@ use crate::envelope::queue::{
     Filter, ListDeadLetters, ListQueues, PurgeDeadLetters, PurgeQueue, Queues, ReadDeadLetter,
     RedriveDeadLetters,
 };
-use crate::model::{Invalid, Name, QueueKind, Refusal};
+use crate::model::{Invalid, Message, Name, QueueKind, Refusal};
 use crate::node::{Core, Disposal, Letter, Sweep};
 use crate::queue::{Declaration, Selection};
 
@@ -26,20 +28,34 @@ impl Desk<'_> {
                 "idle is for temporary queues, and must be above zero",
             )));
         }
+        // Anyone may have a temporary queue whose name the node picks: it can harm nobody else.
+        let needs_right = name.is_some() || kind != QueueKind::Temporary;
         let name = name
             .map_or_else(|| format!("temporary.{}", uuid::Uuid::new_v4().simple()).parse(), Ok)?;
-        self.check_queue(&name)?;
         let usual = Declaration::new(kind);
-        let declaration = Declaration { max_length, idle: idle.unwrap_or(usual.idle), ..usual };
-        Ok(Declared {
-            queue: self.station.node.run(move |core| core.declare(&name, declaration)).await??,
-        })
+        let (caller, declaration) = (
+            self.caller.clone(),
+            Declaration { max_length, idle: idle.unwrap_or(usual.idle), ..usual },
+        );
+        let declare = move |core: &mut Core| {
+            if needs_right {
+                core.authorise(&caller, Right::Declare, &name)?;
+            }
+            core.declare(&caller, &name, declaration)
+        };
+        Ok(Declared { queue: self.station.node.run(declare).await?? })
     }
 
     pub(super) async fn list_queues(&self, _: ListQueues) -> Result<Queues, Refusal> {
-        let mut queues = self.station.node.run(|core| core.queues()).await?;
-        queues.retain(|queue| self.check_queue(&queue.name).is_ok());
-        Ok(Queues { queues })
+        let caller = self.caller.clone();
+        let list = move |core: &mut Core| {
+            let may = |right, queue: &Name| core.authorise(&caller, right, queue).is_ok();
+            core.queues()
+                .into_iter()
+                .filter(|queue| may(Right::Receive, &queue.name) || may(Right::Delete, &queue.name))
+                .collect()
+        };
+        Ok(Queues { queues: self.station.node.run(list).await? })
     }
 
     pub(super) async fn purge(&self, PurgeQueue { queue }: PurgeQueue) -> Result<Counted, Refusal> {
@@ -58,8 +74,8 @@ impl Desk<'_> {
         queue: Name,
         step: fn(&mut Core, &Name) -> Result<Sweep<u64>, Refusal>,
     ) -> Result<Counted, Refusal> {
-        self.check_queue(&queue)?;
-        self.count(move |core, _| step(core, &queue)).await
+        let step = self.entitled(Right::Delete, queue, step);
+        self.count(move |core, _| step(core)).await
     }
 
     pub(super) async fn list_letters(
@@ -97,9 +113,16 @@ impl Desk<'_> {
         };
         self.sweep(0, move |core, after| Ok(core.read_dead_letter(&selection, after)), gather)
             .await?;
-        let letter =
+        let mut letter =
             found.ok_or_else(|| Refusal::NotFound(format!("this node has no dead letter {id}")))?;
         let summary = summarise(&letter, letter.message.payload.body.len() as u64);
+        // One that its reader cannot open is shown as it is stored.
+        let Message { header, payload, .. } = &mut letter.message;
+        if let (Some(seal), Ok(keys)) = (header.seal, self.guard.keys())
+            && let Ok(opened) = keys.open(header, seal, payload, &self.caller, Duration::MAX)
+        {
+            *payload = opened;
+        }
         let (answer_status, answer) =
             letter.answer.map(|answer| (answer.status, answer.payload)).unzip();
         Ok(DeadLetter { summary, message: show(letter.message), answer_status, answer })
@@ -131,7 +154,12 @@ impl Desk<'_> {
 
     fn selection(&self, filter: Option<Filter>) -> Selection {
         let Filter { id, to, cause } = filter.unwrap_or_default();
-        Selection { id, to: to.map(|to| to.seen_from(&self.station.me)), cause }
+        Selection {
+            id,
+            to: to.map(|to| to.seen_from(&self.station.me)),
+            cause,
+            viewer: Some(self.caller.clone()),
+        }
     }
 
     async fn count(&self, step: impl Step<u64>) -> Result<Counted, Refusal> {

@@ -1,20 +1,20 @@
 //! Putting messages in, taking them out, and settling them.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use super::{Desk, check_batch, show};
 use crate::envelope::queue::{
     Acknowledge, Dequeue, Dequeued, Done, Enqueue, Enqueued, Outgoing, Peek, Peeked, Received,
-    Reject, Release, RenewLease, Reply,
+    Reject, Release, RenewLease,
 };
 use crate::http::delivery::warn_if_stale;
-use crate::model::{
-    Address, Answer, Cause, Draft, Invalid, Options, Payload, Reason, Refusal, Role,
-};
+use crate::model::{Cause, Draft, Invalid, Name, Options, Payload, Reason, Refusal};
 use crate::net::server::MAX_WAIT;
-use crate::node::{Core, Settlement, Submission, Topic};
-use crate::queue::{Appetite, Lease, Return};
-use crate::soap::inspect::{Summary, inspect, kind_of};
+use crate::node::{Core, Delivery, Expecting, Settlement, Submission, Topic};
+use crate::queue::{Appetite, Lease, ReplyQueue, Return, Source};
+use crate::security::Right;
+use crate::soap::inspect::{Summary, inspect};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 const MAX_LEASE: Duration = Duration::from_hours(12);
@@ -24,43 +24,57 @@ const RESPONSE_BYTES: u64 = 4 << 20;
 impl Desk<'_> {
     pub(super) async fn enqueue(&self, Enqueue { messages }: Enqueue) -> Result<Enqueued, Refusal> {
         check_batch(messages.len(), "messages")?;
-        let reply_queues: Vec<_> =
-            messages.iter().filter_map(|message| message.reply_to.clone()).collect();
-        let submission = |(message, place)| {
-            self.submission(message)
-                .map_err(|refusal| refusal.within(format_args!("message {place}")))
-        };
-        let submissions =
-            messages.into_iter().zip(1..).map(submission).collect::<Result<Vec<_>, _>>()?;
-        let accept = move |core: &mut Core| {
-            reply_queues.iter().try_for_each(|queue| core.queue(queue).map(drop))?;
-            core.accept_all(submissions)
-        };
-        let accepted = self.station.node.run(accept).await??;
+        let mut submissions = Vec::new();
+        for (message, place) in messages.into_iter().zip(1..) {
+            let submission = self.submission(message, None).await;
+            submissions.push(
+                submission.map_err(|refusal| refusal.within(format_args!("message {place}")))?,
+            );
+        }
+        let accepted = self.station.node.run(|core| core.accept_all(submissions)).await??;
         self.station.counters.accepted.inc_by(accepted.len() as u64);
         Ok(Enqueued { ids: accepted.into_iter().map(|accepted| accepted.id()).collect() })
     }
 
-    fn submission(&self, message: Outgoing) -> Result<Submission, Refusal> {
-        let Outgoing { to, payload, id, key, priority, ttl, delay, reply_to, properties } = message;
+    /// With `terms`, it is a request even if it names no reply queue.
+    pub(super) async fn submission(
+        &self,
+        message: Outgoing,
+        terms: Option<ReplyQueue>,
+    ) -> Result<Submission, Refusal> {
+        let Outgoing {
+            to,
+            payload,
+            id,
+            key,
+            priority,
+            ttl,
+            delay,
+            reply_to,
+            algorithm,
+            properties,
+        } = message;
         let me = &self.station.me;
         let (payload, summary) = self.check_payload(payload)?;
-        let options = Options { key, priority, ttl, delay, properties };
-        let mut header =
+        let options = Options { key, priority, ttl, delay, properties, algorithm };
+        let header =
             options.header(self.caller.clone(), to.seen_from(me), self.station.topology.limits.ttl);
-        if let Some(queue) = reply_to {
-            self.check_queue(&queue)?;
-            header.role = Role::Request { reply_to: Address::new(&queue, me) };
-        }
+        let expecting = match reply_to {
+            Some(queue) => Some(Expecting::Named(
+                queue,
+                terms.unwrap_or(ReplyQueue { source: Source::Named, ..ReplyQueue::created() }),
+            )),
+            None => terms.map(Expecting::Unnamed),
+        };
         let draft = Draft { header, payload };
         draft.check()?;
         let repeat_key = id
             .filter(|id| !id.is_empty())
             .or(summary.addressing.message_id.map(|relation| relation.id));
-        Ok(Submission { draft, repeat_key, return_path: None })
+        self.guard.put(Submission { repeat_key, expecting, ..draft.into() }, algorithm).await
     }
 
-    fn check_payload(&self, payload: Payload) -> Result<(Payload, Summary), Refusal> {
+    pub(super) fn check_payload(&self, payload: Payload) -> Result<(Payload, Summary), Refusal> {
         if payload.body.len() as u64 > self.station.max_message_bytes() {
             return Err(Refusal::TooLarge(format!(
                 "the payload is over the limit of {}",
@@ -77,7 +91,6 @@ impl Desk<'_> {
         Dequeue { queue, max, wait, lease, .. }: Dequeue,
     ) -> Result<Dequeued, Refusal> {
         let station = self.station;
-        self.check_queue(&queue)?;
         if station.settings.queues.get(&queue).is_some_and(|settings| settings.deliver.is_some()) {
             return Err(Refusal::Conflict(format!(
                 "the queue `{queue}` is pushed to a service; use Peek to look at it"
@@ -85,36 +98,66 @@ impl Desk<'_> {
         }
         let appetite = Appetite { lease: Some(lease_time(lease)?), ..appetite(max)? };
         let wait = within(wait.unwrap_or_default(), "wait", Duration::ZERO, MAX_WAIT)?;
-        let name = queue.clone();
-        let at_once = station
-            .node
-            .run(move |core| core.take(&name, appetite).inspect(|_| core.attend(&name, wait)));
-        let mut taken = at_once.await??;
-        if taken.is_empty() && !wait.is_zero() {
-            let topic = Topic::Queue(queue.clone());
-            let take = move |core: &mut Core| {
-                Some(core.take(&queue, appetite))
-                    .filter(|taken| !taken.as_ref().is_ok_and(Vec::is_empty))
-            };
-            tokio::select! {
-                biased;
-                later = station.node.wait(topic, wait, take) => taken = later?.transpose()?.unwrap_or_default(),
-                // A consumer that has gone must not lock the next message.
-                () = self.line.hung_up() => {}
-                () = station.tasks.stopping.cancelled() => {}
+        let deadline = Instant::now() + wait;
+        loop {
+            let taken = self
+                .take(&queue, appetite, deadline.saturating_duration_since(Instant::now()))
+                .await?;
+            let is_over = taken.is_empty();
+            let mut deliveries = Vec::new();
+            for (lease, mut delivery) in taken {
+                if let Err(rejection) = station.open_or_reject(&mut delivery, &self.caller) {
+                    drop(station.node.run(move |core| core.settle(&lease, rejection)));
+                    continue;
+                }
+                warn_if_stale(station, &delivery);
+                deliveries.push(Received {
+                    lease,
+                    delivery_count: delivery.deliveries,
+                    message: show(delivery.message),
+                });
+            }
+            if is_over || !deliveries.is_empty() {
+                return Ok(Dequeued { deliveries });
             }
         }
-        let deliveries = taken.into_iter().map(|(lease, delivery)| {
-            warn_if_stale(station, &delivery);
-            Received { lease, delivery_count: delivery.deliveries, message: show(delivery.message) }
-        });
-        Ok(Dequeued { deliveries: deliveries.collect() })
     }
 
+    async fn take(
+        &self,
+        queue: &Name,
+        appetite: Appetite,
+        wait: Duration,
+    ) -> Result<Vec<(Lease, Delivery)>, Refusal> {
+        let node = &self.station.node;
+        let at_once = move |core: &mut Core, queue: &Name| {
+            core.take(queue, appetite).inspect(|_| core.attend(queue, wait))
+        };
+        let taken = node.run(self.entitled(Right::Receive, queue.clone(), at_once)).await??;
+        if !taken.is_empty() || wait.is_zero() {
+            return Ok(taken);
+        }
+        let take = self
+            .entitled(Right::Receive, queue.clone(), move |core, queue| core.take(queue, appetite));
+        let later = move |core: &mut Core| {
+            Some(take(core)).filter(|taken| !taken.as_ref().is_ok_and(Vec::is_empty))
+        };
+        tokio::select! {
+            biased;
+            later = node.wait(Topic::Queue(queue.clone()), wait, later) => later?.unwrap_or(Ok(taken)),
+            // A consumer that has gone must not lock the next message.
+            () = self.line.hung_up() => Ok(taken),
+            () = self.station.tasks.stopping.cancelled() => Ok(taken),
+        }
+    }
+
+    /// A message that would be refused is left out.
     pub(super) async fn peek(&self, Peek { queue, max, .. }: Peek) -> Result<Peeked, Refusal> {
-        self.check_queue(&queue)?;
         let appetite = appetite(max)?;
-        let seen = self.station.node.run(move |core| core.peek(&queue, appetite)).await??;
+        let peek =
+            self.entitled(Right::Receive, queue, move |core, queue| core.peek(queue, appetite));
+        let mut seen = self.station.node.run(peek).await??;
+        seen.retain_mut(|delivery| self.guard.get(delivery, &self.caller).is_ok());
         Ok(Peeked { messages: seen.into_iter().map(|delivery| show(delivery.message)).collect() })
     }
 
@@ -149,33 +192,21 @@ impl Desk<'_> {
         self.settle(leases, Settlement::Renew(lease_time(duration)?)).await
     }
 
-    pub(super) async fn reply(
+    pub(super) async fn settle(
         &self,
-        Reply { lease, payload, status }: Reply,
+        leases: Vec<Lease>,
+        settlement: Settlement,
     ) -> Result<Done, Refusal> {
-        let (payload, summary) = self.check_payload(payload)?;
-        let status = status.unwrap_or(if summary.fault.is_some() { 500 } else { 200 });
-        if !(200..600).contains(&status) {
-            return Err(Refusal::BadOption(Invalid::new(format!(
-                "status: {status} is not from 200 to 599"
-            ))));
-        }
-        let answer = Answer {
-            status,
-            headers: Vec::new(),
-            payload: Payload { soap_action: None, ..payload },
-        };
-        self.settle(
-            vec![lease],
-            Settlement::Reply { responder: self.caller.clone(), kind: kind_of(&answer), answer },
-        )
-        .await
-    }
-
-    async fn settle(&self, leases: Vec<Lease>, settlement: Settlement) -> Result<Done, Refusal> {
         check_batch(leases.len(), "leases")?;
-        leases.iter().try_for_each(|lease| self.check_queue(&lease.queue))?;
-        self.station.node.run(move |core| core.settle_all(leases, &settlement)).await??;
+        let caller = self.caller.clone();
+        let settle = move |core: &mut Core| {
+            let queues = BTreeSet::from_iter(leases.iter().map(|lease| &lease.queue));
+            queues
+                .into_iter()
+                .try_for_each(|queue| core.authorise(&caller, Right::Receive, queue))?;
+            core.settle_all(leases, &settlement)
+        };
+        self.station.node.run(settle).await??;
         Ok(Done {})
     }
 }

@@ -2,7 +2,11 @@
 
 mod manage;
 mod messages;
+mod requests;
 
+use super::guard::Guard;
+use crate::node::Core;
+use crate::security::Right;
 use std::sync::Arc;
 
 use hyper::StatusCode;
@@ -10,7 +14,7 @@ use hyper::StatusCode;
 use super::gateway::own_url;
 use super::station::Station;
 use crate::envelope::queue::Stored;
-use crate::envelope::queue::{Operation, Request};
+use crate::envelope::queue::{Asked, Operation};
 use crate::model::{Address, Encoding, Invalid, Message, Name, Payload, Refusal, Role};
 use crate::net::server::{self, Response, respond_as, respond_with};
 use crate::net::{self, Line};
@@ -34,13 +38,14 @@ pub fn wsdl(station: &Station, request: &server::Request) -> Response {
 
 pub async fn answer(
     station: &Arc<Station>,
+    caller: Address,
     request: server::Request,
     line: &Line,
     mut version: Version,
 ) -> Result<Response, Unreadable> {
     let answer = async {
         let (head, body) = request.into_parts();
-        let caller = station.identify(&head.headers);
+
         let (body, share) = station
             .application_budget
             .read(&head.headers, body, station.max_envelope_bytes())
@@ -49,15 +54,17 @@ pub async fn answer(
         let request = Envelope::read(&payload, |envelope| {
             version = envelope.version;
             envelope.check_understood()?;
-            Ok(Request::read(envelope)?)
+            Ok(Asked::read(envelope)?)
         })?;
         let encoding = match Media::parse(payload.content_type.as_deref()).packaging() {
             Packaging::Multipart => Encoding::Binary,
             Packaging::Xml | Packaging::Opaque => Encoding::Text,
         };
         // A long poll must not hold memory that senders are waiting for.
-        let _share = (!matches!(request, Request::Dequeue(_))).then_some(share);
-        Desk { station, caller, line, version, encoding }.serve(request).await
+        let _share = (!matches!(request, Asked::Dequeue(_))).then_some(share);
+        Desk { station, guard: station.guard(), caller, line, version, encoding }
+            .serve(request)
+            .await
     };
     match answer.await {
         Ok(payload) => Ok(respond_with(StatusCode::OK, payload)),
@@ -68,6 +75,7 @@ pub async fn answer(
 /// One caller's request, as it is served.
 struct Desk<'a> {
     station: &'a Station,
+    guard: Arc<Guard>,
     caller: Address,
     line: &'a Line,
     version: Version,
@@ -76,31 +84,33 @@ struct Desk<'a> {
 }
 
 impl Desk<'_> {
-    async fn serve(mut self, request: Request) -> Result<Payload, Refusal> {
+    async fn serve(mut self, request: Asked) -> Result<Payload, Refusal> {
         let asked = match &request {
-            Request::Dequeue(request) => request.encoding,
-            Request::Peek(request) => request.encoding,
-            Request::ReadDeadLetter(request) => request.encoding,
+            Asked::Dequeue(request) => request.encoding,
+            Asked::Peek(request) => request.encoding,
+            Asked::ReadDeadLetter(request) => request.encoding,
             _ => None,
         };
         self.encoding = asked.unwrap_or(self.encoding);
         match request {
-            Request::Enqueue(request) => self.respond(request, Self::enqueue).await,
-            Request::Dequeue(request) => self.respond(request, Self::dequeue).await,
-            Request::Peek(request) => self.respond(request, Self::peek).await,
-            Request::Acknowledge(request) => self.respond(request, Self::acknowledge).await,
-            Request::Release(request) => self.respond(request, Self::release).await,
-            Request::Reject(request) => self.respond(request, Self::reject).await,
-            Request::RenewLease(request) => self.respond(request, Self::renew).await,
-            Request::Reply(request) => self.respond(request, Self::reply).await,
-            Request::DeclareQueue(request) => self.respond(request, Self::declare).await,
-            Request::ListQueues(request) => self.respond(request, Self::list_queues).await,
-            Request::PurgeQueue(request) => self.respond(request, Self::purge).await,
-            Request::DeleteQueue(request) => self.respond(request, Self::delete).await,
-            Request::ListDeadLetters(request) => self.respond(request, Self::list_letters).await,
-            Request::ReadDeadLetter(request) => self.respond(request, Self::read_letter).await,
-            Request::RedriveDeadLetters(request) => self.respond(request, Self::redrive).await,
-            Request::PurgeDeadLetters(request) => self.respond(request, Self::purge_letters).await,
+            Asked::Enqueue(request) => self.respond(request, Self::enqueue).await,
+            Asked::Request(request) => self.respond(request, Self::request).await,
+            Asked::CloseReplyQueue(request) => self.respond(request, Self::close_reply_queue).await,
+            Asked::Dequeue(request) => self.respond(request, Self::dequeue).await,
+            Asked::Peek(request) => self.respond(request, Self::peek).await,
+            Asked::Acknowledge(request) => self.respond(request, Self::acknowledge).await,
+            Asked::Release(request) => self.respond(request, Self::release).await,
+            Asked::Reject(request) => self.respond(request, Self::reject).await,
+            Asked::RenewLease(request) => self.respond(request, Self::renew).await,
+            Asked::Reply(request) => self.respond(request, Self::reply).await,
+            Asked::DeclareQueue(request) => self.respond(request, Self::declare).await,
+            Asked::ListQueues(request) => self.respond(request, Self::list_queues).await,
+            Asked::PurgeQueue(request) => self.respond(request, Self::purge).await,
+            Asked::DeleteQueue(request) => self.respond(request, Self::delete).await,
+            Asked::ListDeadLetters(request) => self.respond(request, Self::list_letters).await,
+            Asked::ReadDeadLetter(request) => self.respond(request, Self::read_letter).await,
+            Asked::RedriveDeadLetters(request) => self.respond(request, Self::redrive).await,
+            Asked::PurgeDeadLetters(request) => self.respond(request, Self::purge_letters).await,
         }
     }
 
@@ -112,14 +122,18 @@ impl Desk<'_> {
         Ok(O::respond(&operation(self, request).await?, self.version, self.encoding))
     }
 
-    /// Applications never touch the node's own queues.
-    fn check_queue(&self, name: &Name) -> Result<(), Refusal> {
-        if name.is_reserved() {
-            return Err(Refusal::Forbidden(format!(
-                "the name `{name}` belongs to the node itself"
-            )));
-        }
-        Ok(())
+    /// Wraps a command on a queue so that it runs only while the caller has the right to it.
+    fn entitled<T, F>(
+        &self,
+        right: Right,
+        queue: Name,
+        command: F,
+    ) -> impl Fn(&mut Core) -> Result<T, Refusal> + Clone + use<T, F>
+    where
+        F: Fn(&mut Core, &Name) -> Result<T, Refusal> + Clone,
+    {
+        let caller = self.caller.clone();
+        move |core| core.authorise(&caller, right, &queue).and_then(|()| command(core, &queue))
     }
 }
 
@@ -134,7 +148,7 @@ fn check_batch(count: usize, of: &str) -> Result<usize, Refusal> {
 
 fn show(Message { id, header, payload }: Message) -> Stored {
     let (reply_to, relates_to, status) = match header.role {
-        Role::Request { reply_to } => (Some(reply_to), None, None),
+        Role::Request { reply_to, .. } => (Some(reply_to), None, None),
         Role::Reply { relates_to, status, .. } => (None, Some(relates_to), Some(status)),
         Role::OneWay | Role::Notice(_) => (None, None, None),
     };

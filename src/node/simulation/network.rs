@@ -1,5 +1,6 @@
 //! The simulated world: two edges, the relays between them, and wires that lose, repeat and reorder.
 
+use crate::security::{Callers, Rights};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,6 +102,7 @@ impl Network {
         let core = Core::load(
             node.clone(),
             self.topology.clone(),
+            Rights { topology: self.topology.clone(), callers: Callers::TakenAtTheirWord },
             Box::new(storage.clone()),
             self.rng.fork(),
             self.now,
@@ -186,7 +188,7 @@ impl Network {
         });
         if let Some(mut batch) = offer.flatten() {
             self.remove_rule(&mut batch);
-            let operation = Operation::Forward(Codec { me: way.0.clone() }.encode(batch));
+            let operation = Operation::Forward(Codec { me: &way.0, keys: None }.encode(batch));
             let encoding = if self.rng.bool() { Encoding::Text } else { Encoding::Binary };
             self.wire
                 .push(Hop { from: way.0.clone(), to: way.1.clone(), operation }.write(encoding));
@@ -218,7 +220,7 @@ impl Network {
         else {
             unreachable!()
         };
-        let batch = Codec { me: to.clone() }.decode(batch);
+        let (batch, _) = Codec { me: &to, keys: None }.decode(batch);
         if let Some(receipt) = self.round(&to, |core| core.receive(batch)) {
             self.receipts.insert((from, to), receipt);
         }

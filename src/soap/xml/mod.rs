@@ -1,11 +1,13 @@
 //! The one way in and out for XML: a strict reader, a small tree, and a writer that escapes.
 
+mod canonical;
 mod chars;
 mod reader;
 mod scope;
 mod tree;
 mod writer;
 
+pub use canonical::canonicalise;
 pub use chars::is_space;
 pub use reader::{Event, Reader, Start};
 pub use tree::Element;

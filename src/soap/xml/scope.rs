@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::MAX_NAMESPACES_IN_SCOPE;
 
-const XML: &str = "http://www.w3.org/XML/1998/namespace";
+pub const XML: &str = "http://www.w3.org/XML/1998/namespace";
 const XMLNS: &str = "http://www.w3.org/2000/xmlns/";
 
 /// A prefix, empty for the default namespace, and its URI.

@@ -117,8 +117,12 @@ impl Http {
     }
 
     pub fn exchange(address: &str, request: &[u8]) -> io::Result<Self> {
-        let mut stream = TcpStream::connect(address)?;
+        let stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(2 * super::PATIENCE))?;
+        Self::converse(stream, request)
+    }
+
+    pub fn converse(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Self> {
         stream.write_all(request)?;
         let mut reader = BufReader::new(stream);
         let response = Self::read(&mut reader)?;

@@ -1,6 +1,7 @@
 //! Networks of real nodes, mock services, and HTTP written by hand so that no library tidies it.
 
 mod http;
+mod keys;
 mod network;
 mod service;
 
@@ -9,6 +10,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use http::Http;
+pub use keys::{protected_orders, reveals};
 pub use network::{Network, free_port};
 pub use service::Service;
 use waystation::{Client, Payload, Received};
@@ -16,6 +18,7 @@ use waystation::{Client, Payload, Received};
 pub const SOAP_11: &str = "http://schemas.xmlsoap.org/soap/envelope/";
 pub const SOAP_12: &str = "http://www.w3.org/2003/05/soap-envelope";
 pub const WSA: &str = "http://www.w3.org/2005/08/addressing";
+pub const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]

@@ -94,6 +94,9 @@ impl Network {
             .arg(self.path("topology.toml"))
             .args(["--node", node, "--data"])
             .arg(self.path(node));
+        if self.path("keys").exists() {
+            command.arg("--keys").arg(self.path("keys").join(node));
+        }
         command
     }
 
@@ -122,6 +125,24 @@ impl Network {
         let mut process = self.processes.lock().unwrap().remove(node).unwrap();
         kill_process(Pid::from_child(&process), signal).unwrap();
         process.wait().unwrap()
+    }
+
+    /// Sends SIGHUP, and gives the line that the node logs in answer.
+    pub fn reload(&self, node: &str) -> String {
+        let answers = || {
+            Vec::from_iter(
+                self.log(node)
+                    .lines()
+                    .filter(|line| {
+                        line.contains("reloaded rights") || line.contains("cannot reload")
+                    })
+                    .map(str::to_owned),
+            )
+        };
+        let earlier = answers().len();
+        kill_process(Pid::from_child(&self.processes.lock().unwrap()[node]), Signal::HUP).unwrap();
+        until("the node has reloaded", || answers().len() > earlier);
+        answers().remove(earlier)
     }
 
     pub fn kill(&self, node: &str) {

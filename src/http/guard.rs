@@ -1,0 +1,169 @@
+//! The rights and keys in force, and who a caller is by them. SIGHUP replaces the whole guard.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use hyper::{HeaderMap, header};
+use sha2::{Digest, Sha256};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::model::{Address, Name, NodeName, Principal, Refusal};
+use crate::net::{self, Line, tls};
+use crate::node::codec::Codec;
+use crate::security::{Callers, Distrust, Keyring, NodeFolder, Rights};
+use crate::topology::Topology;
+
+pub struct Guard {
+    me: NodeName,
+    pub rights: Rights,
+    keys: Option<Keyring>,
+    pub acceptor: Option<TlsAcceptor>,
+    by_certificate_name: HashMap<String, Principal>,
+}
+
+impl Guard {
+    pub fn load(
+        me: &NodeName,
+        topology: Arc<Topology>,
+        keys: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        topology.node(me)?;
+        let keys = keys
+            .map(|folder| Keyring::load(&NodeFolder(folder.to_owned()), me, &topology))
+            .transpose()?;
+        if keys.is_none() && topology.policies().next().is_some() {
+            tracing::warn!(
+                "without --keys, this node refuses every message for a queue that has a policy"
+            );
+        }
+        let named = topology
+            .principals()
+            .map(|principal| (topology.certificate_name(&principal), principal));
+        Ok(Self {
+            me: me.clone(),
+            by_certificate_name: named.collect(),
+            acceptor: keys.as_ref().map(|keys| tls::acceptor(&identity(keys))).transpose()?,
+            rights: Rights {
+                topology,
+                callers: if keys.is_some() { Callers::Checked } else { Callers::TakenAtTheirWord },
+            },
+            keys,
+        })
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub fn keys(&self) -> Result<&Keyring, Distrust> {
+        let missing = || {
+            Distrust::new(format_args!(
+                "a policy needs keys, and node `{}` runs without --keys",
+                self.me
+            ))
+        };
+        self.keys.as_ref().ok_or_else(missing)
+    }
+
+    pub fn codec(&self) -> Codec<'_> {
+        Codec { me: &self.me, keys: self.keys.as_ref() }
+    }
+
+    /// Checked at each request, so a revocation also ends connections that are open.
+    fn certified(&self, keys: &Keyring, line: &Line) -> Result<&Principal, Refusal> {
+        let der = line.peer_certificate.get().ok_or(Refusal::Anonymous)?;
+        let certificate = keys
+            .vouch(der, Duration::ZERO)
+            .map_err(|distrust| Refusal::Unauthenticated(distrust.to_string()))?;
+        let stranger = || {
+            Refusal::Unauthenticated(format!(
+                "the topology has nobody with the certificate name {:?}",
+                certificate.name
+            ))
+        };
+        self.by_certificate_name.get(&certificate.name).ok_or_else(stranger)
+    }
+
+    /// The application that makes a request.
+    pub fn identify(&self, headers: &HeaderMap, line: &Line) -> Result<Address, Refusal> {
+        let credentials = basic_credentials(headers);
+        let Some(keys) = &self.keys else {
+            return Ok(Address::new(
+                &credentials.map_or_else(Name::anonymous, |(user, _)| unchecked_name(&user)),
+                &self.me,
+            ));
+        };
+        match (self.certified(keys, line), credentials) {
+            (Ok(Principal::Application(address)), _) if address.node == self.me => {
+                Ok(address.clone())
+            }
+            (_, Some((user, password))) => {
+                let name = user.parse().ok().filter(|name| keys.accepts_password(name, &password));
+                // The name is not quoted: it may be a password in the wrong field.
+                let wrong = || {
+                    Refusal::Unauthenticated("the application's name or password is wrong".into())
+                };
+                Ok(Address::new(&name.ok_or_else(wrong)?, &self.me))
+            }
+            (Ok(other), None) => Err(Refusal::Unauthenticated(format!(
+                "`{other}` is no application of node `{}`",
+                self.me
+            ))),
+            (Err(refusal), None) => Err(refusal),
+        }
+    }
+
+    /// The application that an endpoint takes its callers for.
+    pub fn assume(&self, name: &Name) -> Result<Address, Refusal> {
+        let address = Address::new(name, &self.me);
+        match self.rights.knows(&address) {
+            true => Ok(address),
+            false => Err(Refusal::Forbidden(format!("{address} is no longer in the topology"))),
+        }
+    }
+
+    /// The node at the other end of a line. `None` without keys, when it may be any.
+    pub fn identify_peer(&self, line: &Line) -> Result<Option<&NodeName>, Refusal> {
+        let Some(keys) = &self.keys else { return Ok(None) };
+        match self.certified(keys, line)? {
+            Principal::Node(node) => Ok(Some(node)),
+            Principal::Application(address) => {
+                Err(Refusal::Forbidden(format!("{address} is not a node")))
+            }
+        }
+    }
+
+    /// It completes a handshake with that node alone, whichever host answers.
+    pub fn connector_to(self: &Arc<Self>, neighbour: &NodeName) -> anyhow::Result<TlsConnector> {
+        let (guard, neighbour) = (self.clone(), Principal::Node(neighbour.clone()));
+        let check = move |der: &[u8]| {
+            Ok(guard.keys()?.vouch_for(&neighbour, der, Duration::ZERO).map(drop)?)
+        };
+        tls::checking_connector(&identity(self.keys()?), check)
+    }
+}
+
+fn identity(keys: &Keyring) -> tls::Identity {
+    let (certificate, key) = keys.tls.clone();
+    tls::Identity { certificate, key }
+}
+
+fn unchecked_name(user: &str) -> Name {
+    let as_it_is = user.parse().ok().filter(|name: &Name| !name.is_reserved());
+    // Such as `CORP\orders`: a name meant for the service, which must still tell senders apart.
+    as_it_is.unwrap_or_else(|| Name::standing_for(&Sha256::digest(user).into()))
+}
+
+fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+    let authorization = net::header(headers, header::AUTHORIZATION)?;
+    let (_, encoded) =
+        authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let decoded = base64::engine::general_purpose::STANDARD.decode(encoded.trim()).ok()?;
+    let (user, password) = String::from_utf8_lossy(&decoded)
+        .split_once(':')
+        .map(|(user, password)| (user.to_owned(), password.to_owned()))?;
+    (!user.is_empty()).then_some((user, password))
+}

@@ -1,0 +1,174 @@
+//! Applies policies at the edges: seals what an application puts, and opens what it gets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::Guard;
+use super::station::Station;
+use crate::model::{
+    Address, Algorithm, Answer, Cause, Draft, Header, Invalid, Message, Principal, Reason, Refusal,
+    ReplyKind, Role, Seal,
+};
+use crate::node::{Delivery, Settlement, Submission};
+use crate::security::{Certificate, Distrust, Rights};
+
+/// Whom a message is encrypted for.
+type Readers = Vec<(Address, Arc<Certificate>)>;
+
+impl Guard {
+    /// Checks the sender's rights, and seals the message if its address has a policy.
+    pub async fn put(
+        self: &Arc<Self>,
+        mut submission: Submission,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Submission, Refusal> {
+        let Header { sender, to, .. } = &submission.draft.header;
+        self.rights.topology.node(&to.node)?;
+        let policy = self.rights.check_send(sender, to)?;
+        if let Ok(keys) = self.keys()
+            && to.node != sender.node
+        {
+            keys.sealer(&to.node).map_err(unavailable)?;
+        }
+        let Some(policy) = policy else {
+            let pointless = |_| {
+                Refusal::BadOption(Invalid::new(format!(
+                    "{to} has no policy, so `algorithm` would encrypt nothing"
+                )))
+            };
+            return algorithm.map(pointless).map_or(Ok(submission), Err);
+        };
+        let seal = Seal { algorithm: algorithm.unwrap_or(policy.seal.algorithm), ..policy.seal };
+        if !seal.meets(policy.seal) {
+            return Err(Refusal::Forbidden(format!(
+                "the policy of {to} asks for {}, which is more than {seal}",
+                policy.seal
+            )));
+        }
+        let keys = self.keys()?;
+        let certificate = |of: &Address| {
+            keys.certificate_of(&Principal::Application(of.clone())).map_err(unavailable)
+        };
+        let mut readers = Readers::new();
+        if seal.protection.encrypts() {
+            for receiver in policy.receivers {
+                readers.push((receiver.clone(), certificate(&receiver)?));
+            }
+            if submission.expecting.is_some() {
+                submission.certificate = Some(certificate(sender)?.der.to_vec().into());
+            }
+        }
+        submission.draft = self.seal(submission.draft, seal, readers).await?;
+        Ok(submission)
+    }
+
+    async fn seal(
+        self: &Arc<Self>,
+        Draft { mut header, payload }: Draft,
+        seal: Seal,
+        readers: Readers,
+    ) -> Result<Draft, Refusal> {
+        header.seal = Some(seal);
+        let guard = self.clone();
+        let work = move || {
+            let payload =
+                guard.keys()?.seal(&header, seal, &payload, &readers).map_err(unavailable)?;
+            Ok(Draft { header, payload })
+        };
+        if !seal.protection.signs() {
+            return work();
+        }
+        // A signature takes milliseconds, in which a worker would serve nobody else.
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(|error| Refusal::Unavailable(error.to_string()))?
+    }
+
+    /// Checks a message against its policy once more, and gives it its application's payload.
+    pub fn get(&self, delivery: &mut Delivery, receiver: &Address) -> Result<(), Refusal> {
+        let Delivery { message: Message { header, payload, .. }, age, reply_policy, .. } = delivery;
+        match reply_policy {
+            Some(policy) => Rights::check_reply(policy, header)?,
+            None if self.rights.policy(&header.to).is_some() => {
+                self.rights.check_message(header)?
+            }
+            None => {}
+        }
+        if let Some(seal) = header.seal {
+            // A request whose reply could not be protected must not be executed.
+            self.requester(header, *age)?;
+            *payload = self.keys()?.open(header, seal, payload, receiver, *age)?;
+        }
+        Ok(())
+    }
+
+    /// The reader of a request's reply, by the certificate that came with the request.
+    fn requester(&self, request: &Header, age: Duration) -> Result<Readers, Distrust> {
+        let (Role::Request { certificate, .. }, Some(seal)) = (&request.role, request.seal) else {
+            return Ok(Vec::new());
+        };
+        if !seal.protection.encrypts() {
+            return Ok(Vec::new());
+        }
+        let der = certificate
+            .as_ref()
+            .ok_or_else(|| Distrust::new("the request has no certificate for its reply"))?;
+        let certificate =
+            self.keys()?.vouch_for(&Principal::Application(request.sender.clone()), der, age)?;
+        Ok(vec![(request.sender.clone(), certificate)])
+    }
+
+    /// Checks the responder against the request's reply policy, and seals its answer as that asks.
+    pub async fn reply(
+        self: &Arc<Self>,
+        (request, age): (&Message<impl Sync>, Duration),
+        responder: Address,
+        Answer { status, headers, payload }: Answer,
+        kind: ReplyKind,
+    ) -> Result<Draft, Refusal> {
+        let Message { id, header: asked, .. } = request;
+        let Role::Request { reply_to, .. } = &asked.role else {
+            return Err(Invalid::new(format!(
+                "the message {id} asks for no reply; acknowledge it"
+            ))
+            .into());
+        };
+        let policy = self.rights.reply_policy(asked);
+        Rights::check_responder(&policy, &responder)?;
+        let role = Role::Reply { relates_to: *id, status, kind };
+        let header =
+            Header::new(responder, reply_to.clone(), role, self.rights.topology.limits.ttl);
+        let draft = Draft {
+            header: Header { priority: asked.priority, http_headers: headers, ..header },
+            payload,
+        };
+        match policy.seal() {
+            Some(seal) => self.seal(draft, seal, self.requester(asked, age)?).await,
+            None => Ok(draft),
+        }
+    }
+}
+
+/// The fault is in the node's keys, and an operator can put it right.
+fn unavailable(distrust: Distrust) -> Refusal {
+    Refusal::Unavailable(distrust.to_string())
+}
+
+impl Station {
+    /// For a leased message. One that cannot be trusted is to be dead-lettered, never handed over.
+    pub fn open_or_reject(
+        &self,
+        delivery: &mut Delivery,
+        receiver: &Address,
+    ) -> Result<(), Settlement> {
+        self.guard().get(delivery, receiver).map_err(|refusal| {
+            let Message { id, header, .. } = &delivery.message;
+            self.audit.record(
+                "message-refused",
+                format_args!("{id} from {}", header.sender),
+                &refusal,
+            );
+            Settlement::Reject { reason: Reason::new(Cause::Refused, refusal), answer: None }
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! The queues that are set aside for one requester's replies, and for how long.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Agenda, Ledger, Span, Table};
+use crate::model::{MessageId, Name, Timestamp, keywords};
+
+const TENANCIES: Table<Name, Tenancy> = Table::new("reply_queues");
+const REQUESTS: Table<(Name, MessageId), ()> = Table::new("reply_queue_requests");
+
+keywords! {
+    /// Where a reply queue comes from.
+    pub enum Source {
+        Created = "created",
+        Pooled = "pooled",
+        Named = "named",
+    }
+}
+
+keywords! {
+    pub enum Closing {
+        /// Once every request has its reply, and every reply is settled.
+        WhenDone = "when-done",
+        /// Only when the requester closes it, or it expires.
+        ByRequester = "by-requester",
+    }
+}
+
+/// The queue that a request's reply is to come to, unless the request names one itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyQueue {
+    pub(crate) source: Source,
+    pub(crate) closing: Closing,
+    pub(crate) linger: Duration,
+}
+
+impl ReplyQueue {
+    /// A new one, which is deleted once its reply is settled.
+    pub fn created() -> Self {
+        Self {
+            source: Source::Created,
+            closing: Closing::WhenDone,
+            linger: Duration::from_hours(1),
+        }
+    }
+
+    /// One from the node's pool, to which it goes back once its reply is settled.
+    pub fn pooled() -> Self {
+        Self { source: Source::Pooled, ..Self::created() }
+    }
+
+    /// Keeps it for further requests, until it is closed or expires.
+    pub fn kept(self) -> Self {
+        Self { closing: Closing::ByRequester, ..self }
+    }
+
+    /// It expires this long after the lifetime of its last request. The default is an hour.
+    pub fn lingering(self, linger: Duration) -> Self {
+        Self { linger, ..self }
+    }
+}
+
+/// One requester's sole use of a queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tenancy {
+    pub requester: Name,
+    pub source: Source,
+    pub closing: Closing,
+    pub until: Timestamp,
+    /// The requests that have no reply yet.
+    pub awaited: u64,
+}
+
+pub struct ReplyQueues {
+    tenancies: BTreeMap<Name, Tenancy>,
+    agenda: Agenda<Name>,
+}
+
+impl ReplyQueues {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self {
+            tenancies: ledger.all(&TENANCIES).into_iter().collect(),
+            agenda: Agenda::load(ledger, "reply_queue_deadlines"),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.tenancies.len()
+    }
+
+    pub fn get(&self, queue: &Name) -> Option<&Tenancy> {
+        self.tenancies.get(queue)
+    }
+
+    /// Begins a tenancy, or adds a request to the one that is there.
+    pub fn expect(
+        &mut self,
+        ledger: &mut Ledger,
+        queue: &Name,
+        request: MessageId,
+        mut tenancy: Tenancy,
+    ) {
+        if let Some(old) = self.tenancies.remove(queue) {
+            self.agenda.cancel(ledger, old.until, queue.clone());
+            let (until, closing) = (old.until.max(tenancy.until), old.closing.max(tenancy.closing));
+            tenancy = Tenancy { until, closing, ..old };
+        }
+        tenancy.awaited += 1;
+        self.agenda.add(ledger, tenancy.until, queue.clone());
+        ledger.put(&TENANCIES, queue, &tenancy);
+        ledger.insert(&REQUESTS, &(queue.clone(), request), &());
+        self.tenancies.insert(queue.clone(), tenancy);
+    }
+
+    /// A request has its reply, or will never have one.
+    pub fn stop_expecting(&mut self, ledger: &mut Ledger, queue: &Name, request: MessageId) {
+        if let Some(tenancy) = self.tenancies.get_mut(queue)
+            && ledger.take(&REQUESTS, &(queue.clone(), request)).is_some()
+        {
+            tenancy.awaited -= 1;
+            ledger.put(&TENANCIES, queue, tenancy);
+        }
+    }
+
+    /// Also gives the requests that still had no reply.
+    pub fn end(&mut self, ledger: &mut Ledger, queue: &Name) -> Option<(Tenancy, Vec<MessageId>)> {
+        let tenancy = self.tenancies.remove(queue)?;
+        ledger.delete(&TENANCIES, queue);
+        self.agenda.cancel(ledger, tenancy.until, queue.clone());
+        let requests = ledger.scan(&REQUESTS, Span::prefix(queue), tenancy.awaited as usize);
+        requests.iter().for_each(|(key, ())| ledger.delete(&REQUESTS, key));
+        Some((tenancy, requests.into_iter().map(|((_, id), ())| id).collect()))
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.agenda.next()
+    }
+
+    pub fn take_due(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<Name> {
+        self.agenda.take_due(ledger, now)
+    }
+}

@@ -1,0 +1,119 @@
+//! Seals transfers from node to node, with no RSA operation for each.
+//!
+//! A sealed transfer is a WS-Security message in two parts. The **cover** is its envelope: the
+//! origin's signature over the two nodes' names and a wrapped key. The other part is the ciphertext
+//! that the cover includes. One cover serves all transfers between two nodes for a day, so it is
+//! made once, checked once, and carried once a batch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::cache::Cache;
+use super::encryption::{EncryptedData, OpeningKey, SealingKey};
+use super::keyring::RECHECK;
+use super::sealed::{NAMESPACE, Secured};
+use super::signature::{self, Claim};
+use super::{Distrust, Keyring};
+use crate::model::{Algorithm, Encoding, Form, NodeName, Parts, Principal};
+use crate::soap::package::{Attachments, Packer};
+use crate::soap::xml::{Element, Writer};
+
+const KEY_LIFETIME: Duration = Duration::from_hours(24);
+/// No XML holds it, so it can end the transfer envelope.
+const SEPARATOR: u8 = 0;
+
+pub struct Covers {
+    outgoing: Cache<NodeName, Arc<Sealer>>,
+    incoming: Cache<Bytes, Arc<Opener>>,
+}
+
+impl Default for Covers {
+    fn default() -> Self {
+        Self { outgoing: Cache::lasting(KEY_LIFETIME), incoming: Cache::lasting(RECHECK) }
+    }
+}
+
+pub struct Sealer {
+    cover: Bytes,
+    key: SealingKey,
+}
+
+impl Sealer {
+    /// Header and payload are one ciphertext, so neither can be changed or paired with another.
+    pub fn seal(&self, Parts { header, payload, .. }: &Parts) -> Result<Parts, Distrust> {
+        let ciphertext = match payload {
+            Some(payload) => self.key.encrypt(&[header, &[SEPARATOR], payload]),
+            None => self.key.encrypt(&[header]),
+        };
+        Ok(Parts { form: Form::Sealed, header: self.cover.clone(), payload: Some(ciphertext?) })
+    }
+}
+
+pub struct Opener {
+    /// The only node that can have sealed what this opens.
+    pub origin: NodeName,
+    key: OpeningKey,
+}
+
+impl Opener {
+    pub fn open(&self, sealed: &Parts) -> Result<Parts, Distrust> {
+        let mut header = self.key.decrypt(sealed.payload.as_deref().unwrap_or_default())?;
+        let payload =
+            memchr::memchr(SEPARATOR, &header).map(|end| header.split_off(end).slice(1..));
+        Ok(Parts { form: Form::Plain, header, payload })
+    }
+}
+
+impl Keyring {
+    pub fn sealer(&self, destination: &NodeName) -> Result<Arc<Sealer>, Distrust> {
+        self.covers.outgoing.get_or_make(destination.clone(), || {
+            let reader = Principal::Node(destination.clone());
+            let certificate = self.certificate_of(&reader)?;
+            let key = SealingKey::new(Algorithm::Aes256Gcm, [(reader, &*certificate)])?;
+            let secured = Secured {
+                label: Writer::document(|xml| {
+                    let label =
+                        xml.tag("Cover").attribute("xmlns", NAMESPACE).attribute("wsu:Id", "label");
+                    label.attribute("from", &self.me).attribute("to", destination).empty();
+                }),
+                body: Writer::document(|xml| {
+                    key.write_data(xml, &Bytes::new(), &mut Packer::new(Encoding::Binary))
+                }),
+                is_encrypted: true,
+            };
+            let unsigned = secured.write("");
+            let root = Element::parse(&unsigned)?;
+            let (_, label, data) = parts_of(&root)?;
+            let me = self.identity(&Principal::Node(self.me.clone()))?;
+            let signature = signature::sign(me, &[label, data.keys], &Attachments::default())?;
+            Ok(Arc::new(Sealer { cover: secured.write(&signature).into(), key }))
+        })
+    }
+
+    pub fn opener(&self, cover: &Bytes, age: Duration) -> Result<Arc<Opener>, Distrust> {
+        // A copy, or the cache would keep alive the whole batch that it came in.
+        self.covers.incoming.get_or_make(Bytes::copy_from_slice(cover), || {
+            let root = Element::parse(str::from_utf8(cover).map_err(Distrust::new)?)?;
+            let (security, label, data) = parts_of(&root)?;
+            let origin: NodeName = label.required("from")?;
+            let claim = Claim { security, signer: &Principal::Node(origin.clone()), age };
+            claim.verify(self, &[label, data.keys], &Attachments::default())?;
+            let me = Principal::Node(label.required("to")?);
+            let key = OpeningKey::unwrap(
+                Algorithm::Aes256Gcm,
+                &data.wrapped_for(&me)?,
+                self.identity(&me)?,
+            )?;
+            Ok(Arc::new(Opener { origin, key }))
+        })
+    }
+}
+
+fn parts_of<'a>(
+    root: &'a Element<'a>,
+) -> Result<(&'a Element<'a>, &'a Element<'a>, EncryptedData<'a>), Distrust> {
+    let found = Secured::find(root, "Cover")?;
+    Ok((found.security, found.label, EncryptedData::read(found.content)?))
+}

@@ -1,0 +1,136 @@
+//! Who may do what, by the topology's rules and policies. Both edges ask the same questions here.
+
+use std::sync::Arc;
+
+use super::Distrust;
+use crate::model::{
+    Address, Header, Name, Policy, Refusal, ReplyPolicy, Responders, Seal, keywords,
+};
+use crate::topology::{AppSettings, Topology};
+
+keywords! {
+    /// What an application may do with a name on its own node.
+    pub enum Right {
+        Receive = "receive",
+        Declare = "declare",
+        Delete = "delete",
+    }
+}
+
+/// Whether a node has keys with which to check who calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callers {
+    Checked,
+    TakenAtTheirWord,
+}
+
+#[derive(Clone)]
+pub struct Rights {
+    pub topology: Arc<Topology>,
+    pub callers: Callers,
+}
+
+impl Rights {
+    fn rules(&self, application: &Address) -> Option<&AppSettings> {
+        self.topology.nodes.get(&application.node)?.apps.get(&application.name)
+    }
+
+    pub fn knows(&self, application: &Address) -> bool {
+        self.rules(application).is_some()
+    }
+
+    pub fn policy(&self, of: &Address) -> Option<Policy> {
+        Some(self.topology.queue(of)?.policy.as_ref()?.seen_from(&of.node))
+    }
+
+    /// Gives the policy that the message must then meet.
+    pub fn check_send(&self, sender: &Address, to: &Address) -> Result<Option<Policy>, Refusal> {
+        let rule = self.rules(sender).and_then(|rules| rules.send.as_ref());
+        if rule.is_some_and(|rule| !rule.iter().any(|pattern| pattern.matches(to, &sender.node))) {
+            return Err(Refusal::Forbidden(format!(
+                "the `send` rule of {sender} does not cover {to}"
+            )));
+        }
+        match self.policy(to) {
+            Some(policy) if !policy.senders.contains(sender) => Err(Refusal::Forbidden(format!(
+                "{sender} is not among the senders in the policy of {to}"
+            ))),
+            policy => Ok(policy),
+        }
+    }
+
+    /// For a message that was put elsewhere, or earlier. Only opening it proves its seal.
+    pub fn check_message(&self, header: &Header) -> Result<(), Refusal> {
+        let policy = self.check_send(&header.sender, &header.to)?;
+        Ok(check_seal(header.seal, policy.map(|policy| policy.seal))?)
+    }
+
+    pub fn check(&self, application: &Address, right: Right, name: &Name) -> Result<(), Refusal> {
+        let address = Address::new(name, &application.node);
+        let rules = self.rules(application);
+        let rule = rules.and_then(|rules| match right {
+            Right::Receive => rules.receive.as_ref(),
+            Right::Declare => rules.declare.as_ref(),
+            Right::Delete => rules.delete.as_ref(),
+        });
+        let is_allowed = match rule {
+            Some(rule) => rule.iter().any(|pattern| pattern.matches(name.as_str())),
+            None => right == Right::Receive || self.callers == Callers::TakenAtTheirWord,
+        };
+        if !is_allowed {
+            return Err(Refusal::Forbidden(format!(
+                "no `{right}` rule of {application} covers `{name}`"
+            )));
+        }
+        if right == Right::Receive
+            && self.policy(&address).is_some_and(|policy| !policy.receivers.contains(application))
+        {
+            return Err(Refusal::Forbidden(format!(
+                "{application} is not among the receivers in the policy of {address}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Both edges derive the same from a request: the queue's receivers answer, to this requester
+    /// alone, under the request's own seal, which is at least the policy's.
+    pub fn reply_policy(&self, request: &Header) -> ReplyPolicy {
+        let responders = match self.policy(&request.to) {
+            Some(policy) => {
+                Responders::Listed(policy.receivers, request.seal.unwrap_or(policy.seal))
+            }
+            None => Responders::AnyOn(request.to.node.clone()),
+        };
+        ReplyPolicy { requester: request.sender.clone(), responders }
+    }
+
+    pub fn check_responder(policy: &ReplyPolicy, responder: &Address) -> Result<(), Distrust> {
+        let may_answer = match &policy.responders {
+            Responders::AnyOn(node) => responder.node == *node,
+            Responders::Listed(responders, _) => responders.contains(responder),
+        };
+        if !may_answer {
+            return Err(Distrust::new(format_args!(
+                "{responder} is not among the senders in the request's reply policy"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn check_reply(policy: &ReplyPolicy, reply: &Header) -> Result<(), Distrust> {
+        Self::check_responder(policy, &reply.sender)?;
+        check_seal(reply.seal, policy.seal())
+    }
+}
+
+fn check_seal(has: Option<Seal>, asked: Option<Seal>) -> Result<(), Distrust> {
+    match asked {
+        Some(asked) if !has.is_some_and(|has| has.meets(asked)) => {
+            let has = has.map_or("no protection".into(), |has| has.to_string());
+            Err(Distrust::new(format_args!(
+                "the policy asks for {asked}, and the message has {has}"
+            )))
+        }
+        _ => Ok(()),
+    }
+}

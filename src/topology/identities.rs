@@ -1,0 +1,112 @@
+//! Applications, their rules, queues' policies, and the certificates that follow from them.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use url::Host;
+
+use super::Topology;
+use crate::model::{
+    Address, AddressPattern, Algorithm, NodeName, Pattern, Policy, Principal, Protection, Seal,
+    Target,
+};
+
+/// A rule that is absent differs from one that is empty.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AppSettings {
+    certificate_name: Option<String>,
+    pub send: Option<Vec<AddressPattern>>,
+    pub receive: Option<Vec<Pattern>>,
+    pub declare: Option<Vec<Pattern>>,
+    pub delete: Option<Vec<Pattern>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicySettings {
+    senders: Vec<Target>,
+    receivers: Vec<Target>,
+    protection: Protection,
+    #[serde(default)]
+    algorithm: Algorithm,
+}
+
+impl PolicySettings {
+    pub fn seen_from(&self, home: &NodeName) -> Policy {
+        let addresses =
+            |targets: &[Target]| targets.iter().map(|target| target.seen_from(home)).collect();
+        Policy {
+            senders: addresses(&self.senders),
+            receivers: addresses(&self.receivers),
+            seal: Seal { protection: self.protection, algorithm: self.algorithm },
+        }
+    }
+}
+
+impl Topology {
+    /// Every node and every application.
+    pub fn principals(&self) -> impl Iterator<Item = Principal> {
+        self.nodes.iter().flat_map(|(node, settings)| {
+            let applications =
+                settings.apps.keys().map(|app| Principal::Application(Address::new(app, node)));
+            [Principal::Node(node.clone())].into_iter().chain(applications)
+        })
+    }
+
+    /// The common name that its certificate must have.
+    pub fn certificate_name(&self, principal: &Principal) -> String {
+        let configured = self.nodes.get(principal.node()).and_then(|node| match principal {
+            Principal::Node(_) => node.certificate_name.clone(),
+            Principal::Application(address) => {
+                node.apps.get(&address.name)?.certificate_name.clone()
+            }
+        });
+        configured.unwrap_or_else(|| principal.to_string())
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = Policy> {
+        self.nodes.iter().flat_map(|(node, settings)| {
+            settings
+                .queues
+                .values()
+                .filter_map(|queue| Some(queue.policy.as_ref()?.seen_from(node)))
+        })
+    }
+
+    pub fn is_in_a_policy(&self, principal: &Principal) -> bool {
+        let Principal::Application(address) = principal else { return false };
+        self.policies()
+            .any(|policy| policy.senders.contains(address) || policy.receivers.contains(address))
+    }
+
+    /// Whom a node encrypts for: every other node, and the receivers of its own senders.
+    pub fn readers_for(&self, node: &NodeName) -> BTreeSet<Principal> {
+        let policies = self
+            .policies()
+            .filter(|policy| policy.senders.iter().any(|sender| sender.node == *node));
+        let receivers = policies.flat_map(|policy| policy.receivers).map(Principal::Application);
+        let nodes = self.nodes.keys().cloned().map(Principal::Node);
+        nodes.chain(receivers).filter(|reader| reader.node() != node).collect()
+    }
+
+    /// The names and IP addresses by which a node is reached. Never none.
+    pub fn hosts_of(&self, node: &NodeName) -> BTreeSet<String> {
+        let Some(settings) = self.nodes.get(node) else { return BTreeSet::new() };
+        let text = |host: Host| match host {
+            Host::Ipv6(address) => address.to_string(),
+            other => other.to_string(),
+        };
+        let mut hosts = BTreeSet::from_iter(settings.hosts.iter().cloned());
+        for (_, address) in settings.listeners() {
+            if address.is_wildcard() || address.is_loopback() {
+                hosts.extend(["localhost".into(), "127.0.0.1".into()]);
+            }
+            hosts.extend((!address.is_wildcard()).then(|| text(address.host.clone())));
+        }
+        let urls =
+            self.links.iter().filter(|link| link.to == *node).filter_map(|link| link.url.as_ref());
+        hosts.extend(urls.filter_map(|url| Some(text(url.0.host()?.to_owned()))));
+        hosts
+    }
+}
