@@ -25,6 +25,7 @@
 mod cli;
 mod client;
 mod envelope;
+mod exchange;
 mod forward;
 mod http;
 mod ledger;
@@ -43,11 +44,12 @@ pub use cli::main;
 pub use client::{Client, Error};
 pub use envelope::fault::{Execution, Problem};
 pub use envelope::queue::{
-    DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Requested, Stored,
+    Binding, DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Requested, Stored,
 };
+pub use exchange::ExchangeStatus;
 pub use model::{
-    Address, Algorithm, Answer, Cause, Invalid, MessageId, Name, NodeName, Options, Payload,
-    Priority, QueueKind, Target,
+    Address, Algorithm, Answer, Cause, ExchangeKind, Invalid, Match, MessageId, Name, NodeName,
+    Options, Payload, Priority, QueueKind, Target,
 };
 pub use queue::{Declaration, Lease, QueueStatus, ReplyQueue};
 

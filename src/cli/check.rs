@@ -18,6 +18,9 @@ pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
         topology.nodes.len(),
         topology.links.len()
     );
+    for warning in topology.warnings() {
+        say!("warning: {warning}");
+    }
     for (node, settings) in &topology.nodes {
         say!("\n{node} listens on {}", settings.listen);
         for (name, queue) in &settings.queues {
@@ -25,6 +28,13 @@ pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
                 Some(url) => say!("  queue {name}, pushed to {}", url.0),
                 None => say!("  queue {name}"),
             }
+        }
+        for (name, exchange) in &settings.exchanges {
+            say!(
+                "  {} exchange {name}, bindings: {}",
+                exchange.kind,
+                exchange.bindings(node).count()
+            );
         }
         let routes = Routes::from(&topology, node, |_| true);
         for other in topology.nodes.keys() {

@@ -89,7 +89,7 @@ pub struct Labels {
     algorithm: Option<Algorithm>,
 }
 
-fn property(text: &str) -> Result<(String, String), &'static str> {
+pub fn property(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn execute(Arguments { file, out, renew, revoke }: Arguments) -> anyhow::Result<()> {
-    let done = maintain(&Topology::load(&file)?, &out, &Orders { renew, revoke })?;
+    let done = maintain(&Topology::load(&file)?.into(), &out, &Orders { renew, revoke })?;
     for line in &done {
         say!("{line}");
     }

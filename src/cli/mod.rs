@@ -8,6 +8,7 @@ mod demo;
 mod keys;
 mod network;
 mod receive;
+mod route;
 mod run;
 mod send;
 mod up;
@@ -30,6 +31,8 @@ enum Command {
     Up(up::Arguments),
     /// Check a topology, and print its routes
     Check(check::Arguments),
+    /// Show where a message to an exchange would go, and why
+    Route(route::Arguments),
     /// Make, renew or revoke a network's certificates and passwords
     Keys(keys::Arguments),
     /// Send envelopes one way, and print their ids
@@ -78,6 +81,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Run(arguments) => run::execute(arguments).await,
             Command::Up(arguments) => up::execute(arguments).await,
             Command::Check(arguments) => check::execute(&arguments),
+            Command::Route(arguments) => route::execute(arguments),
             Command::Keys(arguments) => keys::execute(arguments),
             Command::Send(arguments) => send::execute(arguments).await,
             Command::Call(arguments) => call::execute(arguments).await,

@@ -56,7 +56,7 @@ impl Chain {
         std::fs::write(chain.path("topology.toml"), text + queues)?;
         if callers == Callers::Checked {
             maintain(
-                &Topology::load(&chain.path("topology.toml"))?,
+                &Topology::load(&chain.path("topology.toml"))?.into(),
                 &chain.path("keys"),
                 &Orders::default(),
             )?;

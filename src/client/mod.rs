@@ -1,5 +1,6 @@
 //! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
 
+mod exchanges;
 mod queues;
 
 use std::time::Duration;

@@ -161,7 +161,7 @@ impl Client {
         Ok(self.ask(op::PurgeDeadLetters { filter: Some(filter.clone()) }).await?.count)
     }
 
-    async fn ask<O: Operation>(&mut self, request: O) -> Result<O::Response, Error> {
+    pub(super) async fn ask<O: Operation>(&mut self, request: O) -> Result<O::Response, Error> {
         self.ask_waiting(request, Duration::ZERO).await
     }
 

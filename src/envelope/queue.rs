@@ -1,12 +1,13 @@
 //! The requests and responses of the queue service, as `schemas/queue.wsdl` defines them.
 
+use crate::exchange::ExchangeStatus;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::record::{Reading, Strangers, Value, fields, records};
 use crate::model::{
-    Address, Algorithm, Cause, Encoding, Invalid, MessageId, Name, Payload, Priority, Properties,
-    QueueKind, Refusal, Target,
+    Address, Algorithm, Cause, Encoding, ExchangeKind, Invalid, Match, MessageId, Name, NodeName,
+    Payload, Priority, Properties, QueueKind, Refusal, Target,
 };
 use crate::queue::{Closing, Lease, QueueStatus, Source};
 use crate::soap::Version;
@@ -46,8 +47,12 @@ algorithm: Option<Algorithm> = "algorithm",
         id: MessageId = "id",
         /// The application that sent it.
         sender: Address = "sender",
-        /// Where it was sent.
+        /// Its queue.
         to: Address = "to",
+        /// The exchange that it was sent to, if a binding brought it here.
+        exchange: Option<Address> = "exchange",
+        /// The node whose binding brought it from afar, and on whose word its sender is known.
+        forwarded_by: Option<NodeName> = "forwardedBy",
         /// The routing key, which may be empty.
         key: String = "key",
         /// 0 to 9; 9 goes first.
@@ -117,7 +122,21 @@ algorithm: Option<Algorithm> = "algorithm",
         cause: Option<Cause> = "cause",
     }
 
-        /// A request that was accepted.
+        /// A way from an exchange to a queue or another exchange.
+    pub struct Binding {
+        /// Where matching messages go.
+        to: Target = "to",
+        /// For a direct exchange a key, and for a topic exchange a pattern.
+        key: Option<String> = "key",
+        /// For a headers exchange: how many of the tests must hold.
+        rule: Option<Match> = "match",
+        /// Properties that must have these values.
+        headers: Properties = "header",
+        /// Properties that need only be there.
+        present: Vec<String> = "present",
+    }
+
+    /// A request that was accepted.
     pub struct Requested {
         /// The reply will relate to it.
         id: MessageId = "id",
@@ -175,6 +194,24 @@ pub struct Dequeue {
     pub struct DeleteQueue { queue: Name = "queue" }
     pub struct Counted { count: u64 = "count" }
 
+    pub struct DeclareExchange {
+        name: Name = "name",
+        kind: ExchangeKind = "type",
+        alternate: Option<Target> = "alternate",
+    }
+    pub struct DeclaredExchange { exchange: ExchangeStatus = "exchange" }
+    pub struct ListExchanges {}
+    pub struct Exchanges { exchanges: Vec<ExchangeStatus> = "exchange" }
+    pub struct DeleteExchange { exchange: Name = "exchange" }
+    pub struct Bind { exchange: Name = "exchange", binding: Binding = "binding" }
+    pub struct Unbind { exchange: Name = "exchange", binding: Binding = "binding" }
+    pub struct ListBindings {
+        exchange: Name = "exchange",
+        skip: Option<u32> = "skip",
+        max: Option<u32> = "max",
+    }
+    pub struct Bindings { bindings: Vec<Binding> = "binding" }
+
     pub struct ListDeadLetters {
         filter: Option<Filter> = "filter",
         after: Option<u64> = "after",
@@ -189,6 +226,28 @@ pub struct Dequeue {
 fields!(QueueStatus {
     name = "name", kind = "kind", max_length = "maxLength", depth = "depth", leased = "leased",
 });
+
+fields!(ExchangeStatus {
+    name = "name", kind = "type", alternate = "alternate", bindings = "bindings",
+});
+
+impl Binding {
+    /// With no key and no headers.
+    pub fn new(to: impl Into<Target>) -> Self {
+        Self {
+            to: to.into(),
+            key: None,
+            rule: None,
+            headers: Properties::new(),
+            present: Vec::new(),
+        }
+    }
+
+    /// The same, with this key or pattern.
+    pub fn with_key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+}
 
 impl Outgoing {
     /// A one-way message with the network's defaults.
@@ -298,6 +357,12 @@ operations! {
     ListQueues -> Queues,
     PurgeQueue -> Counted,
     DeleteQueue -> Counted,
+    DeclareExchange -> DeclaredExchange,
+    ListExchanges -> Exchanges,
+    DeleteExchange -> Done,
+    Bind -> Done,
+    Unbind -> Done,
+    ListBindings -> Bindings,
     ListDeadLetters -> DeadLetters,
     ReadDeadLetter -> DeadLetter,
     RedriveDeadLetters -> Counted,

@@ -165,6 +165,7 @@ text_values!(
     crate::queue::Closing
 );
 text_values!(model::Address, model::Target, model::Name, model::MessageId, model::Priority);
+text_values!(model::ExchangeKind, model::Match, model::NodeName);
 text_values!(model::Algorithm, model::Cause, model::Encoding, model::QueueKind);
 
 /// Makes a struct a [`Value`], given the element name of each field.

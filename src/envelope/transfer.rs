@@ -6,8 +6,8 @@
 use super::wrap::header_value;
 use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
 use crate::model::{
-    Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, News, Notice, Parts,
-    Position, Progress, Reason, Refusal, Role, Seal, Transfer,
+    Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, Name, News, Notice,
+    Parts, Position, Progress, Reason, Refusal, Role, Seal, Trail, Transfer,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -79,6 +79,16 @@ fn write_message(xml: &mut Writer, header: &Header) {
                 xml.tag("Seal")
                     .attribute("protection", protection)
                     .attribute("algorithm", algorithm)
+                    .empty();
+            }
+            if let Some(trail) = &header.trail {
+                let also: Vec<_> = trail.also.iter().map(Name::as_str).collect();
+                xml.tag("Trail")
+                    .attribute("addressed", &trail.addressed)
+                    .optional("forwarder", trail.forwarder.as_ref())
+                    .optional("also", (!also.is_empty()).then(|| also.join(" ")))
+                    .attribute("placed", trail.is_placed)
+                    .attribute("mayMeet", trail.may_meet)
                     .empty();
             }
             write_pairs(xml, header);
@@ -198,6 +208,16 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
                     reply_to: child.required("replyTo")?,
                     certificate: certificate.map(Into::into),
                 };
+            }
+            "Trail" => {
+                let also = child.attribute("also").unwrap_or("").split_ascii_whitespace();
+                read.trail = Some(Box::new(Trail {
+                    addressed: child.required("addressed")?,
+                    forwarder: Some(child.required("forwarder")?),
+                    also: also.map(str::parse).collect::<Result<_, _>>()?,
+                    is_placed: child.required("placed")?,
+                    may_meet: child.required("mayMeet")?,
+                }));
             }
             "Seal" => {
                 read.seal = Some(Seal {

@@ -14,13 +14,15 @@ use crate::model::{Address, Name, NodeName, Principal, Refusal};
 use crate::net::{self, Line, tls};
 use crate::node::codec::Codec;
 use crate::security::{Callers, Distrust, Keyring, NodeFolder, Rights};
-use crate::topology::Topology;
+use crate::topology::{EndpointSettings, Topology};
 
 pub struct Guard {
     me: NodeName,
     pub rights: Rights,
     keys: Option<Keyring>,
     pub acceptor: Option<TlsAcceptor>,
+    /// By path. They can grant an identity, so they change with the rights.
+    pub endpoints: HashMap<String, EndpointSettings>,
     by_certificate_name: HashMap<String, Principal>,
 }
 
@@ -30,7 +32,12 @@ impl Guard {
         topology: Arc<Topology>,
         keys: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        topology.node(me)?;
+        let endpoints = topology
+            .node(me)?
+            .endpoints
+            .iter()
+            .map(|(name, endpoint)| (endpoint.path(name), endpoint.clone()))
+            .collect();
         let keys = keys
             .map(|folder| Keyring::load(&NodeFolder(folder.to_owned()), me, &topology))
             .transpose()?;
@@ -44,6 +51,7 @@ impl Guard {
             .map(|principal| (topology.certificate_name(&principal), principal));
         Ok(Self {
             me: me.clone(),
+            endpoints,
             by_certificate_name: named.collect(),
             acceptor: keys.as_ref().map(|keys| tls::acceptor(&identity(keys))).transpose()?,
             rights: Rights {
@@ -113,15 +121,6 @@ impl Guard {
                 self.me
             ))),
             (Err(refusal), None) => Err(refusal),
-        }
-    }
-
-    /// The application that an endpoint takes its callers for.
-    pub fn assume(&self, name: &Name) -> Result<Address, Refusal> {
-        let address = Address::new(name, &self.me);
-        match self.rights.knows(&address) {
-            true => Ok(address),
-            false => Err(Refusal::Forbidden(format!("{address} is no longer in the topology"))),
         }
     }
 

@@ -49,13 +49,14 @@ impl Guard {
         let certificate = |of: &Address| {
             keys.certificate_of(&Principal::Application(of.clone())).map_err(unavailable)
         };
+        let own = certificate(sender)?;
         let mut readers = Readers::new();
         if seal.protection.encrypts() {
             for receiver in policy.receivers {
                 readers.push((receiver.clone(), certificate(&receiver)?));
             }
             if submission.expecting.is_some() {
-                submission.certificate = Some(certificate(sender)?.der.to_vec().into());
+                submission.certificate = Some(own.der.to_vec().into());
             }
         }
         submission.draft = self.seal(submission.draft, seal, readers).await?;
@@ -87,17 +88,28 @@ impl Guard {
     /// Checks a message against its policy once more, and gives it its application's payload.
     pub fn get(&self, delivery: &mut Delivery, receiver: &Address) -> Result<(), Refusal> {
         let Delivery { message: Message { header, payload, .. }, age, reply_policy, .. } = delivery;
-        match reply_policy {
-            Some(policy) => Rights::check_reply(policy, header)?,
-            None if self.rights.policy(&header.to).is_some() => {
-                self.rights.check_message(header)?
+        let mut readers = vec![receiver.clone()];
+        let listed = match (reply_policy, self.rights.policy(&header.to)) {
+            (Some(policy), _) => {
+                Rights::check_reply(policy, header)?;
+                policy.seal().map(|_| vec![policy.requester.clone()])
             }
-            None => {}
+            (None, Some(policy)) => {
+                self.rights.check_message(header)?;
+                // A receiver that was listed since must not find the whole backlog unreadable.
+                readers.extend(policy.receivers);
+                None
+            }
+            // Only by a binding that was declared before its exchange had a policy.
+            (None, None) => self.rights.policy(header.addressed()).map(|policy| policy.receivers),
+        };
+        if listed.is_some_and(|listed| !listed.contains(receiver)) {
+            return Err(Refusal::Forbidden(format!("it was not sent for {receiver} to read")));
         }
         if let Some(seal) = header.seal {
             // A request whose reply could not be protected must not be executed.
             self.requester(header, *age)?;
-            *payload = self.keys()?.open(header, seal, payload, receiver, *age)?;
+            *payload = self.keys()?.open(header, seal, payload, &readers, *age)?;
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Which path leads where, on which listener.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 
@@ -10,12 +9,12 @@ use percent_encoding::percent_decode_str;
 use super::gateway::{self, Entrance};
 use super::station::Station;
 use super::{admin, peers, queue_service};
-use crate::model::{Invalid, Refusal};
+use crate::model::{Address, Invalid, Refusal};
 use crate::net::server::{Handler, Request, Response, respond_text};
 use crate::net::{self, Line};
 use crate::soap::inspect::Unreadable;
 use crate::soap::media::Media;
-use crate::topology::{EndpointMode, EndpointSettings, HostPort};
+use crate::topology::{EndpointMode, HostPort};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -28,18 +27,11 @@ pub enum Audience {
 pub struct Routes {
     station: Arc<Station>,
     audience: Audience,
-    endpoints: BTreeMap<String, EndpointSettings>,
 }
 
 impl Routes {
     pub fn new(station: Arc<Station>, audience: Audience) -> Self {
-        let endpoints = station
-            .settings
-            .endpoints
-            .iter()
-            .map(|(name, endpoint)| (endpoint.path(name), endpoint.clone()))
-            .collect();
-        Self { station, audience, endpoints }
+        Self { station, audience }
     }
 
     async fn route(
@@ -92,7 +84,7 @@ impl Routes {
                 }
                 ["send", address @ ..] => Some(Entrance::of_path(EndpointMode::Send, address)),
                 ["call", address @ ..] => Some(Entrance::of_path(EndpointMode::Call, address)),
-                _ => self.endpoints.get(path).map(|endpoint| {
+                _ => guard.endpoints.get(path).map(|endpoint| {
                     identity = endpoint.identity.as_ref();
                     Ok(Entrance::of_endpoint(endpoint, &station.me))
                 }),
@@ -108,7 +100,7 @@ impl Routes {
         }
         let entrance = entrance.unwrap_or_else(|| Err(unknown()));
         let caller = match identity {
-            Some(name) => guard.assume(name).map_err(unreadable)?,
+            Some(name) => Address::new(name, &station.me),
             None => identify(&request)?,
         };
         match reads {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Invalid, MessageId, NodeName, Reason, Seal, keywords};
+use super::{Address, Invalid, MessageId, NodeName, Reason, Seal, Trail, keywords};
 
 /// 0 to 9; 9 goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -103,6 +103,7 @@ pub struct Header {
     pub http_headers: Vec<(String, String)>,
     /// With one, the payload is a sealed message that holds the application's.
     pub seal: Option<Seal>,
+    pub trail: Option<Box<Trail>>,
 }
 
 impl Header {
@@ -118,7 +119,17 @@ impl Header {
             properties: Properties::new(),
             http_headers: Vec::new(),
             seal: None,
+            trail: None,
         }
+    }
+
+    /// Where its sender sent it, which for a copy is an exchange.
+    pub fn addressed(&self) -> &Address {
+        self.trail.as_ref().map_or(&self.to, |trail| &trail.addressed)
+    }
+
+    pub fn forwarder(&self) -> Option<&NodeName> {
+        self.trail.as_ref()?.forwarder.as_ref()
     }
 
     /// The size of the texts that travel beside the body.

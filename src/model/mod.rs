@@ -1,6 +1,7 @@
 //! The shared vocabulary: names, ids, time, messages and what travels between nodes.
 //! It touches nothing outside itself.
 
+mod binding;
 mod id;
 mod item;
 mod message;
@@ -13,6 +14,7 @@ mod refusal;
 mod time;
 mod transfer;
 
+pub use binding::{Binding, ExchangeKind, Match, Trail};
 pub use id::{MessageId, Position, StreamId, Token};
 pub use item::{
     Batch, Cargo, Declined, Form, Item, ItemKind, Label, LinkState, Parts, Receipt, Status,
@@ -22,7 +24,7 @@ pub use message::{
 };
 pub use name::{Address, Name, NodeName, Target, nearest};
 pub use options::Options;
-pub use pattern::{AddressPattern, Pattern};
+pub use pattern::{AddressPattern, Pattern, words};
 pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Responders, Seal};
 pub use reason::{Cause, Reason};
 pub use refusal::{Blame, Invalid, Refusal};

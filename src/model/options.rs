@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Address, Algorithm, Draft, Header, Invalid, Priority, Properties, Refusal, Role};
 
-const MAX_KEY_BYTES: usize = 255;
+pub(super) const MAX_KEY_BYTES: usize = 255;
 /// Properties, passed HTTP headers, media type and action together.
-const MAX_LABEL_BYTES: usize = 16 * 1024;
+pub(super) const MAX_LABEL_BYTES: usize = 16 * 1024;
 const MAX_PROPERTIES: usize = 100;
 
 /// How a message is to travel. What is left out takes the network's default.

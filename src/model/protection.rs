@@ -66,6 +66,8 @@ impl fmt::Display for Seal {
 pub struct Policy {
     pub senders: Vec<Address>,
     pub receivers: Vec<Address>,
+    /// The nodes whose bindings may lead here.
+    pub forwarders: Vec<NodeName>,
     pub seal: Seal,
 }
 
@@ -80,13 +82,15 @@ pub struct ReplyPolicy {
 pub enum Responders {
     /// The request's queue has no policy, so whoever may take from it may answer.
     AnyOn(NodeName),
+    /// It went to an exchange, or to a name that may be one, so its queue could be anywhere.
+    Anywhere,
     Listed(Vec<Address>, Seal),
 }
 
 impl ReplyPolicy {
     pub fn seal(&self) -> Option<Seal> {
         match self.responders {
-            Responders::AnyOn(_) => None,
+            Responders::AnyOn(_) | Responders::Anywhere => None,
             Responders::Listed(_, seal) => Some(seal),
         }
     }

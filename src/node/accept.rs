@@ -124,7 +124,9 @@ impl Core {
     ) -> Result<(), Refusal> {
         self.topology.node(&to.node)?;
         let quota = self.topology.limits.destination_quota;
-        if to.node == self.me {
+        if to.node == self.me && self.exchanges.router.has(&to.name) {
+            Ok(())
+        } else if to.node == self.me {
             self.queues.check_room(&to.name, messages)
         } else if self.outbox.bytes_for(&to.node) + bytes > quota.as_u64() {
             Err(Refusal::Full(format!("this node holds its quota of {quota} for `{}`", to.node)))

@@ -2,9 +2,9 @@
 
 use super::{Core, Topic};
 use crate::ledger::Kept;
-use crate::model::{Address, Header, MessageId, Name, QueueKind, Refusal, Role};
+use crate::model::{Address, Header, MessageId, Name, QueueKind, Refusal};
 use crate::queue::DeadLetter;
-use crate::security::{Right, Rights};
+use crate::security::{Callers, Right, Rights};
 
 /// Beyond this many unwritten ones, the dead letters are record enough.
 const MAX_INCIDENTS: usize = 10_000;
@@ -25,6 +25,15 @@ impl Core {
         tenant.or_else(|| self.queues.owner(queue).filter(|_| is_temporary()))
     }
 
+    /// The application that alone may read a queue and its dead letters, unless a rule says more.
+    pub(super) fn keeper(&self, queue: &Name) -> Option<&Name> {
+        let is_shared = || {
+            self.rights.callers == Callers::TakenAtTheirWord
+                || self.rights.policy(&Address::new(queue, &self.me)).is_some()
+        };
+        self.sole_user(queue).or_else(|| self.queues.owner(queue).filter(|_| !is_shared()))
+    }
+
     pub fn authorise(&self, caller: &Address, right: Right, queue: &Name) -> Result<(), Refusal> {
         let forbidden =
             |whose| Err(Refusal::Forbidden(format!("the queue `{queue}` belongs to {whose}")));
@@ -32,6 +41,12 @@ impl Core {
             Some(user) if *user != caller.name => forbidden("another application"),
             Some(_) if right == Right::Receive || !queue.is_reserved() => Ok(()),
             _ if queue.is_reserved() => forbidden("the node itself"),
+            _ if right == Right::Receive
+                && self.keeper(queue).is_some_and(|keeper| *keeper != caller.name)
+                && !self.rights.is_granted_receive(caller, queue) =>
+            {
+                forbidden("another application")
+            }
             _ => self.rights.check(caller, right, queue),
         }
     }
@@ -61,17 +76,19 @@ impl Core {
 
     /// A dead letter is for its sender, and for whoever could have received it.
     pub(super) fn may_see(&self, caller: &Address, letter: &DeadLetter) -> bool {
-        let Header { sender, to, role, .. } = &letter.kept.message.header;
-        let may_receive = || match &letter.kept.reply_policy {
-            Some(policy) if to.name.is_reserved() || policy.seal().is_some() => {
+        let Header { sender, to, .. } = &letter.kept.message.header;
+        let may_receive = || match (&letter.kept.reply_policy, &letter.keeper) {
+            (Some(policy), _) if to.name.is_reserved() || policy.seal().is_some() => {
                 policy.requester == *caller
             }
-            _ if matches!(role, Role::Reply { .. }) && to.name.is_reserved() => false,
-            _ => to.node == self.me && self.rights.check(caller, Right::Receive, &to.name).is_ok(),
+            (_, Some(keeper)) => *keeper == caller.name,
+            _ => {
+                to.node == self.me
+                    && !to.name.is_reserved()
+                    && self.rights.check(caller, Right::Receive, &to.name).is_ok()
+            }
         };
-        self.rights.callers == crate::security::Callers::TakenAtTheirWord
-            || sender == caller
-            || may_receive()
+        self.rights.callers == Callers::TakenAtTheirWord || sender == caller || may_receive()
     }
 
     pub(super) fn note_incident(&mut self, kept: &Kept, cause: &Refusal) {

@@ -9,7 +9,7 @@ use super::{Accepted, Core};
 use crate::envelope::fault::Problem;
 use crate::ledger::{Expiring, Kept, Ledger, Table};
 use crate::model::{
-    Address, Cause, Header, Message, MessageId, Name, NodeName, Reason, ReplyKind, ReplyPolicy,
+    Address, Header, Message, MessageId, Name, NodeName, Payload, Reason, ReplyKind, ReplyPolicy,
     Responders, Role, Timestamp,
 };
 use crate::security::Rights;
@@ -144,11 +144,9 @@ impl Core {
     pub(super) fn complete_call(&mut self, id: MessageId, kind: ReplyKind, mut reply: Kept) {
         let Some(Call { policy, way, fingerprint }) = self.calls.rows.get(&mut self.ledger, &id)
         else {
-            return self.dead_letter(
-                reply,
-                Reason::new(Cause::Unroutable, "no request awaits this reply"),
-                None,
-            );
+            // Its exchange is over, and nobody is left who could be given it. Its sender is told.
+            self.discard_removed(vec![reply], "no request awaits this reply");
+            return;
         };
         if let Err(distrust) = Rights::check_reply(&policy, &reply.message.header) {
             return self.refuse(reply, &distrust.into());
@@ -157,10 +155,8 @@ impl Core {
         reply.reply_policy = Some(policy.into());
         match way {
             Way::Queue(queue) => {
-                self.reply_queues.stop_expecting(&mut self.ledger, &queue, id);
                 self.record(id, Fate::HandedOver);
-                reply.message.header.to.name = queue;
-                self.enqueue(reply);
+                self.queue_reply(id, queue, reply);
             }
             Way::Caller(path) => {
                 if let Destination::Callback(callback) = path.destination(kind) {
@@ -178,24 +174,49 @@ impl Core {
         }
     }
 
-    /// The call stays open, since its request may be redriven.
+    /// Tells a requester that does not wait on a connection. A call stays open, since its request
+    /// may be redriven; an exchange on a reply queue ends, since it would tie up that queue.
     pub(super) fn fail_call(&mut self, id: MessageId, at: &NodeName, reason: &Reason) {
-        if let Some(Call { policy, way: Way::Caller(path), .. }) =
-            self.calls.rows.get(&mut self.ledger, &id)
-            && let Destination::Callback(callback) = &path.fault
-        {
-            let payload =
-                Problem::dead_lettered(id, at, reason).write(path.version, path.relation.as_ref());
-            let (caller, role) = (
-                &policy.requester,
-                Role::Reply { relates_to: id, status: 500, kind: ReplyKind::Fault },
-            );
-            let header =
-                Header::new(caller.clone(), caller.clone(), role, self.topology.limits.ttl);
-            let fault = self.ledger.keep(Message { id, header, payload }, self.now);
-            let policy = ReplyPolicy { responders: Responders::AnyOn(self.me.clone()), ..policy };
-            self.call_back(callback, Kept { reply_policy: Some(policy.into()), ..fault });
+        let Some(Call { policy, way, .. }) = self.calls.rows.get(&mut self.ledger, &id) else {
+            return;
+        };
+        let problem = Problem::dead_lettered(id, at, reason);
+        match way {
+            Way::Caller(path) => {
+                if let Destination::Callback(callback) = &path.fault {
+                    let fault = self.own_reply(
+                        id,
+                        policy.requester,
+                        problem.write(path.version, path.relation.as_ref()),
+                    );
+                    self.call_back(callback, fault);
+                }
+            }
+            Way::Queue(queue) if self.reply_queues.get(&queue).is_some() => {
+                self.calls.take(&mut self.ledger, id);
+                let fault = self.own_reply(id, policy.requester, problem.write(Version::V12, None));
+                self.queue_reply(id, queue, fault);
+            }
+            Way::Queue(_) => {}
         }
+    }
+
+    /// A fault from this node, in place of the reply that did not come.
+    fn own_reply(&mut self, id: MessageId, requester: Address, payload: Payload) -> Kept {
+        let role = Role::Reply { relates_to: id, status: 500, kind: ReplyKind::Fault };
+        let header =
+            Header::new(requester.clone(), requester.clone(), role, self.topology.limits.ttl);
+        let policy = ReplyPolicy { requester, responders: Responders::AnyOn(self.me.clone()) };
+        Kept {
+            reply_policy: Some(policy.into()),
+            ..self.ledger.keep(Message { id, header, payload }, self.now)
+        }
+    }
+
+    fn queue_reply(&mut self, id: MessageId, queue: Name, mut reply: Kept) {
+        self.reply_queues.stop_expecting(&mut self.ledger, &queue, id);
+        reply.message.header.to.name = queue;
+        self.enqueue(reply);
     }
 
     fn call_back(&mut self, callback: &Callback, mut reply: Kept) {

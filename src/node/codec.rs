@@ -84,9 +84,16 @@ impl Codec<'_> {
         }
         if let Content::Numbered { message: Some(message), .. } = &transfer.content {
             let header = &message.header;
-            let speaks_for_itself = header.sender.node == transfer.from
-                && !matches!(&header.role, Role::Notice(notice) if notice.at != transfer.from)
-                && !matches!(&header.role, Role::Request { reply_to, .. } if reply_to.node != transfer.from);
+            // Whether a forwarder may speak for the sender is for the target's rules to say.
+            let speaks_for_itself = match (&header.role, header.forwarder()) {
+                (Role::Request { reply_to, .. }, _) if reply_to.node != header.sender.node => false,
+                (Role::OneWay | Role::Request { .. }, Some(forwarder)) => {
+                    *forwarder == transfer.from
+                }
+                (_, Some(_)) => false,
+                (Role::Notice(notice), None) if notice.at != transfer.from => false,
+                (_, None) => header.sender.node == transfer.from,
+            };
             if !speaks_for_itself || header.to.node != *self.me {
                 let cause = format!(
                     "`{}` cannot send from {} to {} by way of this node",

@@ -76,7 +76,11 @@ impl Core {
                 ));
             }
         }
-        released.into_iter().for_each(|kept| self.release(kept));
+        for kept in released {
+            if let Some(kept) = self.vet_forwarder(kept) {
+                self.release(kept);
+            }
+        }
     }
 
     /// The neighbour is ready for a batch, and says what became of the last one.

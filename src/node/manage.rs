@@ -95,6 +95,9 @@ impl Core {
         name: &Name,
         declaration: Declaration,
     ) -> Result<QueueStatus, Refusal> {
+        if self.exchanges.router.has(name) {
+            return Err(Refusal::Conflict(format!("`{name}` is an exchange")));
+        }
         self.queues.declare(&mut self.ledger, name, declaration, &owner.name, self.now)?;
         self.queues.status(name)
     }
@@ -122,12 +125,17 @@ impl Core {
 
     pub(super) fn delete_idle_queue(&mut self) {
         let Some(name) = self.queues.idler(self.now) else { return };
-        for kept in self.queues.delete(&mut self.ledger, &name, PAGE) {
+        // While the queue is still there, so that its dead letters know whose they are.
+        self.queues.end_leases(&name);
+        for kept in self.queues.purge(&mut self.ledger, &name, PAGE) {
             self.dead_letter(
                 kept,
                 Reason::new(Cause::Removed, "its temporary queue had no reader"),
                 None,
             );
+        }
+        if self.queues.status(&name).is_ok_and(|status| status.depth == 0) {
+            self.queues.delete(&mut self.ledger, &name, 1);
         }
     }
 
@@ -150,7 +158,7 @@ impl Core {
         after: u64,
     ) -> Sweep<Vec<Letter<BodyRef>>> {
         let Sweep { found, resume } = self.select(selection, after);
-        let show = |(number, DeadLetter { kept, reason, answer, at })| Letter {
+        let show = |(number, DeadLetter { kept, reason, answer, at, .. })| Letter {
             number,
             message: kept.message,
             reason,
@@ -163,11 +171,12 @@ impl Core {
     /// The first selected letter, with its bodies.
     pub fn read_dead_letter(&mut self, selection: &Selection, after: u64) -> Sweep<Option<Letter>> {
         let Sweep { found, resume } = self.select(selection, after);
-        let found =
-            found.into_iter().next().map(|(number, DeadLetter { kept, reason, answer, at })| {
+        let found = found.into_iter().next().map(
+            |(number, DeadLetter { kept, reason, answer, at, .. })| {
                 let answer = answer.map(|answer| self.ledger.load_answer(answer));
                 Letter { number, message: self.ledger.load(kept), reason, answer, at }
-            });
+            },
+        );
         Sweep { found, resume }
     }
 
@@ -207,9 +216,16 @@ impl Core {
         let header = &mut kept.message.header;
         header.lifetime = header.lifetime.max(self.topology.limits.ttl);
         header.delay = std::time::Duration::ZERO;
+        if let Some(trail) = &mut header.trail {
+            // Its own first visit must not make it look like a second copy.
+            (trail.may_meet, trail.is_placed) = (false, false);
+        }
         if header.to.node == self.me {
             self.tell_origin(&kept, News::Redriven);
             self.release(kept);
+        } else if header.trail.is_some() {
+            self.tell_origin(&kept, News::Redriven);
+            self.dispatch(kept);
         } else {
             let lane = (header.to.node.clone(), header.priority);
             let position = self.outbox.next_id(&mut self.ledger, lane, &header.sender).position;

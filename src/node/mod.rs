@@ -8,6 +8,8 @@ mod access;
 mod calls;
 pub mod codec;
 mod consume;
+mod exchanges;
+mod fan_out;
 mod fates;
 mod hops;
 mod manage;
@@ -17,6 +19,7 @@ mod reply_queues;
 mod simulation;
 mod writer;
 
+use crate::exchange::Catalogue;
 use crate::security::Rights;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -58,6 +61,9 @@ pub struct Core {
     inbox: Inbox,
     queues: Queues,
     dead_letters: DeadLetters,
+    exchanges: Catalogue,
+    /// For a message whose copies may meet: the names on this node that it has reached.
+    visits: Expiring<MessageId, BTreeSet<Name>>,
     repeats: Expiring<[u8; 32], Accepted>,
     calls: calls::Calls,
     reply_queues: ReplyQueues,
@@ -96,6 +102,8 @@ impl Core {
             inbox: Inbox::load(&mut ledger),
             queues: Queues::load(&mut ledger, configured_queues(&me, &topology), rng, now),
             dead_letters: DeadLetters::load(&mut ledger),
+            exchanges: Catalogue::load(&mut ledger, &me, &topology),
+            visits: Expiring::load(&mut ledger, "visits", "visit_deadlines"),
             repeats: Expiring::load(&mut ledger, "repeats", "repeat_deadlines"),
             calls: calls::Calls::load(&mut ledger),
             reply_queues: ReplyQueues::load(&mut ledger),
@@ -144,6 +152,7 @@ impl Core {
         }
         self.delete_idle_queue();
         self.repeats.take_due(&mut self.ledger, now);
+        self.visits.take_due(&mut self.ledger, now);
         self.expire_reply_queues();
         self.expire_calls();
         self.expire_fates();
@@ -156,6 +165,7 @@ impl Core {
             self.inbox.next_deadline(),
             self.queues.next_deadline(),
             self.repeats.next_deadline(),
+            self.visits.next_deadline(),
             self.calls.next_deadline(),
             self.reply_queues.next_deadline(),
             self.fates.next_deadline(),
@@ -166,6 +176,7 @@ impl Core {
     /// Completes the round's changes, and says who has something new to look at.
     fn take_news(&mut self) -> BTreeSet<Topic> {
         self.close_finished_reply_queues();
+        self.unbind_deleted_queues();
         self.inbox.finish_round(context!(self));
         if self.links.map.reroute() {
             self.outbox.probe_soon(self.now);

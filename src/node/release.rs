@@ -26,6 +26,11 @@ impl Core {
             &Role::Reply { relates_to, kind, .. } if kept.reply_policy.is_none() => {
                 self.complete_call(relates_to, kind, kept)
             }
+            Role::OneWay | Role::Request { .. }
+                if header.trail.is_some() || self.exchanges.router.has(&header.to.name) =>
+            {
+                self.fan_out(kept)
+            }
             _ => self.enqueue(kept),
         }
     }
@@ -37,11 +42,17 @@ impl Core {
         let name = kept.message.header.to.name.clone();
         match self.queues.check_room(&name, 1) {
             Ok(()) => self.queues.put(&mut self.ledger, &name, kept, self.now),
-            Err(Refusal::Full(detail)) => {
-                self.dead_letter(kept, Reason::new(Cause::QueueFull, detail), None)
-            }
-            Err(unknown) => self.dead_letter(kept, Reason::new(Cause::Unroutable, unknown), None),
+            Err(refusal) => self.turn_away(kept, refusal),
         }
+    }
+
+    /// For a message whose next place is full or missing.
+    pub(super) fn turn_away(&mut self, kept: Kept, refusal: Refusal) {
+        let reason = match refusal {
+            Refusal::Full(detail) => Reason::new(Cause::QueueFull, detail),
+            unknown => Reason::new(Cause::Unroutable, unknown),
+        };
+        self.dead_letter(kept, reason, None);
     }
 
     pub(super) fn refuse(&mut self, kept: Kept, refusal: &Refusal) {
@@ -59,7 +70,8 @@ impl Core {
             return self.ledger.release_body(kept.body());
         }
         tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?reason.detail, "dead-lettered");
-        self.dead_letters.add(&mut self.ledger, kept, reason, answer, self.now);
+        let keeper = self.keeper(&header.to.name).filter(|_| header.to.node == self.me).cloned();
+        self.dead_letters.add(&mut self.ledger, kept, reason, answer, keeper, self.now);
     }
 
     pub(super) fn tell_origin(&mut self, kept: &Kept, news: News) {

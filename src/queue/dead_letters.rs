@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{BodyRef, Durability, Kept, Ledger, Span, Table};
-use crate::model::{Address, Answer, Cause, MessageId, Reason, Timestamp};
+use crate::model::{Address, Answer, Cause, MessageId, Name, Reason, Timestamp};
 
 const LETTERS: Table<u64, DeadLetter> = Table::new("dead_letters");
 const COUNT: Table<(), u64> = Table::new("dead_letter_count");
@@ -17,6 +17,8 @@ pub struct DeadLetter {
     pub reason: Reason,
     pub answer: Option<Answer<BodyRef>>,
     pub at: Timestamp,
+    /// The application that had its queue to itself.
+    pub keeper: Option<Name>,
 }
 
 /// Which dead letters are meant. The default is all of them.
@@ -57,14 +59,20 @@ impl DeadLetters {
         kept: Kept,
         reason: Reason,
         answer: Option<Answer>,
+        keeper: Option<Name>,
         at: Timestamp,
     ) {
         let answer = answer.map(|Answer { status, headers, payload }| {
             let body = ledger.keep_body(payload.body.clone());
             Answer { status, headers, payload: payload.with_body(body) }
         });
-        let letter =
-            DeadLetter { kept: ledger.rehome(kept, Durability::Synced), reason, answer, at };
+        let letter = DeadLetter {
+            kept: ledger.rehome(kept, Durability::Synced),
+            reason,
+            answer,
+            at,
+            keeper,
+        };
         let number = ledger.next_serial();
         ledger.insert(&LETTERS, &number, &letter);
         self.count += 1;

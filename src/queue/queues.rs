@@ -175,7 +175,7 @@ impl Queues {
         removed
     }
 
-    fn end_leases(&mut self, name: &Name) {
+    pub fn end_leases(&mut self, name: &Name) {
         let tokens: Vec<_> =
             self.lines.get(name).iter().flat_map(|line| line.leases.keys().copied()).collect();
         for token in tokens {

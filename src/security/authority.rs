@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use x509_cert::der::EncodePem;
+use x509_cert::der::pem::LineEnding;
 
 use anyhow::{Context, bail, ensure};
 use rcgen::{
@@ -14,7 +17,7 @@ use rustls::pki_types::ServerName;
 
 use super::folder::{Readers, files_in, read, read_text, write};
 use super::identity::PrivateKey;
-use super::{Certificate, NodeFolder};
+use super::{Certificate, Keyring, NodeFolder};
 use crate::model::{NodeName, Principal};
 use crate::topology::Topology;
 
@@ -33,7 +36,11 @@ pub struct Orders {
 }
 
 /// Returns a line for each thing that it did.
-pub fn maintain(topology: &Topology, out: &Path, orders: &Orders) -> anyhow::Result<Vec<String>> {
+pub fn maintain(
+    topology: &Arc<Topology>,
+    out: &Path,
+    orders: &Orders,
+) -> anyhow::Result<Vec<String>> {
     let principals: Vec<_> = topology.principals().collect();
     if let Some(unknown) = orders.renew.iter().find(|principal| !principals.contains(principal)) {
         bail!(
@@ -43,7 +50,7 @@ pub fn maintain(topology: &Topology, out: &Path, orders: &Orders) -> anyhow::Res
     if let Some(clash) = topology.nodes.keys().find(|node| node.as_str().starts_with("ca.")) {
         bail!("the folder of node `{clash}` would be among the CA's own files; rename the node");
     }
-    let mut keeper = Keeper { topology, out, issuer: None, done: Vec::new() };
+    let mut keeper = Keeper { topology, out, issuer: None, done: Vec::new(), faults: Vec::new() };
     keeper.open_ca()?;
     for principal in &orders.revoke {
         keeper.revoke(principal)?;
@@ -52,7 +59,26 @@ pub fn maintain(topology: &Topology, out: &Path, orders: &Orders) -> anyhow::Res
         keeper.certify(principal, orders)?;
         keeper.give_password(principal)?;
     }
-    keeper.distribute()?;
+    if keeper.faults.is_empty() {
+        keeper.distribute()?;
+    }
+    for node in topology
+        .nodes
+        .keys()
+        .filter(|_| keeper.issuer.is_none() && keeper.faults.is_empty())
+        .collect::<Vec<_>>()
+    {
+        match Keyring::load(&keeper.folder(node), node, topology) {
+            Ok(keys) => keeper.faults.extend(keys.faults().map(|fault| fault.to_string())),
+            Err(error) => keeper.faults.push(format!("{error:#}")),
+        }
+    }
+    ensure!(
+        keeper.faults.is_empty(),
+        "{} has no ca.key, so its certificates are yours to issue:\n{}",
+        out.display(),
+        keeper.faults.join("\n")
+    );
     Ok(keeper.done)
 }
 
@@ -62,6 +88,7 @@ struct Keeper<'a> {
     /// `None` when the CA is a company's own, whose key is not here.
     issuer: Option<Issuer<'static, KeyPair>>,
     done: Vec<String>,
+    faults: Vec<String>,
 }
 
 impl Keeper<'_> {
@@ -147,9 +174,15 @@ impl Keeper<'_> {
         let is_needed = !hosts.is_empty() || self.topology.is_in_a_policy(principal);
         let reason = match path.exists().then(|| first_certificate(&path)).transpose()? {
             _ if orders.renew.contains(principal) => "renewed",
-            None if self.issuer.is_none() && !is_needed => return Ok(()),
+            None if self.issuer.is_none() => {
+                self.faults.extend(
+                    is_needed.then(|| format!("there is no {} for {name:?}", path.display())),
+                );
+                return Ok(());
+            }
             None => "new",
-            Some(_) if self.issuer.is_none() => return Ok(()),
+            // A copy now, since its owner will replace it without telling us first.
+            Some(_) if self.issuer.is_none() => return retire(&folder, principal),
             Some(old) if old.expires < SystemTime::now() + RENEWAL_DAYS * DAY => {
                 "renewed before it expires"
             }
@@ -186,18 +219,25 @@ impl Keeper<'_> {
     fn distribute(&mut self) -> anyhow::Result<()> {
         let (ca, list) = (read_text(&self.ca_file("pem"))?, self.ca_file("crl"));
         let list = list.exists().then(|| read_text(&list)).transpose()?;
-        let mut certificates = BTreeMap::new();
-        for node in self.topology.nodes.keys() {
-            let mut peers = String::new();
-            for reader in self.topology.readers_for(node) {
-                if !certificates.contains_key(&reader) {
-                    certificates.insert(
-                        reader.clone(),
-                        read_text(&self.folder(reader.node()).certificate(&reader))?,
-                    );
-                }
-                peers.extend([certificates[&reader].trim_end(), "\n"]);
+        let (mut certificates, mut intermediates) = (BTreeMap::new(), BTreeSet::new());
+        for principal in self.topology.principals() {
+            let path = self.folder(principal.node()).certificate(&principal);
+            if path.exists() {
+                let mut chain = read(&path, Certificate::all_in)?
+                    .into_iter()
+                    .map(|found| found.parsed.to_pem(LineEnding::LF));
+                certificates.extend(chain.next().transpose()?.map(|leaf| (principal, leaf)));
+                intermediates.extend(chain.collect::<Result<Vec<_>, _>>()?);
             }
+        }
+        for node in self.topology.nodes.keys() {
+            let readers = self.topology.readers_for(node);
+            let peers: String = readers
+                .iter()
+                .filter_map(|reader| certificates.get(reader))
+                .chain(&intermediates)
+                .cloned()
+                .collect();
             let folder = self.folder(node);
             write(&folder.peers(), &peers, Readers::Anyone)?;
             write(&folder.ca(), &ca, Readers::Anyone)?;

@@ -47,6 +47,12 @@ impl Certificate {
         CertificateDer::pem_slice_iter(pem.as_bytes()).map(read).collect()
     }
 
+    pub(super) fn is_authority(&self) -> bool {
+        let constraints =
+            self.parsed.tbs_certificate().get_extension::<x509_cert::ext::pkix::BasicConstraints>();
+        matches!(constraints, Ok(Some((_, constraints))) if constraints.ca)
+    }
+
     fn not_rsa(&self) -> Distrust {
         Distrust::new(format_args!("the key of {:?} is not RSA of 2048 to 8192 bits", self.name))
     }

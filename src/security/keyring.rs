@@ -51,7 +51,9 @@ impl Keyring {
         let (mut own, mut password_digests) = (BTreeMap::new(), BTreeMap::new());
         for principal in topology.principals().filter(|principal| principal.node() == me) {
             // An application that no policy names needs no key here: it only has to log in.
-            if principal == node || topology.is_in_a_policy(&principal) {
+            let has_files =
+                folder.key(&principal).exists() && folder.certificate(&principal).exists();
+            if has_files || principal == node || topology.is_in_a_policy(&principal) {
                 let chain = read(&folder.certificate(&principal), Certificate::all_in)?;
                 own.insert(principal.clone(), load_identity(folder, &principal, &chain, topology)?);
                 known.extend(chain);
@@ -85,6 +87,13 @@ impl Keyring {
             password_digests,
             peers,
         })
+    }
+
+    /// What is wrong with its applications' certificates. None of it keeps a node from running.
+    pub(super) fn faults(&self) -> impl Iterator<Item = Distrust> {
+        self.own
+            .values()
+            .filter_map(|identity| self.trust.check(&identity.certificate, Duration::ZERO).err())
     }
 
     pub fn accepts_password(&self, application: &Name, password: &str) -> bool {

@@ -35,12 +35,14 @@ impl Rights {
         self.topology.nodes.get(&application.node)?.apps.get(&application.name)
     }
 
-    pub fn knows(&self, application: &Address) -> bool {
-        self.rules(application).is_some()
+    /// Whether a rule of its own, and not the default, lets it receive from there.
+    pub fn is_granted_receive(&self, application: &Address, name: &Name) -> bool {
+        self.rules(application).is_some_and(|rules| rules.receive.is_some())
+            && self.check(application, Right::Receive, name).is_ok()
     }
 
     pub fn policy(&self, of: &Address) -> Option<Policy> {
-        Some(self.topology.queue(of)?.policy.as_ref()?.seen_from(&of.node))
+        self.topology.policy(of)
     }
 
     /// Gives the policy that the message must then meet.
@@ -51,6 +53,10 @@ impl Rights {
                 "the `send` rule of {sender} does not cover {to}"
             )));
         }
+        self.check_listed(sender, to)
+    }
+
+    fn check_listed(&self, sender: &Address, to: &Address) -> Result<Option<Policy>, Refusal> {
         match self.policy(to) {
             Some(policy) if !policy.senders.contains(sender) => Err(Refusal::Forbidden(format!(
                 "{sender} is not among the senders in the policy of {to}"
@@ -61,8 +67,40 @@ impl Rights {
 
     /// For a message that was put elsewhere, or earlier. Only opening it proves its seal.
     pub fn check_message(&self, header: &Header) -> Result<(), Refusal> {
-        let policy = self.check_send(&header.sender, &header.to)?;
+        // A sender's own rule is about where it sent the message, not where bindings took it.
+        self.check_send(&header.sender, header.addressed())?;
+        let policy = self.check_listed(&header.sender, &header.to)?;
         Ok(check_seal(header.seal, policy.map(|policy| policy.seal))?)
+    }
+
+    /// A binding on another node speaks for the sender, which this node must have agreed to.
+    pub fn check_forwarder(&self, header: &Header) -> Result<(), Refusal> {
+        let (Some(forwarder), to) = (header.forwarder(), &header.to) else { return Ok(()) };
+        let is_configured = || {
+            let mut exchanges = self
+                .topology
+                .nodes
+                .get(forwarder)
+                .into_iter()
+                .flat_map(|node| node.exchanges.values());
+            exchanges.any(|exchange| exchange.targets(forwarder).any(|target| target == *to))
+        };
+        let is_allowed = match self.policy(to) {
+            Some(policy) => policy.forwarders.contains(forwarder),
+            None if self.callers == Callers::TakenAtTheirWord
+                || header.sender.node == *forwarder =>
+            {
+                true
+            }
+            None => self.topology.node(&to.node)?.forwarders.contains(forwarder) || is_configured(),
+        };
+        if !is_allowed {
+            return Err(Refusal::Forbidden(format!(
+                "`{forwarder}` may not forward to {to} for {}; see `forwarders`",
+                header.sender
+            )));
+        }
+        Ok(())
     }
 
     pub fn check(&self, application: &Address, right: Right, name: &Name) -> Result<(), Refusal> {
@@ -75,7 +113,10 @@ impl Rights {
         });
         let is_allowed = match rule {
             Some(rule) => rule.iter().any(|pattern| pattern.matches(name.as_str())),
-            None => right == Right::Receive || self.callers == Callers::TakenAtTheirWord,
+            None => {
+                (right == Right::Receive && rules.is_some())
+                    || self.callers == Callers::TakenAtTheirWord
+            }
         };
         if !is_allowed {
             return Err(Refusal::Forbidden(format!(
@@ -95,11 +136,15 @@ impl Rights {
     /// Both edges derive the same from a request: the queue's receivers answer, to this requester
     /// alone, under the request's own seal, which is at least the policy's.
     pub fn reply_policy(&self, request: &Header) -> ReplyPolicy {
-        let responders = match self.policy(&request.to) {
+        let to = request.addressed();
+        let responders = match self.policy(to) {
             Some(policy) => {
                 Responders::Listed(policy.receivers, request.seal.unwrap_or(policy.seal))
             }
-            None => Responders::AnyOn(request.to.node.clone()),
+            None if self.topology.queue(to).is_some() || to.name.is_reserved() => {
+                Responders::AnyOn(to.node.clone())
+            }
+            None => Responders::Anywhere,
         };
         ReplyPolicy { requester: request.sender.clone(), responders }
     }
@@ -107,6 +152,7 @@ impl Rights {
     pub fn check_responder(policy: &ReplyPolicy, responder: &Address) -> Result<(), Distrust> {
         let may_answer = match &policy.responders {
             Responders::AnyOn(node) => responder.node == *node,
+            Responders::Anywhere => true,
             Responders::Listed(responders, _) => responders.contains(responder),
         };
         if !may_answer {

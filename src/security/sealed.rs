@@ -25,7 +25,7 @@ pub(super) const NAMESPACE: &str = "urn:waystation:security:1";
 /// One key serves the same sender and readers for a while, so only signing costs RSA each time.
 pub struct ContentKeys {
     sealing: Cache<(Address, Algorithm, [u8; 32]), Arc<SealingKey>>,
-    opening: Cache<(Address, Algorithm, Vec<u8>), Arc<OpeningKey>>,
+    opening: Cache<(Principal, Algorithm, Vec<u8>), Arc<OpeningKey>>,
 }
 
 impl Default for ContentKeys {
@@ -145,7 +145,7 @@ impl Keyring {
         header: &Header,
         seal: Seal,
         sealed: &Payload,
-        reader: &Address,
+        readers: &[Address],
         age: Duration,
     ) -> Result<Payload, Distrust> {
         let open = |Envelope { root, mut attachments, .. }: Envelope| {
@@ -180,7 +180,7 @@ impl Keyring {
                         seal.algorithm
                     )));
                 }
-                self.opening_key(&data, reader)?.decrypt(&attachments.take(data.value)?)?
+                self.opening_key(&data, readers)?.decrypt(&attachments.take(data.value)?)?
             } else {
                 unwrap(content, &mut attachments)?.body
             };
@@ -192,12 +192,14 @@ impl Keyring {
     fn opening_key(
         &self,
         data: &EncryptedData,
-        reader: &Address,
+        readers: &[Address],
     ) -> Result<Arc<OpeningKey>, Distrust> {
-        let principal = Principal::Application(reader.clone());
-        let wrapped = data.wrapped_for(&principal)?;
+        let mut principals = readers.iter().cloned().map(Principal::Application);
+        let found = principals.find_map(|reader| Some((data.wrapped_for(&reader).ok()?, reader)));
+        let (wrapped, principal) =
+            found.ok_or_else(|| Distrust::new("it was not encrypted for this receiver"))?;
         self.content_keys.opening.get_or_make(
-            (reader.clone(), data.algorithm, wrapped.clone()),
+            (principal.clone(), data.algorithm, wrapped.clone()),
             || {
                 OpeningKey::unwrap(data.algorithm, &wrapped, self.identity(&principal)?)
                     .map(Arc::new)
@@ -214,7 +216,7 @@ fn label(header: &Header, payload: &Payload) -> String {
             Role::Reply { relates_to, status, .. } => {
                 tag.attribute("relatesTo", relates_to).attribute("status", status)
             }
-            _ => tag.attribute("to", &header.to).attribute("key", &header.key),
+            _ => tag.attribute("to", header.addressed()).attribute("key", &header.key),
         };
         tag.attribute("sender", &header.sender)
             .optional("contentType", payload.content_type.as_ref())

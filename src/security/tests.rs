@@ -68,7 +68,7 @@ fn sealed(branch: &Keyring, seal: Seal) -> Payload {
 }
 
 fn open(hq: &Keyring, header: &Header, seal: Seal, sealed: &Payload) -> Result<Payload, String> {
-    hq.open(header, seal, sealed, &address("billing@hq"), Duration::ZERO)
+    hq.open(header, seal, sealed, &[address("billing@hq")], Duration::ZERO)
         .map_err(|distrust| distrust.to_string())
 }
 

@@ -36,14 +36,8 @@ impl Trust {
     }
 
     pub fn learn_intermediates<'a>(&mut self, certificates: impl Iterator<Item = &'a Certificate>) {
-        let is_authority = |certificate: &&Certificate| {
-            let constraints = certificate
-                .parsed
-                .tbs_certificate()
-                .get_extension::<x509_cert::ext::pkix::BasicConstraints>();
-            matches!(constraints, Ok(Some((_, constraints))) if constraints.ca)
-        };
-        self.intermediates.extend(certificates.filter(is_authority).map(|ca| ca.der.clone()));
+        self.intermediates
+            .extend(certificates.filter(|found| found.is_authority()).map(|ca| ca.der.clone()));
         self.intermediates.sort_by(|a, b| a[..].cmp(b));
         self.intermediates.dedup();
     }
@@ -51,7 +45,14 @@ impl Trust {
     pub fn learn_revocations(&mut self, pem: &str) -> Result<(), Distrust> {
         for der in CertificateRevocationListDer::pem_slice_iter(pem.as_bytes()) {
             let list = OwnedCertRevocationList::from_der(&der.map_err(Distrust::new)?);
-            self.revocations.push(list.map_err(Distrust::new)?.into());
+            self.revocations.push(
+                list.map_err(|error| {
+                    Distrust::new(format_args!(
+                        "it is not a version 2 revocation list, with a number: {error}"
+                    ))
+                })?
+                .into(),
+            );
         }
         if self.revocations.is_empty() {
             return Err(Distrust::new("it holds no PEM revocation list"));
@@ -91,6 +92,9 @@ impl Trust {
                     "is not valid yet; check the clocks".into()
                 }
                 webpki::Error::UnknownIssuer => "is not from this network's CA".into(),
+                webpki::Error::RequiredEkuNotFoundContext(_) => {
+                    "does not allow use as a TLS client (clientAuth)".into()
+                }
                 other => format!("is not acceptable: {other}"),
             };
             Distrust::new(format_args!("the certificate of {:?} {fault}", certificate.name))

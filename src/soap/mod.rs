@@ -10,6 +10,7 @@ pub mod mime;
 pub mod package;
 pub mod rewrite;
 pub mod security;
+pub mod select;
 pub mod wsdl;
 pub mod xml;
 

@@ -53,8 +53,8 @@ pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
     checker.found
 }
 
-struct Checker<'a> {
-    topology: &'a Topology,
+pub(super) struct Checker<'a> {
+    pub topology: &'a Topology,
     found: Vec<(Place, String)>,
 }
 
@@ -63,7 +63,7 @@ fn top(key: &str) -> Place {
 }
 
 impl Checker<'_> {
-    fn report(&mut self, place: Place, cause: impl Display) {
+    pub(super) fn report(&mut self, place: Place, cause: impl Display) {
         self.found.push((place, cause.to_string()));
     }
 
@@ -96,10 +96,11 @@ impl Checker<'_> {
         }
     }
 
-    fn policy(&mut self, place: &Place, policy: &Policy) {
+    pub(super) fn policy(&mut self, place: &Place, policy: &Policy) {
         for (key, list) in [("senders", &policy.senders), ("receivers", &policy.receivers)] {
             list.iter().for_each(|application| self.known_application(place.at(key), application));
         }
+        policy.forwarders.iter().for_each(|node| self.known_node(place.at("forwarders"), node));
         if !(1..=MAX_RECEIVERS).contains(&policy.receivers.len()) {
             self.report(
                 place.at("receivers"),
@@ -133,7 +134,7 @@ impl Checker<'_> {
         }
     }
 
-    fn user_name(&mut self, place: &Place, name: &Name) {
+    pub(super) fn user_name(&mut self, place: &Place, name: &Name) {
         if name.is_reserved() {
             self.report(place.clone(), "names that start with `waystation.` are reserved");
         }
@@ -243,6 +244,10 @@ impl Checker<'_> {
                 self.protected_queue(&place, name, queue, &policy.seen_from(name));
             }
         }
+        self.exchanges(&place.at("exchanges"), name, node);
+        node.forwarders
+            .iter()
+            .for_each(|forwarder| self.known_node(place.at("forwarders"), forwarder));
         for app in node.apps.keys() {
             self.user_name(&place.at("apps").at(app), app);
         }

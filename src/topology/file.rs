@@ -1,5 +1,7 @@
 //! The keys of a topology file, and their defaults. `docs/topology.md` explains each.
 
+use super::exchange::ExchangeSettings;
+use crate::soap::select::Selector;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -69,6 +71,11 @@ pub struct NodeSettings {
     pub reply_urls: Vec<HttpUrl>,
     #[serde(default)]
     pub queues: BTreeMap<Name, QueueSettings>,
+    #[serde(default)]
+    pub exchanges: BTreeMap<Name, ExchangeSettings>,
+    /// The nodes whose declared bindings may bring messages from other nodes' applications.
+    #[serde(default)]
+    pub forwarders: Vec<NodeName>,
     #[serde(default)]
     pub endpoints: BTreeMap<Name, EndpointSettings>,
     #[serde(default)]
@@ -140,6 +147,9 @@ pub struct EndpointSettings {
     pub wait: Option<Duration>,
     #[serde(default)]
     pub properties: Properties,
+    pub key_from: Option<Selector>,
+    #[serde(default)]
+    pub properties_from: BTreeMap<String, Selector>,
 }
 
 impl EndpointSettings {

@@ -27,6 +27,8 @@ pub struct AppSettings {
 pub struct PolicySettings {
     senders: Vec<Target>,
     receivers: Vec<Target>,
+    #[serde(default)]
+    forwarders: Vec<NodeName>,
     protection: Protection,
     #[serde(default)]
     algorithm: Algorithm,
@@ -39,6 +41,7 @@ impl PolicySettings {
         Policy {
             senders: addresses(&self.senders),
             receivers: addresses(&self.receivers),
+            forwarders: self.forwarders.clone(),
             seal: Seal { protection: self.protection, algorithm: self.algorithm },
         }
     }
@@ -65,12 +68,19 @@ impl Topology {
         configured.unwrap_or_else(|| principal.to_string())
     }
 
+    /// That of a queue or an exchange.
+    pub fn policy(&self, of: &Address) -> Option<Policy> {
+        let settings = self
+            .queue(of)
+            .map(|queue| &queue.policy)
+            .or_else(|| Some(&self.exchange(of)?.policy))?;
+        Some(settings.as_ref()?.seen_from(&of.node))
+    }
+
     pub fn policies(&self) -> impl Iterator<Item = Policy> {
-        self.nodes.iter().flat_map(|(node, settings)| {
-            settings
-                .queues
-                .values()
-                .filter_map(|queue| Some(queue.policy.as_ref()?.seen_from(node)))
+        self.nodes.iter().flat_map(move |(node, settings)| {
+            let names = settings.queues.keys().chain(settings.exchanges.keys());
+            names.filter_map(move |name| self.policy(&Address::new(name, node)))
         })
     }
 

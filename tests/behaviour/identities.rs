@@ -230,6 +230,26 @@ async fn what_waits_under_old_keys_opens_after_renewal_and_not_after_revocation(
     assert_eq!(network.audit("hq").matches("is revoked").count(), 2);
 }
 
+#[tokio::test]
+async fn a_reload_ends_a_long_poll_and_an_endpoint() {
+    let mut network = Network::plan(&["[nodes.hq]\napps.eve = {}\nqueues.q = {}\nendpoints.open = { to = 'q', mode = 'send', identity = 'eve' }"]).with_keys().started();
+    let (mut eve, queue) = (network.client_as("eve@hq"), "q".parse().unwrap());
+    eve.queues().await.unwrap();
+    let poll = eve.dequeue(&queue, 1, 5 * PATIENCE, PATIENCE);
+    let revoke = async {
+        tokio::task::yield_now().await;
+        network.change("nodes.hq.endpoints = 0");
+        network.change("nodes.hq.endpoints = {}");
+        succeeds(network.keys_command().args(["--revoke", "eve@hq"]));
+        network.reload("hq");
+    };
+    let (polled, ()) = tokio::join!(tokio::time::timeout(PATIENCE, poll), revoke);
+    assert!(polled.unwrap().unwrap_or_default().is_empty());
+    let anonymous = Http::post("/open", note(1))
+        .send_over_tls(&network.address("hq"), network.client_config(None));
+    assert_eq!(anonymous.unwrap().status(), 401);
+}
+
 #[test]
 fn a_revoked_node_loses_its_link_until_it_has_its_new_key() {
     let network = Network::plan_chain("").with_keys().started();
@@ -276,11 +296,26 @@ async fn certificates_from_a_companys_own_ca_work() {
         let key = KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap();
         write(
             &format!("{files}.pem"),
-            parameters(name, IsCa::NoCa).signed_by(&key, &issuing).unwrap().pem() + &issuing.pem(),
+            if name == "shop@branch" {
+                parameters(name, IsCa::NoCa).signed_by(&key, &issuing).unwrap().pem()
+                    + &issuing.pem()
+            } else {
+                parameters(name, IsCa::NoCa).signed_by(&key, &root).unwrap().pem()
+            },
         );
         write(&format!("{files}.key"), key.serialize_pem());
     }
-    let network = network.with_keys().started();
+    let (key, billing) =
+        (KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap(), parameters("billing@hq", IsCa::NoCa));
+    succeeds(&mut network.keys_command());
+    ["hub", "hq", "branch"].iter().for_each(|node| network.start(node));
     send(&mut network.client_as("shop@branch"), "orders@hq", "1").await.unwrap();
+
+    write("hq/apps/billing.key", key.serialize_pem());
+    write("hq/apps/billing.pem", billing.self_signed(&key).unwrap().pem());
+    assert_has(fails(&mut network.keys_command()), "\"billing@hq\" is not from this network's CA");
+    write("hq/apps/billing.pem", billing.signed_by(&key, &root).unwrap().pem());
+    succeeds(&mut network.keys_command());
+    assert_has(network.reload("hq"), "reloaded");
     assert_eq!(notes(&take(&mut network.client_as("billing@hq"), "orders", 1).await), ["1"]);
 }

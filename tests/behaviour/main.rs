@@ -7,6 +7,7 @@ mod calls;
 mod command_line;
 mod crashes;
 mod dishonest_relay;
+mod exchanges;
 mod identities;
 mod interoperability;
 mod manual;

@@ -231,6 +231,49 @@ async fn a_reply_queue_is_pooled_named_kept_closed_or_expires() {
     until("it expires", || left_over(&network) == [0, 0]);
 }
 
+#[tokio::test]
+async fn a_rejected_request_frees_its_queue_and_an_owners_dead_letters_are_its_own() {
+    let mut network = Network::plan_chain(&protected_orders("sign"));
+    network.change("[nodes.branch]\nreply_pool = 1\nqueues.mine.owner = 'shop'");
+    let network = network.with_keys().started();
+    let (mut shop, mut kiosk, mut billing) = (
+        network.client_as("shop@branch"),
+        network.client_as("kiosk@branch"),
+        network.client_as("billing@hq"),
+    );
+    let pooled = shop.send_request(order("1"), ReplyQueue::pooled()).await.unwrap().reply_queue;
+    let lease = take(&mut billing, "orders", 1).await.remove(0).lease;
+    billing.reject(&[lease], "out of stock").await.unwrap();
+    let fault = take(&mut shop, &pooled.to_string(), 1).await.remove(0);
+    assert_has(text_of(&fault.message.payload.body, "Text"), "out of stock");
+    shop.acknowledge(&[fault.lease]).await.unwrap();
+    assert_eq!(left_over(&network), [0, 0]);
+
+    let id = billing
+        .send(&"mine@branch".parse().unwrap(), note_payload("private"), &Options::default())
+        .await
+        .unwrap();
+    assert_eq!(code_of(kiosk.peek(&"mine".parse().unwrap(), 1).await), "forbidden");
+    let lease = take(&mut shop, "mine", 1).await.remove(0).lease;
+    shop.reject(&[lease], "no").await.unwrap();
+    assert_eq!(code_of(kiosk.read_dead_letter(id).await), "not-found");
+    shop.read_dead_letter(id).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_backlog_stays_readable_when_its_policy_gains_a_receiver_or_goes() {
+    let mut network = Network::plan_chain(&protected_orders("encrypt")).with_keys().started();
+    network.client_as("shop@branch").enqueue(vec![order("1"), order("2")]).await.unwrap();
+    network.wait_until_released("branch", "hq");
+    network.change("nodes.hq.queues.orders.policy.receivers = ['billing', 'stranger']");
+    network.reload("hq");
+    assert_eq!(notes(&take(&mut network.client_as("stranger@hq"), "orders", 1).await), ["1"]);
+    network.change("nodes.hq.queues = 0");
+    network.change("nodes.hq.queues.orders = {}");
+    assert_has(network.reload("hq"), "reloaded");
+    assert_eq!(notes(&take(&mut network.client_as("billing@hq"), "orders", 1).await), ["2"]);
+}
+
 #[test]
 fn a_protected_reply_reaches_a_callback_and_a_repeat() {
     let (service, callback) = (Service::echoing(), Service::accepting());
@@ -283,12 +326,8 @@ async fn ten_thousand_calls_leave_no_reply_policy_or_queue() {
     network.wait_until_released("hq", "branch");
     for node in ["branch", "hq"] {
         assert!(network.terminate(node).success());
-        let store = rusqlite::Connection::open(network.path(node).join("waystation.db")).unwrap();
         for table in ["calls", "reply_queues", "queue_entries", "bodies"] {
-            let rows: u32 = store
-                .query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))
-                .unwrap();
-            assert_eq!(rows, 0, "{table} of {node}");
+            assert_eq!(network.rows(node, table), 0, "{table} of {node}");
         }
     }
 }

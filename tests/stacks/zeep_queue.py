@@ -43,6 +43,12 @@ assert queue.ReadDeadLetter(ids[2]).message.payload._value_1 == envelope
 assert queue.RedriveDeadLetters({"id": ids[2]}) == 1
 assert queue.PurgeDeadLetters() == 0
 assert {each.name: each.depth for each in queue.ListQueues()}["work"] == 2
+queue.DeclareExchange("sorter", "headers")
+queue.Bind("sorter", {"to": "work", "match": "any", "present": ["a"]})
+[binding] = queue.ListBindings("sorter")
+queue.Unbind("sorter", binding)
+assert [each.bindings for each in queue.ListExchanges()] == [0]
+queue.DeleteExchange("sorter")
 assert queue.PurgeQueue("work") == 2
 assert queue.DeleteQueue("work") == 0
 try:

@@ -37,7 +37,7 @@ pub async fn post(
     let summary = inspect(&payload)?;
     let version = summary.version;
     let accept = async {
-        let entrance = entrance?.with_query(head.uri.query())?;
+        let entrance = entrance?.with_message(&payload, &summary).with_query(head.uri.query())?;
         let mut submission =
             submission(station, &caller, &entrance, &head.headers, payload, &summary)?;
         let path = match entrance.mode {

@@ -1,9 +1,14 @@
 //! Where a URL leads, and with which options.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Address, Invalid, NodeName, Options, Refusal, nearest, parse_duration};
+use crate::model::{
+    Address, Invalid, NodeName, Options, Payload, Refusal, nearest, parse_duration,
+};
 use crate::net::server::MAX_WAIT;
+use crate::soap::inspect::Summary;
+use crate::soap::select::Selector;
 use crate::topology::{EndpointMode, EndpointSettings};
 
 /// Just under the 60 s after which PHP and WCF clients give up.
@@ -15,6 +20,8 @@ pub struct Entrance {
     pub to: Address,
     pub options: Options,
     pub wait: Duration,
+    key_from: Option<Selector>,
+    properties_from: BTreeMap<String, Selector>,
 }
 
 impl Entrance {
@@ -25,7 +32,14 @@ impl Entrance {
         };
         let to =
             Address { node: node.parse().map_err(unknown)?, name: name.parse().map_err(unknown)? };
-        Ok(Self { mode, to, options: Options::default(), wait: DEFAULT_WAIT })
+        Ok(Self {
+            mode,
+            to,
+            options: Options::default(),
+            wait: DEFAULT_WAIT,
+            key_from: None,
+            properties_from: BTreeMap::new(),
+        })
     }
 
     pub fn of_endpoint(endpoint: &EndpointSettings, me: &NodeName) -> Self {
@@ -37,7 +51,25 @@ impl Entrance {
             to: endpoint.to.seen_from(me),
             options,
             wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT),
+            key_from: endpoint.key_from.clone(),
+            properties_from: endpoint.properties_from.clone(),
         }
+    }
+
+    /// Takes from the message what the endpoint says to take.
+    pub fn with_message(mut self, payload: &Payload, summary: &Summary) -> Self {
+        let options = &mut self.options;
+        options.key = self
+            .key_from
+            .as_ref()
+            .and_then(|source| source.select(payload, summary))
+            .or(options.key.take());
+        let found = self
+            .properties_from
+            .iter()
+            .filter_map(|(name, source)| Some((name.clone(), source.select(payload, summary)?)));
+        options.properties.extend(found);
+        self
     }
 
     pub fn with_query(mut self, query: Option<&str>) -> Result<Self, Refusal> {

@@ -119,7 +119,8 @@ impl Desk<'_> {
         // One that its reader cannot open is shown as it is stored.
         let Message { header, payload, .. } = &mut letter.message;
         if let (Some(seal), Ok(keys)) = (header.seal, self.guard.keys())
-            && let Ok(opened) = keys.open(header, seal, payload, &self.caller, Duration::MAX)
+            && let Ok(opened) =
+                keys.open(header, seal, payload, std::slice::from_ref(&self.caller), Duration::MAX)
         {
             *payload = opened;
         }

@@ -1,6 +1,7 @@
 //! Putting messages in, taking them out, and settling them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Desk, check_batch, show};
@@ -129,7 +130,7 @@ impl Desk<'_> {
         appetite: Appetite,
         wait: Duration,
     ) -> Result<Vec<(Lease, Delivery)>, Refusal> {
-        let node = &self.station.node;
+        let (node, mut reloads) = (&self.station.node, self.station.guards.subscribe());
         let at_once = move |core: &mut Core, queue: &Name| {
             core.take(queue, appetite).inspect(|_| core.attend(queue, wait))
         };
@@ -147,6 +148,8 @@ impl Desk<'_> {
             later = node.wait(Topic::Queue(queue.clone()), wait, later) => later?.unwrap_or(Ok(taken)),
             // A consumer that has gone must not lock the next message.
             () = self.line.hung_up() => Ok(taken),
+            // Its credentials may have been revoked. It will show them again with its next request.
+            () = async { drop(reloads.wait_for(|guard| !Arc::ptr_eq(guard, &self.guard)).await) } => Ok(taken),
             () = self.station.tasks.stopping.cancelled() => Ok(taken),
         }
     }

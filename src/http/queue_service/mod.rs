@@ -1,5 +1,6 @@
 //! `/queue`: the way in for applications that are written for Waystation.
 
+mod exchanges;
 mod manage;
 mod messages;
 mod requests;
@@ -107,6 +108,12 @@ impl Desk<'_> {
             Asked::ListQueues(request) => self.respond(request, Self::list_queues).await,
             Asked::PurgeQueue(request) => self.respond(request, Self::purge).await,
             Asked::DeleteQueue(request) => self.respond(request, Self::delete).await,
+            Asked::DeclareExchange(request) => self.respond(request, Self::declare_exchange).await,
+            Asked::ListExchanges(request) => self.respond(request, Self::list_exchanges).await,
+            Asked::DeleteExchange(request) => self.respond(request, Self::delete_exchange).await,
+            Asked::Bind(request) => self.respond(request, Self::bind).await,
+            Asked::Unbind(request) => self.respond(request, Self::unbind).await,
+            Asked::ListBindings(request) => self.respond(request, Self::list_bindings).await,
             Asked::ListDeadLetters(request) => self.respond(request, Self::list_letters).await,
             Asked::ReadDeadLetter(request) => self.respond(request, Self::read_letter).await,
             Asked::RedriveDeadLetters(request) => self.respond(request, Self::redrive).await,
@@ -120,6 +127,14 @@ impl Desk<'_> {
         operation: impl FnOnce(&'a Self, O) -> F,
     ) -> Result<Payload, Refusal> {
         Ok(O::respond(&operation(self, request).await?, self.version, self.encoding))
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Core, &Address) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let caller = self.caller.clone();
+        self.station.node.run(move |core| command(core, &caller)).await?
     }
 
     /// Wraps a command on a queue so that it runs only while the caller has the right to it.
@@ -152,8 +167,12 @@ fn show(Message { id, header, payload }: Message) -> Stored {
         Role::Reply { relates_to, status, .. } => (None, Some(relates_to), Some(status)),
         Role::OneWay | Role::Notice(_) => (None, None, None),
     };
+    let (exchange, forwarded_by) =
+        header.trail.map(|trail| (trail.addressed, trail.forwarder)).unzip();
     Stored {
         id,
+        exchange,
+        forwarded_by: forwarded_by.flatten(),
         sender: header.sender,
         to: header.to,
         key: header.key,

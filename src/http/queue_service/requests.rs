@@ -39,9 +39,7 @@ impl Desk<'_> {
         &self,
         CloseReplyQueue { queue }: CloseReplyQueue,
     ) -> Result<Done, Refusal> {
-        let caller = self.caller.clone();
-        self.station.node.run(move |core| core.close_reply_queue(&caller, &queue)).await??;
-        Ok(Done {})
+        self.run(move |core, caller| core.close_reply_queue(caller, &queue)).await.map(|()| Done {})
     }
 
     pub(super) async fn reply(

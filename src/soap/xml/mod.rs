@@ -8,7 +8,7 @@ mod tree;
 mod writer;
 
 pub use canonical::canonicalise;
-pub use chars::is_space;
+pub use chars::{is_ncname, is_space};
 pub use reader::{Event, Reader, Start};
 pub use tree::Element;
 pub use writer::{Tag, Writer};

@@ -220,6 +220,12 @@ impl Network {
         value.map_or(0, |value| value.parse().unwrap())
     }
 
+    /// Counts the rows of a table in the store of a node that is not running.
+    pub fn rows(&self, node: &str, table: &str) -> u32 {
+        let store = rusqlite::Connection::open(self.path(node).join("waystation.db")).unwrap();
+        store.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
+    }
+
     pub fn depth(&self, node: &str, queue: &str) -> u64 {
         self.metric(node, &format!("queue_depth{{queue=\"{queue}\"}}"))
     }

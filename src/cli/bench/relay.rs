@@ -1,4 +1,4 @@
-//! `waystation bench`: the load behind the published figures. `docs/performance.md` has the method.
+//! Messages from `/send` to a queue two hops away.
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -9,8 +9,8 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
-use super::network::{Chain, interruptible, policy_line, until};
-use super::say;
+use crate::cli::network::{Chain, policy_line, until};
+use crate::cli::say;
 use crate::client::Client;
 use crate::model::{Address, Encoding, MessageId, Options, Payload, Protection};
 use crate::security::Callers;
@@ -21,6 +21,7 @@ const LATENCY_SAMPLES: u32 = 300;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// How many messages to send
     #[arg(long, default_value = "100000")]
@@ -45,14 +46,10 @@ pub struct Arguments {
     data: Option<PathBuf>,
 }
 
-pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    ensure!(arguments.size <= ByteSize::mib(64), "--size is over the limit of 64 MiB");
-    interruptible(measure(arguments)).await
-}
-
-async fn measure(
+pub async fn measure(
     Arguments { messages, size, senders, encoding, keys, policy, data }: Arguments,
 ) -> anyhow::Result<()> {
+    ensure!(size <= ByteSize::mib(64), "--size is over the limit of 64 MiB");
     let (messages, senders) = (messages.get(), senders.get().min(messages.get()));
     let (callers, protection) = match policy {
         Some(protection) => (Callers::Checked, format!("keys and {protection}")),

@@ -1,0 +1,73 @@
+//! How the cost of routing one message grows with an exchange's bindings.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::ensure;
+
+use crate::cli::say;
+use crate::exchange::{Catalogue, Definition};
+use crate::ledger::Ledger;
+use crate::model::{Address, Binding, ExchangeKind, Properties};
+use crate::store::SqliteStore;
+use crate::topology::Topology;
+
+const MESSAGES: usize = 500_000;
+
+pub fn measure() -> anyhow::Result<()> {
+    say!(
+        "{MESSAGES} messages with keys drawn evenly from all bindings, each routed to its one queue"
+    );
+    for kind in [ExchangeKind::Direct, ExchangeKind::Topic] {
+        let (few, many) = (nanoseconds_each(kind, 100)?, nanoseconds_each(kind, 100_000)?);
+        say!(
+            "{kind:<7} {few:>5.0} ns with 100 bindings, {many:>5.0} ns with 100,000: {:.2} times",
+            many / few
+        );
+    }
+    Ok(())
+}
+
+fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> {
+    let folder = tempfile::tempdir()?;
+    let mut ledger = Ledger::open(Box::new(SqliteStore::open(folder.path())?));
+    let (topology, exchange) =
+        (Topology::parse("nodes.n.listen = '127.0.0.1:1'")?, "x@n".parse::<Address>()?);
+    let mut catalogue = Catalogue::load(&mut ledger, &exchange.node, &topology);
+    catalogue.declare(&mut ledger, &exchange.name, Definition { kind, alternate: None })?;
+    let key = |number: usize| format!("region{}.orders.customer{number}.created", number % 10);
+    let queues = (0..100)
+        .map(|number| format!("q{number}@n").parse())
+        .collect::<Result<Vec<Address>, _>>()?;
+    for number in 0..bindings {
+        let pattern = match (kind, number % 3) {
+            (ExchangeKind::Topic, 0) => key(number).replace("orders", "*"),
+            (ExchangeKind::Topic, 1) => key(number).replace("created", "#"),
+            _ => key(number),
+        };
+        let binding = Binding::new(
+            kind,
+            (queues[number % 100].clone(), Some(pattern)),
+            None,
+            Default::default(),
+        )?;
+        catalogue.bind(&mut ledger, &exchange.name, binding)?;
+    }
+
+    let mut rng = fastrand::Rng::with_seed(1);
+    let messages: Vec<_> = (0..MESSAGES)
+        .map(|_| rng.usize(..bindings))
+        .map(|number| (key(number), &queues[number % 100].name))
+        .collect();
+    let (properties, start) = (Properties::new(), Instant::now());
+    for (key, queue) in &messages {
+        let routed = catalogue.router.route(
+            [&exchange.name],
+            (key, &properties),
+            &mut BTreeSet::new(),
+            |_| {},
+        );
+        ensure!(routed.here.iter().eq([*queue]), "the key {key} went astray");
+    }
+    Ok(start.elapsed().as_secs_f64() * 1e9 / MESSAGES as f64)
+}

@@ -1,0 +1,219 @@
+//! The exchanges and bindings that applications have declared, kept beside the topology's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
+
+use super::router::Exchange;
+use super::{Definition, Router};
+use crate::ledger::{Ledger, Table, encode};
+use crate::model::{Address, Binding, ExchangeKind, Name, NodeName, Refusal, nearest};
+use crate::topology::Topology;
+
+const EXCHANGES: Table<Name, Definition> = Table::new("exchanges");
+const BINDINGS: Table<(Name, [u8; 32]), Binding> = Table::new("bindings");
+
+const MAX_EXCHANGES: usize = 100_000;
+const MAX_BINDINGS: usize = 1_000_000;
+/// Every message is tried against each of these.
+const MAX_UNINDEXED_BINDINGS: usize = 10_000;
+
+/// An exchange as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExchangeStatus {
+    /// Its name on its node.
+    pub name: Name,
+    /// How it chooses among its bindings.
+    pub kind: ExchangeKind,
+    /// Gets what matches no binding.
+    pub alternate: Option<Address>,
+    /// How many bindings it has.
+    pub bindings: u64,
+}
+
+pub struct Catalogue {
+    pub router: Router,
+    declared: BTreeSet<Name>,
+    /// The declared bindings, each with its exchange, by their target.
+    bound: BTreeMap<Address, BTreeSet<(Name, Binding)>>,
+    binding_count: usize,
+}
+
+fn row_key(exchange: &Name, binding: &Binding) -> (Name, [u8; 32]) {
+    (exchange.clone(), Sha256::digest(encode(binding)).into())
+}
+
+impl Catalogue {
+    /// Where the topology has since taken a declared name, the topology's definition holds.
+    pub fn load(ledger: &mut Ledger, me: &NodeName, topology: &Topology) -> Self {
+        let router = Router::new(me, topology);
+        let mut catalogue =
+            Self { router, declared: BTreeSet::new(), bound: BTreeMap::new(), binding_count: 0 };
+        for (name, definition) in ledger.all(&EXCHANGES) {
+            if !catalogue.router.has(&name) && topology.queue(&Address::new(&name, me)).is_none() {
+                catalogue.router.define(&name, definition);
+                catalogue.declared.insert(name);
+            }
+        }
+        ledger
+            .all(&BINDINGS)
+            .into_iter()
+            .for_each(|((exchange, _), binding)| catalogue.add(exchange, binding));
+        catalogue
+    }
+
+    fn exchange(&self, name: &Name) -> Result<&Exchange, Refusal> {
+        self.router.exchanges.get(name).ok_or_else(|| {
+            let known = self.router.exchanges.keys().filter(|name| !self.declared.contains(name));
+            Refusal::UnknownAddress(format!(
+                "unknown exchange `{name}`{}",
+                nearest(name.as_str(), known.map(Name::as_str))
+            ))
+        })
+    }
+
+    pub fn status(&self, name: &Name) -> Result<ExchangeStatus, Refusal> {
+        let Exchange { alternate, matcher } = self.exchange(name)?;
+        Ok(ExchangeStatus {
+            name: name.clone(),
+            kind: matcher.kind,
+            alternate: alternate.clone(),
+            bindings: matcher.bindings().len() as u64,
+        })
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = ExchangeStatus> {
+        self.router.exchanges.keys().filter_map(|name| self.status(name).ok())
+    }
+
+    pub fn bindings(&self, exchange: &Name) -> Result<impl Iterator<Item = &Binding>, Refusal> {
+        Ok(self.exchange(exchange)?.matcher.bindings())
+    }
+
+    /// Declaring an exchange again, as it is, changes nothing.
+    pub fn declare(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        definition: Definition,
+    ) -> Result<(), Refusal> {
+        let conflict =
+            |how| Err(Refusal::Conflict(format!("the exchange `{name}` exists with {how}")));
+        match self.router.exchanges.get(name) {
+            Some(old) if old.matcher.kind != definition.kind => {
+                conflict(format!("the type {}", old.matcher.kind))
+            }
+            Some(old) if old.alternate != definition.alternate => {
+                conflict("another alternate".into())
+            }
+            Some(_) => Ok(()),
+            None if self.declared.len() >= MAX_EXCHANGES => {
+                Err(Refusal::Full(format!("this node has its limit of {MAX_EXCHANGES} exchanges")))
+            }
+            None => {
+                ledger.put(&EXCHANGES, name, &definition);
+                self.router.define(name, definition);
+                self.declared.insert(name.clone());
+                Ok(())
+            }
+        }
+    }
+
+    /// Its bindings go with it, and so do those that lead to it.
+    pub fn delete(&mut self, ledger: &mut Ledger, address: &Address) -> Result<(), Refusal> {
+        let name = &address.name;
+        let bindings: Vec<_> = self.bindings(name)?.cloned().collect();
+        if !self.declared.remove(name) {
+            return Err(Refusal::Conflict(format!(
+                "the exchange `{name}` is in the topology; remove it there"
+            )));
+        }
+        bindings.into_iter().try_for_each(|binding| self.unbind(ledger, name, binding))?;
+        self.unbind_target(ledger, address);
+        ledger.delete(&EXCHANGES, name);
+        self.router.exchanges.remove(name);
+        Ok(())
+    }
+
+    pub fn bind(
+        &mut self,
+        ledger: &mut Ledger,
+        exchange: &Name,
+        binding: Binding,
+    ) -> Result<(), Refusal> {
+        let matcher = &self.exchange(exchange)?.matcher;
+        if matcher.has(&binding) {
+            return Ok(());
+        }
+        let is_unindexed = matches!(matcher.kind, ExchangeKind::Fanout | ExchangeKind::Headers);
+        if is_unindexed && matcher.bindings().len() >= MAX_UNINDEXED_BINDINGS {
+            return Err(Refusal::Full(format!(
+                "a {} exchange has at most {MAX_UNINDEXED_BINDINGS} bindings",
+                matcher.kind
+            )));
+        }
+        if self.binding_count >= MAX_BINDINGS {
+            return Err(Refusal::Full(format!(
+                "this node has its limit of {MAX_BINDINGS} bindings"
+            )));
+        }
+        ledger.put(&BINDINGS, &row_key(exchange, &binding), &binding);
+        self.add(exchange.clone(), binding);
+        Ok(())
+    }
+
+    fn add(&mut self, exchange: Name, binding: Binding) {
+        if let Some(Exchange { matcher, .. }) = self.router.exchanges.get_mut(&exchange)
+            && !matcher.has(&binding)
+        {
+            matcher.insert(binding.clone());
+            self.bound.entry(binding.to.clone()).or_default().insert((exchange, binding));
+            self.binding_count += 1;
+        }
+    }
+
+    /// Removing a binding that is not there changes nothing.
+    pub fn unbind(
+        &mut self,
+        ledger: &mut Ledger,
+        exchange: &Name,
+        binding: Binding,
+    ) -> Result<(), Refusal> {
+        if !self.exchange(exchange)?.matcher.has(&binding) {
+            return Ok(());
+        }
+        let entry = (exchange.clone(), binding);
+        let Some(others) =
+            self.bound.get_mut(&entry.1.to).filter(|declared| declared.contains(&entry))
+        else {
+            return Err(Refusal::Conflict(
+                "that binding is in the topology; remove it there".into(),
+            ));
+        };
+        others.remove(&entry);
+        if others.is_empty() {
+            self.bound.remove(&entry.1.to);
+        }
+        self.remove(ledger, entry);
+        Ok(())
+    }
+
+    /// For a target that has been deleted.
+    pub fn unbind_target(&mut self, ledger: &mut Ledger, target: &Address) {
+        self.bound
+            .remove(target)
+            .into_iter()
+            .flatten()
+            .for_each(|entry| self.remove(ledger, entry));
+    }
+
+    fn remove(&mut self, ledger: &mut Ledger, (exchange, binding): (Name, Binding)) {
+        ledger.delete(&BINDINGS, &row_key(&exchange, &binding));
+        self.router
+            .exchanges
+            .entry(exchange)
+            .and_modify(|exchange| exchange.matcher.remove(&binding));
+        self.binding_count -= 1;
+    }
+}

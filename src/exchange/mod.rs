@@ -1,0 +1,13 @@
+//! Exchanges: which queues and far nodes get a message. It has no socket and no clock.
+
+mod catalogue;
+mod matcher;
+mod router;
+mod topics;
+
+pub use catalogue::{Catalogue, ExchangeStatus};
+pub use matcher::Matcher;
+pub use router::{Definition, Router, Step};
+
+#[cfg(test)]
+mod tests;

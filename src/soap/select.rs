@@ -1,0 +1,125 @@
+//! Picks one value out of an application's message, without building a tree of it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::inspect::{EnvelopeText, Summary};
+use super::xml::{Event, Reader, Start, XmlError, is_space};
+use crate::model::{Invalid, Payload, serde_as_text};
+
+/// A longer value could be neither a key nor a property.
+const MAX_VALUE_BYTES: usize = 32 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Action,
+    /// The local name of the first element in the body.
+    BodyElement,
+    Path(Path),
+}
+
+/// Local names from the envelope down; `*` is any element.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path {
+    steps: Vec<String>,
+    attribute: Option<String>,
+}
+
+impl Selector {
+    /// `None` if the message does not have it.
+    pub fn select(&self, payload: &Payload, summary: &Summary) -> Option<String> {
+        match self {
+            Self::Action => summary.action.clone(),
+            Self::BodyElement => summary.content.as_ref().map(|(_, name)| name.clone()),
+            Self::Path(path) => {
+                let envelope = EnvelopeText::of(payload).ok()??;
+                let (mut reader, root) = Reader::open(&envelope.decoded.text).ok()?;
+                path.first_under(&mut reader, &root, &path.steps).ok()?
+            }
+        }
+    }
+}
+
+impl Path {
+    /// Unless it finds the value, it reads to the end of `element`.
+    fn first_under(
+        &self,
+        reader: &mut Reader,
+        element: &Start,
+        steps: &[String],
+    ) -> Result<Option<String>, XmlError> {
+        let Some((step, deeper)) = steps.split_first() else {
+            return self.value_of(reader, element);
+        };
+        while let Some(child) = reader.next_child()? {
+            if step != "*" && step != child.name {
+                reader.skip()?;
+            } else if let Some(value) = self.first_under(reader, &child, deeper)? {
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
+    }
+
+    fn value_of(&self, reader: &mut Reader, element: &Start) -> Result<Option<String>, XmlError> {
+        if let Some(name) = &self.attribute {
+            reader.skip()?;
+            return Ok(element
+                .attributes
+                .iter()
+                .find(|found| found.name == name)
+                .map(|found| found.value.to_string()));
+        }
+        let mut value = String::new();
+        loop {
+            match reader.next()? {
+                Event::Text(text) if value.len() < MAX_VALUE_BYTES => value.push_str(&text),
+                Event::Start(_) => reader.skip()?,
+                Event::End => return Ok(Some(value.trim_matches(is_space).to_owned())),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = || {
+            Invalid::new(format!(
+                "{text:?} is none of action, body-element, header:NAME and body:PATH, such as body:Order/Region or body:Order/@id"
+            ))
+        };
+        let (part, path) = match text.split_once(':') {
+            None if text == "action" => return Ok(Self::Action),
+            None if text == "body-element" => return Ok(Self::BodyElement),
+            Some(("header", path)) => ("Header", path),
+            Some(("body", path)) => ("Body", path),
+            _ => return Err(invalid()),
+        };
+        let (path, attribute) =
+            path.split_once("/@").map_or((path, None), |(path, name)| (path, Some(name)));
+        let is_name = |step: &str| step == "*" || super::xml::is_ncname(step);
+        if !path.split('/').all(is_name) || !attribute.is_none_or(super::xml::is_ncname) {
+            return Err(invalid());
+        }
+        let steps = [part].into_iter().chain(path.split('/')).map(str::to_owned).collect();
+        Ok(Self::Path(Path { steps, attribute: attribute.map(str::to_owned) }))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Action => f.write_str("action"),
+            Self::BodyElement => f.write_str("body-element"),
+            Self::Path(Path { steps, attribute }) => {
+                write!(f, "{}:{}", steps[0].to_lowercase(), steps[1..].join("/"))?;
+                attribute.iter().try_for_each(|name| write!(f, "/@{name}"))
+            }
+        }
+    }
+}
+
+serde_as_text!(Selector);
