@@ -24,6 +24,7 @@
 
 mod cli;
 mod client;
+mod condition;
 mod envelope;
 mod exchange;
 mod forward;
@@ -43,13 +44,15 @@ mod transfer;
 pub use cli::main;
 pub use client::{Client, Error};
 pub use envelope::fault::{Execution, Problem};
+pub use envelope::outcome::{Assessment, LogEntry, Member, NamedCondition, PartState};
 pub use envelope::queue::{
-    Binding, DeadLetter, DeadLetterSummary, Filter, Outgoing, Received, Requested, Stored,
+    Binding, DeadLetter, DeadLetterSummary, EnqueuedGroup, Filter, Outgoing, Received, Requested,
+    Stored,
 };
 pub use exchange::ExchangeStatus;
 pub use model::{
-    Address, Algorithm, Answer, Cause, ExchangeKind, Invalid, Match, MessageId, Name, NodeName,
-    Options, Payload, Priority, QueueKind, Target,
+    Address, Algorithm, Answer, Cause, Condition, Event, ExchangeKind, Invalid, Manner, Match,
+    Meaning, MessageId, Name, NodeName, Options, Outcome, Payload, Priority, QueueKind, Target,
 };
 pub use queue::{Declaration, Lease, QueueStatus, ReplyQueue};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::client::Client;
-use crate::model::{Algorithm, Options, Payload, Priority, parse_duration};
+use crate::model::{Algorithm, Name, Options, Payload, Priority, Target, parse_duration};
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -87,6 +87,12 @@ pub struct Labels {
     /// A stronger cipher than the queue's policy asks for: aes-256-gcm
     #[arg(long)]
     algorithm: Option<Algorithm>,
+    /// A delivery condition on the node
+    #[arg(long, value_name = "NAME")]
+    condition: Option<Name>,
+    /// Where the outcome is to be put
+    #[arg(long, value_name = "ADDRESS")]
+    outcome_to: Option<Target>,
 }
 
 pub fn property(text: &str) -> Result<(String, String), &'static str> {
@@ -102,6 +108,8 @@ impl Labels {
             ttl: self.ttl,
             delay: self.delay,
             algorithm: self.algorithm,
+            condition: self.condition.clone(),
+            outcome_to: self.outcome_to.clone(),
             properties: self.properties.iter().cloned().collect(),
         }
     }

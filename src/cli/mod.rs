@@ -7,11 +7,13 @@ mod connection;
 mod demo;
 mod keys;
 mod network;
+mod outcome;
 mod receive;
 mod route;
 mod run;
 mod send;
 mod up;
+mod usage;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -41,6 +43,8 @@ enum Command {
     Call(call::Arguments),
     /// Take messages from a queue, and print them
     Receive(receive::Arguments),
+    /// Show where a message's delivery condition stands
+    Outcome(outcome::Arguments),
     /// Measure a chain of three nodes on this machine
     Bench(bench::Arguments),
 }
@@ -48,9 +52,14 @@ enum Command {
 /// The whole program. It is no part of the library's promises.
 pub fn main() -> ExitCode {
     let command = Command::parse();
+    let level = if matches!(command, Command::Run(_) | Command::Up(_)) {
+        tracing::Level::INFO
+    } else {
+        tracing::Level::WARN
+    };
     let filter = EnvFilter::builder()
         .with_env_var("WAYSTATION_LOG")
-        .with_default_directive(tracing::Level::INFO.into())
+        .with_default_directive(level.into())
         .from_env_lossy();
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -86,9 +95,15 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Send(arguments) => send::execute(arguments).await,
             Command::Call(arguments) => call::execute(arguments).await,
             Command::Receive(arguments) => receive::execute(arguments).await,
+            Command::Outcome(arguments) => outcome::execute(arguments).await,
             Command::Bench(arguments) => bench::execute(arguments).await,
         }
     })
+}
+
+/// Text from elsewhere must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 /// Like `println`, but a closed pipe is an error and not a panic.

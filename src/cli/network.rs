@@ -1,5 +1,6 @@
 //! A throwaway chain of three real processes, `branch > hub < hq`, for `demo` and `bench`.
 
+use super::usage::Usage;
 use crate::security::Callers;
 use crate::security::authority::{Orders, maintain};
 use crate::topology::Topology;
@@ -105,6 +106,10 @@ impl Chain {
         .await?;
         self.processes.insert(node, process);
         Ok(())
+    }
+
+    pub fn usage(&self, node: &str) -> anyhow::Result<Usage> {
+        Usage::of(self.processes.get(node).and_then(Child::id).context("the node is not running")?)
     }
 
     pub async fn kill(&mut self, node: &str) -> anyhow::Result<()> {

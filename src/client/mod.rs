@@ -1,5 +1,6 @@
 //! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
 
+mod conditions;
 mod exchanges;
 mod queues;
 
@@ -132,13 +133,16 @@ impl Client {
     }
 
     fn entrance(&self, mode: &str, to: &Address, options: &Options) -> Url {
-        let Options { key, priority, ttl, delay, properties, algorithm } = options;
+        let Options { key, priority, ttl, delay, properties, algorithm, condition, outcome_to } =
+            options;
         let text = |duration| humantime::format_duration(duration).to_string();
         let named = [
             ("key", key.clone()),
             ("priority", priority.map(|priority| priority.to_string())),
             ("ttl", ttl.map(text)),
             ("delay", delay.map(text)),
+            ("condition", condition.as_ref().map(ToString::to_string)),
+            ("outcome_to", outcome_to.as_ref().map(ToString::to_string)),
             ("algorithm", algorithm.map(|algorithm| algorithm.to_string())),
         ];
         let mut url = self.url(&[mode, to.node.as_str(), to.name.as_str()]);

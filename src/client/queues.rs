@@ -165,7 +165,7 @@ impl Client {
         self.ask_waiting(request, Duration::ZERO).await
     }
 
-    async fn ask_waiting<O: Operation>(
+    pub(super) async fn ask_waiting<O: Operation>(
         &mut self,
         request: O,
         wait: Duration,

@@ -2,6 +2,8 @@
 
 pub mod fault;
 pub mod hop;
+mod notice;
+pub mod outcome;
 pub mod queue;
 mod record;
 pub mod transfer;

@@ -1,6 +1,8 @@
 //! The requests and responses of the queue service, as `schemas/queue.wsdl` defines them.
 
+use super::outcome::{Assessment, NamedCondition};
 use crate::exchange::ExchangeStatus;
+use crate::model::{Condition, Event};
 use std::num::NonZeroU64;
 use std::time::Duration;
 
@@ -37,6 +39,12 @@ records! {
         reply_to: Option<Name> = "replyTo",
 /// A stronger cipher than the queue's policy asks for.
 algorithm: Option<Algorithm> = "algorithm",
+        /// A delivery condition on the sender's node.
+        condition_name: Option<Name> = "conditionName",
+        /// A delivery condition for this message alone.
+        condition: Option<Condition> = "condition",
+        /// Where the outcome is to be put.
+        outcome_to: Option<Target> = "outcomeTo",
         /// Names and values that travel beside it.
         properties: Properties = "property",
     }
@@ -144,7 +152,15 @@ algorithm: Option<Algorithm> = "algorithm",
         reply_queue: Name = "replyQueue",
     }
 
-pub struct Enqueue { messages: Vec<Outgoing> = "message" }
+/// Messages that were accepted with one outcome for all.
+    pub struct EnqueuedGroup {
+        /// The id of that outcome.
+        group: MessageId = "group",
+        /// The messages' own.
+        ids: Vec<MessageId> = "id",
+    }
+
+    pub struct Enqueue { messages: Vec<Outgoing> = "message" }
     pub struct Enqueued { ids: Vec<MessageId> = "id" }
 
     pub struct Request {
@@ -212,6 +228,28 @@ pub struct Dequeue {
     }
     pub struct Bindings { bindings: Vec<Binding> = "binding" }
 
+    pub struct DefineCondition { name: Name = "name", condition: Condition = "condition" }
+    pub struct DeleteCondition { name: Name = "name" }
+    pub struct ListConditions {}
+    pub struct Conditions { conditions: Vec<NamedCondition> = "condition" }
+    pub struct EnqueueGroup {
+        messages: Vec<Outgoing> = "message",
+        outcome_to: Option<Target> = "outcomeTo",
+    }
+    pub struct QueryOutcome {
+        id: MessageId = "id",
+        wait: Option<Duration> = "wait",
+        skip: Option<u64> = "skip",
+    }
+    pub struct ReplaceCondition {
+        id: MessageId = "id",
+        part: Option<String> = "part",
+        condition_name: Option<Name> = "conditionName",
+        condition: Option<Condition> = "condition",
+    }
+    pub struct StopEvaluation { id: MessageId = "id" }
+    pub struct SendReceipt { id: MessageId = "id", event: Event = "event" }
+
     pub struct ListDeadLetters {
         filter: Option<Filter> = "filter",
         after: Option<u64> = "after",
@@ -262,6 +300,9 @@ impl Outgoing {
             delay: None,
             reply_to: None,
             algorithm: None,
+            condition_name: None,
+            condition: None,
+            outcome_to: None,
             properties: Properties::new(),
         }
     }
@@ -299,7 +340,12 @@ pub trait Operation: Value {
     }
 }
 
-fn write(version: Version, name: &str, content: &impl Value, encoding: Encoding) -> Payload {
+pub(super) fn write(
+    version: Version,
+    name: &str,
+    content: &impl Value,
+    encoding: Encoding,
+) -> Payload {
     let mut packer = Packer::new(encoding);
     let envelope = Writer::document(|xml| {
         version.envelope(xml).children(|xml| {
@@ -319,7 +365,7 @@ macro_rules! operations {
         })+
 
         pub enum Asked {
-            $($name($name),)+
+            $($name(Box<$name>),)+
         }
 
         impl Asked {
@@ -329,7 +375,7 @@ macro_rules! operations {
                     &mut Reading { attachments: envelope.attachments, strangers: Strangers::Refuse };
                 match content.name {
                     $($name::NAME if content.namespace == NAMESPACE => {
-                        Value::read(content, reading).map(Self::$name)
+                        Value::read(content, reading).map(Box::new).map(Self::$name)
                     })+
                     other => Err(Invalid::new(format!(
                         "{{{}}}{other} is no operation of {NAMESPACE}{}",
@@ -363,6 +409,14 @@ operations! {
     Bind -> Done,
     Unbind -> Done,
     ListBindings -> Bindings,
+    DefineCondition -> Done,
+    DeleteCondition -> Done,
+    ListConditions -> Conditions,
+    EnqueueGroup -> EnqueuedGroup,
+    QueryOutcome -> Assessment,
+    ReplaceCondition -> Assessment,
+    StopEvaluation -> Assessment,
+    SendReceipt -> Done,
     ListDeadLetters -> DeadLetters,
     ReadDeadLetter -> DeadLetter,
     RedriveDeadLetters -> Counted,

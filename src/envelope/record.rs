@@ -131,6 +131,20 @@ impl Value for String {
     }
 }
 
+impl Value for bool {
+    fn read(element: &Element, _: &mut Reading) -> Result<Self, Invalid> {
+        match element.text() {
+            "1" => Ok(true),
+            "0" => Ok(false),
+            _ => element.value(),
+        }
+    }
+
+    fn write(&self, tag: Tag, _: &mut Packer) {
+        tag.text(self);
+    }
+}
+
 impl Value for Duration {
     fn read(element: &Element, _: &mut Reading) -> Result<Self, Invalid> {
         parse_duration(element.text()).map_err(|invalid| invalid.within(element.name))
@@ -165,6 +179,7 @@ text_values!(
     crate::queue::Closing
 );
 text_values!(model::Address, model::Target, model::Name, model::MessageId, model::Priority);
+text_values!(model::Event, model::Manner, model::Meaning, model::Outcome);
 text_values!(model::ExchangeKind, model::Match, model::NodeName);
 text_values!(model::Algorithm, model::Cause, model::Encoding, model::QueueKind);
 

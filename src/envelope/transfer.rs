@@ -4,10 +4,10 @@
 //! envelope by reference, so relays carry the two side by side and nothing is encoded twice.
 
 use super::wrap::header_value;
-use super::{NODE_URN, millis, number, unwrap, urn_value, wrap};
+use super::{NODE_URN, millis, notice, number, unwrap, urn_value, wrap};
 use crate::model::{
-    Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, Name, News, Notice,
-    Parts, Position, Progress, Reason, Refusal, Role, Seal, Trail, Transfer,
+    Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, Name, Notice, Parts,
+    Position, Progress, Refusal, Role, Seal, Trail, Transfer, Watch,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -91,6 +91,9 @@ fn write_message(xml: &mut Writer, header: &Header) {
                     .attribute("mayMeet", trail.may_meet)
                     .empty();
             }
+            if let Some(watch) = header.watch {
+                xml.tag("Watch").attribute("earlierAge", watch.earlier_age.as_millis()).empty();
+            }
             write_pairs(xml, header);
         });
 }
@@ -117,15 +120,7 @@ fn write_role(xml: &mut Writer, role: &Role) {
         Role::Reply { status, kind, .. } => {
             xml.tag("Reply").attribute("status", status).attribute("kind", kind).empty();
         }
-        Role::Notice(Notice { at, news: News::Redriven, .. }) => {
-            xml.tag("Redriven").attribute("at", at).empty()
-        }
-        Role::Notice(Notice { at, news: News::DeadLettered(reason), .. }) => {
-            xml.tag("DeadLettered")
-                .attribute("at", at)
-                .attribute("cause", reason.cause)
-                .text(&reason.detail);
-        }
+        Role::Notice(notice) => notice::write(xml, notice),
     }
 }
 
@@ -189,9 +184,6 @@ fn read_progress(stream: &Element) -> Result<Progress, Invalid> {
 fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
     let message = header.require(NAMESPACE, "Message")?;
     let relates_to = || urn_value(header.require(WSA, "RelatesTo")?, MESSAGE_URN);
-    let notice = |element: &Element, news| -> Result<Role, Invalid> {
-        Ok(Role::Notice(Notice { about: relates_to()?, at: element.required("at")?, news }))
-    };
     let lifetime = millis(message, "lifetime")?;
     let mut read = Header {
         priority: stream.required("priority")?,
@@ -229,11 +221,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
                 let (status, kind) = (child.required("status")?, child.required("kind")?);
                 read.role = Role::Reply { relates_to: relates_to()?, status, kind };
             }
-            "DeadLettered" => {
-                let reason = Reason::new(child.required("cause")?, child.raw_text());
-                read.role = notice(child, News::DeadLettered(reason))?;
-            }
-            "Redriven" => read.role = notice(child, News::Redriven)?,
+            "Watch" => read.watch = Some(Watch { earlier_age: millis(child, "earlierAge")? }),
             "Property" => {
                 read.properties.insert(child.required("name")?, child.required("value")?);
             }
@@ -241,7 +229,15 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
                 let value = header_value(child, "value")?.unwrap_or_default();
                 read.http_headers.push((child.required("name")?, value));
             }
-            _ => {}
+            _ => {
+                if let Some(news) = notice::read(child)? {
+                    read.role = Role::Notice(Notice {
+                        about: relates_to()?,
+                        at: child.required("at")?,
+                        news,
+                    });
+                }
+            }
         }
     }
     Ok(read)

@@ -59,6 +59,11 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
     );
     for (name, help, value) in [
         ("dead_letters", "Dead letters kept on this node", figures.dead_letters),
+        (
+            "pending_conditions",
+            "Messages and groups whose outcome is not certain yet",
+            figures.pending_conditions,
+        ),
         ("reply_policies", "Requests from this node that await a reply", figures.reply_policies),
         (
             "reply_queues",

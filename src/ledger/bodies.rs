@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Durability, Ledger, Span, StoreError, Table};
-use crate::model::{Answer, Message, ReplyPolicy, Timestamp};
+use crate::model::{Answer, Message, ReplyPolicy, Timestamp, Watched};
 
 /// For a body with several holders, how many there are besides the last.
 const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
@@ -36,6 +36,20 @@ impl Kept {
 
     pub fn age(&self, now: Timestamp) -> Duration {
         now.since(self.born)
+    }
+
+    /// `None` unless its sender wants receipts.
+    pub fn watched(&self) -> Option<Watched> {
+        let Message { id, header, .. } = &self.message;
+        let accepted = self.born - header.watch?.earlier_age;
+        Some(Watched {
+            id: *id,
+            origin: header.sender.node.clone(),
+            priority: header.priority,
+            queue: header.to.clone(),
+            accepted,
+            expires: self.expires(),
+        })
     }
 
     pub fn body(&self) -> BodyRef {

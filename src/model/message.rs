@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Invalid, MessageId, NodeName, Reason, Seal, Trail, keywords};
+use super::{Address, Invalid, MessageId, NodeName, Reason, Report, Seal, Trail, Watch, keywords};
 
 /// 0 to 9; 9 goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -104,6 +104,7 @@ pub struct Header {
     /// With one, the payload is a sealed message that holds the application's.
     pub seal: Option<Seal>,
     pub trail: Option<Box<Trail>>,
+    pub watch: Option<Watch>,
 }
 
 impl Header {
@@ -120,6 +121,7 @@ impl Header {
             http_headers: Vec::new(),
             seal: None,
             trail: None,
+            watch: None,
         }
     }
 
@@ -171,7 +173,7 @@ keywords! {
     }
 }
 
-/// Tells an origin what became of one of its messages.
+/// What one node tells or asks another about a message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
     pub about: MessageId,
@@ -183,6 +185,9 @@ pub struct Notice {
 pub enum News {
     DeadLettered(Reason),
     Redriven,
+    Reports(Vec<Report>),
+    /// From the origin: is there more to report, up to this age?
+    Inquiry(Duration),
 }
 
 /// A message that has not been accepted yet.

@@ -2,6 +2,8 @@
 //! It touches nothing outside itself.
 
 mod binding;
+mod condition;
+mod criterion;
 mod id;
 mod item;
 mod message;
@@ -11,10 +13,13 @@ mod pattern;
 mod protection;
 mod reason;
 mod refusal;
+mod report;
 mod time;
 mod transfer;
 
 pub use binding::{Binding, ExchangeKind, Match, Trail};
+pub use condition::{Condition, Event, Manner, Meaning, Outcome};
+pub use criterion::{Criterion, Flaw, Leaf, Path, Rule};
 pub use id::{MessageId, Position, StreamId, Token};
 pub use item::{
     Batch, Cargo, Declined, Form, Item, ItemKind, Label, LinkState, Parts, Receipt, Status,
@@ -26,9 +31,10 @@ pub use name::{Address, Name, NodeName, Target, nearest};
 pub use options::Options;
 pub use pattern::{AddressPattern, Pattern, words};
 pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Responders, Seal};
-pub use reason::{Cause, Reason};
+pub use reason::{Cause, Reason, Stage};
 pub use refusal::{Blame, Invalid, Refusal};
-pub use time::{Backoff, MAX_DURATION, Timestamp, parse_duration};
+pub use report::{Happening, Report, Watch, Watched};
+pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, parse_duration};
 pub use transfer::{Acknowledgement, Content, Gaps, Progress, Transfer};
 
 /// Gives a field-less enum one spelling for files, URLs, XML and JSON.
@@ -84,6 +90,14 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// For a field that is stored compactly, and shown in JSON as its text.
+pub fn serde_text<S: serde::Serializer>(
+    value: &impl std::fmt::Display,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
 
 keywords! {
     /// How wrapped bytes are written inside an envelope.

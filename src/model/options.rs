@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Address, Algorithm, Draft, Header, Invalid, Priority, Properties, Refusal, Role};
+use super::{
+    Address, Algorithm, Draft, Header, Invalid, Name, Priority, Properties, Refusal, Role, Target,
+};
 
 pub(super) const MAX_KEY_BYTES: usize = 255;
 /// Properties, passed HTTP headers, media type and action together.
@@ -25,6 +27,10 @@ pub struct Options {
     pub properties: Properties,
     /// A stronger cipher than the queue's policy asks for. A reply gets it too.
     pub algorithm: Option<Algorithm>,
+    /// The name of a delivery condition on the sender's node.
+    pub condition: Option<Name>,
+    /// Where the outcome is to be put.
+    pub outcome_to: Option<Target>,
 }
 
 impl Options {

@@ -31,6 +31,14 @@ keywords! {
     }
 }
 
+keywords! {
+    /// How far a message had come.
+    pub enum Stage {
+        OnTheWay = "on-the-way",
+        InQueue = "in-queue",
+    }
+}
+
 /// A cause, and a sentence about this case of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
@@ -38,6 +46,7 @@ pub struct Reason {
     pub cause: Cause,
     /// For people.
     pub detail: String,
+    pub stage: Stage,
 }
 
 impl Reason {
@@ -46,7 +55,11 @@ impl Reason {
     pub(crate) fn new(cause: Cause, detail: impl fmt::Display) -> Self {
         let mut detail = detail.to_string();
         detail.truncate(detail.floor_char_boundary(Self::MAX_DETAIL_BYTES));
-        Self { cause, detail }
+        Self { cause, detail, stage: Stage::OnTheWay }
+    }
+
+    pub(crate) fn in_queue(self) -> Self {
+        Self { stage: Stage::InQueue, ..self }
     }
 }
 

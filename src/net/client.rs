@@ -143,6 +143,12 @@ impl Client {
         Ok(reply)
     }
 
+    /// Opens the connection that the next request will use.
+    pub async fn reach(&mut self, url: &Url) -> Result<(), Failure> {
+        self.connection = Some(self.ready_connection(url).await?);
+        Ok(())
+    }
+
     async fn ready_connection(&mut self, url: &Url) -> Result<Connection, Failure> {
         if let Some(mut open) = self.connection.take()
             && open.origin == url[..Position::AfterPort]

@@ -1,7 +1,9 @@
 //! Takes messages from this node's applications, or says why not.
 
+use super::Wish;
+use crate::model::{Priority, Watch};
 use bytes::Bytes;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -20,6 +22,7 @@ pub struct Submission {
     pub expecting: Option<Expecting>,
     /// The sender's, for a request whose reply is to be encrypted.
     pub certificate: Option<Bytes>,
+    pub wish: Option<Wish>,
 }
 
 /// Where a request's reply is to go.
@@ -33,11 +36,20 @@ pub enum Expecting {
 
 impl From<Draft> for Submission {
     fn from(draft: Draft) -> Self {
-        Self { draft, repeat_key: None, expecting: None, certificate: None }
+        Self { draft, repeat_key: None, expecting: None, certificate: None, wish: None }
     }
 }
 
 impl Submission {
+    /// Not counting those that repeat an earlier one of them.
+    pub(super) fn count_distinct(submissions: &[Self]) -> usize {
+        let mut seen = BTreeSet::new();
+        submissions
+            .iter()
+            .filter(|submission| submission.fingerprint().is_none_or(|print| seen.insert(print)))
+            .count()
+    }
+
     fn fingerprint(&self) -> Option<[u8; 32]> {
         let (header, key) = (&self.draft.header, self.repeat_key.as_ref()?);
         let parties = (header.sender.clone(), header.to.clone()).to_bytes();
@@ -76,9 +88,14 @@ impl Core {
 
     /// Accepts all of them, or none. A request among them must name its reply queue.
     pub fn accept_all(&mut self, submissions: Vec<Submission>) -> Result<Vec<Accepted>, Refusal> {
+        self.check_all(&submissions)?;
+        Ok(self.admit_all(submissions))
+    }
+
+    pub(super) fn check_all(&mut self, submissions: &[Submission]) -> Result<(), Refusal> {
         let mut by_address = BTreeMap::<_, u64>::new();
         let mut by_node = BTreeMap::<_, u64>::new();
-        for submission in &submissions {
+        for submission in submissions {
             if self.first_answer(submission).is_none() {
                 let Draft { header, payload } = &submission.draft;
                 let messages =
@@ -88,18 +105,22 @@ impl Core {
                 self.check(submission, *messages, *bytes)?;
             }
         }
-        let admit =
-            |submission| self.first_answer(&submission).unwrap_or_else(|| self.admit(submission));
-        Ok(submissions.into_iter().map(admit).collect())
+        Ok(())
     }
 
-    fn first_answer(&mut self, submission: &Submission) -> Option<Accepted> {
+    pub(super) fn admit_all(&mut self, submissions: Vec<Submission>) -> Vec<Accepted> {
+        let admit =
+            |submission| self.first_answer(&submission).unwrap_or_else(|| self.admit(submission));
+        submissions.into_iter().map(admit).collect()
+    }
+
+    pub(super) fn first_answer(&mut self, submission: &Submission) -> Option<Accepted> {
         self.repeats.get(&mut self.ledger, &submission.fingerprint()?)
     }
 
     fn check(
-        &self,
-        Submission { draft, expecting, .. }: &Submission,
+        &mut self,
+        Submission { draft, expecting, wish, .. }: &Submission,
         messages: u64,
         bytes: u64,
     ) -> Result<(), Refusal> {
@@ -112,7 +133,18 @@ impl Core {
         if let Some(Expecting::Named(queue, terms)) = expecting {
             self.check_named_reply_queue(&draft.header, queue, terms)?;
         }
+        if let Some(wish) = wish {
+            self.terms(&draft.header.sender, wish)?;
+        }
         self.check_room(to, messages, bytes)
+    }
+
+    /// Like `check_room`, for a place that only has to be there.
+    pub(super) fn check_exists(&self, to: &Address) -> Result<(), Refusal> {
+        match self.check_room(to, 0, 0) {
+            Err(Refusal::Full(_)) => Ok(()),
+            other => other,
+        }
     }
 
     /// A far queue is not checked: it may be declared by the time that the message gets there.
@@ -158,6 +190,12 @@ impl Core {
         if let Some(fingerprint) = fingerprint {
             self.repeats.put(&mut self.ledger, fingerprint, accepted.clone(), remember_until);
         }
+        if let Some(Ok(terms)) =
+            submission.wish.map(|wish| self.terms(&kept.message.header.sender, &wish))
+        {
+            kept.message.header.watch = Some(Watch::default());
+            self.begin_trial(&kept, terms);
+        }
         self.dispatch(kept);
         accepted
     }
@@ -166,6 +204,14 @@ impl Core {
     pub(super) fn originate(&mut self, draft: Draft) {
         let kept = self.identify(draft);
         self.dispatch(kept);
+    }
+
+    /// An id that no message has.
+    pub(super) fn mint_id(&mut self, sender: &Address) -> MessageId {
+        let id =
+            self.outbox.next_id(&mut self.ledger, (self.me.clone(), Priority::default()), sender);
+        self.outbox.pass_locally(context!(self), Priority::default());
+        id
     }
 
     fn identify(&mut self, Draft { header, payload }: Draft) -> Kept {
@@ -180,7 +226,7 @@ impl Core {
     pub(super) fn dispatch(&mut self, kept: Kept) {
         if kept.message.header.to.node == self.me {
             self.outbox.pass_locally(context!(self), kept.message.header.priority);
-            self.release(kept);
+            self.route(kept, Self::release);
         } else {
             self.outbox.send(context!(self), kept);
         }

@@ -65,6 +65,13 @@ impl Core {
             (None, None) if to.name == super::describe_queue() && sender.name.is_reserved() => {
                 Ok(())
             }
+            (None, None)
+                if to.name == super::outcome_queue()
+                    && sender.node == self.me
+                    && message.header.trail.is_none() =>
+            {
+                Ok(())
+            }
             (Some(_), None) if super::calls::is_callback_queue(&to.name) => Ok(()),
             (_, None) if to.name.is_reserved() => {
                 Err(Refusal::Forbidden(format!("{to} belongs to the node itself")))

@@ -1,5 +1,6 @@
 //! Hands queued messages to consumers and services, and takes their word on each.
 
+use crate::model::{Address, Cause, Event, Happening, Manner, ReplyKind, Role, Watched};
 use std::time::Duration;
 
 use super::Core;
@@ -15,6 +16,7 @@ pub struct Delivery {
     pub failures: u32,
     pub age: Duration,
     pub reply_policy: Option<Box<ReplyPolicy>>,
+    pub watched: Option<Watched>,
 }
 
 impl Delivery {
@@ -70,7 +72,14 @@ impl Core {
 
     pub(super) fn unpack(&mut self, mut kept: Kept) -> Delivery {
         let (age, reply_policy) = (kept.age(self.now), kept.reply_policy.take());
-        Delivery { message: self.ledger.load(kept), deliveries: 0, failures: 0, age, reply_policy }
+        Delivery {
+            watched: kept.watched(),
+            message: self.ledger.load(kept),
+            deliveries: 0,
+            failures: 0,
+            age,
+            reply_policy,
+        }
     }
 
     /// The message that a lease holds, without its body, and its age.
@@ -84,15 +93,21 @@ impl Core {
     pub fn settle_all(
         &mut self,
         mut leases: Vec<Lease>,
+        by: &Address,
         settlement: &Settlement,
     ) -> Result<(), Refusal> {
         leases.sort();
         leases.dedup();
         leases.iter().try_for_each(|lease| self.queues.check_lease(lease).map(drop))?;
-        leases.iter().try_for_each(|lease| self.settle(lease, settlement.clone()))
+        leases.iter().try_for_each(|lease| self.settle(lease, by, settlement.clone()))
     }
 
-    pub fn settle(&mut self, lease: &Lease, settlement: Settlement) -> Result<(), Refusal> {
+    pub fn settle(
+        &mut self,
+        lease: &Lease,
+        by: &Address,
+        settlement: Settlement,
+    ) -> Result<(), Refusal> {
         match settlement {
             Settlement::Release(how) => {
                 self.queues.release(&mut self.ledger, lease, how, self.now)?
@@ -101,13 +116,27 @@ impl Core {
             Settlement::Acknowledge => {
                 let kept = self.queues.settle(&mut self.ledger, lease)?;
                 self.ledger.release_body(kept.body());
+                if let Some(copy) = kept.watched() {
+                    self.report_handling(&copy, by, (Event::Processed, Manner::Implicit));
+                }
             }
             Settlement::Reject { reason, answer } => {
                 let kept = self.queues.settle(&mut self.ledger, lease)?;
-                self.dead_letter(kept, reason, answer.map(|answer| *answer));
+                self.dead_letter(kept, reason.in_queue(), answer.map(|answer| *answer));
+            }
+            Settlement::Reply(reply)
+                if matches!(reply.header.role, Role::Reply { kind: ReplyKind::Fault, .. }) =>
+            {
+                let kept = self.queues.settle(&mut self.ledger, lease)?;
+                let reason =
+                    Reason::new(Cause::Rejected, format_args!("{by} answered with a fault"))
+                        .in_queue();
+                self.report_on(&kept, |queue| Happening::Lost { queue, reason });
+                self.ledger.release_body(kept.body());
+                self.originate(*reply);
             }
             Settlement::Reply(reply) => {
-                self.settle(lease, Settlement::Acknowledge)?;
+                self.settle(lease, by, Settlement::Acknowledge)?;
                 self.originate(*reply);
             }
         }

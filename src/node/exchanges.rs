@@ -79,9 +79,7 @@ impl Core {
 
     fn check_target(&self, caller: &Address, exchange: &Name, to: &Address) -> Result<(), Refusal> {
         self.check_may_feed(caller, to)?;
-        self.check_room(to, 0, 0).or_else(|refusal| {
-            if matches!(refusal, Refusal::Full(_)) { Ok(()) } else { Err(refusal) }
-        })?;
+        self.check_exists(to)?;
         let covered = self.rights.topology.check_binding(&Address::new(exchange, &self.me), to);
         covered.map_err(|invalid| Refusal::Forbidden(invalid.to_string()))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Core, context};
 use crate::ledger::Kept;
-use crate::model::{Address, Cause, Header, Name, Reason, Trail};
+use crate::model::{Address, Cause, Happening, Header, Name, Reason, Trail};
 
 impl Core {
     /// For a message that is addressed to an exchange, or has come through one.
@@ -82,7 +82,10 @@ impl Core {
 
     fn forward(&mut self, copy: Kept) {
         match self.check_room(&copy.message.header.to, 1, copy.body().bytes) {
-            Ok(()) => self.outbox.send(context!(self), copy),
+            Ok(()) => {
+                self.report_on(&copy, |to| Happening::Forwarded(to.node));
+                self.outbox.send(context!(self), copy);
+            }
             Err(refusal) => self.turn_away(copy, refusal),
         }
     }

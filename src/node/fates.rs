@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Core, Delivery, Topic};
 use crate::ledger::{Durability, Kept};
-use crate::model::{Address, MessageId, News, NodeName, Notice, Position, Reason, Refusal};
+use crate::model::{
+    Address, MessageId, News, NodeName, Notice, Position, Priority, Reason, Refusal,
+};
 use crate::transfer::Whereabouts;
 
 /// How long after its acceptance a message can be asked about.
@@ -47,7 +49,7 @@ impl Fate {
 }
 
 /// How a call ended.
-pub enum Outcome {
+pub enum Ending {
     Replied(Box<Delivery>),
     DeadLettered { at: NodeName, reason: Reason },
 }
@@ -73,12 +75,12 @@ impl Core {
         })
     }
 
-    pub fn outcome(&mut self, id: MessageId) -> Option<Outcome> {
+    pub fn ending(&mut self, id: MessageId) -> Option<Ending> {
         match self.fates.get(&mut self.ledger, &id)? {
             Fate::Replied(reply) | Fate::RepliedRepeatably(reply) => {
-                Some(Outcome::Replied(self.unpack(reply).into()))
+                Some(Ending::Replied(self.unpack(reply).into()))
             }
-            Fate::DeadLettered { at, reason } => Some(Outcome::DeadLettered { at, reason }),
+            Fate::DeadLettered { at, reason } => Some(Ending::DeadLettered { at, reason }),
             Fate::Resent(_) | Fate::HandedOver => None,
         }
     }
@@ -92,12 +94,12 @@ impl Core {
         }
     }
 
-    pub(super) fn hear(&mut self, Notice { about, at, news }: Notice) {
-        // The origin may have given up on a request whose reply was already on its way.
-        if self.fates.get(&mut self.ledger, &about).is_some_and(|fate| fate.is_reply()) {
-            return;
-        }
+    pub(super) fn hear(&mut self, Notice { about, at, news }: Notice, priority: Priority) {
         match news {
+            News::Reports(reports) => self.hear_reports(about, &at, reports),
+            News::Inquiry(age) => self.answer_inquiry(about, at, priority, age),
+            // The origin may have given up on a request whose reply was already on its way.
+            _ if self.fates.get(&mut self.ledger, &about).is_some_and(|fate| fate.is_reply()) => {}
             News::DeadLettered(reason) => {
                 self.fail_call(about, &at, &reason);
                 self.record(about, Fate::DeadLettered { at, reason });

@@ -77,9 +77,11 @@ impl Core {
             }
         }
         for kept in released {
-            if let Some(kept) = self.vet_forwarder(kept) {
-                self.release(kept);
-            }
+            self.route(kept, |core, kept| {
+                if let Some(kept) = core.vet_forwarder(kept) {
+                    core.release(kept);
+                }
+            });
         }
     }
 

@@ -9,7 +9,8 @@ use super::Core;
 use super::fates::Fate;
 use crate::ledger::{BodyRef, Kept, Table};
 use crate::model::{
-    Address, Answer, Cause, Message, Name, News, NodeName, Reason, Refusal, Status, Timestamp,
+    Address, Answer, Cause, Happening, Message, Name, News, NodeName, Reason, Refusal, Status,
+    Timestamp,
 };
 use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection, Source};
 
@@ -48,6 +49,7 @@ pub struct Figures {
     /// The requests that await a reply.
     pub reply_policies: u64,
     pub reply_queues: u64,
+    pub pending_conditions: u64,
     pub links: Vec<(NodeName, Status)>,
     /// By destination: items not yet handed to a neighbour, and their bytes.
     pub custody: Vec<(NodeName, u64, u64)>,
@@ -70,6 +72,7 @@ impl Core {
                 .collect(),
             dead_letters: self.dead_letters.count(),
             reply_policies: self.calls.count,
+            pending_conditions: self.evaluations.pending,
             reply_queues: self.reply_queues.count() as u64,
             links: self
                 .links
@@ -86,7 +89,12 @@ impl Core {
     }
 
     pub fn queues(&self) -> Vec<QueueStatus> {
-        self.queues.statuses().filter(|queue| queue.name != super::describe_queue()).collect()
+        self.queues
+            .statuses()
+            .filter(|queue| {
+                ![super::describe_queue(), super::outcome_queue()].contains(&queue.name)
+            })
+            .collect()
     }
 
     pub fn declare(
@@ -117,7 +125,10 @@ impl Core {
     /// Someone asked for these to go, so they leave no dead letter; but their senders are told.
     pub(super) fn discard_removed(&mut self, removed: Vec<Kept>, detail: &str) -> Sweep<u64> {
         for kept in &removed {
-            self.tell_origin(kept, News::DeadLettered(Reason::new(Cause::Removed, detail)));
+            self.tell_origin(
+                kept,
+                News::DeadLettered(Reason::new(Cause::Removed, detail).in_queue()),
+            );
             self.ledger.release_body(kept.body());
         }
         Sweep { found: removed.len() as u64, resume: (removed.len() == PAGE).then_some(0) }
@@ -130,7 +141,7 @@ impl Core {
         for kept in self.queues.purge(&mut self.ledger, &name, PAGE) {
             self.dead_letter(
                 kept,
-                Reason::new(Cause::Removed, "its temporary queue had no reader"),
+                Reason::new(Cause::Removed, "its temporary queue had no reader").in_queue(),
                 None,
             );
         }
@@ -212,8 +223,11 @@ impl Core {
 
     /// It keeps its id and gets a new life, of the network's default length at least.
     fn redrive(&mut self, mut kept: Kept) {
-        kept.born = self.now;
+        let age = self.now.since(std::mem::replace(&mut kept.born, self.now));
         let header = &mut kept.message.header;
+        if let Some(watch) = &mut header.watch {
+            watch.earlier_age += age;
+        }
         header.lifetime = header.lifetime.max(self.topology.limits.ttl);
         header.delay = std::time::Duration::ZERO;
         if let Some(trail) = &mut header.trail {
@@ -222,8 +236,11 @@ impl Core {
         }
         if header.to.node == self.me {
             self.tell_origin(&kept, News::Redriven);
-            self.release(kept);
-        } else if header.trail.is_some() {
+            return self.release(kept);
+        }
+        self.report_on(&kept, |to| Happening::Forwarded(to.node));
+        let header = &kept.message.header;
+        if header.trail.is_some() {
             self.tell_origin(&kept, News::Redriven);
             self.dispatch(kept);
         } else {

@@ -7,18 +7,22 @@ mod accept;
 mod access;
 mod calls;
 pub mod codec;
+mod conditions;
 mod consume;
+mod evaluate;
 mod exchanges;
 mod fan_out;
 mod fates;
 mod hops;
 mod manage;
+mod receipts;
 mod release;
 mod reply_queues;
 #[cfg(test)]
 mod simulation;
 mod writer;
 
+use crate::condition::Evaluations;
 use crate::exchange::Catalogue;
 use crate::security::Rights;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,8 +31,10 @@ use std::sync::Arc;
 pub use accept::{Accepted, Expecting, Submission};
 pub use access::Incident;
 pub use calls::{Callback, Destination, ReturnPath, callback_queue, describe_queue};
+pub use conditions::Wish;
 pub use consume::{Delivery, Settlement};
-pub use fates::{Outcome, State};
+pub use evaluate::outcome_queue;
+pub use fates::{Ending, State};
 pub use manage::{Disposal, Letter, Sweep};
 pub use writer::{Node, Writer};
 
@@ -69,6 +75,8 @@ pub struct Core {
     reply_queues: ReplyQueues,
     incidents: Vec<Incident>,
     fates: Expiring<MessageId, fates::Fate>,
+    evaluations: Evaluations,
+    receipts: receipts::Receipts,
     news: BTreeSet<Topic>,
 }
 
@@ -110,6 +118,8 @@ impl Core {
             incidents: Vec::new(),
             rights,
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
+            evaluations: Evaluations::load(&mut ledger),
+            receipts: receipts::Receipts::load(&mut ledger),
             news: BTreeSet::new(),
             me,
             topology,
@@ -128,17 +138,18 @@ impl Core {
         self.now = now;
         self.custody.tick(&mut self.ledger, now);
         for (kept, reason) in self.outbox.tick(context!(self)) {
-            self.dead_letter(kept, reason, None);
+            match reason.cause {
+                // It may have arrived, and only its destination can tell.
+                Cause::Unconfirmed => self.dead_letter(kept, reason, None),
+                _ => self.route(kept, |core, kept| core.dead_letter(kept, reason, None)),
+            }
         }
         for kept in self.inbox.tick(&mut self.ledger, now) {
-            self.dead_letter(
-                kept,
-                Reason::new(
-                    Cause::Expired,
-                    "its lifetime ended while it waited for an earlier message",
-                ),
-                None,
+            let reason = Reason::new(
+                Cause::Expired,
+                "its lifetime ended while it waited for an earlier message",
             );
+            self.route(kept, |core, kept| core.dead_letter(kept, reason, None));
         }
         for Entry { kept, deliveries, .. } in self.queues.tick(&mut self.ledger, now) {
             let reason = match deliveries {
@@ -148,7 +159,7 @@ impl Core {
                     "its lifetime ended after it was handed out, with no word on it",
                 ),
             };
-            self.dead_letter(kept, reason, None);
+            self.dead_letter(kept, reason.in_queue(), None);
         }
         self.delete_idle_queue();
         self.repeats.take_due(&mut self.ledger, now);
@@ -156,6 +167,7 @@ impl Core {
         self.expire_reply_queues();
         self.expire_calls();
         self.expire_fates();
+        self.evaluate_due();
     }
 
     fn next_deadline(&self) -> Option<Timestamp> {
@@ -169,6 +181,8 @@ impl Core {
             self.calls.next_deadline(),
             self.reply_queues.next_deadline(),
             self.fates.next_deadline(),
+            self.evaluations.next_deadline(),
+            self.receipts.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -176,6 +190,7 @@ impl Core {
     /// Completes the round's changes, and says who has something new to look at.
     fn take_news(&mut self) -> BTreeSet<Topic> {
         self.close_finished_reply_queues();
+        self.send_reports();
         self.unbind_deleted_queues();
         self.inbox.finish_round(context!(self));
         if self.links.map.reroute() {
@@ -208,7 +223,7 @@ fn configured_queues(
         .iter()
         .map(callback_queue)
         .chain(reply_queues::pool(node))
-        .chain([describe_queue()]);
+        .chain([describe_queue(), outcome_queue()]);
     let users = node.queues.iter().map(|(name, settings)| {
         (
             name.clone(),

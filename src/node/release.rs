@@ -6,6 +6,7 @@ use crate::model::{
     Address, Answer, Cause, Draft, Header, Message, Name, News, Notice, Payload, Reason, Refusal,
     Role,
 };
+use crate::model::{Happening, NodeName, Priority};
 
 impl Core {
     /// Never waits and never fails, so one stuck queue cannot hold up a stream.
@@ -14,7 +15,7 @@ impl Core {
         match &header.role {
             Role::Notice(notice) => {
                 self.ledger.release_body(kept.body());
-                self.hear(notice.clone());
+                self.hear(notice.clone(), header.priority);
             }
             _ if kept.expires() <= self.now => {
                 self.dead_letter(
@@ -41,7 +42,10 @@ impl Core {
         }
         let name = kept.message.header.to.name.clone();
         match self.queues.check_room(&name, 1) {
-            Ok(()) => self.queues.put(&mut self.ledger, &name, kept, self.now),
+            Ok(()) => {
+                self.report_on(&kept, Happening::Arrived);
+                self.queues.put(&mut self.ledger, &name, kept, self.now);
+            }
             Err(refusal) => self.turn_away(kept, refusal),
         }
     }
@@ -76,16 +80,30 @@ impl Core {
 
     pub(super) fn tell_origin(&mut self, kept: &Kept, news: News) {
         let Message { id, header, .. } = &kept.message;
-        let notice = Notice { about: *id, at: self.me.clone(), news };
-        if header.sender.node == self.me {
-            return self.hear(notice);
+        if let News::DeadLettered(reason) = &news
+            && reason.cause != Cause::Unconfirmed
+        {
+            self.report_on(kept, |queue| Happening::Lost { queue, reason: reason.clone() });
         }
-        let sender = Address::new(&Name::reserved("node"), &self.me);
-        let lifetime = crate::transfer::CONTROL_LIFETIME;
-        let header = Header {
-            priority: header.priority,
-            ..Header::new(sender, header.sender.clone(), Role::Notice(notice), lifetime)
-        };
-        self.originate(Draft { header, payload: Payload::default() });
+        // An outcome that waits to be sent only borrows the id of the message that it is about.
+        if header.to.name != super::outcome_queue() {
+            self.notify(
+                &header.sender.node,
+                header.priority,
+                Notice { about: *id, at: self.me.clone(), news },
+            );
+        }
+    }
+
+    pub(super) fn notify(&mut self, node: &NodeName, priority: Priority, notice: Notice) {
+        if *node == self.me {
+            return self.hear(notice, priority);
+        }
+        let [from, to] = [&self.me, node].map(|node| Address::new(&Name::reserved("node"), node));
+        let header = Header::new(from, to, Role::Notice(notice), crate::transfer::CONTROL_LIFETIME);
+        self.originate(Draft {
+            header: Header { priority, ..header },
+            payload: Payload::default(),
+        });
     }
 }

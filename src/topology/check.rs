@@ -245,6 +245,7 @@ impl Checker<'_> {
             }
         }
         self.exchanges(&place.at("exchanges"), name, node);
+        self.conditions(&place.at("conditions"), name, node);
         node.forwarders
             .iter()
             .for_each(|forwarder| self.known_node(place.at("forwarders"), forwarder));

@@ -170,25 +170,31 @@ impl Checker<'_> {
     }
 
     fn target(&mut self, place: Place, exchange: &Address, to: &Address) {
-        match self.topology.node(&to.node) {
-            Err(unknown) => self.report(place, unknown),
-            Ok(node)
-                if !node.queues.contains_key(&to.name)
-                    && !node.exchanges.contains_key(&to.name) =>
-            {
-                let hint = nearest(
-                    to.name.as_str(),
-                    node.queues.keys().chain(node.exchanges.keys()).map(Name::as_str),
-                );
-                self.report(
-                    place,
-                    format!("node `{}` has no queue or exchange `{}`{hint}", to.node, to.name),
-                );
-            }
-            Ok(_) => self
-                .topology
-                .check_binding(exchange, to)
-                .unwrap_or_else(|invalid| self.report(place, invalid)),
+        if self.known_place(place.clone(), to)
+            && let Err(invalid) = self.topology.check_binding(exchange, to)
+        {
+            self.report(place, invalid);
         }
+    }
+
+    /// Whether the file has something there that takes messages.
+    pub(super) fn known_place(&mut self, place: Place, Address { name, node }: &Address) -> bool {
+        let cause = match self.topology.node(node) {
+            Err(unknown) => unknown.to_string(),
+            Ok(settings)
+                if settings.queues.contains_key(name) || settings.exchanges.contains_key(name) =>
+            {
+                return true;
+            }
+            Ok(settings) => {
+                let hint = nearest(
+                    name.as_str(),
+                    settings.queues.keys().chain(settings.exchanges.keys()).map(Name::as_str),
+                );
+                format!("node `{node}` has no queue or exchange `{name}`{hint}")
+            }
+        };
+        self.report(place, cause);
+        false
     }
 }

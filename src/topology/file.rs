@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::values::{HostPort, HttpUrl, duration, some_duration};
 use super::{AppSettings, QueueSettings};
-use crate::model::{Encoding, Name, NodeName, Priority, Properties, Target, keywords};
+use crate::model::{Condition, Encoding, Name, NodeName, Priority, Properties, Target, keywords};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +40,12 @@ pub struct Limits {
     pub ttl: Duration,
     #[serde(deserialize_with = "duration")]
     pub repeat_window: Duration,
+    /// How long an origin waits for a node that it has asked about a deadline.
+    #[serde(deserialize_with = "duration")]
+    pub grace: Duration,
+    /// How long an outcome and its receipts are kept.
+    #[serde(deserialize_with = "duration")]
+    pub delivery_log: Duration,
 }
 
 impl Default for Limits {
@@ -49,6 +55,8 @@ impl Default for Limits {
             destination_quota: ByteSize::gib(8),
             ttl: Duration::from_hours(7 * 24),
             repeat_window: Duration::from_hours(24),
+            grace: Duration::from_hours(1),
+            delivery_log: Duration::from_hours(7 * 24),
         }
     }
 }
@@ -80,6 +88,8 @@ pub struct NodeSettings {
     pub endpoints: BTreeMap<Name, EndpointSettings>,
     #[serde(default)]
     pub apps: BTreeMap<Name, AppSettings>,
+    #[serde(default)]
+    pub conditions: BTreeMap<Name, Condition>,
 }
 
 impl NodeSettings {
@@ -147,6 +157,8 @@ pub struct EndpointSettings {
     pub wait: Option<Duration>,
     #[serde(default)]
     pub properties: Properties,
+    pub condition: Option<Name>,
+    pub outcome_to: Option<Target>,
     pub key_from: Option<Selector>,
     #[serde(default)]
     pub properties_from: BTreeMap<String, Selector>,

@@ -1,6 +1,7 @@
 //! The one file that describes a network: its shape, its checks and the routes that follow from it.
 
 mod check;
+mod conditions;
 mod exchange;
 mod file;
 mod identities;

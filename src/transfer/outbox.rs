@@ -345,6 +345,10 @@ impl Outbox {
         })
     }
 
+    pub fn may_have_left(&self, Position { stream, number }: Position) -> bool {
+        self.streams.get(&stream).is_none_or(|stream| number <= stream.live.offered)
+    }
+
     pub fn whereabouts(&self, ledger: &mut Ledger, position: Position) -> Whereabouts {
         ledger.get(&MESSAGES, &position).map_or(Whereabouts::Released, |_| Whereabouts::InTransit)
     }

@@ -5,6 +5,7 @@ mod addressing;
 mod answers;
 mod calls;
 mod command_line;
+mod conditions;
 mod crashes;
 mod dishonest_relay;
 mod exchanges;

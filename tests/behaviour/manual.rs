@@ -53,6 +53,7 @@ fn the_examples_run() {
         ("topology/chain.toml", "docs/calls.md", "Is crate 7 there?"),
         ("topology/chain.toml", "docs/queue-service.md", "EchoResponse"),
         ("topology/exchanges.toml", "docs/exchanges.md", "Crate 7 has shipped"),
+        ("topology/conditions.toml", "docs/conditions.md", "<outcome>success"),
         ("topology/protected.toml", "docs/security.md", "Crate 7 has shipped"),
     ] {
         assert_has(run(topology, page), printed);

@@ -25,7 +25,11 @@ fn capture() -> Vec<Vec<u8>> {
         "links = [{{ from = 'branch', to = 'hub', encoding = 'text', url = 'http://{}' }}, {{ from = 'hq', to = 'hub' }}]\n",
         tap.address
     );
-    let network = Network::chain(&(links + &service.queue() + "pass_headers = ['X-Trace']"));
+    let network = Network::chain(
+        &(links
+            + &service.queue()
+            + "pass_headers = ['X-Trace']\n[nodes.branch.conditions.read]\nevent = 'read'"),
+    );
     let seen = Arc::new(Mutex::new(Vec::new()));
     let (hub, noted) = (network.address("hub"), seen.clone());
     tap.open(move |request| {
@@ -34,12 +38,12 @@ fn capture() -> Vec<Vec<u8>> {
         Some(response)
     });
     let request = Http::post(
-        "/call/hq/orders?key=k&h.a=b&delay=1ms",
+        "/call/hq/orders?key=k&h.a=b&delay=1ms&condition=read",
         note_with("<a:MessageID>urn:application</a:MessageID>", 1),
     );
     assert_eq!(network.ask("branch", request.with("X-Trace", "t")).status(), 200);
     network.wait_for_state(
-        &network.ask("branch", Http::post("/send/hq/missing", note(2))).id(),
+        &network.ask("branch", Http::post("/send/hq/missing?condition=read", note(2))).id(),
         "dead-lettered",
     );
     network.kill("hq");

@@ -14,11 +14,10 @@ use crate::cli::say;
 use crate::client::Client;
 use crate::model::{Address, Encoding, MessageId, Options, Payload, Protection};
 use crate::security::Callers;
-use crate::soap::Version;
-use crate::soap::xml::Writer;
+
+use super::{PATIENCE, envelope};
 
 const LATENCY_SAMPLES: u32 = 300;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -103,24 +102,6 @@ pub async fn measure(
     verify(&sent, &arrived)?;
     say!("verified        each arrived once, unchanged, in its sender's order");
     Ok(())
-}
-
-fn envelope(size: ByteSize) -> Payload {
-    let write = |filler: &str| {
-        Writer::document(|xml| {
-            Version::V11.envelope(xml).children(|xml| {
-                xml.tag("s:Body")
-                    .children(|xml| xml.tag("Order").attribute("xmlns", "urn:bench").text(filler))
-            });
-        })
-    };
-    let filler = std::iter::repeat_with(fastrand::alphanumeric)
-        .take((size.as_u64() as usize).saturating_sub(write("").len()));
-    Payload {
-        content_type: Some(Version::V11.content_type()),
-        soap_action: Some("\"urn:bench/Order\"".into()),
-        body: write(&filler.collect::<String>()).into(),
-    }
 }
 
 /// Sorted. The first message, which waits for the links to open, is left out.

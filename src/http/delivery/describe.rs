@@ -35,11 +35,11 @@ pub async fn answer_requests(station: Arc<Station>) {
             let responder = Address::new(&Name::reserved("node"), &answerer.me);
             let reply = answerer
                 .guard()
-                .reply((&request.message, request.age), responder, answer, kind)
+                .reply((&request.message, request.age), responder.clone(), answer, kind)
                 .await;
             let settlement =
                 reply.map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into()));
-            drop(answerer.node.run(move |core| core.settle(&lease, settlement)));
+            drop(answerer.node.run(move |core| core.settle(&lease, &responder, settlement)));
         });
     }
 }

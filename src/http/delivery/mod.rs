@@ -2,6 +2,7 @@
 
 pub mod describe;
 mod judge;
+mod outcomes;
 mod push;
 
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub fn start(station: &Arc<Station>) -> anyhow::Result<()> {
             .start(&client);
     }
     station.tasks.spawn_until_stop(describe::answer_requests(station.clone()));
+    station.tasks.spawn_until_stop(outcomes::send_outcomes(station.clone()));
     Ok(())
 }
 
@@ -73,12 +75,20 @@ fn client_settings(
 
 /// The next message of one of the node's own queues, or `None` when the node stops.
 async fn next_message(station: &Station, queue: &Name) -> Option<(Lease, Delivery)> {
-    let appetite = Appetite { messages: 1, bytes: u64::MAX, lease: None };
+    next_messages(station, queue, 1).await?.pop()
+}
+
+async fn next_messages(
+    station: &Station,
+    queue: &Name,
+    messages: usize,
+) -> Option<Vec<(Lease, Delivery)>> {
+    let appetite = Appetite { messages, bytes: 1 << 20, lease: None };
     while !station.tasks.stopping.is_cancelled() {
         let name = queue.clone();
         let taken =
             station.node.wait(Topic::Queue(queue.clone()), Duration::from_hours(1), move |core| {
-                core.take(&name, appetite).ok()?.pop()
+                core.take(&name, appetite).ok().filter(|taken| !taken.is_empty())
             });
         if let Ok(Some(taken)) = station.tasks.stopping.run_until_cancelled(taken).await? {
             return Some(taken);

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::judge::Verdict;
 use crate::http::station::Station;
-use crate::model::{Address, Answer, Backoff, Cause, Message, Name, Reason, Role};
+use crate::model::{Address, Answer, Backoff, Cause, Name, Reason, Role};
 use crate::net::client::{Client, Reply, Settings};
 use crate::net::{self, MESSAGE_ID};
 use crate::node::{Delivery, Settlement};
@@ -71,7 +71,7 @@ impl Pusher {
                 Ok(()) => self.attempt(&mut client, &delivery, &mut outages).await,
             };
             // Not awaited: the next message is taken in the same commit, and never before it.
-            drop(station.node.run(move |core| core.settle(&lease, settlement)));
+            drop(station.node.run(move |core| core.settle(&lease, &receiver, settlement)));
         }
     }
 
@@ -86,7 +86,7 @@ impl Pusher {
             return Settlement::Release(Return::Unseen);
         }
         super::warn_if_stale(&self.station, delivery);
-        let (verdict, answer) = self.push(client, &delivery.message).await;
+        let (verdict, answer) = self.push(client, delivery).await;
         self.station.counters.count_push(&self.name, verdict.word());
 
         let is_call = matches!(delivery.message.header.role, Role::Request { .. });
@@ -184,7 +184,8 @@ impl Pusher {
         Address::new(service.unwrap_or(&self.name), &self.station.me)
     }
 
-    async fn push(&self, client: &mut Client, message: &Message) -> (Verdict, Option<Answer>) {
+    async fn push(&self, client: &mut Client, delivery: &Delivery) -> (Verdict, Option<Answer>) {
+        let message = &delivery.message;
         let url = match &self.recipient {
             Recipient::Service(url) => url.clone(),
             Recipient::Callbacks(prefix) => {
@@ -218,6 +219,18 @@ impl Pusher {
             .filter(|(name, _)| self.queue.pass_headers.contains(name))
         {
             net::add_header(&mut headers, name, value);
+        }
+        // A service that cannot be reached has read nothing.
+        if let Some(copy) = delivery.watched.clone() {
+            if let Err(failure) = client.reach(&url.0).await {
+                return (Verdict::of_failure(&failure), None);
+            }
+            let receiver = self.receiver(delivery);
+            if let Err(refusal) =
+                self.station.node.run(move |core| core.note_read(&copy, &receiver)).await
+            {
+                return (Verdict::Outage(refusal.to_string()), None);
+            }
         }
         match client.request(Method::POST, &url.0, headers, payload.body).await {
             Ok(Reply { status, headers, payload }) => {

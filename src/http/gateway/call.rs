@@ -12,7 +12,7 @@ use crate::model::{Address, Answer, Invalid, Message, MessageId, Refusal, ReplyK
 use crate::net;
 use crate::net::server::{Response, respond_with};
 use crate::node::{
-    Accepted, Callback, Delivery, Destination, Outcome, ReturnPath, Topic, callback_queue,
+    Accepted, Callback, Delivery, Destination, Ending, ReturnPath, Topic, callback_queue,
 };
 use crate::soap::addressing::{Endpoint, Return};
 use crate::soap::inspect::{Summary, kind_of};
@@ -104,8 +104,8 @@ pub async fn answer(
     if !is_heard(ReplyKind::Result) && !is_heard(ReplyKind::Fault) {
         return Ok(stored(id));
     }
-    let problem = match outcome(station, id, entrance.wait).await {
-        Some(Outcome::Replied(reply)) => {
+    let problem = match ending(station, id, entrance.wait).await {
+        Some(Ending::Replied(reply)) => {
             let answer = open(station, caller, *reply)
                 .map_err(|refusal| refusal.within(format_args!("the reply to {id}")))?;
             drop(station.node.run(move |core| core.hand_over_reply(id)));
@@ -116,10 +116,10 @@ pub async fn answer(
             let goes_elsewhere = path.result != path.fault && !is_heard(kind_of(&answer));
             return Ok(if goes_elsewhere { stored(id) } else { relay(id, answer) });
         }
-        Some(Outcome::DeadLettered { .. }) if matches!(path.fault, Destination::Callback(_)) => {
+        Some(Ending::DeadLettered { .. }) if matches!(path.fault, Destination::Callback(_)) => {
             return Ok(stored(id));
         }
-        Some(Outcome::DeadLettered { at, reason }) => Problem::dead_lettered(id, &at, &reason),
+        Some(Ending::DeadLettered { at, reason }) => Problem::dead_lettered(id, &at, &reason),
         None => Problem::timed_out(id),
     };
     tracing::warn!(%id, to = %entrance.to, cause = ?problem.to_string(), "a call got no reply");
@@ -133,9 +133,9 @@ pub async fn answer(
 }
 
 /// `None` if the time runs out or the node stops. A failed commit does not end the call.
-pub async fn outcome(station: &Station, id: MessageId, wait: Duration) -> Option<Outcome> {
-    let outcome = station.node.wait(Topic::Message(id), wait, move |core| core.outcome(id));
-    station.tasks.stopping.run_until_cancelled(outcome).await?.ok()?
+pub async fn ending(station: &Station, id: MessageId, wait: Duration) -> Option<Ending> {
+    let ending = station.node.wait(Topic::Message(id), wait, move |core| core.ending(id));
+    station.tasks.stopping.run_until_cancelled(ending).await?.ok()?
 }
 
 /// Checks the responder again, and decrypts its reply for the caller.

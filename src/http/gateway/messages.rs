@@ -1,18 +1,19 @@
 //! `/messages/{id}`: what became of a message, for its sender.
 
+use crate::envelope::outcome::Assessment;
 use hyper::{StatusCode, Uri};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::call;
 use super::options::parse_wait;
 use crate::http::station::Station;
 use crate::model::{Address, Blame, MessageId, Refusal};
 use crate::net::server::{Response, respond_as};
-use crate::node::{Outcome, State};
+use crate::node::{Ending, State};
 
 pub async fn state(station: &Station, caller: Address, id: &str) -> Response {
     match look_up(station, &caller, id).await {
-        Ok((id, state)) => show(StatusCode::OK, id, &state),
+        Ok((_, body)) => show(StatusCode::OK, &body),
         Err(refusal) => show_refusal(&refusal),
     }
 }
@@ -32,15 +33,15 @@ async fn fetch(
     let wait = query.find(|(name, _)| name == "wait").map(|(_, wait)| parse_wait(&wait));
     let wait = wait.transpose().map_err(Refusal::BadOption)?.unwrap_or_default();
     let (id, _) = look_up(station, caller, text).await?;
-    Ok(match call::outcome(station, id, wait).await {
-        Some(Outcome::Replied(reply)) => {
+    Ok(match call::ending(station, id, wait).await {
+        Some(Ending::Replied(reply)) => {
             let answer = call::open(station, caller, *reply);
             call::relay(
                 id,
                 answer.inspect_err(|refusal| station.note_refusal(uri.path(), refusal))?,
             )
         }
-        _ => show(StatusCode::NOT_FOUND, id, &look_up(station, caller, text).await?.1),
+        _ => show(StatusCode::NOT_FOUND, &look_up(station, caller, text).await?.1),
     })
 }
 
@@ -48,15 +49,19 @@ async fn look_up(
     station: &Station,
     caller: &Address,
     id: &str,
-) -> Result<(MessageId, State), Refusal> {
+) -> Result<(MessageId, Value), Refusal> {
     let id = id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))?;
     let sender = caller.clone();
-    Ok((id, station.node.run(move |core| core.state(id, &sender)).await??))
+    let (state, assessment) = station
+        .node
+        .run(move |core| (core.state(id, &sender), core.assessment(id, &sender, 0)))
+        .await?;
+    Ok((id, describe(id, &state?, assessment)))
 }
 
-fn show(status: StatusCode, id: MessageId, state: &State) -> Response {
+fn describe(id: MessageId, state: &State, assessment: Option<Assessment>) -> Value {
     let id = id.to_string();
-    let body = match state {
+    let mut body = match state {
         State::InTransit => json!({ "id": id, "state": "in-transit" }),
         State::Delivered => json!({ "id": id, "state": "delivered" }),
         State::Replied => json!({ "id": id, "state": "replied" }),
@@ -64,6 +69,14 @@ fn show(status: StatusCode, id: MessageId, state: &State) -> Response {
             json!({ "id": id, "state": "dead-lettered", "at": at, "cause": reason.cause, "reason": reason.detail })
         }
     };
+    if let Some(assessment) = assessment {
+        body["outcome"] = json!(assessment.outcome);
+        body["condition"] = json!(assessment);
+    }
+    body
+}
+
+fn show(status: StatusCode, body: &Value) -> Response {
     respond_as(status, "application/json", format!("{body}\n"))
 }
 
@@ -73,9 +86,5 @@ fn show_refusal(refusal: &Refusal) -> Response {
         (_, Blame::Sender) => StatusCode::BAD_REQUEST,
         (_, Blame::Node) => StatusCode::SERVICE_UNAVAILABLE,
     };
-    respond_as(
-        status,
-        "application/json",
-        format!("{}\n", json!({ "error": refusal.code(), "reason": refusal.to_string() })),
-    )
+    show(status, &json!({ "error": refusal.code(), "reason": refusal.to_string() }))
 }

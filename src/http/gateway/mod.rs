@@ -13,10 +13,10 @@ pub use options::Entrance;
 pub use wsdl::{Descriptions, own_url, wsdl};
 
 use super::station::Station;
-use crate::model::{Address, Draft, MessageId, Payload, Refusal};
+use crate::model::{Address, Draft, MessageId, Options, Payload, Refusal};
 use crate::net::server::{Request, Response, respond};
 use crate::net::{self, MESSAGE_ID};
-use crate::node::{Expecting, Submission};
+use crate::node::{Expecting, Submission, Wish};
 use crate::soap::Version;
 use crate::soap::inspect::{Summary, Unreadable, inspect};
 use crate::topology::EndpointMode;
@@ -75,7 +75,10 @@ fn submission(
     let idempotency_key = net::header(headers, "idempotency-key").filter(|key| !key.is_empty());
     let repeat_key =
         idempotency_key.or_else(|| Some(summary.addressing.message_id.as_ref()?.id.clone()));
-    Ok(Submission { repeat_key, ..draft.into() })
+    let Options { condition, outcome_to, .. } = &entrance.options;
+    let wish =
+        Wish::of(condition.clone(), None, outcome_to.as_ref().map(|to| to.seen_from(&station.me)));
+    Ok(Submission { repeat_key, wish, ..draft.into() })
 }
 
 fn stored(id: MessageId) -> Response {

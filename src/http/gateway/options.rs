@@ -13,7 +13,8 @@ use crate::topology::{EndpointMode, EndpointSettings};
 
 /// Just under the 60 s after which PHP and WCF clients give up.
 const DEFAULT_WAIT: Duration = Duration::from_secs(55);
-const NAMES: [&str; 6] = ["key", "priority", "ttl", "delay", "wait", "algorithm"];
+const NAMES: [&str; 8] =
+    ["key", "priority", "ttl", "delay", "wait", "algorithm", "condition", "outcome_to"];
 
 pub struct Entrance {
     pub mode: EndpointMode,
@@ -43,9 +44,28 @@ impl Entrance {
     }
 
     pub fn of_endpoint(endpoint: &EndpointSettings, me: &NodeName) -> Self {
-        let EndpointSettings { mode, key, priority, ttl, delay, wait, properties, .. } =
-            endpoint.clone();
-        let options = Options { key, priority, ttl, delay, properties, algorithm: None };
+        let EndpointSettings {
+            mode,
+            key,
+            priority,
+            ttl,
+            delay,
+            wait,
+            properties,
+            condition,
+            outcome_to,
+            ..
+        } = endpoint.clone();
+        let options = Options {
+            key,
+            priority,
+            ttl,
+            delay,
+            properties,
+            condition,
+            outcome_to,
+            algorithm: None,
+        };
         Self {
             mode,
             to: endpoint.to.seen_from(me),
@@ -91,6 +111,8 @@ impl Entrance {
             "priority" => options.priority = Some(value.parse()?),
             "ttl" => options.ttl = Some(parse_duration(value)?),
             "delay" => options.delay = Some(parse_duration(value)?),
+            "condition" => options.condition = Some(value.parse()?),
+            "outcome_to" => options.outcome_to = Some(value.parse()?),
             "wait" => self.wait = parse_wait(value)?,
             "algorithm" => options.algorithm = Some(value.parse()?),
             // Some clients post to the URL that they got the WSDL from.

@@ -14,7 +14,7 @@ use crate::http::station::Station;
 use crate::model::{Address, Blame, Draft, Header, Name, Payload, Refusal, Role};
 use crate::net;
 use crate::net::server::{Request, Response, respond_as, respond_text};
-use crate::node::{Expecting, Outcome, ReturnPath, Submission, describe_queue};
+use crate::node::{Ending, Expecting, ReturnPath, Submission, describe_queue};
 use crate::soap::Version;
 use crate::soap::wsdl::Description;
 
@@ -135,7 +135,7 @@ async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>,
     let unavailable = |cause: &dyn std::fmt::Display| {
         Refusal::Unavailable(format!("cannot fetch the WSDL of {service}: {cause}"))
     };
-    let Some(Outcome::Replied(reply)) = call::outcome(station, id, FIRST_WAIT).await else {
+    let Some(Ending::Replied(reply)) = call::ending(station, id, FIRST_WAIT).await else {
         return Err(unavailable(&"its node did not answer"));
     };
     drop(station.node.run(move |core| core.hand_over_reply(id)));

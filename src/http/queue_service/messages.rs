@@ -12,7 +12,7 @@ use crate::envelope::queue::{
 use crate::http::delivery::warn_if_stale;
 use crate::model::{Cause, Draft, Invalid, Name, Options, Payload, Reason, Refusal};
 use crate::net::server::MAX_WAIT;
-use crate::node::{Core, Delivery, Expecting, Settlement, Submission, Topic};
+use crate::node::{Core, Delivery, Expecting, Settlement, Submission, Topic, Wish};
 use crate::queue::{Appetite, Lease, ReplyQueue, Return, Source};
 use crate::security::Right;
 use crate::soap::inspect::{Summary, inspect};
@@ -24,6 +24,16 @@ const RESPONSE_BYTES: u64 = 4 << 20;
 
 impl Desk<'_> {
     pub(super) async fn enqueue(&self, Enqueue { messages }: Enqueue) -> Result<Enqueued, Refusal> {
+        let submissions = self.submissions(messages).await?;
+        let accepted = self.station.node.run(|core| core.accept_all(submissions)).await??;
+        self.station.counters.accepted.inc_by(accepted.len() as u64);
+        Ok(Enqueued { ids: accepted.into_iter().map(|accepted| accepted.id()).collect() })
+    }
+
+    pub(super) async fn submissions(
+        &self,
+        messages: Vec<Outgoing>,
+    ) -> Result<Vec<Submission>, Refusal> {
         check_batch(messages.len(), "messages")?;
         let mut submissions = Vec::new();
         for (message, place) in messages.into_iter().zip(1..) {
@@ -32,9 +42,7 @@ impl Desk<'_> {
                 submission.map_err(|refusal| refusal.within(format_args!("message {place}")))?,
             );
         }
-        let accepted = self.station.node.run(|core| core.accept_all(submissions)).await??;
-        self.station.counters.accepted.inc_by(accepted.len() as u64);
-        Ok(Enqueued { ids: accepted.into_iter().map(|accepted| accepted.id()).collect() })
+        Ok(submissions)
     }
 
     /// With `terms`, it is a request even if it names no reply queue.
@@ -53,11 +61,15 @@ impl Desk<'_> {
             delay,
             reply_to,
             algorithm,
+            condition_name,
+            condition,
+            outcome_to,
             properties,
         } = message;
         let me = &self.station.me;
         let (payload, summary) = self.check_payload(payload)?;
-        let options = Options { key, priority, ttl, delay, properties, algorithm };
+        let options = Options { key, priority, ttl, delay, properties, ..Options::default() };
+        let wish = Wish::of(condition_name, condition, outcome_to.map(|to| to.seen_from(me)));
         let header =
             options.header(self.caller.clone(), to.seen_from(me), self.station.topology.limits.ttl);
         let expecting = match reply_to {
@@ -72,7 +84,7 @@ impl Desk<'_> {
         let repeat_key = id
             .filter(|id| !id.is_empty())
             .or(summary.addressing.message_id.map(|relation| relation.id));
-        self.guard.put(Submission { repeat_key, expecting, ..draft.into() }, algorithm).await
+        self.guard.put(Submission { repeat_key, expecting, wish, ..draft.into() }, algorithm).await
     }
 
     pub(super) fn check_payload(&self, payload: Payload) -> Result<(Payload, Summary), Refusal> {
@@ -105,18 +117,27 @@ impl Desk<'_> {
                 .take(&queue, appetite, deadline.saturating_duration_since(Instant::now()))
                 .await?;
             let is_over = taken.is_empty();
-            let mut deliveries = Vec::new();
+            let (mut deliveries, mut watched) = (Vec::new(), Vec::new());
             for (lease, mut delivery) in taken {
                 if let Err(rejection) = station.open_or_reject(&mut delivery, &self.caller) {
-                    drop(station.node.run(move |core| core.settle(&lease, rejection)));
+                    let caller = self.caller.clone();
+                    drop(station.node.run(move |core| core.settle(&lease, &caller, rejection)));
                     continue;
                 }
                 warn_if_stale(station, &delivery);
+                watched.extend(delivery.watched);
                 deliveries.push(Received {
                     lease,
                     delivery_count: delivery.deliveries,
                     message: show(delivery.message),
                 });
+            }
+            if !watched.is_empty() {
+                let caller = self.caller.clone();
+                station
+                    .node
+                    .run(move |core| watched.iter().for_each(|copy| core.note_read(copy, &caller)))
+                    .await?;
             }
             if is_over || !deliveries.is_empty() {
                 return Ok(Dequeued { deliveries });
@@ -207,7 +228,7 @@ impl Desk<'_> {
             queues
                 .into_iter()
                 .try_for_each(|queue| core.authorise(&caller, Right::Receive, queue))?;
-            core.settle_all(leases, &settlement)
+            core.settle_all(leases, &caller, &settlement)
         };
         self.station.node.run(settle).await??;
         Ok(Done {})

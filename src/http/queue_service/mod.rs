@@ -1,5 +1,6 @@
 //! `/queue`: the way in for applications that are written for Waystation.
 
+mod conditions;
 mod exchanges;
 mod manage;
 mod messages;
@@ -114,6 +115,16 @@ impl Desk<'_> {
             Asked::Bind(request) => self.respond(request, Self::bind).await,
             Asked::Unbind(request) => self.respond(request, Self::unbind).await,
             Asked::ListBindings(request) => self.respond(request, Self::list_bindings).await,
+            Asked::DefineCondition(request) => self.respond(request, Self::define_condition).await,
+            Asked::DeleteCondition(request) => self.respond(request, Self::delete_condition).await,
+            Asked::ListConditions(request) => self.respond(request, Self::list_conditions).await,
+            Asked::EnqueueGroup(request) => self.respond(request, Self::enqueue_group).await,
+            Asked::QueryOutcome(request) => self.respond(request, Self::query_outcome).await,
+            Asked::ReplaceCondition(request) => {
+                self.respond(request, Self::replace_condition).await
+            }
+            Asked::StopEvaluation(request) => self.respond(request, Self::stop_evaluation).await,
+            Asked::SendReceipt(request) => self.respond(request, Self::send_receipt).await,
             Asked::ListDeadLetters(request) => self.respond(request, Self::list_letters).await,
             Asked::ReadDeadLetter(request) => self.respond(request, Self::read_letter).await,
             Asked::RedriveDeadLetters(request) => self.respond(request, Self::redrive).await,
@@ -123,10 +134,10 @@ impl Desk<'_> {
 
     async fn respond<'a, O: Operation, F: Future<Output = Result<O::Response, Refusal>>>(
         &'a self,
-        request: O,
+        request: Box<O>,
         operation: impl FnOnce(&'a Self, O) -> F,
     ) -> Result<Payload, Refusal> {
-        Ok(O::respond(&operation(self, request).await?, self.version, self.encoding))
+        Ok(O::respond(&operation(self, *request).await?, self.version, self.encoding))
     }
 
     async fn run<T: Send + 'static>(

@@ -231,9 +231,10 @@ impl Network {
             let taken = self.round(&edge, |core| {
                 let appetite = Appetite { messages: usize::MAX, bytes: u64::MAX, lease: None };
                 let taken = core.take(&"work".parse().unwrap(), appetite).unwrap();
-                taken
-                    .iter()
-                    .for_each(|(lease, _)| core.settle(lease, Settlement::Acknowledge).unwrap());
+                taken.iter().for_each(|(lease, _)| {
+                    core.settle(lease, &"app@ship".parse().unwrap(), Settlement::Acknowledge)
+                        .unwrap()
+                });
                 taken
             });
             for (_, delivery) in taken.into_iter().flatten() {

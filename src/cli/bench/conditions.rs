@@ -1,0 +1,79 @@
+//! What pending conditions cost their origin: while nothing happens, and for each receipt.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+
+use super::{PATIENCE, envelope};
+use crate::cli::network::{Chain, until};
+use crate::cli::say;
+use crate::client::Client;
+use crate::envelope::queue::Outgoing;
+use crate::model::{Address, Encoding, Outcome};
+use crate::security::Callers;
+
+const PENDING: u64 = 100_000;
+const SAMPLES: usize = 500;
+const IDLE: Duration = Duration::from_secs(10);
+
+pub async fn measure() -> anyhow::Result<()> {
+    let topology = "[nodes.hq.queues]\nparked = {}\nlive = {}\n[nodes.branch.conditions.done]\nevent = 'processed'\nwithin = '1h'";
+    let chain =
+        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::TakenAtTheirWord, topology)
+            .await?;
+    let (mut branch, mut hq) = (chain.client("branch")?, chain.client("hq")?);
+    for pending in [0, PENDING] {
+        let parked = watched("parked@hq")?;
+        let mut last = None;
+        for _ in 0..pending / 1000 {
+            last = branch.enqueue(vec![parked.clone(); 1000]).await?.pop();
+        }
+        if let Some(last) = last {
+            until("the last receipt", async || {
+                Ok(!branch.outcome(last, Duration::ZERO).await?.log.is_empty())
+            })
+            .await?;
+        }
+        let median = receipt_time(&mut branch, &mut hq).await?.as_secs_f64() * 1000.0;
+        let before = chain.usage("branch")?;
+        tokio::time::sleep(IDLE).await;
+        let after = chain.usage("branch")?;
+        say!(
+            "{pending:>6} pending: {median:.2} ms median from an acknowledgement to its outcome; the origin uses {} ms of CPU in {IDLE:?} idle, and {}",
+            (after.cpu - before.cpu).as_millis(),
+            after.memory
+        );
+    }
+    Ok(())
+}
+
+fn watched(to: &str) -> anyhow::Result<Outgoing> {
+    Ok(Outgoing {
+        condition_name: Some("done".parse()?),
+        ..Outgoing::new(to.parse::<Address>()?, envelope(ByteSize::b(300)))
+    })
+}
+
+async fn receipt_time(branch: &mut Client, hq: &mut Client) -> anyhow::Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..SAMPLES {
+        branch.enqueue(vec![watched("live@hq")?]).await?;
+        for received in hq.dequeue(&"live".parse()?, 1, PATIENCE, PATIENCE).await? {
+            let (start, leases) = (Instant::now(), [received.lease]);
+            let (assessment, ()) = tokio::try_join!(
+                branch.outcome(received.message.id, PATIENCE),
+                hq.acknowledge(&leases)
+            )?;
+            ensure!(
+                assessment.outcome == Outcome::Success,
+                "a condition ended as {}",
+                assessment.outcome
+            );
+            times.push(start.elapsed());
+        }
+    }
+    ensure!(times.len() == SAMPLES, "a message did not arrive");
+    times.sort();
+    Ok(times[SAMPLES / 2])
+}

@@ -1,0 +1,159 @@
+//! Named conditions, evaluations and their delivery logs. All are rows, so those that wait cost
+//! neither memory nor CPU.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Tally;
+use crate::ledger::{Expiring, Ledger, Span, Table};
+use crate::model::{
+    Address, Condition, MessageId, Name, NodeName, Outcome, Priority, Refusal, Report, Timestamp,
+};
+
+const DEFINED: Table<Name, Condition> = Table::new("conditions");
+const LOG: Table<(MessageId, u64), Report> = Table::new("delivery_log");
+/// Of defined conditions, and of pending evaluations.
+const COUNTS: Table<(), (u64, u64)> = Table::new("condition_counts");
+const MAX_DEFINED: u64 = 100_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub sender: Address,
+    pub outcome_to: Option<Address>,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    /// When a pending one is looked at again, and when any other is forgotten.
+    pub due: Timestamp,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Subject {
+    Message(Box<Trial>),
+    Group { members: Vec<MessageId>, undecided: usize },
+}
+
+/// One message and its condition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub condition: Condition,
+    pub addressed: NodeName,
+    pub priority: Priority,
+    pub accepted: Timestamp,
+    pub lifetime: Duration,
+    pub group: Option<MessageId>,
+    pub tally: Tally,
+    pub questions: Vec<Question>,
+    pub logged: u64,
+}
+
+/// A node has been asked what happened up to an age.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub node: NodeName,
+    pub window: Duration,
+    pub until: Timestamp,
+}
+
+impl Trial {
+    pub fn log(&mut self, ledger: &mut Ledger, id: MessageId, report: &Report) {
+        ledger.insert(&LOG, &(id, self.logged), report);
+        self.logged += 1;
+    }
+
+    pub fn reports(
+        &self,
+        ledger: &mut Ledger,
+        id: MessageId,
+        skip: u64,
+        limit: usize,
+    ) -> Vec<Report> {
+        let rows = ledger.scan(&LOG, Span::prefix(&id).from(&(id, skip)), limit);
+        rows.into_iter().map(|(_, report)| report).collect()
+    }
+}
+
+pub struct Evaluations {
+    rows: Expiring<MessageId, Evaluation>,
+    defined: u64,
+    pub pending: u64,
+}
+
+impl Evaluations {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        let (defined, pending) = ledger.get(&COUNTS, &()).unwrap_or_default();
+        Self {
+            rows: Expiring::load(ledger, "evaluations", "evaluation_deadlines"),
+            defined,
+            pending,
+        }
+    }
+
+    pub fn get(&self, ledger: &mut Ledger, id: MessageId) -> Option<Evaluation> {
+        self.rows.get(ledger, &id)
+    }
+
+    pub fn put(&mut self, ledger: &mut Ledger, id: MessageId, evaluation: Evaluation) {
+        let is_pending =
+            |evaluation: &Evaluation| u64::from(evaluation.outcome == Outcome::Pending);
+        let (more, due) = (is_pending(&evaluation), evaluation.due);
+        let fewer = self.rows.put(ledger, id, evaluation, due).as_ref().map_or(0, is_pending);
+        self.recount(ledger, self.defined, self.pending + more - fewer);
+    }
+
+    fn recount(&mut self, ledger: &mut Ledger, defined: u64, pending: u64) {
+        if (defined, pending) != (self.defined, self.pending) {
+            (self.defined, self.pending) = (defined, pending);
+            ledger.put(&COUNTS, &(), &(defined, pending));
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.rows.next_deadline()
+    }
+
+    /// Forgets the decided ones whose retention has ended, and gives the pending ones that are due.
+    pub fn take_due(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<MessageId> {
+        let mut pending = Vec::new();
+        for (id, evaluation) in self.rows.take_due(ledger, now) {
+            if evaluation.outcome == Outcome::Pending {
+                self.rows.put(ledger, id, evaluation, now);
+                pending.push(id);
+            } else if let Subject::Message(trial) = evaluation.subject {
+                (0..trial.logged).for_each(|number| ledger.delete(&LOG, &(id, number)));
+            }
+        }
+        pending
+    }
+
+    pub fn definition(&self, ledger: &mut Ledger, name: &Name) -> Option<Condition> {
+        ledger.get(&DEFINED, name)
+    }
+
+    pub fn definitions(&self, ledger: &mut Ledger) -> Vec<(Name, Condition)> {
+        ledger.all(&DEFINED)
+    }
+
+    pub fn define(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        condition: &Condition,
+    ) -> Result<(), Refusal> {
+        let defined = self.defined + u64::from(self.definition(ledger, name).is_none());
+        if defined > MAX_DEFINED {
+            return Err(Refusal::Full(format!(
+                "this node has its limit of {MAX_DEFINED} conditions"
+            )));
+        }
+        ledger.put(&DEFINED, name, condition);
+        self.recount(ledger, defined, self.pending);
+        Ok(())
+    }
+
+    pub fn undefine(&mut self, ledger: &mut Ledger, name: &Name) {
+        let gone = u64::from(ledger.take(&DEFINED, name).is_some());
+        self.recount(ledger, self.defined - gone, self.pending);
+    }
+}

@@ -1,0 +1,11 @@
+//! Delivery conditions at their origin: what the receipts add up to, and where that is kept.
+//! It has no socket and no clock, and stores through the ledger.
+
+mod evaluations;
+mod tally;
+
+pub use evaluations::{Evaluation, Evaluations, Question, Subject, Trial};
+pub use tally::{Standing, Tally};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+//! What one node tells or asks another about a message, inside a transfer's header.
+
+use super::millis;
+use crate::model::{Happening, Invalid, News, Notice, Reason, Report};
+use crate::soap::xml::{Element, Tag, Writer};
+
+pub fn write(xml: &mut Writer, Notice { at, news, .. }: &Notice) {
+    match news {
+        News::Redriven => xml.tag("Redriven").attribute("at", at).empty(),
+        News::DeadLettered(reason) => {
+            write_reason(xml.tag("DeadLettered").attribute("at", at), reason)
+        }
+        News::Inquiry(age) => {
+            xml.tag("Inquiry").attribute("at", at).attribute("age", age.as_millis()).empty()
+        }
+        News::Reports(reports) => {
+            xml.tag("Reports")
+                .attribute("at", at)
+                .children(|xml| reports.iter().for_each(|report| write_report(xml, report)));
+        }
+    }
+}
+
+/// `None` for an element that is no notice.
+pub fn read(element: &Element) -> Result<Option<News>, Invalid> {
+    Ok(Some(match element.name {
+        "Redriven" => News::Redriven,
+        "DeadLettered" => News::DeadLettered(read_reason(element)?),
+        "Inquiry" => News::Inquiry(millis(element, "age")?),
+        "Reports" => News::Reports(element.children().map(read_report).collect::<Result<_, _>>()?),
+        _ => return Ok(None),
+    }))
+}
+
+fn write_reason(tag: Tag, reason: &Reason) {
+    tag.attribute("cause", reason.cause).attribute("stage", reason.stage).text(&reason.detail);
+}
+
+fn read_reason(element: &Element) -> Result<Reason, Invalid> {
+    Ok(Reason {
+        stage: element.required("stage")?,
+        ..Reason::new(element.required("cause")?, element.raw_text())
+    })
+}
+
+fn write_report(xml: &mut Writer, Report { age, what }: &Report) {
+    let tag = xml.tag("Report").attribute("age", age.as_millis());
+    match what {
+        Happening::Arrived(queue) => {
+            tag.attribute("what", "arrived").attribute("queue", queue).empty()
+        }
+        Happening::Handled { queue, recipient, event, manner } => tag
+            .attribute("what", event)
+            .attribute("queue", queue)
+            .attribute("recipient", recipient)
+            .attribute("manner", manner)
+            .empty(),
+        Happening::Lost { queue, reason } => {
+            write_reason(tag.attribute("what", "lost").attribute("queue", queue), reason)
+        }
+        Happening::Forwarded(node) => {
+            tag.attribute("what", "forwarded").attribute("node", node).empty()
+        }
+        Happening::Routed(node) => tag.attribute("what", "routed").attribute("node", node).empty(),
+        Happening::Silent(node) => tag.attribute("what", "silent").attribute("node", node).empty(),
+        Happening::Unanswered(node) => {
+            tag.attribute("what", "unanswered").attribute("node", node).empty()
+        }
+    }
+}
+
+fn read_report(element: &Element) -> Result<Report, Invalid> {
+    let (queue, node) = (|| element.required("queue"), || element.required("node"));
+    let what = match element.attribute("what") {
+        Some("arrived") => Happening::Arrived(queue()?),
+        Some("lost") => Happening::Lost { queue: queue()?, reason: read_reason(element)? },
+        Some("forwarded") => Happening::Forwarded(node()?),
+        Some("routed") => Happening::Routed(node()?),
+        Some("silent") => Happening::Silent(node()?),
+        _ => Happening::Handled {
+            queue: queue()?,
+            recipient: element.required("recipient")?,
+            event: element.required("what")?,
+            manner: element.required("manner")?,
+        },
+    };
+    Ok(Report { age: millis(element, "age")?, what })
+}
