@@ -29,8 +29,10 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { to, file, wait, labels, connection }: Arguments,
 ) -> anyhow::Result<()> {
-    let answer =
-        connection.client()?.call(&to, labels.payload(&file)?, &labels.options(), wait).await?;
+    let answer = connection
+        .client()?
+        .call(&to, labels.content.payload(&file)?, &labels.options(), wait)
+        .await?;
     let mut out = std::io::stdout();
     out.write_all(&answer.payload.body)?;
     out.flush()?;

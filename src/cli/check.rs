@@ -36,6 +36,13 @@ pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
                 exchange.bindings(node).count()
             );
         }
+        for channels in &settings.channels {
+            say!(
+                "  channels {}, kept for {}",
+                channels.pattern,
+                humantime::format_duration(channels.keep)
+            );
+        }
         let routes = Routes::from(&topology, node, |_| true);
         for other in topology.nodes.keys() {
             let Some((route, path)) = routes.to(other).zip(routes.path(other)) else { continue };

@@ -62,7 +62,7 @@ impl Connection {
 }
 
 #[derive(clap::Args)]
-pub struct Labels {
+pub struct Content {
     /// The SOAP action
     #[arg(long)]
     action: Option<String>,
@@ -71,7 +71,16 @@ pub struct Labels {
     content_type: Option<String>,
     /// The routing key
     #[arg(long)]
-    key: Option<String>,
+    pub key: Option<String>,
+    /// A property; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    pub properties: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct Labels {
+    #[command(flatten)]
+    pub content: Content,
     /// 0 to 9; 9 goes first [default: 4]
     #[arg(long)]
     priority: Option<Priority>,
@@ -81,9 +90,6 @@ pub struct Labels {
     /// How long no consumer may have it
     #[arg(long, value_parser = parse_duration)]
     delay: Option<Duration>,
-    /// A property; may be repeated
-    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
-    properties: Vec<(String, String)>,
     /// A stronger cipher than the queue's policy asks for: aes-256-gcm
     #[arg(long)]
     algorithm: Option<Algorithm>,
@@ -103,17 +109,19 @@ pub fn property(text: &str) -> Result<(String, String), &'static str> {
 impl Labels {
     pub fn options(&self) -> Options {
         Options {
-            key: self.key.clone(),
+            key: self.content.key.clone(),
             priority: self.priority,
             ttl: self.ttl,
             delay: self.delay,
             algorithm: self.algorithm,
             condition: self.condition.clone(),
             outcome_to: self.outcome_to.clone(),
-            properties: self.properties.iter().cloned().collect(),
+            properties: self.content.properties.iter().cloned().collect(),
         }
     }
+}
 
+impl Content {
     pub fn payload(&self, file: &Path) -> anyhow::Result<Payload> {
         let body = read(file)?;
         let Some(content_type) = self.content_type.clone() else {

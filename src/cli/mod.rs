@@ -8,10 +8,12 @@ mod demo;
 mod keys;
 mod network;
 mod outcome;
+mod publish;
 mod receive;
 mod route;
 mod run;
 mod send;
+mod subscribe;
 mod up;
 mod usage;
 
@@ -45,6 +47,10 @@ enum Command {
     Receive(receive::Arguments),
     /// Show where a message's delivery condition stands
     Outcome(outcome::Arguments),
+    /// Publish envelopes to a channel
+    Publish(publish::Arguments),
+    /// Follow a channel, and print its envelopes
+    Subscribe(subscribe::Arguments),
     /// Measure a chain of three nodes on this machine
     Bench(bench::Arguments),
 }
@@ -96,6 +102,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Call(arguments) => call::execute(arguments).await,
             Command::Receive(arguments) => receive::execute(arguments).await,
             Command::Outcome(arguments) => outcome::execute(arguments).await,
+            Command::Publish(arguments) => publish::execute(arguments).await,
+            Command::Subscribe(arguments) => subscribe::execute(arguments).await,
             Command::Bench(arguments) => bench::execute(arguments).await,
         }
     })

@@ -1,6 +1,7 @@
 //! A throwaway chain of three real processes, `branch > hub < hq`, for `demo` and `bench`.
 
 use super::usage::Usage;
+use crate::net::client as http;
 use crate::security::Callers;
 use crate::security::authority::{Orders, maintain};
 use crate::topology::Topology;
@@ -24,7 +25,7 @@ const PATIENCE: Duration = Duration::from_mins(1);
 pub struct Chain {
     /// Dropped first, which kills the nodes before their folder goes.
     processes: BTreeMap<&'static str, Child>,
-    addresses: BTreeMap<&'static str, (SocketAddr, &'static str)>,
+    addresses: BTreeMap<&'static str, (SocketAddr, SocketAddr, &'static str)>,
     callers: Callers,
     folder: TempDir,
 }
@@ -42,11 +43,13 @@ impl Chain {
             folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
         let (mut text, mut addresses, mut reserved) = (String::new(), BTreeMap::new(), Vec::new());
         for (node, application) in NODES {
-            let listener = TcpListener::bind("127.0.0.1:0")?;
-            let address = listener.local_addr()?;
-            text += &format!("[nodes.{node}]\nlisten = \"{address}\"\napps.{application} = {{}}\n");
-            addresses.insert(node, (address, application));
-            reserved.push(listener);
+            let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+            let (address, admin) = (listeners[0].local_addr()?, listeners[1].local_addr()?);
+            text += &format!(
+                "[nodes.{node}]\nlisten = '{address}'\nadmin = '{admin}'\napps.{application} = {{}}\n"
+            );
+            addresses.insert(node, (address, admin, application));
+            reserved.push(listeners);
         }
         for edge in ["branch", "hq"] {
             text +=
@@ -73,7 +76,7 @@ impl Chain {
     }
 
     pub fn client(&self, node: &str) -> anyhow::Result<Client> {
-        let (address, application) = self.addresses[node];
+        let (address, _, application) = self.addresses[node];
         if self.callers == Callers::TakenAtTheirWord {
             return Ok(Client::new(&format!("http://{address}"))?);
         }
@@ -106,6 +109,16 @@ impl Chain {
         .await?;
         self.processes.insert(node, process);
         Ok(())
+    }
+
+    pub async fn metric(&self, node: &str, series: &str) -> anyhow::Result<u64> {
+        let url = format!("http://{}/metrics", self.addresses[node].1).parse()?;
+        let page =
+            http::Client::new(http::Settings::new(PATIENCE, 1 << 30)).get(&url).await?.payload.body;
+        let value = str::from_utf8(&page)?
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
+        Ok(value.map_or(Ok(0), str::parse)?)
     }
 
     pub fn usage(&self, node: &str) -> anyhow::Result<Usage> {

@@ -63,7 +63,9 @@ pub fn execute(Arguments { file, address, key, headers }: Arguments) -> anyhow::
 /// A bare name will do where only one node has it.
 fn resolve(topology: &Topology, target: &Target) -> anyhow::Result<Address> {
     let exists = |address: &Address| {
-        topology.queue(address).is_some() || topology.exchange(address).is_some()
+        topology.queue(address).is_some()
+            || topology.exchange(address).is_some()
+            || topology.channel(address).is_some()
     };
     let meant = BTreeSet::from_iter(topology.nodes.keys().map(|node| target.seen_from(node)));
     let mut found = meant.iter().filter(|address| exists(address));

@@ -52,11 +52,15 @@ pub async fn execute(
 
 /// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.
 pub fn become_server() -> anyhow::Result<CancellationToken> {
+    allow_many_connections();
+    on_signal()
+}
+
+pub fn allow_many_connections() {
     let most = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
-    on_signal()
 }
 
 pub fn on_signal() -> anyhow::Result<CancellationToken> {

@@ -24,7 +24,7 @@ pub struct Arguments {
 pub async fn execute(Arguments { to, files, labels, connection }: Arguments) -> anyhow::Result<()> {
     let (mut client, options) = (connection.client()?, labels.options());
     for file in &files {
-        let sent = client.send(&to, labels.payload(file)?, &options).await;
+        let sent = client.send(&to, labels.content.payload(file)?, &options).await;
         say!("{}", sent.with_context(|| format!("cannot send {}", file.display()))?);
     }
     Ok(())

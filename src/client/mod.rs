@@ -1,5 +1,6 @@
 //! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
 
+mod channels;
 mod conditions;
 mod exchanges;
 mod queues;
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use url::Url;
+
+pub(crate) use channels::ChannelSocket;
 
 use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, Invalid, MessageId, Options, Payload};

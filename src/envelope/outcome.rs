@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::record::{fields, records};
+use super::queue::NAMESPACE;
+use super::record::{envelope, fields, records};
 use crate::condition::Standing;
 use crate::model::{
     Address, Condition, Encoding, Happening, Manner, MessageId, Name, NodeName, Outcome, Payload,
@@ -96,11 +97,8 @@ records! {
 
 impl Verdict {
     pub fn envelope(&self) -> Payload {
-        let soap_action = Some(format!("\"{}:Outcome\"", super::queue::NAMESPACE));
-        Payload {
-            soap_action,
-            ..super::queue::write(Version::V11, "Outcome", self, Encoding::Text)
-        }
+        let envelope = envelope(Version::V11, (NAMESPACE, "Outcome"), self, Encoding::Text);
+        envelope.labelled_as(&format!("{NAMESPACE}:Outcome"))
     }
 }
 

@@ -6,15 +6,14 @@ use crate::model::{Condition, Event};
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::record::{Reading, Strangers, Value, fields, records};
+use super::record::{Reading, Strangers, Value, envelope, fields, records};
 use crate::model::{
     Address, Algorithm, Cause, Encoding, ExchangeKind, Invalid, Match, MessageId, Name, NodeName,
     Payload, Priority, Properties, QueueKind, Refusal, Target,
 };
 use crate::queue::{Closing, Lease, QueueStatus, Source};
 use crate::soap::Version;
-use crate::soap::package::{Envelope, Packer};
-use crate::soap::xml::Writer;
+use crate::soap::package::Envelope;
 
 pub const NAMESPACE: &str = "urn:waystation:queue:1";
 
@@ -313,11 +312,11 @@ pub trait Operation: Value {
     type Response: Value;
 
     fn request(&self, encoding: Encoding) -> Payload {
-        write(Version::V12, Self::NAME, self, encoding)
+        envelope(Version::V12, (NAMESPACE, Self::NAME), self, encoding)
     }
 
     fn respond(response: &Self::Response, version: Version, encoding: Encoding) -> Payload {
-        write(version, &format!("{}Response", Self::NAME), response, encoding)
+        envelope(version, (NAMESPACE, &format!("{}Response", Self::NAME)), response, encoding)
     }
 
     fn read_response(payload: &Payload) -> Result<Self::Response, Refusal> {
@@ -338,23 +337,6 @@ pub trait Operation: Value {
             Ok(Value::read(content, &mut reading)?)
         })
     }
-}
-
-pub(super) fn write(
-    version: Version,
-    name: &str,
-    content: &impl Value,
-    encoding: Encoding,
-) -> Payload {
-    let mut packer = Packer::new(encoding);
-    let envelope = Writer::document(|xml| {
-        version.envelope(xml).children(|xml| {
-            xml.tag("s:Body").children(|xml| {
-                content.write(xml.tag(name).attribute("xmlns", NAMESPACE), &mut packer)
-            });
-        });
-    });
-    packer.finish(version, envelope)
 }
 
 macro_rules! operations {

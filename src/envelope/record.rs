@@ -1,10 +1,11 @@
 //! Document/literal records: a struct is an element whose children are its fields, in order.
 
+use crate::soap::Version;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::{unwrap, wrap};
-use crate::model::{self, Invalid, Payload, nearest, parse_duration};
+use crate::model::{self, Encoding, Invalid, Payload, nearest, parse_duration};
 use crate::soap::package::{Attachments, Packer};
 use crate::soap::xml::{Element, Tag, Writer};
 
@@ -48,6 +49,24 @@ impl Reading {
 pub trait Value: Sized {
     fn read(element: &Element, reading: &mut Reading) -> Result<Self, Invalid>;
     fn write(&self, tag: Tag, packer: &mut Packer);
+}
+
+/// A SOAP message whose body is one record, under this namespace and name.
+pub fn envelope(
+    version: Version,
+    (namespace, name): (&str, &str),
+    content: &impl Value,
+    encoding: Encoding,
+) -> Payload {
+    let mut packer = Packer::new(encoding);
+    let envelope = Writer::document(|xml| {
+        version.envelope(xml).children(|xml| {
+            xml.tag("s:Body").children(|xml| {
+                content.write(xml.tag(name).attribute("xmlns", namespace), &mut packer)
+            });
+        });
+    });
+    packer.finish(version, envelope)
 }
 
 /// A value with a rule for how often it occurs.
@@ -179,6 +198,7 @@ text_values!(
     crate::queue::Closing
 );
 text_values!(model::Address, model::Target, model::Name, model::MessageId, model::Priority);
+text_values!(crate::channel::Bookmark, crate::channel::Start);
 text_values!(model::Event, model::Manner, model::Meaning, model::Outcome);
 text_values!(model::ExchangeKind, model::Match, model::NodeName);
 text_values!(model::Algorithm, model::Cause, model::Encoding, model::QueueKind);

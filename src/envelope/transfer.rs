@@ -110,6 +110,7 @@ pub fn write_pairs(xml: &mut Writer, header: &Header) {
 fn write_role(xml: &mut Writer, role: &Role) {
     match role {
         Role::OneWay => {}
+        Role::Mirror { previous } => xml.tag("Mirror").optional("previous", *previous).empty(),
         Role::Request { reply_to, certificate } => {
             xml.tag("Request").attribute("replyTo", reply_to).children(|xml| {
                 if let Some(der) = certificate {
@@ -221,6 +222,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
                 let (status, kind) = (child.required("status")?, child.required("kind")?);
                 read.role = Role::Reply { relates_to: relates_to()?, status, kind };
             }
+            "Mirror" => read.role = Role::Mirror { previous: child.optional("previous")? },
             "Watch" => read.watch = Some(Watch { earlier_age: millis(child, "earlierAge")? }),
             "Property" => {
                 read.properties.insert(child.required("name")?, child.required("value")?);

@@ -17,6 +17,7 @@ type Labels = Vec<(&'static str, String)>;
 pub struct Counters {
     pub accepted: Counter,
     pub stale_timestamps: Counter,
+    pub channel_encodings: Counter,
     refused: Family<Labels, Counter>,
     pushes: Family<Labels, Counter>,
 }
@@ -57,7 +58,29 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         "Messages handed over after their own wsu:Expires",
         counters.stale_timestamps.clone(),
     );
+    registry.register(
+        "channel_encodings",
+        "Channel messages encoded for their subscribers",
+        counters.channel_encodings.clone(),
+    );
+    let channels = station.channels.statuses();
     for (name, help, value) in [
+        ("channels", "Channels that hold a message or are followed", channels.len() as u64),
+        (
+            "channel_bytes",
+            "What their buffers hold",
+            channels.iter().map(|channel| channel.bytes).sum(),
+        ),
+        (
+            "channel_subscriptions",
+            "Subscriptions to them",
+            channels.iter().map(|channel| channel.subscribers as u64).sum(),
+        ),
+        (
+            "channel_connections",
+            "WebSockets and event streams",
+            station.channels.connections() as u64,
+        ),
         ("dead_letters", "Dead letters kept on this node", figures.dead_letters),
         (
             "pending_conditions",

@@ -97,7 +97,25 @@ impl Guard {
 
     /// The application that makes a request.
     pub fn identify(&self, headers: &HeaderMap, line: &Line) -> Result<Address, Refusal> {
-        let credentials = basic_credentials(headers);
+        self.identify_by(basic_credentials(headers), line)
+    }
+
+    /// Whether the credentials with which `earlier` knew an application would still do.
+    pub fn still_knows(&self, application: &Address, earlier: &Self, line: &Line) -> bool {
+        let Some((keys, old)) = self.keys.as_ref().zip(earlier.keys.as_ref()) else { return true };
+        match earlier.certified(old, line) {
+            Ok(Principal::Application(address)) if address == application => {
+                self.certified(keys, line).is_ok()
+            }
+            _ => keys.has_password_of(old, &application.name),
+        }
+    }
+
+    pub fn identify_by(
+        &self,
+        credentials: Option<(String, String)>,
+        line: &Line,
+    ) -> Result<Address, Refusal> {
         let Some(keys) = &self.keys else {
             return Ok(Address::new(
                 &credentials.map_or_else(Name::anonymous, |(user, _)| unchecked_name(&user)),
@@ -156,7 +174,7 @@ fn unchecked_name(user: &str) -> Name {
     as_it_is.unwrap_or_else(|| Name::standing_for(&Sha256::digest(user).into()))
 }
 
-fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+pub fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
     let authorization = net::header(headers, header::AUTHORIZATION)?;
     let (_, encoded) =
         authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;

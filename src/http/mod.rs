@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod channels;
 mod delivery;
 mod gateway;
 mod guard;
@@ -12,6 +13,8 @@ mod reload;
 mod routes;
 mod station;
 
+use self::channels::PrivateChannel;
+use crate::channel::Channels;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,14 +85,24 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     }
 
     let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
+    let (live, (private_channel, challenges)) = (Arc::<Channels>::default(), PrivateChannel::new());
     let writer = Writer::start(
         me.clone(),
         guard.rights.clone(),
+        live.clone(),
         Box::new(store),
         tasks.stopping.clone().drop_guard(),
     )?;
-    let station =
-        Arc::new(Station::new(me, guard, Audit::new(&data), writer.node.clone(), tasks.clone())?);
+    let station = Arc::new(Station::new(
+        me,
+        guard,
+        Audit::new(&data),
+        writer.node.clone(),
+        (live, private_channel),
+        tasks.clone(),
+    )?);
+    tasks.spawn_until_stop(channels::sweep(station.clone()));
+    tasks.spawn_until_stop(PrivateChannel::serve(station.clone(), challenges));
     tasks.spawn_until_stop(reload::on_hangup(station.clone(), sources, hangups));
     tasks.spawn_until_stop(audit::record_incidents(station.clone()));
     let started = start(&station, listeners).await;

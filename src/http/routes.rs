@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::gateway::{self, Entrance};
 use super::station::Station;
-use super::{admin, peers, queue_service};
+use super::{admin, channels, peers, queue_service};
 use crate::model::{Address, Invalid, Refusal};
 use crate::net::server::{Handler, Request, Response, respond_text};
 use crate::net::{self, Line};
@@ -59,6 +59,15 @@ impl Routes {
             }
             (Peers | Operators, _) => None,
             (Applications | ApplicationsAndPeers, segments) => match segments {
+                ["channels", name @ ..] if reads && name.len() < 2 => {
+                    let answer = match name.first() {
+                        Some(name) => channels::follow(station, name, request, line).await,
+                        None => channels::upgrade(station, request, line).await,
+                    };
+                    return Ok(
+                        answer.unwrap_or_else(|refusal| station.refuse_plainly(path, refusal))
+                    );
+                }
                 ["queue"] if reads => return Ok(queue_service::wsdl(station, &request)),
                 ["queue"] => {
                     return queue_service::answer(

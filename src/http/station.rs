@@ -1,5 +1,7 @@
 //! What every task of a running node shares, and the one place where a refusal meets the wire.
 
+use super::channels::PrivateChannel;
+use crate::channel::Channels;
 use std::sync::Arc;
 
 use hyper::{StatusCode, header};
@@ -28,6 +30,8 @@ pub struct Station {
     pub topology: Arc<Topology>,
     pub settings: NodeSettings,
     pub node: Node,
+    pub channels: Arc<Channels>,
+    pub private_channel: PrivateChannel,
     pub guards: watch::Sender<Arc<Guard>>,
     pub audit: Audit,
     pub tasks: Tasks,
@@ -45,6 +49,7 @@ impl Station {
         guard: Guard,
         audit: Audit,
         node: Node,
+        (channels, private_channel): (Arc<Channels>, PrivateChannel),
         tasks: Tasks,
     ) -> anyhow::Result<Self> {
         let topology = guard.rights.topology.clone();
@@ -61,6 +66,8 @@ impl Station {
             me,
             topology,
             node,
+            channels,
+            private_channel,
             tasks,
         })
     }
@@ -91,6 +98,18 @@ impl Station {
             _ => {}
         }
         tracing::warn!(?path, code = refusal.code(), ?cause, "refused");
+    }
+
+    /// For a request that is not SOAP, and whose client goes by the status.
+    pub fn refuse_plainly(&self, path: &str, refusal: Refusal) -> Response {
+        let status = match refusal {
+            Refusal::Forbidden(_) => Some(StatusCode::FORBIDDEN),
+            Refusal::NotFound(_) | Refusal::UnknownAddress(_) => Some(StatusCode::NOT_FOUND),
+            _ => None,
+        };
+        let mut response = self.refuse(path, Unreadable { version: Version::V12, refusal });
+        *response.status_mut() = status.unwrap_or(response.status());
+        response
     }
 
     pub fn refuse(&self, path: &str, Unreadable { version, refusal }: Unreadable) -> Response {

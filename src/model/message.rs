@@ -164,6 +164,10 @@ pub enum Role {
     },
     /// From node to node; it has no payload and enters no queue.
     Notice(Notice),
+    /// A channel's message on its way to a mirror. `previous` shows the mirror what it has missed.
+    Mirror {
+        previous: Option<MessageId>,
+    },
 }
 
 keywords! {

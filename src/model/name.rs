@@ -10,6 +10,7 @@ use super::{Invalid, serde_as_text};
 const MAX_NODE_NAME_BYTES: usize = 63;
 const MAX_NAME_BYTES: usize = 255;
 const RESERVED_PREFIX: &str = "waystation.";
+const TEMPORARY_PREFIX: &str = "temporary.";
 
 /// The name of a node: ASCII, because it also names a folder and a certificate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,6 +72,16 @@ impl Name {
 
     pub(crate) fn is_reserved(&self) -> bool {
         self.0.starts_with(RESERVED_PREFIX)
+    }
+
+    /// A name for a queue that was declared with none.
+    pub(crate) fn temporary() -> Self {
+        Self(format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple()).into())
+    }
+
+    /// Whether it is of a kind that the node picks, and so cannot be a channel's.
+    pub(crate) fn is_nodes_choice(&self) -> bool {
+        self.is_reserved() || self.0.starts_with(TEMPORARY_PREFIX)
     }
 
     /// A name for a caller whose own cannot be one.

@@ -164,7 +164,8 @@ impl Client {
         }
     }
 
-    async fn connect(&self, url: &Url) -> anyhow::Result<Connection> {
+    /// A connection with no protocol on it yet.
+    pub async fn open(&self, url: &Url) -> anyhow::Result<(Line, Box<dyn Stream>)> {
         let host = match url.host() {
             Some(Host::Ipv6(address)) => address.to_string(),
             _ => url.host_str().unwrap_or("").to_owned(),
@@ -179,6 +180,11 @@ impl Client {
             ("http", _) => Box::new(line.clone()),
             (scheme, _) => anyhow::bail!("{scheme}:// is not set up here"),
         };
+        Ok((line, stream))
+    }
+
+    async fn connect(&self, url: &Url) -> anyhow::Result<Connection> {
+        let (line, stream) = self.open(url).await?;
         let (mut sender, driver) =
             http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(async { driver.await.unwrap_or(()) }));

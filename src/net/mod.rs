@@ -9,7 +9,7 @@ pub mod tls;
 
 use hyper::HeaderMap;
 use hyper::header::{AsHeaderName, HeaderName, HeaderValue};
-pub use socket::Line;
+pub use socket::{Line, Stream};
 
 use crate::model::Payload;
 

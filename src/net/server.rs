@@ -1,14 +1,17 @@
 //! Accepts connections and serves HTTP/1 on them.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio_rustls::TlsAcceptor;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http_body_util::Full;
-use hyper::body::Incoming;
+use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
@@ -24,7 +27,37 @@ use super::socket::Stream;
 use crate::model::Payload;
 
 pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Body>;
+
+pub enum Body {
+    Whole(Full<Bytes>),
+    Streaming(BoxStream<'static, Bytes>),
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        match self.get_mut() {
+            Self::Whole(whole) => Pin::new(whole).poll_frame(context),
+            Self::Streaming(chunks) => {
+                chunks.poll_next_unpin(context).map(|chunk| Some(Ok(Frame::data(chunk?))))
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Whole(whole) if whole.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        if let Self::Whole(whole) = self { whole.size_hint() } else { SizeHint::new() }
+    }
+}
 
 /// The longest that a handler may keep a request waiting.
 pub const MAX_WAIT: Duration = Duration::from_mins(10);
@@ -91,7 +124,12 @@ pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
 async fn serve_line(mut line: Line, handler: &impl Handler, stopping: CancellationToken) {
     let serve = async {
         match stopping.run_until_cancelled(secure(&line, handler.acceptor())).await {
-            Some(Ok(stream)) => converse(stream, &line, handler, &stopping).await,
+            Some(Ok(stream)) => {
+                converse(stream, &line, handler, &stopping).await;
+                if let Some(successor) = line.take_successor() {
+                    stopping.run_until_cancelled(successor).await;
+                }
+            }
             // A probe that connects and leaves is no news.
             Some(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 handler.note_unreadable(&format!(
@@ -106,6 +144,8 @@ async fn serve_line(mut line: Line, handler: &impl Handler, stopping: Cancellati
         () = line.stalled(MAX_WAIT + IDLE_PATIENCE) => {}
     }
     line.closed.cancel();
+    // It may hold the line, which would then never be freed.
+    drop(line.take_successor());
     // Closing with bytes unread resets the connection, and a refused client would lose its fault.
     let drain = async { tokio::io::copy(&mut line, &mut tokio::io::sink()).await };
     let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, drain)).await;
@@ -120,43 +160,56 @@ async fn secure(line: &Line, acceptor: Option<TlsAcceptor>) -> std::io::Result<B
     Ok(Box::new(stream))
 }
 
-async fn converse(
-    stream: Box<dyn Stream>,
+// Not an `async fn`, whose future the compiler cannot prove to be `Send` once it has upgrades.
+#[expect(clippy::manual_async_fn)]
+fn converse(
+    stream: impl Stream + 'static,
     line: &Line,
     handler: &impl Handler,
     stopping: &CancellationToken,
-) {
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(handler.handle(request, line).await) });
-    let mut connection = pin!(
-        http1::Builder::new()
-            // PHP hangs up straight after a one-way call, and the message must still be stored.
-            .half_close(true)
-            .title_case_headers(true)
-            .max_headers(MAX_HEADERS)
-            .max_header_size(MAX_HEAD_BYTES)
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_PATIENCE)
-            .serve_connection(TokioIo::new(stream), service)
-    );
-    let result = match stopping.run_until_cancelled(connection.as_mut()).await {
-        Some(result) => result,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
+) -> impl Future<Output = ()> + Send {
+    async move {
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(handler.handle(request, line).await)
+        });
+        let mut connection = pin!(
+            http1::Builder::new()
+                // PHP hangs up straight after a one-way call, and the message must still be stored.
+                .half_close(true)
+                .title_case_headers(true)
+                .max_headers(MAX_HEADERS)
+                .max_header_size(MAX_HEAD_BYTES)
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_PATIENCE)
+                .serve_connection(TokioIo::new(stream), service)
+                .with_upgrades()
+        );
+        let result = match stopping.run_until_cancelled(connection.as_mut()).await {
+            Some(result) => result,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        if let Err(error) = result
+            && error.is_parse()
+        {
+            handler.note_unreadable(&super::explain(error));
         }
-    };
-    if let Err(error) = result
-        && error.is_parse()
-    {
-        handler.note_unreadable(&super::explain(error));
     }
 }
 
 pub fn respond(status: StatusCode, headers: HeaderMap, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+    let mut response = Response::new(Body::Whole(Full::new(body.into())));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response
+}
+
+pub fn respond_streaming(
+    headers: HeaderMap,
+    chunks: impl futures_util::Stream<Item = Bytes> + Send + 'static,
+) -> Response {
+    respond(StatusCode::OK, headers, "").map(|_| Body::Streaming(chunks.boxed()))
 }
 
 pub fn respond_with(status: StatusCode, payload: Payload) -> Response {

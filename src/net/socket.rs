@@ -11,9 +11,13 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+type Successor = Pin<Box<dyn Future<Output = ()> + Send>>;
+
 struct State {
     stream: TcpStream,
     last_progress: Instant,
+    /// What goes on with the connection once it has left HTTP.
+    successor: Option<Successor>,
 }
 
 #[derive(Clone)]
@@ -32,7 +36,11 @@ impl Line {
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
         Self {
-            state: Arc::new(Mutex::new(State { stream, last_progress: Instant::now() })),
+            state: Arc::new(Mutex::new(State {
+                stream,
+                last_progress: Instant::now(),
+                successor: None,
+            })),
             closed: CancellationToken::new(),
             peer_certificate: Arc::default(),
         }
@@ -40,6 +48,19 @@ impl Line {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn peer(&self) -> Option<std::net::IpAddr> {
+        Some(self.state().stream.peer_addr().ok()?.ip())
+    }
+
+    /// For a handler that answers 101: `successor` runs once that answer is out.
+    pub fn hand_over(&self, successor: impl Future<Output = ()> + Send + 'static) {
+        self.state().successor = Some(Box::pin(successor));
+    }
+
+    pub(super) fn take_successor(&self) -> Option<Successor> {
+        self.state().successor.take()
     }
 
     pub fn idle_time(&self) -> Duration {

@@ -133,6 +133,12 @@ impl Core {
         if let Some(Expecting::Named(queue, terms)) = expecting {
             self.check_named_reply_queue(&draft.header, queue, terms)?;
         }
+        if self.is_channel(to) {
+            if expecting.is_some() {
+                return Err(Refusal::Conflict(format!("{to} is a channel, which gives no reply")));
+            }
+            self.check_publication(draft)?;
+        }
         if let Some(wish) = wish {
             self.terms(&draft.header.sender, wish)?;
         }
@@ -158,6 +164,8 @@ impl Core {
         let quota = self.topology.limits.destination_quota;
         if to.node == self.me && self.exchanges.router.has(&to.name) {
             Ok(())
+        } else if to.node == self.me && self.is_channel(to) {
+            self.check_channel_room(&to.name)
         } else if to.node == self.me {
             self.queues.check_room(&to.name, messages)
         } else if self.outbox.bytes_for(&to.node) + bytes > quota.as_u64() {

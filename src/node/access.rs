@@ -41,6 +41,9 @@ impl Core {
             Some(user) if *user != caller.name => forbidden("another application"),
             Some(_) if right == Right::Receive || !queue.is_reserved() => Ok(()),
             _ if queue.is_reserved() => forbidden("the node itself"),
+            _ if self.is_channel(&Address::new(queue, &self.me)) => {
+                Err(Refusal::Conflict(format!("`{queue}` is a channel")))
+            }
             _ if right == Right::Receive
                 && self.keeper(queue).is_some_and(|keeper| *keeper != caller.name)
                 && !self.rights.is_granted_receive(caller, queue) =>
@@ -113,6 +116,7 @@ impl Core {
     /// Whoever waits on a queue must show its right again.
     pub fn change_rights(&mut self, rights: Rights) {
         self.rights = rights;
+        self.publishing.forget_mirrors();
         self.news.extend(self.queues.statuses().map(|queue| Topic::Queue(queue.name)));
     }
 }

@@ -87,10 +87,10 @@ impl Codec<'_> {
             // Whether a forwarder may speak for the sender is for the target's rules to say.
             let speaks_for_itself = match (&header.role, header.forwarder()) {
                 (Role::Request { reply_to, .. }, _) if reply_to.node != header.sender.node => false,
-                (Role::OneWay | Role::Request { .. }, Some(forwarder)) => {
+                (Role::OneWay | Role::Request { .. } | Role::Mirror { .. }, Some(forwarder)) => {
                     *forwarder == transfer.from
                 }
-                (_, Some(_)) => false,
+                (_, Some(_)) | (Role::Mirror { .. }, None) => false,
                 (Role::Notice(notice), None) if notice.at != transfer.from => false,
                 (_, None) => header.sender.node == transfer.from,
             };

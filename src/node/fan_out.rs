@@ -56,7 +56,10 @@ impl Core {
             .iter()
             .flat_map(|(node, names)| names.iter().map(|name| Address::new(name, node)))
             .collect();
-        let to_far_queues = afar.iter().filter(|to| self.topology.queue(to).is_some()).count();
+        let to_far_queues = afar
+            .iter()
+            .filter(|to| self.topology.queue(to).is_some() || self.is_channel(to))
+            .count();
         trail.is_placed |= routed.here.len() + to_far_queues > 0;
         trail.may_meet |= to_far_queues < afar.len();
         if trail.may_meet {

@@ -15,6 +15,7 @@ mod fan_out;
 mod fates;
 mod hops;
 mod manage;
+mod publish;
 mod receipts;
 mod release;
 mod reply_queues;
@@ -22,6 +23,7 @@ mod reply_queues;
 mod simulation;
 mod writer;
 
+use crate::channel::Channels;
 use crate::condition::Evaluations;
 use crate::exchange::Catalogue;
 use crate::security::Rights;
@@ -75,6 +77,8 @@ pub struct Core {
     reply_queues: ReplyQueues,
     incidents: Vec<Incident>,
     fates: Expiring<MessageId, fates::Fate>,
+    channels: Arc<Channels>,
+    publishing: publish::Publishing,
     evaluations: Evaluations,
     receipts: receipts::Receipts,
     news: BTreeSet<Topic>,
@@ -96,13 +100,13 @@ use context;
 impl Core {
     pub fn load(
         me: NodeName,
-        topology: Arc<Topology>,
         rights: Rights,
+        channels: Arc<Channels>,
         storage: Box<dyn Storage>,
         mut rng: fastrand::Rng,
         now: Timestamp,
     ) -> Self {
-        let mut ledger = Ledger::open(storage);
+        let (mut ledger, topology) = (Ledger::open(storage), rights.topology.clone());
         Self {
             custody: Custody::load(&mut ledger, topology.limits.destination_quota.as_u64(), now),
             links: Links::new(&me, &topology, rng.fork(), now),
@@ -120,6 +124,8 @@ impl Core {
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
             evaluations: Evaluations::load(&mut ledger),
             receipts: receipts::Receipts::load(&mut ledger),
+            channels,
+            publishing: publish::Publishing::default(),
             news: BTreeSet::new(),
             me,
             topology,
@@ -130,7 +136,7 @@ impl Core {
 
     /// Returns memory to what is on disk.
     fn reload(self, rng: fastrand::Rng) -> Self {
-        Self::load(self.me, self.topology, self.rights, self.ledger.into_storage(), rng, self.now)
+        Self::load(self.me, self.rights, self.channels, self.ledger.into_storage(), rng, self.now)
     }
 
     /// Moves time on, and does what has fallen due.

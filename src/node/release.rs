@@ -24,6 +24,7 @@ impl Core {
                     None,
                 );
             }
+            Role::Mirror { .. } => self.post(kept),
             &Role::Reply { relates_to, kind, .. } if kept.reply_policy.is_none() => {
                 self.complete_call(relates_to, kind, kept)
             }
@@ -40,6 +41,9 @@ impl Core {
         if let Err(refusal) = self.check_entry(&kept) {
             return self.refuse(kept, &refusal);
         }
+        if self.is_channel(&kept.message.header.to) {
+            return self.post(kept);
+        }
         let name = kept.message.header.to.name.clone();
         match self.queues.check_room(&name, 1) {
             Ok(()) => {
@@ -54,6 +58,7 @@ impl Core {
     pub(super) fn turn_away(&mut self, kept: Kept, refusal: Refusal) {
         let reason = match refusal {
             Refusal::Full(detail) => Reason::new(Cause::QueueFull, detail),
+            too_large @ Refusal::TooLarge(_) => Reason::new(Cause::Refused, too_large),
             unknown => Reason::new(Cause::Unroutable, unknown),
         };
         self.dead_letter(kept, reason, None);
@@ -66,11 +71,12 @@ impl Core {
 
     pub(super) fn dead_letter(&mut self, kept: Kept, reason: Reason, answer: Option<Answer>) {
         let Message { id, header, .. } = &kept.message;
-        if !matches!(header.role, Role::Notice(_)) {
+        let is_between_nodes = matches!(header.role, Role::Notice(_) | Role::Mirror { .. });
+        if !is_between_nodes {
             self.tell_origin(&kept, News::DeadLettered(reason.clone()));
         }
         // What nodes ask and tell each other is of no use to anyone later.
-        if matches!(header.role, Role::Notice(_)) || header.to.name == super::describe_queue() {
+        if is_between_nodes || header.to.name == super::describe_queue() {
             return self.ledger.release_body(kept.body());
         }
         tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?reason.detail, "dead-lettered");

@@ -106,6 +106,10 @@ impl Queues {
         })
     }
 
+    pub fn has(&self, name: &Name) -> bool {
+        self.lines.contains_key(name)
+    }
+
     pub fn owner(&self, name: &Name) -> Option<&Name> {
         self.lines.get(name)?.owner.as_ref()
     }

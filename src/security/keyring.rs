@@ -103,6 +103,10 @@ impl Keyring {
         })
     }
 
+    pub fn has_password_of(&self, earlier: &Self, application: &Name) -> bool {
+        self.password_digests.get(application) == earlier.password_digests.get(application)
+    }
+
     /// A certificate that was good `age` ago and is not revoked, whomever it names.
     pub fn vouch(&self, der: &[u8], age: Duration) -> Result<Arc<Certificate>, Distrust> {
         let days = age.as_secs().div_ceil(24 * 3600);

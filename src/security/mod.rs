@@ -17,7 +17,7 @@ pub use cover::Opener;
 pub use folder::NodeFolder;
 pub use identity::Certificate;
 pub use keyring::Keyring;
-pub use rights::{Callers, Right, Rights};
+pub use rights::{Callers, ChannelRight, Right, Rights};
 
 /// Why something was not trusted, or could not be protected. It never quotes a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Distrust;
 use crate::model::{
-    Address, Header, Name, Policy, Refusal, ReplyPolicy, Responders, Seal, keywords,
+    Address, Header, Name, Policy, Refusal, ReplyPolicy, Responders, Role, Seal, keywords,
 };
-use crate::topology::{AppSettings, Topology};
+use crate::topology::{AppSettings, Grantee, Topology};
 
 keywords! {
     /// What an application may do with a name on its own node.
@@ -14,6 +14,13 @@ keywords! {
         Receive = "receive",
         Declare = "declare",
         Delete = "delete",
+    }
+}
+
+keywords! {
+    pub enum ChannelRight {
+        Publish = "publish",
+        Subscribe = "subscribe",
     }
 }
 
@@ -47,16 +54,60 @@ impl Rights {
 
     /// Gives the policy that the message must then meet.
     pub fn check_send(&self, sender: &Address, to: &Address) -> Result<Option<Policy>, Refusal> {
+        self.check_send_rule(sender, to)?;
+        self.check_listed(sender, to)
+    }
+
+    pub fn check_send_rule(&self, sender: &Address, to: &Address) -> Result<(), Refusal> {
         let rule = self.rules(sender).and_then(|rules| rules.send.as_ref());
         if rule.is_some_and(|rule| !rule.iter().any(|pattern| pattern.matches(to, &sender.node))) {
             return Err(Refusal::Forbidden(format!(
                 "the `send` rule of {sender} does not cover {to}"
             )));
         }
-        self.check_listed(sender, to)
+        Ok(())
+    }
+
+    pub fn roles(&self, application: &Address) -> &[Name] {
+        self.rules(application).map_or(&[], |rules| &rules.roles)
+    }
+
+    /// No rule, no access.
+    pub fn check_channel(
+        &self,
+        (application, roles): (&Address, &[Name]),
+        right: ChannelRight,
+        channel: &Address,
+    ) -> Result<(), Refusal> {
+        if right == ChannelRight::Publish
+            && let Some(home) = self.topology.channel_home(channel)
+        {
+            return Err(Refusal::Forbidden(format!(
+                "{channel} is a mirror; publish to {}@{home}",
+                channel.name
+            )));
+        }
+        let mut grantees =
+            self.topology.channel_patterns(channel).flat_map(|settings| match right {
+                ChannelRight::Publish => &settings.publish,
+                ChannelRight::Subscribe => &settings.subscribe,
+            });
+        let is_it = |grantee: &Grantee| match grantee {
+            Grantee::Applications(pattern) => pattern.matches(application, &channel.node),
+            Grantee::Role(role) => roles.contains(role),
+        };
+        if !grantees.any(is_it) {
+            return Err(Refusal::Forbidden(format!(
+                "no `{right}` rule for the channel {channel} covers {application}"
+            )));
+        }
+        Ok(())
     }
 
     fn check_listed(&self, sender: &Address, to: &Address) -> Result<Option<Policy>, Refusal> {
+        if self.topology.channel(to).is_some() {
+            self.check_channel((sender, self.roles(sender)), ChannelRight::Publish, to)?;
+        }
         match self.policy(to) {
             Some(policy) if !policy.senders.contains(sender) => Err(Refusal::Forbidden(format!(
                 "{sender} is not among the senders in the policy of {to}"
@@ -86,6 +137,13 @@ impl Rights {
             exchanges.any(|exchange| exchange.targets(forwarder).any(|target| target == *to))
         };
         let is_allowed = match self.policy(to) {
+            _ if matches!(header.role, Role::Mirror { .. }) => {
+                self.topology.channel_home(to).is_some_and(|home| {
+                    let mirrors = self.topology.channel(&Address::new(&to.name, home));
+                    home == forwarder
+                        || mirrors.is_some_and(|settings| settings.mirror.contains(forwarder))
+                })
+            }
             Some(policy) => policy.forwarders.contains(forwarder),
             None if self.callers == Callers::TakenAtTheirWord
                 || header.sender.node == *forwarder =>

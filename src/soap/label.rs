@@ -18,6 +18,11 @@ impl Payload {
         Ok(bare.labelled(summary.version))
     }
 
+    /// For a SOAP 1.1 request of our own.
+    pub(crate) fn labelled_as(self, action: &str) -> Self {
+        Self { soap_action: Some(format!("\"{action}\"")), ..self }
+    }
+
     /// A payload that has a media type stays exactly as it is.
     pub(crate) fn labelled(self, version: Version) -> Self {
         if self.content_type.is_some() {

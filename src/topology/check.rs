@@ -245,6 +245,7 @@ impl Checker<'_> {
             }
         }
         self.exchanges(&place.at("exchanges"), name, node);
+        self.channels(&place.at("channels"), name, node);
         self.conditions(&place.at("conditions"), name, node);
         node.forwarders
             .iter()

@@ -178,9 +178,14 @@ impl Checker<'_> {
     }
 
     /// Whether the file has something there that takes messages.
-    pub(super) fn known_place(&mut self, place: Place, Address { name, node }: &Address) -> bool {
+    pub(super) fn known_place(
+        &mut self,
+        place: Place,
+        address @ Address { name, node }: &Address,
+    ) -> bool {
         let cause = match self.topology.node(node) {
             Err(unknown) => unknown.to_string(),
+            Ok(_) if self.topology.channel(address).is_some() => return true,
             Ok(settings)
                 if settings.queues.contains_key(name) || settings.exchanges.contains_key(name) =>
             {
@@ -191,7 +196,7 @@ impl Checker<'_> {
                     name.as_str(),
                     settings.queues.keys().chain(settings.exchanges.keys()).map(Name::as_str),
                 );
-                format!("node `{node}` has no queue or exchange `{name}`{hint}")
+                format!("node `{node}` has no queue, exchange or channel `{name}`{hint}")
             }
         };
         self.report(place, cause);

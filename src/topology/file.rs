@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::values::{HostPort, HttpUrl, duration, some_duration};
-use super::{AppSettings, QueueSettings};
+use super::{AppSettings, ChannelService, ChannelSettings, QueueSettings};
 use crate::model::{Condition, Encoding, Name, NodeName, Priority, Properties, Target, keywords};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -90,6 +90,10 @@ pub struct NodeSettings {
     pub apps: BTreeMap<Name, AppSettings>,
     #[serde(default)]
     pub conditions: BTreeMap<Name, Condition>,
+    #[serde(default)]
+    pub channels: Vec<ChannelSettings>,
+    #[serde(default)]
+    pub channel_service: ChannelService,
 }
 
 impl NodeSettings {

@@ -7,8 +7,8 @@ use url::Host;
 
 use super::Topology;
 use crate::model::{
-    Address, AddressPattern, Algorithm, NodeName, Pattern, Policy, Principal, Protection, Seal,
-    Target,
+    Address, AddressPattern, Algorithm, Name, NodeName, Pattern, Policy, Principal, Protection,
+    Seal, Target,
 };
 
 /// A rule that is absent differs from one that is empty.
@@ -16,6 +16,8 @@ use crate::model::{
 #[serde(deny_unknown_fields)]
 pub struct AppSettings {
     certificate_name: Option<String>,
+    #[serde(default)]
+    pub roles: Vec<Name>,
     pub send: Option<Vec<AddressPattern>>,
     pub receive: Option<Vec<Pattern>>,
     pub declare: Option<Vec<Pattern>>,

@@ -1,5 +1,6 @@
 //! The one file that describes a network: its shape, its checks and the routes that follow from it.
 
+mod channels;
 mod check;
 mod conditions;
 mod exchange;
@@ -14,6 +15,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
+pub use channels::{ChannelService, ChannelSettings, Grantee};
 pub use file::{EndpointMode, EndpointSettings, LinkSettings, NodeSettings, Topology};
 pub use identities::AppSettings;
 pub use mistake::Mistakes;

@@ -4,6 +4,7 @@
 mod addressing;
 mod answers;
 mod calls;
+mod channels;
 mod command_line;
 mod conditions;
 mod crashes;

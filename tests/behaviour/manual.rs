@@ -54,6 +54,7 @@ fn the_examples_run() {
         ("topology/chain.toml", "docs/queue-service.md", "EchoResponse"),
         ("topology/exchanges.toml", "docs/exchanges.md", "Crate 7 has shipped"),
         ("topology/conditions.toml", "docs/conditions.md", "<outcome>success"),
+        ("topology/channels.toml", "docs/channels.md", "WebSocket: b'<"),
         ("topology/protected.toml", "docs/security.md", "Crate 7 has shipped"),
     ] {
         assert_has(run(topology, page), printed);

@@ -1,5 +1,6 @@
 //! `waystation bench`: the loads behind the published figures. `docs/performance.md` has the methods.
 
+mod channels;
 mod conditions;
 mod relay;
 mod routing;
@@ -30,12 +31,16 @@ enum Workload {
     Routing,
     /// The cost of 100,000 pending delivery conditions
     Conditions,
+    /// 1,000 subscribers on one channel
+    Channels,
 }
 
 pub async fn execute(Arguments { other, relay }: Arguments) -> anyhow::Result<()> {
+    super::run::allow_many_connections();
     match other {
         None => interruptible(relay::measure(relay)).await,
         Some(Workload::Routing) => routing::measure(),
+        Some(Workload::Channels) => interruptible(channels::measure()).await,
         Some(Workload::Conditions) => interruptible(conditions::measure()).await,
     }
 }

@@ -74,7 +74,7 @@ pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<
                 batch = next_batch(station, &from, turn, receipt, wait.min(COLLECT_WAIT)) => Operation::CollectResponse(batch?),
                 () = line.hung_up() => {
                     station.node.run(move |core| core.lose_link(&from, Some(turn))).await?;
-                    return Ok(Response::default());
+                    return Ok(respond_with(StatusCode::OK, Default::default()));
                 }
             }
         }

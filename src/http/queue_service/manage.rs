@@ -30,8 +30,7 @@ impl Desk<'_> {
         }
         // Anyone may have a temporary queue whose name the node picks: it can harm nobody else.
         let needs_right = name.is_some() || kind != QueueKind::Temporary;
-        let name = name
-            .map_or_else(|| format!("temporary.{}", uuid::Uuid::new_v4().simple()).parse(), Ok)?;
+        let name = name.unwrap_or_else(Name::temporary);
         let usual = Declaration::new(kind);
         let (caller, declaration) = (
             self.caller.clone(),

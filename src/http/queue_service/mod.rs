@@ -176,7 +176,7 @@ fn show(Message { id, header, payload }: Message) -> Stored {
     let (reply_to, relates_to, status) = match header.role {
         Role::Request { reply_to, .. } => (Some(reply_to), None, None),
         Role::Reply { relates_to, status, .. } => (None, Some(relates_to), Some(status)),
-        Role::OneWay | Role::Notice(_) => (None, None, None),
+        Role::OneWay | Role::Notice(_) | Role::Mirror { .. } => (None, None, None),
     };
     let (exchange, forwarded_by) =
         header.trail.map(|trail| (trail.addressed, trail.forwarder)).unzip();

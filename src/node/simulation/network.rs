@@ -101,8 +101,8 @@ impl Network {
     fn start(&mut self, node: NodeName, storage: MemoryStorage) {
         let core = Core::load(
             node.clone(),
-            self.topology.clone(),
             Rights { topology: self.topology.clone(), callers: Callers::TakenAtTheirWord },
+            Arc::default(),
             Box::new(storage.clone()),
             self.rng.fork(),
             self.now,

@@ -129,3 +129,12 @@ pub fn code_of<T: std::fmt::Debug>(result: Result<T, waystation::Error>) -> Stri
         other => panic!("expected a fault, got {other:?}"),
     }
 }
+
+/// A process that ends with its test.
+pub struct Running(pub std::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

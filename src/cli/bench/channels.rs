@@ -1,0 +1,79 @@
+//! One channel, many WebSocket subscribers, and a steady publisher two hops away.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use tokio::task::JoinSet;
+
+use super::{PATIENCE, envelope};
+use crate::cli::network::Chain;
+use crate::cli::say;
+use crate::client::ChannelSocket;
+use crate::envelope::channel::{Frame, Subscribe};
+use crate::model::{Encoding, Options};
+use crate::security::Callers;
+
+const SUBSCRIBERS: usize = 1000;
+const RATE: u32 = 100;
+const SECONDS: u32 = 30;
+
+pub async fn measure() -> anyhow::Result<()> {
+    let topology = "[[nodes.hq.channels]]\npattern = 'prices'\nkeep = '5s'\npublish = ['*@branch']\nsubscribe = ['*']";
+    let chain =
+        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::TakenAtTheirWord, topology)
+            .await?;
+    let mut subscribers = JoinSet::new();
+    for _ in 0..SUBSCRIBERS {
+        let mut socket = chain.client("hq")?.channels().await?;
+        socket.ask(Frame::Subscribe(Subscribe { channel: "prices".parse()?, from: None })).await?;
+        subscribers.spawn(follow(socket));
+    }
+    say!(
+        "{SUBSCRIBERS} subscribers, {RATE} messages/s of 1 KiB for {SECONDS} s, from two hops away"
+    );
+    let (mut branch, to, payload) =
+        (chain.client("branch")?, "prices@hq".parse()?, envelope(ByteSize::kib(1)));
+    let (mut pace, start, idle) =
+        (tokio::time::interval(Duration::from_secs(1) / RATE), Instant::now(), chain.usage("hq")?);
+    for number in 1..=RATE * SECONDS {
+        pace.tick().await;
+        branch.send(&to, payload.clone(), &Options::default()).await?;
+        if number % (10 * RATE) == 0 {
+            say!(
+                "after {} s the node's peak memory is {}",
+                number / RATE,
+                chain.usage("hq")?.memory
+            );
+        }
+    }
+    let digests = tokio::time::timeout(PATIENCE, subscribers.join_all())
+        .await
+        .context("a subscriber fell behind")?;
+    let (digests, time) =
+        (digests.into_iter().collect::<anyhow::Result<Vec<_>>>()?, start.elapsed().as_secs_f64());
+    ensure!(
+        digests.windows(2).all(|pair| pair[0] == pair[1]),
+        "the subscribers did not all see the same"
+    );
+    say!(
+        "each got {:.1} messages/s, the same and with no gap; {} encodings for {} messages; the node used {:.2} cores",
+        f64::from(RATE * SECONDS) / time,
+        chain.metric("hq", "channel_encodings_total").await?,
+        RATE * SECONDS,
+        (chain.usage("hq")?.cpu - idle.cpu).as_secs_f64() / time
+    );
+    Ok(())
+}
+
+/// Parsing every frame would measure the subscribers and not the node, so they are hashed.
+async fn follow(mut socket: ChannelSocket) -> anyhow::Result<u64> {
+    let mut digest = DefaultHasher::new();
+    for _ in 0..RATE * SECONDS {
+        let frame = socket.next_unread().await?;
+        ensure!(frame.len() > 1024, "a subscriber was told of a gap");
+        digest.write(&frame);
+    }
+    Ok(digest.finish())
+}

@@ -1,0 +1,165 @@
+//! Puts messages into channels, and passes them on to their mirrors.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
+
+use super::{Core, context};
+use crate::ledger::Kept;
+use crate::model::{
+    Address, Draft, Happening, Header, Invalid, Message, MessageId, Name, NodeName, Priority,
+    Refusal, Role, Trail, Watched,
+};
+
+/// Beyond it the memory starts over, which can only hide a mirror's gap.
+const MAX_MIRRORED: usize = 100_000;
+
+#[derive(Default)]
+pub struct Publishing {
+    /// They reach subscribers only once the round that brought them is committed.
+    uncommitted: Vec<(Message, Option<Watched>)>,
+    mirrored: HashMap<Name, Mirrored>,
+    /// The current second, and how often each application has published in it.
+    rates: (u64, BTreeMap<Name, u32>),
+}
+
+struct Mirrored {
+    /// The mirrors that this node feeds.
+    next: Vec<NodeName>,
+    last: Option<MessageId>,
+}
+
+impl Publishing {
+    pub fn forget_mirrors(&mut self) {
+        self.mirrored.clear();
+    }
+}
+
+impl Core {
+    pub(super) fn is_channel(&self, to: &Address) -> bool {
+        self.rights.topology.channel(to).is_some()
+            && (to.node != self.me
+                || !(self.exchanges.router.has(&to.name) || self.queues.has(&to.name)))
+    }
+
+    /// The limits on what an application here may publish, on whichever node.
+    pub(super) fn check_publication(
+        &mut self,
+        Draft { header, payload }: &Draft,
+    ) -> Result<(), Refusal> {
+        if !header.delay.is_zero() {
+            return Err(Refusal::BadOption(Invalid::new("a channel takes no `delay`")));
+        }
+        self.check_post_size(&header.to, payload.body.len() as u64)?;
+        let limit = self.rights.topology.node(&self.me)?.channel_service.publish_rate;
+        let (second, counts) = &mut self.publishing.rates;
+        if std::mem::replace(second, self.now.0 / 1000) != self.now.0 / 1000 {
+            counts.clear();
+        }
+        let count = counts.entry(header.sender.name.clone()).or_default();
+        if *count >= limit {
+            return Err(Refusal::Full(format!(
+                "{} is over the limit of {limit} publications a second",
+                header.sender
+            )));
+        }
+        *count += 1;
+        Ok(())
+    }
+
+    fn check_post_size(&self, to: &Address, bytes: u64) -> Result<(), Refusal> {
+        let topology = &self.rights.topology;
+        let frame = topology.node(&to.node)?.channel_service.frame_size;
+        let limit = topology.channel(to).map_or(frame, |settings| frame.min(settings.buffer));
+        if bytes > limit.as_u64() {
+            return Err(Refusal::TooLarge(format!(
+                "the message is over the limit of {limit} for the channel {to}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_channel_room(&self, name: &Name) -> Result<(), Refusal> {
+        self.channels.check_room(name, &self.rights.topology.node(&self.me)?.channel_service)
+    }
+
+    /// For a connection that has checked the right itself, since only it knows its roles.
+    pub fn publish_checked(&mut self, draft: Draft) -> Result<MessageId, Refusal> {
+        self.check_publication(&draft)?;
+        self.check_channel_room(&draft.header.to.name)?;
+        let id = self.mint_id(&draft.header.sender);
+        let kept = self
+            .ledger
+            .keep(Message { id, header: draft.header, payload: draft.payload }, self.now);
+        self.post(kept);
+        Ok(id)
+    }
+
+    pub(super) fn post(&mut self, mut kept: Kept) {
+        let to = kept.message.header.to.clone();
+        if let Err(refusal) = self
+            .check_post_size(&to, kept.body().bytes)
+            .and_then(|()| self.check_channel_room(&to.name))
+        {
+            return self.turn_away(kept, refusal);
+        }
+        self.report_on(&kept, Happening::Arrived);
+        self.mirror(&kept);
+        let (body, watched) = (kept.body(), kept.watched());
+        kept.message.header.trail = None;
+        self.publishing.uncommitted.push((self.ledger.load(kept), watched));
+        self.ledger.release_body(body);
+    }
+
+    fn mirror(&mut self, kept: &Kept) {
+        let (Message { id, header, .. }, topology) = (&kept.message, self.rights.topology.clone());
+        let home =
+            Address::new(&header.to.name, topology.channel_home(&header.to).unwrap_or(&self.me));
+        let Some(settings) = topology.channel(&home).filter(|settings| !settings.mirror.is_empty())
+        else {
+            return;
+        };
+        if self.publishing.mirrored.len() >= MAX_MIRRORED {
+            self.publishing.forget_mirrors();
+        }
+        let mirrored = self.publishing.mirrored.entry(home.name.clone()).or_insert_with(|| {
+            let tree = topology.mirror_tree(&home.node, &settings.mirror).into_iter();
+            Mirrored {
+                next: tree
+                    .filter(|(_, feeder)| *feeder == self.me)
+                    .map(|(mirror, _)| mirror)
+                    .collect(),
+                last: None,
+            }
+        });
+        let last = mirrored.last.replace(*id);
+        let previous = if let Role::Mirror { previous } = header.role { previous } else { last };
+        for node in mirrored.next.clone() {
+            // Stale news is of no use, and one priority keeps the channel's order.
+            let header = Header {
+                to: Address::new(&home.name, &node),
+                role: Role::Mirror { previous },
+                priority: Priority::default(),
+                lifetime: kept.age(self.now) + settings.keep,
+                trail: Some(
+                    Trail { forwarder: Some(self.me.clone()), ..Trail::starting_at(&home) }.into(),
+                ),
+                ..header.clone()
+            };
+            if self.check_room(&header.to, 1, kept.body().bytes).is_ok() {
+                let copy =
+                    Kept { message: Message { header, ..kept.message.clone() }, ..kept.clone() };
+                self.ledger.share_body(copy.body());
+                self.report_on(kept, |_| Happening::Forwarded(node));
+                self.outbox.send(context!(self), copy);
+            }
+        }
+    }
+
+    pub(super) fn release_posts(&mut self, now: Instant) {
+        for (message, watched) in self.publishing.uncommitted.drain(..) {
+            if let Some(settings) = self.rights.topology.channel(&message.header.to) {
+                self.channels.publish(message, watched, settings, now);
+            }
+        }
+    }
+}
