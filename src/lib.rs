@@ -28,6 +28,7 @@ mod client;
 mod condition;
 mod envelope;
 mod exchange;
+mod fixture;
 mod forward;
 mod http;
 mod ledger;

@@ -1,5 +1,6 @@
 //! The flags that `send`, `call` and `receive` share.
 
+use crate::security::folder::read_text;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +15,12 @@ pub struct Connection {
     /// The node to talk to
     #[arg(long, env = "WAYSTATION_URL", default_value = "http://127.0.0.1:7401")]
     url: String,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+#[derive(clap::Args)]
+pub struct Credentials {
     /// The application to speak as
     #[arg(long, env = "WAYSTATION_USER", value_name = "NAME")]
     user: Option<String>,
@@ -43,7 +50,13 @@ pub struct Connection {
 
 impl Connection {
     pub fn client(&self) -> anyhow::Result<Client> {
-        let mut client = Client::new(&self.url)?;
+        self.credentials.client(&self.url)
+    }
+}
+
+impl Credentials {
+    pub fn client(&self, url: &str) -> anyhow::Result<Client> {
+        let mut client = Client::new(url)?;
         if let Some(user) = &self.user {
             let password = self.password_file.as_deref().map(read_text).transpose()?;
             client = client
@@ -142,8 +155,4 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
         std::fs::read(file)
     };
     read.with_context(|| format!("cannot read {}", file.display()))
-}
-
-fn read_text(file: &Path) -> anyhow::Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&read(file)?).0.into_owned())
 }

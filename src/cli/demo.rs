@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use crate::fixture::Capture;
+use anyhow::ensure;
 use bytes::Bytes;
 use hyper::StatusCode;
-use mailparse::MailHeaderMap;
 
-use super::network::{Chain, interruptible, policy_line, until};
+use super::network::{Network, interruptible, policy_line, until};
 use super::say;
 use crate::forward::{Custody, Load};
 use crate::ledger::Ledger;
@@ -46,7 +46,7 @@ async fn narrate() -> anyhow::Result<()> {
     let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
     server::serve(listener, depot.clone(), &Tasks::default());
     let mut chain =
-        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::Checked, &queue).await?;
+        Network::chain(&std::env::temp_dir(), Encoding::Binary, Callers::Checked, &queue).await?;
     let (mut branch, to, options) =
         (chain.client("branch")?, "depot@hq".parse()?, Options::default());
     say!(
@@ -94,7 +94,7 @@ async fn narrate() -> anyhow::Result<()> {
     }
 
     say!("\n4. hub's disk is wiped, with those messages on it. hub and hq start again.");
-    std::fs::remove_dir_all(chain.path("hub"))?;
+    chain.wipe("hub")?;
     let start = Instant::now();
     chain.launch("hub").await?;
     chain.launch("hq").await?;
@@ -110,12 +110,12 @@ async fn narrate() -> anyhow::Result<()> {
 }
 
 /// Kills the hub once it has all of the orders, and gives them as its store has them.
-async fn seize_hub(chain: &mut Chain) -> anyhow::Result<Vec<Item<Parts>>> {
+async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
         chain.kill("hub").await?;
         let (mut ledger, now) =
-            (Ledger::open(Box::new(SqliteStore::open(&chain.path("hub"))?)), Timestamp::default());
+            (Ledger::open(Box::new(SqliteStore::open(&chain.data("hub"))?)), Timestamp::default());
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,
             |_| true,
@@ -145,16 +145,8 @@ async fn seize_hub(chain: &mut Chain) -> anyhow::Result<Vec<Item<Parts>>> {
     Ok(held)
 }
 
-/// The payload of a recorded HTTP message that is neither chunked nor compressed.
 fn payload_of(recording: &'static [u8]) -> anyhow::Result<Payload> {
-    let after_first_line =
-        &recording[memchr::memchr(b'\n', recording).context("an empty recording")? + 1..];
-    let (headers, length) = mailparse::parse_headers(after_first_line)?;
-    Ok(Payload {
-        content_type: headers.get_first_value("Content-Type"),
-        soap_action: headers.get_first_value("SOAPAction"),
-        body: Bytes::from_static(&after_first_line[length..]),
-    })
+    Ok(Capture::parse(recording.into())?.payload)
 }
 
 /// The sample service: it notes each request and gives a recorded answer.

@@ -1,15 +1,20 @@
 //! The command line: one file for each subcommand.
 
+mod admin;
 mod bench;
 mod call;
 mod check;
 mod connection;
 mod demo;
+mod import;
+mod inspect;
 mod keys;
 mod network;
 mod outcome;
 mod publish;
 mod receive;
+mod record;
+mod replay;
 mod route;
 mod run;
 mod send;
@@ -51,6 +56,14 @@ enum Command {
     Publish(publish::Arguments),
     /// Follow a channel, and print its envelopes
     Subscribe(subscribe::Arguments),
+    /// Record an address's traffic on a running node, as a fixture
+    Record(record::Arguments),
+    /// Make a fixture from a HAR file or a SoapUI project
+    Import(import::Arguments),
+    /// Send fixtures through a network, and compare what happens
+    Replay(replay::Arguments),
+    /// Unwrap one of Waystation's envelopes, layer by layer
+    Inspect(inspect::Arguments),
     /// Measure a chain of three nodes on this machine
     Bench(bench::Arguments),
 }
@@ -75,7 +88,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     match execute(command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -83,7 +96,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> anyhow::Result<()> {
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
     // One thread for each core would leave none for the writer.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -104,8 +117,13 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Outcome(arguments) => outcome::execute(arguments).await,
             Command::Publish(arguments) => publish::execute(arguments).await,
             Command::Subscribe(arguments) => subscribe::execute(arguments).await,
+            Command::Record(arguments) => record::execute(arguments).await,
+            Command::Import(arguments) => import::execute(arguments),
+            Command::Replay(arguments) => return Ok(replay::execute(arguments).await),
+            Command::Inspect(arguments) => inspect::execute(arguments),
             Command::Bench(arguments) => bench::execute(arguments).await,
-        }
+        }?;
+        Ok(ExitCode::SUCCESS)
     })
 }
 

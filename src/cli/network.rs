@@ -1,124 +1,184 @@
-//! A throwaway chain of three real processes, `branch > hub < hq`, for `demo` and `bench`.
+//! A throwaway network of real processes, for `demo`, `bench` and `replay`.
 
-use super::usage::Usage;
-use crate::net::client as http;
-use crate::security::Callers;
-use crate::security::authority::{Orders, maintain};
-use crate::topology::Topology;
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use super::admin::Admin;
+use super::usage::Usage;
 use crate::client::Client;
-use crate::model::{Encoding, Protection};
+use crate::http::operator::Clearance;
+use crate::model::{Address, Encoding, Name, Protection};
+use crate::net::client as http;
+use crate::security::Callers;
+use crate::security::authority::{Orders, maintain};
+use crate::security::folder::read_text;
+use crate::topology::{HttpUrl, NodeSettings, Topology};
 
-/// Each with its one application.
-const NODES: [(&str, &str); 3] = [("branch", "shop"), ("hub", "monitor"), ("hq", "billing")];
 const POLL: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_mins(1);
 
-pub struct Chain {
+pub struct Network {
     /// Dropped first, which kills the nodes before their folder goes.
-    processes: BTreeMap<&'static str, Child>,
-    addresses: BTreeMap<&'static str, (SocketAddr, SocketAddr, &'static str)>,
+    processes: BTreeMap<String, Child>,
+    topology: Arc<Topology>,
     callers: Callers,
+    flags: Vec<String>,
     folder: TempDir,
 }
 
-impl Chain {
-    /// `queues` is the part of the topology that follows its nodes and links.
-    pub async fn start(
+/// It is free again once `reserved` is dropped.
+pub fn free_address(reserved: &mut Vec<TcpListener>) -> std::io::Result<SocketAddr> {
+    reserved.push_mut(TcpListener::bind("127.0.0.1:0")?).local_addr()
+}
+
+/// The nodes of a topology on free ports, each with its one application.
+pub fn nodes_on_loopback<'a>(
+    nodes: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> std::io::Result<String> {
+    let mut reserved = Vec::new();
+    let node = |(node, application)| {
+        let (listen, admin) = (free_address(&mut reserved)?, free_address(&mut reserved)?);
+        Ok(format!(
+            "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{}}\n"
+        ))
+    };
+    nodes.into_iter().map(node).collect()
+}
+
+impl Network {
+    /// `branch > hub < hq`, and then `more` of the topology.
+    pub async fn chain(
         parent: &Path,
         encoding: Encoding,
         callers: Callers,
-        queues: &str,
+        more: &str,
+    ) -> anyhow::Result<Self> {
+        let nodes = nodes_on_loopback([("branch", "shop"), ("hub", "monitor"), ("hq", "billing")])?;
+        let links = ["branch", "hq"].map(|edge| {
+            format!("[[links]]\nfrom = '{edge}'\nto = 'hub'\nencoding = '{encoding}'\n")
+        });
+        Self::start(parent, &(nodes + &links.concat() + more), callers, Vec::new()).await
+    }
+
+    /// Every node needs an `admin` address.
+    pub async fn start(
+        parent: &Path,
+        text: &str,
+        callers: Callers,
+        flags: Vec<String>,
     ) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("waystation-").tempdir_in(parent);
         let folder =
             folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
-        let (mut text, mut addresses, mut reserved) = (String::new(), BTreeMap::new(), Vec::new());
-        for (node, application) in NODES {
-            let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-            let (address, admin) = (listeners[0].local_addr()?, listeners[1].local_addr()?);
-            text += &format!(
-                "[nodes.{node}]\nlisten = '{address}'\nadmin = '{admin}'\napps.{application} = {{}}\n"
-            );
-            addresses.insert(node, (address, admin, application));
-            reserved.push(listeners);
-        }
-        for edge in ["branch", "hq"] {
-            text +=
-                &format!("[[links]]\nfrom = \"{edge}\"\nto = \"hub\"\nencoding = \"{encoding}\"\n");
-        }
-        drop(reserved);
-        let mut chain = Self { processes: BTreeMap::new(), addresses, callers, folder };
-        std::fs::write(chain.path("topology.toml"), text + queues)?;
+        let topology = Arc::new(Topology::parse(text)?);
+        let mut network =
+            Self { processes: BTreeMap::new(), topology: topology.clone(), callers, flags, folder };
+        std::fs::write(network.path("topology.toml"), text)?;
         if callers == Callers::Checked {
-            maintain(
-                &Topology::load(&chain.path("topology.toml"))?.into(),
-                &chain.path("keys"),
-                &Orders::default(),
-            )?;
+            maintain(&topology, &network.path("keys"), &Orders::default())?;
         }
-        for node in ["hub", "hq", "branch"] {
-            chain.launch(node).await?;
+        // Those that are dialled first, so that no first attempt fails.
+        let mut nodes = Vec::from_iter(topology.nodes.keys());
+        nodes.sort_by_key(|node| topology.links.iter().any(|link| link.from == **node));
+        for node in nodes {
+            network.launch(node.as_str()).await?;
         }
-        Ok(chain)
+        Ok(network)
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
+    pub fn data(&self, node: &str) -> PathBuf {
+        self.path("data").join(node)
+    }
+
+    fn settings(&self, node: &str) -> anyhow::Result<&NodeSettings> {
+        Ok(self.topology.node(&node.parse()?)?)
+    }
+
+    /// As the node's first application.
     pub fn client(&self, node: &str) -> anyhow::Result<Client> {
-        let (address, _, application) = self.addresses[node];
+        let name = self.settings(node)?.apps.keys().next().cloned().unwrap_or_else(Name::anonymous);
+        self.client_as(&Address { name, node: node.parse()? })
+    }
+
+    pub fn client_as(&self, Address { name, node }: &Address) -> anyhow::Result<Client> {
+        let address = &self.topology.node(node)?.listen;
         if self.callers == Callers::TakenAtTheirWord {
-            return Ok(Client::new(&format!("http://{address}"))?);
+            return Ok(Client::new(&format!("http://{address}"))?.with_basic(name.as_str(), ""));
         }
-        let read = |name: &str| std::fs::read_to_string(self.path("keys").join(node).join(name));
+        let read = |name: &str| read_text(&self.path("keys").join(node.as_str()).join(name));
         let client = Client::new(&format!("https://{address}"))?.with_ca(&read("ca.pem")?)?;
-        Ok(client.with_basic(application, &read(&format!("apps/{application}.password"))?))
+        // One that the topology does not have is refused, as it would be.
+        Ok(client
+            .with_basic(name.as_str(), &read(&format!("apps/{name}.password")).unwrap_or_default()))
+    }
+
+    fn admin_url(&self, node: &str) -> anyhow::Result<HttpUrl> {
+        Ok(format!(
+            "http://{}",
+            self.settings(node)?.admin.as_ref().context("the node has no `admin`")?
+        )
+        .parse()?)
+    }
+
+    pub fn admin(&self, node: &str) -> anyhow::Result<Admin> {
+        Admin::new(self.admin_url(node)?, &self.data(node).join(Clearance::Operator.file()), None)
+    }
+
+    async fn page(&self, node: &str, path: &str) -> anyhow::Result<String> {
+        let reply = http::Client::new(http::Settings::new(PATIENCE, 1 << 30))
+            .get(&self.admin_url(node)?.0.join(path)?)
+            .await?;
+        ensure!(reply.status.is_success(), "`{node}` answered {}", reply.status);
+        Ok(String::from_utf8(reply.payload.body.into())?)
+    }
+
+    pub async fn metric(&self, node: &str, series: &str) -> anyhow::Result<u64> {
+        let page = self.page(node, "/metrics").await?;
+        let value =
+            page.lines().find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
+        Ok(value.map_or(Ok(0), str::parse)?)
     }
 
     /// Returns when the node serves.
-    pub async fn launch(&mut self, node: &'static str) -> anyhow::Result<()> {
+    pub async fn launch(&mut self, node: &str) -> anyhow::Result<()> {
+        ensure!(!self.is_running(node), "`{node}` is running already");
         let log = self.path(&format!("{node}.log"));
         let mut command = Command::new(std::env::current_exe()?);
         command
             .arg("run")
             .arg(self.path("topology.toml"))
             .args(["--node", node, "--data"])
-            .arg(self.path(node));
+            .arg(self.data(node))
+            .args(&self.flags);
         if self.callers == Callers::Checked {
             command.arg("--keys").arg(self.path("keys").join(node));
         }
         let mut process =
             command.stderr(std::fs::File::create(&log)?).kill_on_drop(true).spawn()?;
-        let mut client = self.client(node)?;
         until(&format!("`{node}` to start"), async || {
             if process.try_wait()?.is_some() {
                 bail!("`{node}` did not start: {}", std::fs::read_to_string(&log)?);
             }
-            Ok(client.queues().await.is_ok())
+            Ok(self.page(node, "/healthz").await.is_ok())
         })
         .await?;
-        self.processes.insert(node, process);
+        self.processes.insert(node.to_owned(), process);
         Ok(())
     }
 
-    pub async fn metric(&self, node: &str, series: &str) -> anyhow::Result<u64> {
-        let url = format!("http://{}/metrics", self.addresses[node].1).parse()?;
-        let page =
-            http::Client::new(http::Settings::new(PATIENCE, 1 << 30)).get(&url).await?.payload.body;
-        let value = str::from_utf8(&page)?
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
-        Ok(value.map_or(Ok(0), str::parse)?)
+    pub fn is_running(&self, node: &str) -> bool {
+        self.processes.contains_key(node)
     }
 
     pub fn usage(&self, node: &str) -> anyhow::Result<Usage> {
@@ -127,6 +187,10 @@ impl Chain {
 
     pub async fn kill(&mut self, node: &str) -> anyhow::Result<()> {
         Ok(self.processes.remove(node).context("the node is not running")?.kill().await?)
+    }
+
+    pub fn wipe(&self, node: &str) -> std::io::Result<()> {
+        std::fs::remove_dir_all(self.data(node))
     }
 }
 
@@ -139,6 +203,14 @@ pub fn policy_line(protection: Protection) -> String {
 
 pub async fn until(
     what: &str,
+    holds: impl AsyncFnMut() -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    within(PATIENCE, what, holds).await
+}
+
+pub async fn within(
+    patience: Duration,
+    what: &str,
     mut holds: impl AsyncFnMut() -> anyhow::Result<bool>,
 ) -> anyhow::Result<()> {
     let poll = async {
@@ -147,12 +219,12 @@ pub async fn until(
         }
         Ok(())
     };
-    tokio::time::timeout(PATIENCE, poll)
+    tokio::time::timeout(patience, poll)
         .await
         .with_context(|| format!("gave up waiting for {what}"))?
 }
 
 /// Ends `job` at SIGINT or SIGTERM by dropping it, so that its nodes and their folder go too.
-pub async fn interruptible(job: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+pub async fn interruptible<T>(job: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     super::run::on_signal()?.run_until_cancelled(job).await.context("interrupted")?
 }

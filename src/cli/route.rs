@@ -1,13 +1,13 @@
 //! `waystation route`: where a message would go, and why, by the topology alone.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 
 use super::connection::property;
 use super::say;
-use crate::exchange::{Router, Step};
+use crate::exchange::Survey;
 use crate::model::{Address, Name, Target, nearest};
 use crate::topology::Topology;
 
@@ -29,33 +29,17 @@ pub fn execute(Arguments { file, address, key, headers }: Arguments) -> anyhow::
     let topology = Topology::load(&file)?;
     let start = resolve(&topology, &address)?;
     let properties = headers.into_iter().collect();
-    let (mut nodes, mut ends, mut steps) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-    let mut waiting = VecDeque::from([(start.node.clone(), BTreeSet::from([start.name.clone()]))]);
-    while let Some((node, entrances)) = waiting.pop_front() {
-        let (router, visited) = nodes
-            .entry(node.clone())
-            .or_insert_with(|| (Router::new(&node, &topology), BTreeSet::new()));
-        let routed = router.route(&entrances, (&key, &properties), visited, |step| {
-            steps.push(match step {
-                Step::Matched(name, kind, binding) => {
-                    format!("{name}@{node} > {}  ({kind}: {})", binding.to, binding.test(kind))
-                }
-                Step::Unmatched(name, Some(to)) => {
-                    format!("{name}@{node} > {to}  (its alternate: no binding matches)")
-                }
-                Step::Unmatched(name, None) => format!("{name}@{node}: no binding matches"),
-            });
-        });
-        ends.extend(routed.here.iter().map(|name| Address::new(name, &node).to_string()));
-        waiting.extend(routed.afar);
-    }
+    let Survey { steps, ends } = Survey::of(&topology, &start, (&key, &properties));
     for step in steps {
         say!("{step}");
     }
     if ends.is_empty() {
         say!("No queue gets it: it would be dead-lettered, and its sender told.");
     } else {
-        say!("One copy goes to each of: {}", Vec::from_iter(ends).join(", "));
+        say!(
+            "One copy goes to each of: {}",
+            Vec::from_iter(BTreeSet::from_iter(ends.iter().map(Address::to_string))).join(", ")
+        );
     }
     Ok(())
 }

@@ -24,6 +24,9 @@ pub struct Arguments {
     /// This node's own folder from `waystation keys`
     #[arg(long, value_name = "DIR", conflicts_with = "insecure")]
     keys: Option<PathBuf>,
+    /// Send every request that is meant for a service here instead, as `replay` does
+    #[arg(long, value_name = "ADDRESS", hide = true)]
+    stand_in: Option<std::net::SocketAddr>,
     #[command(flatten)]
     exposure: ExposureFlag,
 }
@@ -42,12 +45,15 @@ impl ExposureFlag {
 }
 
 pub async fn execute(
-    Arguments { file, node, data, keys, exposure }: Arguments,
+    Arguments { file, node, data, keys, stand_in, exposure }: Arguments,
 ) -> anyhow::Result<()> {
     let topology = Arc::new(Topology::load(&file)?);
     let sources = Sources { topology: file, keys };
-    http::run(Launch { topology, sources, node, data, exposure: exposure.get() }, become_server()?)
-        .await
+    http::run(
+        Launch { topology, sources, node, data, stand_in, exposure: exposure.get() },
+        become_server()?,
+    )
+    .await
 }
 
 /// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.

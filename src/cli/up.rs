@@ -40,6 +40,7 @@ pub async fn execute(Arguments { file, data, keys, exposure }: Arguments) -> any
             node: name.clone(),
             data: data.join(name.as_str()),
             exposure: exposure.get(),
+            stand_in: None,
         };
         let (span, stop) = (tracing::info_span!("node", %name), stop.clone());
         let node = async move {

@@ -4,6 +4,7 @@ mod channels;
 mod conditions;
 mod exchanges;
 mod queues;
+mod raw;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use url::Url;
 
 pub(crate) use channels::ChannelSocket;
+pub(crate) use raw::Posted;
 
 use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, Invalid, MessageId, Options, Payload};
@@ -136,22 +138,8 @@ impl Client {
     }
 
     fn entrance(&self, mode: &str, to: &Address, options: &Options) -> Url {
-        let Options { key, priority, ttl, delay, properties, algorithm, condition, outcome_to } =
-            options;
-        let text = |duration| humantime::format_duration(duration).to_string();
-        let named = [
-            ("key", key.clone()),
-            ("priority", priority.map(|priority| priority.to_string())),
-            ("ttl", ttl.map(text)),
-            ("delay", delay.map(text)),
-            ("condition", condition.as_ref().map(ToString::to_string)),
-            ("outcome_to", outcome_to.as_ref().map(ToString::to_string)),
-            ("algorithm", algorithm.map(|algorithm| algorithm.to_string())),
-        ];
         let mut url = self.url(&[mode, to.node.as_str(), to.name.as_str()]);
-        url.query_pairs_mut()
-            .extend_pairs(named.into_iter().filter_map(|(name, value)| Some((name, value?))))
-            .extend_pairs(properties.iter().map(|(name, value)| (format!("h.{name}"), value)));
+        url.query_pairs_mut().extend_pairs(option_pairs(options));
         url
     }
 
@@ -168,16 +156,45 @@ impl Client {
         payload: Payload,
         wait: Duration,
     ) -> Result<Reply, Error> {
+        self.exchange(method, url, (net::headers_of(&payload), payload.body), wait).await
+    }
+
+    async fn exchange(
+        &mut self,
+        method: hyper::Method,
+        url: &Url,
+        (headers, body): (hyper::HeaderMap, Bytes),
+        wait: Duration,
+    ) -> Result<Reply, Error> {
         self.http.settings.patience = wait.min(MAX_WAIT) + GRACE;
         if url.scheme() == "https" && self.http.settings.tls.is_none() {
             self.set_up_tls()?;
         }
-        let reply = self.http.request(method, url, net::headers_of(&payload), payload.body).await;
+        let reply = self.http.request(method, url, headers, body).await;
         reply.map_err(|failure| match failure {
             Failure::NotSent(_) => Error::NotSent(format!("{}: {failure}", self.node)),
             _ => Error::Unanswered(format!("{}: {failure}", self.node)),
         })
     }
+}
+
+fn option_pairs(options: &Options) -> Vec<(String, String)> {
+    let Options { key, priority, ttl, delay, properties, algorithm, condition, outcome_to } =
+        options;
+    let text = |duration| humantime::format_duration(duration).to_string();
+    let named = [
+        ("key", key.clone()),
+        ("priority", priority.map(|priority| priority.to_string())),
+        ("ttl", ttl.map(text)),
+        ("delay", delay.map(text)),
+        ("condition", condition.as_ref().map(ToString::to_string)),
+        ("outcome_to", outcome_to.as_ref().map(ToString::to_string)),
+        ("algorithm", algorithm.map(|algorithm| algorithm.to_string())),
+    ];
+    let named = named.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    named
+        .chain(properties.iter().map(|(name, value)| (format!("h.{name}"), value.clone())))
+        .collect()
 }
 
 fn waiting(mut url: Url, wait: Duration) -> Url {

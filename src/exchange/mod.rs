@@ -3,11 +3,13 @@
 mod catalogue;
 mod matcher;
 mod router;
+mod survey;
 mod topics;
 
 pub use catalogue::{Catalogue, ExchangeStatus};
 pub use matcher::Matcher;
-pub use router::{Definition, Router, Step};
+pub use router::{Definition, Router};
+pub use survey::Survey;
 
 #[cfg(test)]
 mod tests;

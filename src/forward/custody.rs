@@ -264,6 +264,11 @@ impl Custody {
         std::mem::take(&mut self.stirred)
     }
 
+    pub fn messages(&self) -> impl Iterator<Item = (&TrackKey, u64)> {
+        let tracks = self.destinations.values().flat_map(|destination| &destination.tracks);
+        tracks.map(|(key, track)| (key, track.items - track.controls.len() as u64))
+    }
+
     /// The items and bytes held for each destination.
     pub fn backlog(&self) -> impl Iterator<Item = (&NodeName, u64, u64)> {
         self.destinations.iter().map(|(name, destination)| {

@@ -63,7 +63,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         "Channel messages encoded for their subscribers",
         counters.channel_encodings.clone(),
     );
-    let channels = station.channels.statuses();
+    let channels = station.live.channels.statuses();
     for (name, help, value) in [
         ("channels", "Channels that hold a message or are followed", channels.len() as u64),
         (
@@ -79,7 +79,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         (
             "channel_connections",
             "WebSockets and event streams",
-            station.channels.connections() as u64,
+            station.live.channels.connections() as u64,
         ),
         ("dead_letters", "Dead letters kept on this node", figures.dead_letters),
         (
@@ -125,7 +125,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         figures
             .links
             .iter()
-            .map(|(to, status)| (to.to_string(), u64::from(*status == Status::Up)))
+            .map(|link| (link.neighbour.to_string(), u64::from(link.status == Status::Up)))
             .collect(),
     );
     gauges(

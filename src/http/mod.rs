@@ -6,6 +6,7 @@ mod channels;
 mod delivery;
 mod gateway;
 mod guard;
+pub mod operator;
 mod peers;
 mod protection;
 mod queue_service;
@@ -14,7 +15,9 @@ mod routes;
 mod station;
 
 use self::channels::PrivateChannel;
-use crate::channel::Channels;
+use crate::security::folder::{NodeFolder, Readers, read_text, write};
+use std::path::Path;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,14 +27,14 @@ use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::audit::Audit;
+pub use self::delivery::{STAND_IN_FOR, Verdict};
 use self::guard::Guard;
 pub use self::reload::Sources;
 use self::routes::{Audience, Routes};
 use self::station::Station;
 use crate::model::NodeName;
 use crate::net::server::{self, Tasks};
-use crate::node::Writer;
+use crate::node::{Live, Writer};
 use crate::store::SqliteStore;
 use crate::topology::{HostPort, Topology};
 
@@ -44,6 +47,8 @@ pub struct Launch {
     pub node: NodeName,
     pub data: PathBuf,
     pub exposure: Exposure,
+    /// For a replay: it gets every request that is meant for a service.
+    pub stand_in: Option<std::net::SocketAddr>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,9 +60,9 @@ pub enum Exposure {
 
 /// Runs a node until `stop`, and then drains it.
 pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> {
-    let Launch { topology, sources, node: me, data, exposure } = launch;
+    let Launch { topology, sources, node: me, data, exposure, .. } = &launch;
     let hangups = signal(SignalKind::hangup())?;
-    let settings = topology.node(&me)?;
+    let settings = topology.node(me)?;
     for (key, address) in settings.listeners() {
         ensure!(
             address.is_loopback()
@@ -66,8 +71,8 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
             "`{key}` of node `{me}` is {address}, which is not loopback; without keys anyone who can connect could read and send, so give it --keys, or else --insecure"
         );
     }
-    let guard = Guard::load(&me, topology.clone(), sources.keys.as_deref())?;
-    let store = SqliteStore::open(&data)?;
+    let guard = Guard::load(me, topology.clone(), sources.keys.as_deref())?;
+    let store = SqliteStore::open(data)?;
     let mut listeners = vec![(
         bind(&settings.listen).await?,
         if settings.peer_listen.is_some() {
@@ -84,8 +89,11 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         }
     }
 
+    if let Some(admin) = &settings.admin {
+        announce(data, admin, sources)?;
+    }
     let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-    let (live, (private_channel, challenges)) = (Arc::<Channels>::default(), PrivateChannel::new());
+    let (live, (private_channel, challenges)) = (Arc::<Live>::default(), PrivateChannel::new());
     let writer = Writer::start(
         me.clone(),
         guard.rights.clone(),
@@ -94,16 +102,15 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         tasks.stopping.clone().drop_guard(),
     )?;
     let station = Arc::new(Station::new(
-        me,
+        &launch,
         guard,
-        Audit::new(&data),
         writer.node.clone(),
         (live, private_channel),
         tasks.clone(),
     )?);
     tasks.spawn_until_stop(channels::sweep(station.clone()));
     tasks.spawn_until_stop(PrivateChannel::serve(station.clone(), challenges));
-    tasks.spawn_until_stop(reload::on_hangup(station.clone(), sources, hangups));
+    tasks.spawn_until_stop(reload::on_hangup(station.clone(), sources.clone(), hangups));
     tasks.spawn_until_stop(audit::record_incidents(station.clone()));
     let started = start(&station, listeners).await;
     if started.is_ok() {
@@ -137,4 +144,19 @@ async fn bind(address: &HostPort) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address.to_string())
         .await
         .with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Leaves in the data folder what the command line needs to reach the operator API.
+fn announce(data: &Path, admin: &HostPort, sources: &Sources) -> anyhow::Result<()> {
+    let keys = sources.keys.clone().map(NodeFolder).filter(|_| !admin.is_loopback());
+    keys.iter().try_for_each(|keys| {
+        write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)
+    })?;
+    let host = if admin.is_wildcard() { "localhost".into() } else { admin.host.to_string() };
+    let scheme = if keys.is_some() { "https" } else { "http" };
+    write(
+        &data.join(operator::URL_FILE),
+        &format!("{scheme}://{host}:{}\n", admin.port),
+        Readers::Anyone,
+    )
 }

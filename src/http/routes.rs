@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::gateway::{self, Entrance};
 use super::station::Station;
-use super::{admin, channels, peers, queue_service};
+use super::{admin, channels, operator, peers, queue_service};
 use crate::model::{Address, Invalid, Refusal};
 use crate::net::server::{Handler, Request, Response, respond_text};
 use crate::net::{self, Line};
@@ -54,6 +54,10 @@ impl Routes {
         let entrance = match (self.audience, &segments[..]) {
             (_, ["healthz"]) => return Ok(admin::health(station).await),
             (Operators, ["metrics"]) => return admin::metrics(station).await.map_err(unreadable),
+            (Operators, ["api", rest @ ..]) => {
+                let answer = operator::answer(station, rest, request, line).await;
+                return Ok(answer.unwrap_or_else(|refusal| station.refuse_plainly(path, refusal)));
+            }
             (Peers | ApplicationsAndPeers, ["link"]) if !reads => {
                 return peers::answer(station, request, line).await.map_err(unreadable);
             }

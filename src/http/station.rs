@@ -1,7 +1,9 @@
 //! What every task of a running node shares, and the one place where a refusal meets the wire.
 
+use super::Launch;
 use super::channels::PrivateChannel;
-use crate::channel::Channels;
+use super::operator::Tokens;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hyper::{StatusCode, header};
@@ -17,7 +19,7 @@ use crate::model::{Blame, NodeName, Refusal};
 use crate::net::add_header;
 use crate::net::body::Budget;
 use crate::net::server::{Response, Tasks, respond_with};
-use crate::node::Node;
+use crate::node::{Live, Node};
 
 use crate::soap::Version;
 use crate::soap::inspect::Unreadable;
@@ -30,7 +32,9 @@ pub struct Station {
     pub topology: Arc<Topology>,
     pub settings: NodeSettings,
     pub node: Node,
-    pub channels: Arc<Channels>,
+    pub live: Arc<Live>,
+    pub tokens: Tokens,
+    pub stand_in: Option<SocketAddr>,
     pub private_channel: PrivateChannel,
     pub guards: watch::Sender<Arc<Guard>>,
     pub audit: Audit,
@@ -45,28 +49,29 @@ pub struct Station {
 
 impl Station {
     pub fn new(
-        me: NodeName,
+        Launch { node: me, data, stand_in, .. }: &Launch,
         guard: Guard,
-        audit: Audit,
         node: Node,
-        (channels, private_channel): (Arc<Channels>, PrivateChannel),
+        (live, private_channel): (Arc<Live>, PrivateChannel),
         tasks: Tasks,
     ) -> anyhow::Result<Self> {
         let topology = guard.rights.topology.clone();
         let budget = MIN_BUDGET_BYTES.max(4 * topology.limits.message_size.as_u64());
         Ok(Self {
-            settings: topology.node(&me)?.clone(),
+            settings: topology.node(me)?.clone(),
             guards: watch::Sender::new(guard.into()),
-            audit,
-            callers: Callers::new(&me, &topology),
+            audit: Audit::new(data),
+            tokens: Tokens::open(data)?,
+            stand_in: *stand_in,
+            callers: Callers::new(me, &topology),
             counters: Counters::default(),
             descriptions: Descriptions::default(),
             application_budget: Budget::new(budget),
             peer_budget: Budget::new(budget),
-            me,
+            me: me.clone(),
             topology,
             node,
-            channels,
+            live,
             private_channel,
             tasks,
         })

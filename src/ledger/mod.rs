@@ -92,6 +92,10 @@ impl Ledger {
         self.serial
     }
 
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
     /// Returns the one that it replaces.
     pub fn set_durability(&mut self, durability: Durability) -> Durability {
         std::mem::replace(&mut self.durability, durability)

@@ -34,7 +34,7 @@ pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Resp
 pub use reason::{Cause, Reason, Stage};
 pub use refusal::{Blame, Invalid, Refusal};
 pub use report::{Happening, Report, Watch, Watched};
-pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, parse_duration};
+pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, optional_text, parse_duration};
 pub use transfer::{Acknowledgement, Content, Gaps, Progress, Transfer};
 
 /// Gives a field-less enum one spelling for files, URLs, XML and JSON.

@@ -79,7 +79,10 @@ pub async fn read_response(
 ) -> Result<Bytes, Refusal> {
     let mut pieces = Pieces::expecting(&body, limit)?;
     while pieces.read(&mut body).await?.is_some() {}
-    let sent = pieces.join();
+    inflate(headers, pieces.join(), limit)
+}
+
+pub fn inflate(headers: &HeaderMap, sent: Bytes, limit: u64) -> Result<Bytes, Refusal> {
     let Some(mut inflater) = Inflater::of(headers, sent.clone(), limit)? else { return Ok(sent) };
     while inflater.step()?.is_some() {}
     Ok(inflater.inflated.into())

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
+use bytes::{Bytes, BytesMut};
+use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::http::Extensions;
 use hyper::{HeaderMap, Method, StatusCode, header};
@@ -53,6 +53,15 @@ pub struct Settings {
     /// The longest time in which no byte moves.
     pub patience: Duration,
     pub max_answer_bytes: u64,
+    pub way: Way,
+}
+
+#[derive(Clone, Default)]
+pub enum Way {
+    #[default]
+    Direct,
+    /// Whatever the URL, in plain HTTP to this address.
+    Diverted(std::net::SocketAddr),
 }
 
 impl Settings {
@@ -63,6 +72,7 @@ impl Settings {
             connect_timeout: Duration::from_secs(10),
             patience,
             max_answer_bytes,
+            way: Way::Direct,
         }
     }
 
@@ -100,13 +110,13 @@ impl Client {
         self.request(Method::POST, url, super::headers_of(&payload), payload.body).await
     }
 
-    pub async fn request(
-        &mut self,
+    async fn prepare(
+        &self,
         method: Method,
         url: &Url,
         mut headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<hyper::Request<Full<Bytes>>, Failure> {
         headers.extend(self.settings.headers.clone());
         add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
         let mut request = hyper::Request::new(Full::new(body));
@@ -114,7 +124,34 @@ impl Client {
         *request.uri_mut() = target.map_err(|error| Failure::NotSent(explain(error)))?;
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         *request.extensions_mut() = spellings().await.clone();
+        Ok(request)
+    }
 
+    /// For an answer that goes on for as long as it is read.
+    pub async fn post_for_lines(&mut self, url: &Url) -> Result<Lines, Failure> {
+        let request = self.prepare(Method::POST, url, HeaderMap::new(), Bytes::new()).await?;
+        let mut connection = self.ready_connection(url).await?;
+        let response = connection
+            .sender
+            .send_request(request)
+            .await
+            .map_err(|error| Failure::Unanswered(explain(error)))?;
+        Ok(Lines {
+            status: response.status(),
+            body: response.into_body(),
+            unread: BytesMut::new(),
+            _connection: connection,
+        })
+    }
+
+    pub async fn request(
+        &mut self,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Reply, Failure> {
+        let request = self.prepare(method, url, headers, body).await?;
         // Taken, so that a request which is given up closes its connection.
         let mut connection = self.ready_connection(url).await?;
         let Settings { patience, max_answer_bytes, .. } = self.settings;
@@ -166,6 +203,10 @@ impl Client {
 
     /// A connection with no protocol on it yet.
     pub async fn open(&self, url: &Url) -> anyhow::Result<(Line, Box<dyn Stream>)> {
+        if let Way::Diverted(address) = self.settings.way {
+            let line = Line::new(TcpStream::connect(address).await?);
+            return Ok((line.clone(), Box::new(line)));
+        }
         let host = match url.host() {
             Some(Host::Ipv6(address)) => address.to_string(),
             _ => url.host_str().unwrap_or("").to_owned(),
@@ -190,6 +231,39 @@ impl Client {
         let _driver = AbortOnDropHandle::new(tokio::spawn(async { driver.await.unwrap_or(()) }));
         sender.ready().await?;
         Ok(Connection { origin: url[..Position::AfterPort].to_owned(), sender, line, _driver })
+    }
+}
+
+pub struct Lines {
+    pub status: StatusCode,
+    body: hyper::body::Incoming,
+    unread: BytesMut,
+    _connection: Connection,
+}
+
+impl Lines {
+    pub async fn next_line(&mut self) -> Result<Option<Bytes>, Failure> {
+        let mut searched = 0;
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.unread[searched..]) {
+                return Ok(Some(self.unread.split_to(searched + end + 1).freeze()));
+            }
+            searched = self.unread.len();
+            match self
+                .body
+                .frame()
+                .await
+                .transpose()
+                .map_err(|error| Failure::Unanswered(explain(error)))?
+            {
+                Some(frame) => {
+                    self.unread.extend_from_slice(&frame.into_data().unwrap_or_default())
+                }
+                None => {
+                    return Ok(Some(self.unread.split().freeze()).filter(|rest| !rest.is_empty()));
+                }
+            }
+        }
     }
 }
 

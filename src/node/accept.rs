@@ -236,6 +236,7 @@ impl Core {
             self.outbox.pass_locally(context!(self), kept.message.header.priority);
             self.route(kept, Self::release);
         } else {
+            self.sight(&kept);
             self.outbox.send(context!(self), kept);
         }
     }

@@ -50,7 +50,7 @@ impl Codec<'_> {
         (batch, discarded)
     }
 
-    fn unseal(
+    pub fn unseal(
         &self,
         Item { label, cargo }: &Item<Parts>,
         checked: &mut Checked,

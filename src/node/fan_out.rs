@@ -71,7 +71,9 @@ impl Core {
             copies => (1..copies).for_each(|_| self.ledger.share_body(kept.body())),
         }
         for name in &routed.here {
-            self.enqueue(copy(Address::new(name, &self.me), &trail));
+            let copy = copy(Address::new(name, &self.me), &trail);
+            self.sight(&copy);
+            self.enqueue(copy);
         }
         trail.forwarder = Some(self.me.clone());
         for (node, mut names) in routed.afar {

@@ -1,6 +1,7 @@
 //! Looking after queues and dead letters. Whatever can be large goes a page at a time, so that
 //! the writer stays free for traffic.
 
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -43,23 +44,40 @@ pub struct Letter<Body = Bytes> {
 }
 
 /// What a node holds at one moment.
+#[derive(Serialize, Deserialize)]
 pub struct Figures {
+    /// It rises whenever the node stores something.
+    pub activity: u64,
     pub queues: Vec<QueueStatus>,
     pub dead_letters: u64,
     /// The requests that await a reply.
     pub reply_policies: u64,
     pub reply_queues: u64,
     pub pending_conditions: u64,
-    pub links: Vec<(NodeName, Status)>,
+    pub links: Vec<LinkFigures>,
     /// By destination: items not yet handed to a neighbour, and their bytes.
     pub custody: Vec<(NodeName, u64, u64)>,
     /// By destination: this node's messages that are not yet released there.
     pub unreleased: BTreeMap<NodeName, u64>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct LinkFigures {
+    pub neighbour: NodeName,
+    pub status: Status,
+    /// The messages whose next hop it is.
+    pub backlog: u64,
+}
+
 impl Core {
     pub fn figures(&self) -> Figures {
+        let mut backlogs = BTreeMap::<_, u64>::new();
+        for (key, messages) in self.custody.messages() {
+            *backlogs.entry(self.links.map.next_hop(&key.destination, key.stream)).or_default() +=
+                messages;
+        }
         Figures {
+            activity: self.ledger.serial(),
             // One series for each passing reply queue would swamp a monitor.
             queues: self
                 .queues()
@@ -77,7 +95,11 @@ impl Core {
             links: self
                 .links
                 .statuses()
-                .map(|(neighbour, status)| (neighbour.clone(), status))
+                .map(|(neighbour, status)| LinkFigures {
+                    neighbour: neighbour.clone(),
+                    status,
+                    backlog: backlogs.get(&Some(neighbour)).copied().unwrap_or(0),
+                })
                 .collect(),
             custody: self
                 .custody

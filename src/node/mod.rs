@@ -21,6 +21,7 @@ mod release;
 mod reply_queues;
 #[cfg(test)]
 mod simulation;
+mod taps;
 mod writer;
 
 use crate::channel::Channels;
@@ -37,7 +38,8 @@ pub use conditions::Wish;
 pub use consume::{Delivery, Settlement};
 pub use evaluate::outcome_queue;
 pub use fates::{Ending, State};
-pub use manage::{Disposal, Letter, Sweep};
+pub use manage::{Disposal, Figures, Letter, Sweep};
+pub use taps::Sighting;
 pub use writer::{Node, Writer};
 
 use crate::forward::{Custody, Links};
@@ -54,6 +56,13 @@ pub enum Topic {
     Queue(Name),
     Message(MessageId),
     Incidents,
+}
+
+/// What a core shares with the connections, in memory. It changes them only after a commit.
+#[derive(Default)]
+pub struct Live {
+    pub channels: Arc<Channels>,
+    pub taps: taps::Taps,
 }
 
 pub struct Core {
@@ -77,7 +86,8 @@ pub struct Core {
     reply_queues: ReplyQueues,
     incidents: Vec<Incident>,
     fates: Expiring<MessageId, fates::Fate>,
-    channels: Arc<Channels>,
+    live: Arc<Live>,
+    sightings: Vec<Sighting>,
     publishing: publish::Publishing,
     evaluations: Evaluations,
     receipts: receipts::Receipts,
@@ -101,7 +111,7 @@ impl Core {
     pub fn load(
         me: NodeName,
         rights: Rights,
-        channels: Arc<Channels>,
+        live: Arc<Live>,
         storage: Box<dyn Storage>,
         mut rng: fastrand::Rng,
         now: Timestamp,
@@ -124,7 +134,8 @@ impl Core {
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
             evaluations: Evaluations::load(&mut ledger),
             receipts: receipts::Receipts::load(&mut ledger),
-            channels,
+            live,
+            sightings: Vec::new(),
             publishing: publish::Publishing::default(),
             news: BTreeSet::new(),
             me,
@@ -136,7 +147,7 @@ impl Core {
 
     /// Returns memory to what is on disk.
     fn reload(self, rng: fastrand::Rng) -> Self {
-        Self::load(self.me, self.rights, self.channels, self.ledger.into_storage(), rng, self.now)
+        Self::load(self.me, self.rights, self.live, self.ledger.into_storage(), rng, self.now)
     }
 
     /// Moves time on, and does what has fallen due.
@@ -210,6 +221,12 @@ impl Core {
         self.news.extend(self.links.take_untold().into_iter().map(Topic::Link));
         self.news.extend(self.queues.finish_round(&mut self.ledger).into_iter().map(Topic::Queue));
         std::mem::take(&mut self.news)
+    }
+
+    /// For when nothing can undo the round any more.
+    fn show_round(&mut self, now: std::time::Instant) {
+        self.release_posts(now);
+        self.sightings.drain(..).for_each(|sighting| self.live.taps.show(&sighting));
     }
 
     fn commit(&mut self) -> Result<(), StoreError> {

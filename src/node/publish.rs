@@ -79,7 +79,7 @@ impl Core {
     }
 
     pub(super) fn check_channel_room(&self, name: &Name) -> Result<(), Refusal> {
-        self.channels.check_room(name, &self.rights.topology.node(&self.me)?.channel_service)
+        self.live.channels.check_room(name, &self.rights.topology.node(&self.me)?.channel_service)
     }
 
     /// For a connection that has checked the right itself, since only it knows its roles.
@@ -158,7 +158,7 @@ impl Core {
     pub(super) fn release_posts(&mut self, now: Instant) {
         for (message, watched) in self.publishing.uncommitted.drain(..) {
             if let Some(settings) = self.rights.topology.channel(&message.header.to) {
-                self.channels.publish(message, watched, settings, now);
+                self.live.channels.publish(message, watched, settings, now);
             }
         }
     }

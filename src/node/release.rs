@@ -11,6 +11,9 @@ use crate::model::{Happening, NodeName, Priority};
 impl Core {
     /// Never waits and never fails, so one stuck queue cannot hold up a stream.
     pub(super) fn release(&mut self, kept: Kept) {
+        if kept.message.header.trail.is_none() {
+            self.sight(&kept);
+        }
         let header = &kept.message.header;
         match &header.role {
             Role::Notice(notice) => {

@@ -1,7 +1,6 @@
 //! The single writer: one thread applies every waiting command to the core, commits them in one
 //! transaction, and only then lets their answers go.
 
-use crate::channel::Channels;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::mpsc;
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
-use super::{Core, Topic};
+use super::{Core, Live, Topic};
 use crate::ledger::Storage;
 use crate::model::{NodeName, Refusal, Timestamp};
 use crate::security::Rights;
@@ -121,7 +120,7 @@ impl Writer {
     pub fn start(
         me: NodeName,
         rights: Rights,
-        channels: Arc<Channels>,
+        live: Arc<Live>,
         storage: Box<dyn Storage>,
         ended: impl Send + 'static,
     ) -> std::io::Result<Self> {
@@ -131,7 +130,7 @@ impl Writer {
             let (_ended, _span) = (ended, span.enter());
             let clock = Clock { wall: SystemTime::now().into(), start: Instant::now() };
             write(
-                Core::load(me, rights, channels, storage, unguessable(), clock.now()),
+                Core::load(me, rights, live, storage, unguessable(), clock.now()),
                 &clock,
                 &commands,
             );
@@ -204,7 +203,7 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
         } else if core.ledger.has_changes() {
             flush_at.get_or_insert(now + MAX_DEFERRAL);
         }
-        core.release_posts(Instant::now());
+        core.show_round(Instant::now());
         done.into_iter().for_each(|job| job.answer(Ok(())));
         if is_last {
             return;

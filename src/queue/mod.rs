@@ -46,7 +46,7 @@ pub enum Maker {
 }
 
 /// A queue as a listing shows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueueStatus {
     /// Its name on its node.

@@ -5,7 +5,7 @@ pub mod authority;
 mod cache;
 mod cover;
 mod encryption;
-mod folder;
+pub mod folder;
 mod identity;
 mod keyring;
 mod rights;

@@ -7,6 +7,7 @@ pub mod inspect;
 pub mod label;
 pub mod media;
 pub mod mime;
+pub mod outline;
 pub mod package;
 pub mod rewrite;
 pub mod security;

@@ -1,10 +1,14 @@
-//! Changes WS-Addressing headers where a queue asks for it, and no other byte of the message.
+//! Changes single values in an envelope, and no other byte of the message.
 
 use super::Version;
 use super::addressing::Return;
 use super::inspect::{EnvelopeText, inspect};
-use super::xml::Writer;
-use crate::model::Payload;
+use super::select::Path;
+use super::xml::{Element, Writer};
+use crate::model::{Invalid, Payload};
+use std::ops::Range;
+
+pub const MASK: &str = "***";
 
 pub struct Readdress {
     /// The new `wsa:To`.
@@ -30,18 +34,53 @@ fn edited(payload: &Payload, change: &Readdress) -> Option<Payload> {
     edits.extend(addressing.to.as_ref().zip(change.to.as_deref()));
     // An empty element may have no place for text.
     edits.retain(|(endpoint, _)| !summary.signs(endpoint) && !endpoint.span.is_empty());
-    edits.sort_by_key(|(endpoint, _)| std::cmp::Reverse(endpoint.span.start));
+    let envelope = EnvelopeText::of(payload).ok()??;
+    Some(splice(
+        payload,
+        &envelope,
+        edits.into_iter().map(|(endpoint, address)| (endpoint.span.clone(), address)).collect(),
+    ))
+}
 
-    let envelope = EnvelopeText::of(payload).ok()?.filter(|_| !edits.is_empty())?;
-    let mut text = envelope.decoded.text.to_string();
-    for (endpoint, address) in edits {
-        text.replace_range(endpoint.span.clone(), &Writer::document(|xml| xml.text(address)));
+/// Hides the values at these paths.
+pub fn mask(payload: &Payload, paths: &[Path]) -> Result<Payload, Invalid> {
+    if paths.is_empty() {
+        return Ok(payload.clone());
     }
+    let envelope =
+        EnvelopeText::of(payload)?.ok_or_else(|| Invalid::new("its envelope is not XML text"))?;
+    let (text, root) = (&envelope.decoded.text, Element::parse(&envelope.decoded.text)?);
+    Ok(splice(
+        payload,
+        &envelope,
+        paths.iter().flat_map(|path| path.spans(text, &root)).map(|span| (span, MASK)).collect(),
+    ))
+}
+
+/// Puts text in place of spans of the envelope. One that is inside another is passed over.
+fn splice(
+    payload: &Payload,
+    envelope: &EnvelopeText,
+    mut edits: Vec<(Range<usize>, &str)>,
+) -> Payload {
+    if edits.is_empty() {
+        return payload.clone();
+    }
+    edits.sort_by_key(|(span, _)| span.start);
+    let (old, mut done) = (&envelope.decoded.text, 0);
+    let text = Writer::document(|xml| {
+        for (span, new) in edits {
+            if let Some(unchanged) = old.get(done..span.start) {
+                xml.raw().push_str(unchanged);
+                xml.text(new);
+                done = span.end;
+            }
+        }
+        xml.raw().push_str(&old[done..]);
+    });
     let (before, after) =
         (&payload.body[..envelope.span.start], &payload.body[envelope.span.end..]);
-    Some(
-        payload.clone().with_body([before, &envelope.decoded.encode(&text), after].concat().into()),
-    )
+    payload.clone().with_body([before, &envelope.decoded.encode(&text), after].concat().into())
 }
 
 /// A SOAP 1.1 response has no `SOAPAction`, and needs one when it is posted to a callback.

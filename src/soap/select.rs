@@ -1,10 +1,11 @@
 //! Picks one value out of an application's message, without building a tree of it.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use super::inspect::{EnvelopeText, Summary};
-use super::xml::{Event, Reader, Start, XmlError, is_space};
+use super::xml::{Element, Event, Reader, Start, XmlError, is_space};
 use crate::model::{Invalid, Payload, serde_as_text};
 
 /// A longer value could be neither a key nor a property.
@@ -41,6 +42,23 @@ impl Selector {
 }
 
 impl Path {
+    /// Where each value at this path is written, in the text that `root` was read from.
+    pub fn spans(&self, text: &str, root: &Element) -> Vec<Range<usize>> {
+        let mut found = vec![root];
+        for step in &self.steps {
+            found = found
+                .into_iter()
+                .flat_map(Element::children)
+                .filter(|child| step == "*" || step == child.name)
+                .collect();
+        }
+        let span = |element: &Element| match &self.attribute {
+            Some(name) => element.attribute_span(text, name),
+            None => Some(element.content.clone()).filter(|content| !content.is_empty()),
+        };
+        found.into_iter().filter_map(span).collect()
+    }
+
     /// Unless it finds the value, it reads to the end of `element`.
     fn first_under(
         &self,
@@ -123,3 +141,22 @@ impl fmt::Display for Selector {
 }
 
 serde_as_text!(Selector);
+
+impl FromStr for Path {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.parse() {
+            Ok(Selector::Path(path)) => Ok(path),
+            _ => Err(Invalid::new(format!(
+                "{text:?} is not a path such as header:MessageID, body:*/Created or body:Order/@id"
+            ))),
+        }
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Path {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}

@@ -50,7 +50,7 @@ pub struct Mistakes {
 }
 
 impl Mistakes {
-    pub(super) fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
+    pub fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
         let mut cause = error.message().replace("unknown field", "unknown key");
         // serde quotes the word that it met, and then the words that it knows.
         let mut quoted = error.message().split('`').skip(1).step_by(2);
@@ -74,7 +74,7 @@ impl Mistakes {
         Self { file: String::new(), found }
     }
 
-    pub(super) fn in_file(self, path: &Path) -> Self {
+    pub fn in_file(self, path: &Path) -> Self {
         Self { file: format!("{}, ", path.display()), ..self }
     }
 }

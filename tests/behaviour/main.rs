@@ -16,6 +16,7 @@ mod manual;
 mod policies;
 mod queue_service;
 mod refusals;
+mod replay;
 mod schemas;
 mod service_access;
 mod support;

@@ -55,6 +55,7 @@ fn the_examples_run() {
         ("topology/exchanges.toml", "docs/exchanges.md", "Crate 7 has shipped"),
         ("topology/conditions.toml", "docs/conditions.md", "<outcome>success"),
         ("topology/channels.toml", "docs/channels.md", "WebSocket: b'<"),
+        ("topology/chain.toml", "docs/replay.md", "unsorted@hq"),
         ("topology/protected.toml", "docs/security.md", "Crate 7 has shipped"),
     ] {
         assert_has(run(topology, page), printed);

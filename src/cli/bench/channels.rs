@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
 use super::{PATIENCE, envelope};
-use crate::cli::network::Chain;
+use crate::cli::network::Network;
 use crate::cli::say;
 use crate::client::ChannelSocket;
 use crate::envelope::channel::{Frame, Subscribe};
@@ -21,9 +21,13 @@ const SECONDS: u32 = 30;
 
 pub async fn measure() -> anyhow::Result<()> {
     let topology = "[[nodes.hq.channels]]\npattern = 'prices'\nkeep = '5s'\npublish = ['*@branch']\nsubscribe = ['*']";
-    let chain =
-        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::TakenAtTheirWord, topology)
-            .await?;
+    let chain = Network::chain(
+        &std::env::temp_dir(),
+        Encoding::Binary,
+        Callers::TakenAtTheirWord,
+        topology,
+    )
+    .await?;
     let mut subscribers = JoinSet::new();
     for _ in 0..SUBSCRIBERS {
         let mut socket = chain.client("hq")?.channels().await?;

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 
 use super::{PATIENCE, envelope};
-use crate::cli::network::{Chain, until};
+use crate::cli::network::{Network, until};
 use crate::cli::say;
 use crate::client::Client;
 use crate::envelope::queue::Outgoing;
@@ -19,9 +19,13 @@ const IDLE: Duration = Duration::from_secs(10);
 
 pub async fn measure() -> anyhow::Result<()> {
     let topology = "[nodes.hq.queues]\nparked = {}\nlive = {}\n[nodes.branch.conditions.done]\nevent = 'processed'\nwithin = '1h'";
-    let chain =
-        Chain::start(&std::env::temp_dir(), Encoding::Binary, Callers::TakenAtTheirWord, topology)
-            .await?;
+    let chain = Network::chain(
+        &std::env::temp_dir(),
+        Encoding::Binary,
+        Callers::TakenAtTheirWord,
+        topology,
+    )
+    .await?;
     let (mut branch, mut hq) = (chain.client("branch")?, chain.client("hq")?);
     for pending in [0, PENDING] {
         let parked = watched("parked@hq")?;

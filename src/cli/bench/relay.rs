@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
-use crate::cli::network::{Chain, policy_line, until};
+use crate::cli::network::{Network, policy_line, until};
 use crate::cli::say;
 use crate::client::Client;
 use crate::model::{Address, Encoding, MessageId, Options, Payload, Protection};
@@ -55,7 +55,7 @@ pub async fn measure(
         None if keys => (Callers::Checked, "keys".into()),
         None => (Callers::TakenAtTheirWord, "no keys".into()),
     };
-    let chain = Chain::start(
+    let chain = Network::chain(
         &data.unwrap_or_else(std::env::temp_dir),
         encoding,
         callers,

@@ -24,8 +24,8 @@ const HEARTBEAT: Duration = Duration::from_secs(20);
 
 pub async fn sweep(station: Arc<Station>) {
     loop {
-        station.channels.woken.notified().await;
-        while station.channels.sweep(Instant::now()) {
+        station.live.channels.woken.notified().await;
+        while station.live.channels.sweep(Instant::now()) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

@@ -39,6 +39,7 @@ impl Session {
     ) -> Result<Self, Refusal> {
         let guards = station.guards.subscribe();
         let seat = station
+            .live
             .channels
             .seat(&station.guard().rights.topology.node(&station.me)?.channel_service)?;
         let mut session =

@@ -10,15 +10,19 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+pub use self::judge::Verdict;
 use self::push::{Pusher, Recipient};
 use super::station::Station;
 use crate::model::{Name, Timestamp};
-use crate::net::client::Settings;
+use crate::net::client::{Settings, Way};
 use crate::net::tls::{self, Identity};
 use crate::node::{Delivery, Topic, callback_queue};
 use crate::queue::{Appetite, Lease};
 use crate::soap::inspect::inspect;
 use crate::topology::{HttpUrl, QueueSettings, Rewrite};
+
+/// Tells a stand-in which queue a request is from.
+pub const STAND_IN_FOR: &str = "waystation-queue";
 
 pub fn start(station: &Arc<Station>) -> anyhow::Result<()> {
     for (name, queue) in &station.settings.queues {
@@ -56,6 +60,9 @@ fn client_settings(
         connect_timeout: queue.connect_timeout,
         ..Settings::new(queue.timeout, station.max_message_bytes())
     };
+    if let Some(address) = station.stand_in {
+        return Ok(Settings { way: Way::Diverted(address), ..settings });
+    }
     if let Some(basic) = &queue.basic {
         settings.use_basic(&basic.user, &basic.password.read(folder)?);
     }

@@ -211,6 +211,15 @@ impl Pusher {
         }
         let mut headers = net::headers_of(&payload);
         net::add_header(&mut headers, MESSAGE_ID, &message.id.to_string());
+        if self.station.stand_in.is_some() {
+            let queue = Address::new(&self.name, &self.station.me).to_string();
+            net::add_header(
+                &mut headers,
+                super::STAND_IN_FOR,
+                &percent_encoding::utf8_percent_encode(&queue, percent_encoding::CONTROLS)
+                    .to_string(),
+            );
+        }
         // This node's own list decides, whatever the origin sent along.
         for (name, value) in message
             .header
@@ -240,6 +249,7 @@ impl Pusher {
                     payload,
                 };
                 let verdict = Verdict::of_answer(&answer);
+                self.station.live.taps.show_answer(message.id, &answer);
                 if let Some(wait) = retry_after(&headers).filter(|_| verdict != Verdict::Delivered)
                 {
                     let mut not_before = self.not_before();

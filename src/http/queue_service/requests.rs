@@ -65,6 +65,7 @@ impl Desk<'_> {
             payload: Payload { soap_action: None, ..payload },
         };
         let kind = kind_of(&answer);
+        self.station.live.taps.show_answer(request.id, &answer);
         let reply = self.guard.reply((&request, age), self.caller.clone(), answer, kind).await?;
         self.settle(vec![lease], Settlement::Reply(reply.into())).await
     }

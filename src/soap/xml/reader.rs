@@ -40,8 +40,11 @@ impl Start<'_> {
 
     /// Where an attribute's value is written, in the text that this tag was read from.
     pub fn attribute_span(&self, text: &str, name: &str) -> Option<std::ops::Range<usize>> {
-        let found =
-            self.attributes.iter().find(|found| found.name == name && found.prefix.is_empty())?;
+        let found = self
+            .attributes
+            .iter()
+            .filter(|found| found.name == name)
+            .min_by_key(|found| found.prefix)?;
         let name_at = found.name.as_ptr().addr().checked_sub(text.as_ptr().addr())?;
         let quote_at = name_at + text.get(name_at..)?.find(['"', '\''])?;
         let length = text[quote_at + 1..].find(&text[quote_at..=quote_at])?;

@@ -1,0 +1,139 @@
+//! Finds a running node's operator API, and talks to it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use hyper::Method;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::envelope::fault::Problem;
+use crate::http::operator::{Clearance, URL_FILE};
+use crate::model::{NodeName, Payload};
+use crate::net::client::{Client, Settings};
+use crate::net::{self, tls};
+use crate::security::folder::read_text;
+use crate::topology::HttpUrl;
+
+#[derive(clap::Args)]
+pub struct AdminFlags {
+    /// The node's data folder, or the one that `up` made. It holds the API's address and token
+    #[arg(
+        long,
+        global = true,
+        env = "WAYSTATION_DATA",
+        value_name = "DIR",
+        default_value = "waystation-data"
+    )]
+    data: PathBuf,
+    /// Which node, in a folder that `up` made
+    #[arg(long, global = true, env = "WAYSTATION_NODE", value_name = "NAME")]
+    node: Option<NodeName>,
+    /// The node's `admin` address, for one on another machine
+    #[arg(long, global = true, env = "WAYSTATION_ADMIN", value_name = "URL")]
+    admin: Option<HttpUrl>,
+    /// A file that holds the token
+    #[arg(long, global = true, env = "WAYSTATION_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The CA to trust for https, in PEM
+    #[arg(long, global = true, env = "WAYSTATION_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl AdminFlags {
+    pub fn connect(&self) -> anyhow::Result<Admin> {
+        let url = match &self.admin {
+            Some(url) => url.clone(),
+            None => read_text(&self.folder()?.join(URL_FILE))?.trim().parse()?,
+        };
+        let token = self
+            .token_file
+            .clone()
+            .map_or_else(|| anyhow::Ok(self.folder()?.join(Clearance::Operator.file())), Ok)?;
+        let ca = self
+            .ca
+            .clone()
+            .or_else(|| Some(self.folder().ok()?.join("ca.pem")).filter(|ca| ca.exists()));
+        Admin::new(url, &token, ca.as_deref())
+    }
+
+    fn folder(&self) -> anyhow::Result<PathBuf> {
+        let below =
+            std::fs::read_dir(&self.data).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_meant = |folder: &PathBuf| {
+            self.node.as_ref().is_none_or(|node| folder.ends_with(node.as_str()))
+        };
+        let mut found = Vec::from_iter(
+            below
+                .filter(is_meant)
+                .chain([self.data.clone()])
+                .filter(|folder| folder.join(URL_FILE).exists()),
+        );
+        found.sort();
+        let names = Vec::from_iter(found.iter().filter_map(|folder| folder.file_name()?.to_str()))
+            .join(", ");
+        ensure!(
+            found.len() < 2,
+            "{} has several nodes; choose one with --node: {names}",
+            self.data.display()
+        );
+        found.pop().with_context(|| {
+            format!("{} has no such node with an `admin` address; give its --data, or --admin and --token-file", self.data.display())
+        })
+    }
+}
+
+pub struct Admin {
+    base: Url,
+    pub http: Client,
+}
+
+impl Admin {
+    pub fn new(HttpUrl(base): HttpUrl, token: &Path, ca: Option<&Path>) -> anyhow::Result<Self> {
+        let mut settings = Settings::new(Duration::from_mins(2), 1 << 30);
+        net::add_header(
+            &mut settings.headers,
+            "authorization",
+            &format!("Bearer {}", read_text(token)?.trim()),
+        );
+        if base.scheme() == "https" {
+            settings.tls = Some(tls::connector(ca.map(read_text).transpose()?.as_deref(), None)?);
+        }
+        Ok(Self { base, http: Client::new(settings) })
+    }
+
+    pub fn url(&self, path: &[&str]) -> Url {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("api").extend(path);
+        }
+        url
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &[&str]) -> anyhow::Result<T> {
+        self.ask(Method::GET, self.url(path)).await
+    }
+
+    pub async fn ask<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        url: Url,
+    ) -> anyhow::Result<T> {
+        let reply = self
+            .http
+            .request(method, &url, Default::default(), Default::default())
+            .await
+            .with_context(|| self.base.to_string())?;
+        Self::check(reply.status, &reply.payload)?;
+        serde_json::from_slice(&reply.payload.body).context("the answer is not a node's")
+    }
+
+    pub fn check(status: hyper::StatusCode, payload: &Payload) -> anyhow::Result<()> {
+        match Problem::read(payload) {
+            _ if status.is_success() => Ok(()),
+            Some(problem) => Err(problem.into()),
+            None => bail!("it answered {status}; is that a node's `admin` address?"),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `waystation import`: a fixture from a HAR file or a SoapUI project.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+
+use super::{printable, say};
+use crate::fixture::import::{self, Imported};
+use crate::fixture::{FixtureWriter, Masks, StepKeys};
+use crate::model::Address;
+use crate::soap::inspect::inspect;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A HAR file, or a SoapUI project
+    file: PathBuf,
+    /// A new folder for the fixture
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Where the requests are to go [default: as `replay --to` says]
+    #[arg(long, value_name = "ADDRESS")]
+    to: Option<Address>,
+    #[command(flatten)]
+    masks: Masks,
+}
+
+pub fn execute(Arguments { file, out, to, masks }: Arguments) -> anyhow::Result<()> {
+    let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let mut found = import::read(bytes).with_context(|| file.display().to_string())?;
+    found.retain(|Imported { name, request, .. }| {
+        let skip = |unreadable: &crate::soap::inspect::Unreadable| {
+            eprintln!("skipped {}: {}", printable(name), unreadable.refusal)
+        };
+        inspect(&request.payload).inspect_err(skip).is_ok()
+    });
+    ensure!(!found.is_empty(), "{} holds no SOAP request", file.display());
+    let mut writer = FixtureWriter::create(&out, masks)?;
+    for Imported { name, mode, request, answer, at } in found {
+        let step = writer
+            .add(mode, request, StepKeys { to: to.clone(), at, ..StepKeys::default() })
+            .context(name)?;
+        answer.map(|answer| writer.answer(step, answer)).transpose()?;
+    }
+    writer.finish()?;
+    say!("Imported {} requests into {}", writer.count(), out.display());
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! `waystation record`: an address's traffic on a running node, as a fixture.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::admin::{Admin, AdminFlags};
+use super::{run, say};
+use crate::fixture::{Capture, FixtureWriter, Masks};
+use crate::http::operator::Recorded;
+use crate::http::{Verdict, Verdict::Delivered};
+use crate::model::{Address, Cause, Payload, parse_duration};
+use crate::net;
+use crate::security::folder::read_text;
+use crate::topology::EndpointMode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A queue, an exchange or a channel, as name@node
+    address: Address,
+    /// A new folder for the fixture
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Stop after this many requests, and the answers to the calls among them
+    #[arg(long)]
+    count: Option<usize>,
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION")]
+    duration: Option<Duration>,
+    /// For a protected queue: one of its receivers
+    #[arg(long, value_name = "NAME", requires = "password_file")]
+    user: Option<String>,
+    /// A file that holds its password
+    #[arg(long, value_name = "FILE", requires = "user")]
+    password_file: Option<PathBuf>,
+    #[command(flatten)]
+    masks: Masks,
+    #[command(flatten)]
+    admin: AdminFlags,
+}
+
+pub async fn execute(
+    Arguments { address, out, count, duration, user, password_file, masks, admin }: Arguments,
+) -> anyhow::Result<()> {
+    let (mut admin, stop) = (admin.connect()?, run::on_signal()?);
+    if let Some((user, file)) = user.zip(password_file) {
+        let credentials = STANDARD.encode(format!("{user}:{}", read_text(&file)?.trim()));
+        net::add_header(
+            &mut admin.http.settings.headers,
+            "waystation-receiver",
+            &format!("Basic {credentials}"),
+        );
+    }
+    let mut writer = FixtureWriter::create(&out, masks)?;
+    let recording = record(&mut admin, &address, &mut writer, count.unwrap_or(usize::MAX));
+    let ended = stop
+        .run_until_cancelled(tokio::time::timeout(duration.unwrap_or(Duration::MAX), recording))
+        .await;
+    if writer.count() > 0 {
+        writer.finish()?;
+        say!("Recorded {} requests in {}", writer.count(), out.display());
+    }
+    ended.and_then(Result::ok).transpose()?;
+    ensure!(writer.count() > 0, "no message came for {address}");
+    Ok(())
+}
+
+async fn record(
+    admin: &mut Admin,
+    address: &Address,
+    writer: &mut FixtureWriter,
+    count: usize,
+) -> anyhow::Result<()> {
+    let url = admin.url(&["record", address.node.as_str(), address.name.as_str()]);
+    let mut reply = admin.http.post_for_lines(&url).await?;
+    let (mut steps, mut unanswered) = (HashMap::new(), std::collections::HashSet::new());
+    if !reply.status.is_success() {
+        Admin::check(
+            reply.status,
+            &Payload { body: reply.next_line().await?.unwrap_or_default(), ..Payload::default() },
+        )?;
+    }
+    eprintln!("recording {address}");
+    let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
+    while writer.count() < count || !unanswered.is_empty() {
+        match serde_json::from_slice(&reply.next_line().await?.context("the node has gone")?)? {
+            Recorded::Request { id, mode, keys, http } if writer.count() < count => {
+                unanswered.extend((mode == EndpointMode::Call).then(|| id.clone()));
+                steps.insert(id, writer.add(mode, capture(http)?, *keys)?);
+            }
+            Recorded::Answer { id, http } => {
+                let Some(step) = steps.get(&id) else { continue };
+                let answer = capture(http)?.into_answer();
+                let verdict = Verdict::of_answer(&answer);
+                let keys = writer.answer(*step, answer)?;
+                if keys.send.is_some() && (verdict != Delivered || keys.expect.is_some()) {
+                    keys.expect.get_or_insert_default().dead_letter = match verdict {
+                        Verdict::Rejected(_) => Some(Cause::Rejected),
+                        Verdict::Failed(_) => Some(Cause::AttemptsExhausted),
+                        _ => None,
+                    };
+                }
+                unanswered.remove(&id);
+            }
+            Recorded::Ended(cause) => bail!("the recording has ended: {cause}"),
+            Recorded::Request { .. } | Recorded::Idle => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! `waystation replay`: sends fixtures through a network, and compares what happens.
+
+mod judge;
+mod player;
+mod report;
+mod stage;
+mod stand_in;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use self::player::{Player, Venue};
+use self::report::Report;
+use self::stage::Stage;
+use super::connection::Credentials;
+use super::network::interruptible;
+use crate::fixture::{Action, Fixture, update_expectations};
+use crate::model::{Address, parse_duration};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A fixture's folder, or one that holds several
+    folder: PathBuf,
+    /// The network to start [default: each fixture's own topology.toml]
+    #[arg(long, value_name = "FILE", conflicts_with = "live")]
+    topology: Option<PathBuf>,
+    /// Where requests go that name no address
+    #[arg(long, value_name = "ADDRESS")]
+    to: Option<Address>,
+    /// Who sends those that name no sender [default: a sender in the policy, else the farthest node]
+    #[arg(long, value_name = "APP@NODE", conflicts_with = "live")]
+    from: Option<Address>,
+    /// Send to this running node instead
+    #[arg(long, value_name = "URL")]
+    live: Option<String>,
+    /// Keep the recorded pace (1), or a multiple of it [default: at once]
+    #[arg(long, value_name = "FACTOR", value_parser = speed)]
+    speed: Option<f64>,
+    /// Also ignore this, such as header:MessageID or body:*/Timestamp; may be repeated
+    #[arg(long, value_name = "PATH")]
+    ignore: Vec<crate::soap::select::Path>,
+    /// Accept the results as the new expectations
+    #[arg(long)]
+    update: bool,
+    /// Write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// The longest wait for any one thing
+    #[arg(long, value_parser = parse_duration, default_value = "60s")]
+    timeout: Duration,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|speed| (0.001..=1e6).contains(speed))
+        .ok_or("write a number from 0.001 to 1000000")
+}
+
+/// 1 on a difference, and 2 if the fixtures could not be replayed at all.
+pub async fn execute(arguments: Arguments) -> ExitCode {
+    interruptible(replay(arguments)).await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let mut fixtures = Fixture::find(&arguments.folder)?;
+    let is_request = |step: &&crate::fixture::Step| matches!(step.action, Action::Post(_));
+    let requests = fixtures.iter().flat_map(|fixture| &fixture.steps).filter(is_request).count();
+    ensure!(
+        requests > 0,
+        "{} holds no request: no .xml envelope, .http capture or fixture.toml",
+        arguments.folder.display()
+    );
+    let mut report = Report::new(requests as u64);
+    for fixture in &mut fixtures {
+        fixture.ignore.extend(arguments.ignore.clone());
+        for keys in fixture
+            .steps
+            .iter_mut()
+            .map(|step| &mut step.keys)
+            .filter(|keys| keys.send.is_some() || keys.call.is_some())
+        {
+            keys.to =
+                keys.to.take().or_else(|| arguments.to.clone().filter(|_| keys.path.is_none()));
+        }
+        let venue =
+            match (&arguments.live, arguments.topology.as_ref().or(fixture.topology.as_ref())) {
+                (Some(url), _) => Venue::Live(url),
+                (None, Some(topology)) => {
+                    Venue::Stage(Stage::set(topology, fixture, &arguments).await?.into())
+                }
+                (None, None) => anyhow::bail!(
+                    "{} has no topology.toml; give --topology or --live",
+                    fixture.folder.display()
+                ),
+            };
+        let mut updates = BTreeMap::new();
+        for (index, observed) in
+            Player::new(venue, &arguments).play(fixture, &report.progress).await?
+        {
+            let Action::Post(request) = &fixture.steps[index].action else { continue };
+            let mut differences = judge::faults(request, &observed, &fixture.ignore);
+            let unmet = judge::unmet(request, &observed, &fixture.ignore);
+            if arguments.update {
+                updates.insert(index, judge::accept(request, &observed));
+            } else {
+                differences.extend(unmet);
+            }
+            report.add(fixture, &request.file, differences)?;
+        }
+        if arguments.update {
+            update_expectations(fixture, updates)?;
+        }
+    }
+    if let Some(path) = &arguments.junit {
+        std::fs::write(path, report.junit())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    report.finish(&arguments)
+}

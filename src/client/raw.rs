@@ -1,0 +1,60 @@
+//! Requests as a fixture has them, and answers as they come.
+
+use std::time::Duration;
+
+use hyper::Method;
+
+use super::{Client, Error, answer, message_id, option_pairs, unexpected, waiting};
+use crate::envelope::fault::Problem;
+use crate::fixture::Capture;
+use crate::model::{Answer, MessageId, Options, Payload};
+use crate::net;
+
+pub struct Posted {
+    pub id: Option<MessageId>,
+    pub answer: Answer,
+    pub problem: Option<Problem>,
+}
+
+impl Client {
+    /// Whatever `target` holds, the request goes to this node.
+    pub(crate) async fn post_capture(
+        &mut self,
+        target: &str,
+        options: &Options,
+        capture: &Capture,
+        wait: Duration,
+    ) -> Result<Posted, Error> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let mut url = self.node.clone();
+        url.set_path(&format!("{}{path}", self.node.path().trim_end_matches('/')));
+        url = waiting(url, wait.min(net::server::MAX_WAIT));
+        url.query_pairs_mut()
+            .extend_pairs(url::form_urlencoded::parse(query.as_bytes()))
+            .extend_pairs(option_pairs(options));
+        let mut headers = net::headers_of(&capture.payload);
+        let passed =
+            capture.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("authorization"));
+        passed.for_each(|(name, value)| net::add_header(&mut headers, name, value));
+        let reply = self
+            .exchange(Method::POST, &url, (headers, capture.payload.body.clone()), wait)
+            .await?;
+        let problem = Problem::read(&reply.payload).filter(|_| !reply.status.is_success());
+        if problem.is_none() && !reply.status.is_success() {
+            message_id(&reply)?;
+        }
+        Ok(Posted { id: message_id(&reply).ok(), problem, answer: answer(reply) })
+    }
+
+    pub(crate) async fn state(&mut self, id: MessageId) -> Result<serde_json::Value, Error> {
+        let reply = self
+            .request(
+                Method::GET,
+                &self.url(&["messages", &id.to_string()]),
+                Payload::default(),
+                Duration::ZERO,
+            )
+            .await?;
+        serde_json::from_slice(&reply.payload.body).map_err(|_| unexpected(&reply))
+    }
+}
