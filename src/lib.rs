@@ -30,6 +30,9 @@ mod envelope;
 mod exchange;
 mod fixture;
 mod forward;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod http;
 mod ledger;
 mod model;

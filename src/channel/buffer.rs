@@ -68,6 +68,11 @@ impl Buffer {
         }
     }
 
+    pub fn skip(&mut self) {
+        self.last.number += 1;
+        self.last_id = None;
+    }
+
     pub fn expire(&mut self, now: Instant) {
         while self.posts.front().is_some_and(|(until, _)| *until <= now) {
             self.pop();

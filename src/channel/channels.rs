@@ -91,6 +91,17 @@ impl Channels {
         }
     }
 
+    /// Leaves a hole in its numbers, of which its subscribers are told.
+    pub fn skip(&self, name: &Name) {
+        let state = &mut *self.state();
+        if let Some(buffer) = state.buffers.get_mut(name) {
+            buffer.skip();
+            buffer.subscribers.iter().for_each(|id| {
+                state.followers.get_mut(id).into_iter().for_each(|follower| follower.stir(name))
+            });
+        }
+    }
+
     fn open<'a>(
         &self,
         buffers: &'a mut HashMap<Name, Buffer>,

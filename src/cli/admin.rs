@@ -1,5 +1,6 @@
 //! Finds a running node's operator API, and talks to it.
 
+use bytes::Bytes;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use url::Url;
 use crate::envelope::fault::Problem;
 use crate::http::operator::{Clearance, URL_FILE};
 use crate::model::{NodeName, Payload};
-use crate::net::client::{Client, Settings};
-use crate::net::{self, tls};
+use crate::net::client::{Client, Flow, Settings};
+use crate::net::{self, Body, tls};
 use crate::security::folder::read_text;
 use crate::topology::HttpUrl;
 
@@ -91,7 +92,7 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(HttpUrl(base): HttpUrl, token: &Path, ca: Option<&Path>) -> anyhow::Result<Self> {
-        let mut settings = Settings::new(Duration::from_mins(2), 1 << 30);
+        let mut settings = Settings::new(Duration::from_mins(30), 1 << 30);
         net::add_header(
             &mut settings.headers,
             "authorization",
@@ -112,24 +113,43 @@ impl Admin {
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, path: &[&str]) -> anyhow::Result<T> {
-        self.ask(Method::GET, self.url(path)).await
+        self.send(Method::GET, self.url(path), Bytes::new().into()).await
     }
 
-    pub async fn ask<T: DeserializeOwned>(
+    pub async fn stream(&mut self, path: &[&str]) -> anyhow::Result<Flow> {
+        let mut flow = self
+            .http
+            .post_for_flow(&self.url(path))
+            .await
+            .with_context(|| self.base.to_string())?;
+        if !flow.status.is_success() {
+            Self::check(
+                flow.status,
+                &Payload {
+                    body: flow.next_line().await?.unwrap_or_default(),
+                    ..Payload::default()
+                },
+            )?;
+        }
+        Ok(flow)
+    }
+
+    pub async fn send<T: DeserializeOwned>(
         &mut self,
         method: Method,
         url: Url,
+        body: Body,
     ) -> anyhow::Result<T> {
         let reply = self
             .http
-            .request(method, &url, Default::default(), Default::default())
+            .request(method, &url, Default::default(), body)
             .await
             .with_context(|| self.base.to_string())?;
         Self::check(reply.status, &reply.payload)?;
         serde_json::from_slice(&reply.payload.body).context("the answer is not a node's")
     }
 
-    pub fn check(status: hyper::StatusCode, payload: &Payload) -> anyhow::Result<()> {
+    fn check(status: hyper::StatusCode, payload: &Payload) -> anyhow::Result<()> {
         match Problem::read(payload) {
             _ if status.is_success() => Ok(()),
             Some(problem) => Err(problem.into()),

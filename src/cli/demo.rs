@@ -114,8 +114,10 @@ async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
         chain.kill("hub").await?;
-        let (mut ledger, now) =
-            (Ledger::open(Box::new(SqliteStore::open(&chain.data("hub"))?)), Timestamp::default());
+        let (mut ledger, now) = (
+            Ledger::open(Box::new(SqliteStore::open(&chain.data("hub"), None)?)),
+            Timestamp::default(),
+        );
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,
             |_| true,

@@ -1,5 +1,6 @@
 //! `waystation inspect`: any of our envelopes, unwrapped layer by layer.
 
+use crate::model::Freight;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -137,7 +138,7 @@ impl Inspector {
             )?,
             false => print(depth, "transfer envelope", &text(&item.cargo.header)?)?,
         }
-        let Content::Numbered { message: Some(message), .. } = opened.content else {
+        let Content::Numbered { freight: Freight::Message(message), .. } = opened.content else {
             return Ok(());
         };
         let Message { header, mut payload, .. } = *message;
@@ -155,6 +156,9 @@ impl Inspector {
                 &format!("sealed message from {}, opened: {seal}", header.sender),
                 &lines,
             )?;
+        }
+        if let Some(packing) = &header.packing {
+            payload.body = crate::security::Unpacker::new(&header, **packing, payload.body)?.1;
         }
         if payload.body.is_empty() { Ok(()) } else { self.envelope(&payload, depth + 1) }
     }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod bundle;
 mod call;
 mod check;
 mod connection;
@@ -18,7 +19,9 @@ mod replay;
 mod route;
 mod run;
 mod send;
+mod status;
 mod subscribe;
+mod table;
 mod up;
 mod usage;
 
@@ -56,6 +59,10 @@ enum Command {
     Publish(publish::Arguments),
     /// Follow a channel, and print its envelopes
     Subscribe(subscribe::Arguments),
+    /// Show whether a node's links are flowing
+    Status(status::Arguments),
+    /// Carry an offline link's traffic in files
+    Bundle(bundle::Arguments),
     /// Record an address's traffic on a running node, as a fixture
     Record(record::Arguments),
     /// Make a fixture from a HAR file or a SoapUI project
@@ -121,6 +128,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Import(arguments) => import::execute(arguments),
             Command::Replay(arguments) => return Ok(replay::execute(arguments).await),
             Command::Inspect(arguments) => inspect::execute(arguments),
+            Command::Status(arguments) => status::execute(arguments).await,
+            Command::Bundle(arguments) => bundle::execute(arguments).await,
             Command::Bench(arguments) => bench::execute(arguments).await,
         }?;
         Ok(ExitCode::SUCCESS)

@@ -13,7 +13,7 @@ use super::{run, say};
 use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::http::operator::Recorded;
 use crate::http::{Verdict, Verdict::Delivered};
-use crate::model::{Address, Cause, Payload, parse_duration};
+use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
 use crate::security::folder::read_text;
 use crate::topology::EndpointMode;
@@ -48,12 +48,8 @@ pub async fn execute(
 ) -> anyhow::Result<()> {
     let (mut admin, stop) = (admin.connect()?, run::on_signal()?);
     if let Some((user, file)) = user.zip(password_file) {
-        let credentials = STANDARD.encode(format!("{user}:{}", read_text(&file)?.trim()));
-        net::add_header(
-            &mut admin.http.settings.headers,
-            "waystation-receiver",
-            &format!("Basic {credentials}"),
-        );
+        let credentials = net::client::basic(&user, read_text(&file)?.trim());
+        net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);
     }
     let mut writer = FixtureWriter::create(&out, masks)?;
     let recording = record(&mut admin, &address, &mut writer, count.unwrap_or(usize::MAX));
@@ -75,22 +71,22 @@ async fn record(
     writer: &mut FixtureWriter,
     count: usize,
 ) -> anyhow::Result<()> {
-    let url = admin.url(&["record", address.node.as_str(), address.name.as_str()]);
-    let mut reply = admin.http.post_for_lines(&url).await?;
+    let mut reply = admin.stream(&["record", address.node.as_str(), address.name.as_str()]).await?;
     let (mut steps, mut unanswered) = (HashMap::new(), std::collections::HashSet::new());
-    if !reply.status.is_success() {
-        Admin::check(
-            reply.status,
-            &Payload { body: reply.next_line().await?.unwrap_or_default(), ..Payload::default() },
-        )?;
-    }
     eprintln!("recording {address}");
     let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
     while writer.count() < count || !unanswered.is_empty() {
         match serde_json::from_slice(&reply.next_line().await?.context("the node has gone")?)? {
             Recorded::Request { id, mode, keys, http } if writer.count() < count => {
-                unanswered.extend((mode == EndpointMode::Call).then(|| id.clone()));
-                steps.insert(id, writer.add(mode, capture(http)?, *keys)?);
+                match writer.add(mode, capture(http)?, *keys) {
+                    Err(error) if error.is::<Invalid>() => {
+                        eprintln!("warning: message {id} is left out: {error:#}")
+                    }
+                    step => {
+                        unanswered.extend((mode == EndpointMode::Call).then(|| id.clone()));
+                        steps.insert(id, step?);
+                    }
+                }
             }
             Recorded::Answer { id, http } => {
                 let Some(step) = steps.get(&id) else { continue };

@@ -59,6 +59,8 @@ pub async fn execute(
 /// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.
 pub fn become_server() -> anyhow::Result<CancellationToken> {
     allow_many_connections();
+    // Now a write past a limit on file size fails as on a full disk, and does not end the process.
+    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     on_signal()
 }
 

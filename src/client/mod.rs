@@ -23,7 +23,7 @@ use crate::topology::HttpUrl;
 
 /// How much longer than a request's own wait a silent node is given.
 const GRACE: Duration = Duration::from_secs(60);
-const MAX_ANSWER_BYTES: u64 = 2 << 30;
+const MAX_ANSWER_BYTES: u64 = 32 << 30;
 
 /// Why a request to a node failed.
 #[derive(Debug, thiserror::Error)]
@@ -170,7 +170,7 @@ impl Client {
         if url.scheme() == "https" && self.http.settings.tls.is_none() {
             self.set_up_tls()?;
         }
-        let reply = self.http.request(method, url, headers, body).await;
+        let reply = self.http.request(method, url, headers, body.into()).await;
         reply.map_err(|failure| match failure {
             Failure::NotSent(_) => Error::NotSent(format!("{}: {failure}", self.node)),
             _ => Error::Unanswered(format!("{}: {failure}", self.node)),

@@ -37,6 +37,7 @@ pub enum Subject {
 /// One message and its condition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
+    pub name: Option<Name>,
     pub condition: Condition,
     pub addressed: NodeName,
     pub priority: Priority,

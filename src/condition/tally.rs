@@ -99,6 +99,11 @@ impl Tally {
         None
     }
 
+    pub fn never_reached(&self, node: &NodeName, lifetime: Duration) -> bool {
+        self.is_silent(node, lifetime, Evidence::Confirmed)
+            && self.nodes.get(node).is_some_and(|progress| progress.unrouted > 0)
+    }
+
     fn is_silent(&self, node: &NodeName, window: Duration, evidence: Evidence) -> bool {
         self.nodes.get(node).is_some_and(|progress| {
             let presumed = progress.unanswered.filter(|_| evidence == Evidence::Presumed);
@@ -230,9 +235,9 @@ impl Tally {
             (Rule::Leaf(_), Some(party)) => format!("met by {party}"),
             (Rule::Leaf(_), None) if holds.is_none() => "no receipt yet".into(),
             (Rule::Leaf(_), None) if mark.copies > 0 => "it did not happen in time".into(),
-            (Rule::Leaf(_), None) => {
-                mark.ending.clone().unwrap_or_else(|| "no copy got there in time".into())
-            }
+            (Rule::Leaf(_), None) => mark.ending.clone().unwrap_or_else(|| {
+                "no copy got there in time; the log shows any that were lost".into()
+            }),
         };
         let state =
             holds.map_or(

@@ -69,6 +69,7 @@ impl Problem {
             | Cause::Unroutable
             | Cause::QueueFull
             | Cause::Refused
+            | Cause::Damaged
             | Cause::Removed => Execution::Never,
         };
         Self::of_call(

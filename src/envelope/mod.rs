@@ -1,5 +1,6 @@
 //! Our own envelopes, as `schemas/` defines them, and the one function that wraps bytes in them.
 
+pub mod bundle;
 pub mod channel;
 pub mod fault;
 pub mod hop;

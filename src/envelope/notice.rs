@@ -10,6 +10,9 @@ pub fn write(xml: &mut Writer, Notice { at, news, .. }: &Notice) {
         News::DeadLettered(reason) => {
             write_reason(xml.tag("DeadLettered").attribute("at", at), reason)
         }
+        News::Gap(channel) => {
+            xml.tag("Gap").attribute("at", at).attribute("channel", channel).empty()
+        }
         News::Inquiry(age) => {
             xml.tag("Inquiry").attribute("at", at).attribute("age", age.as_millis()).empty()
         }
@@ -26,6 +29,7 @@ pub fn read(element: &Element) -> Result<Option<News>, Invalid> {
     Ok(Some(match element.name {
         "Redriven" => News::Redriven,
         "DeadLettered" => News::DeadLettered(read_reason(element)?),
+        "Gap" => News::Gap(element.required("channel")?),
         "Inquiry" => News::Inquiry(millis(element, "age")?),
         "Reports" => News::Reports(element.children().map(read_report).collect::<Result<_, _>>()?),
         _ => return Ok(None),

@@ -3,6 +3,7 @@
 use super::outcome::{Assessment, NamedCondition};
 use crate::exchange::ExchangeStatus;
 use crate::model::{Condition, Event};
+use crate::model::{Message, Role};
 use std::num::NonZeroU64;
 use std::time::Duration;
 
@@ -267,6 +268,32 @@ fields!(QueueStatus {
 fields!(ExchangeStatus {
     name = "name", kind = "type", alternate = "alternate", bindings = "bindings",
 });
+
+impl From<Message> for Stored {
+    fn from(Message { id, header, payload }: Message) -> Self {
+        let (reply_to, relates_to, status) = match header.role {
+            Role::Request { reply_to, .. } => (Some(reply_to), None, None),
+            Role::Reply { relates_to, status, .. } => (None, Some(relates_to), Some(status)),
+            Role::OneWay | Role::Notice(_) | Role::Mirror { .. } => (None, None, None),
+        };
+        let (exchange, forwarded_by) =
+            header.trail.map(|trail| (trail.addressed, trail.forwarder)).unzip();
+        Self {
+            id,
+            exchange,
+            forwarded_by: forwarded_by.flatten(),
+            sender: header.sender,
+            to: header.to,
+            key: header.key,
+            priority: header.priority,
+            reply_to,
+            relates_to,
+            status,
+            properties: header.properties,
+            payload,
+        }
+    }
+}
 
 impl Binding {
     /// With no key and no headers.

@@ -9,6 +9,7 @@ use crate::model::{
     Acknowledgement, Content, Encoding, Form, Gaps, Header, Invalid, Message, Name, Notice, Parts,
     Position, Progress, Refusal, Role, Seal, Trail, Transfer, Watch,
 };
+use crate::model::{Freight, Packing, Payload, Spool};
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
 use crate::soap::package::{Attachments, Envelope, Packer, read_base64, write_base64};
@@ -24,10 +25,19 @@ pub fn write(transfer: &Transfer) -> Parts {
         envelope.attribute("xmlns:wsa", WSA).attribute("xmlns", NAMESPACE).children(|xml| {
             xml.tag("s:Header").children(|xml| write_header(xml, transfer));
             xml.tag("s:Body").children(|xml| match &transfer.content {
-                Content::Numbered { message: Some(message), .. } => {
+                Content::Numbered { freight: Freight::Message(message), .. } => {
                     wrap(xml.tag("Payload"), &message.payload, &mut packer);
                 }
-                Content::Numbered { message: None, .. } => xml.tag("Void").empty(),
+                Content::Numbered { freight: Freight::Part { index, bytes }, .. } => {
+                    xml.tag("Part").attribute("index", index).children(|xml| {
+                        wrap(
+                            xml.tag("Payload"),
+                            &Payload { body: bytes.clone(), ..Payload::default() },
+                            &mut packer,
+                        );
+                    });
+                }
+                Content::Numbered { freight: Freight::Void, .. } => xml.tag("Void").empty(),
                 Content::Probe { token, .. } => xml.tag("Probe").attribute("token", token).empty(),
                 Content::Acknowledgement(acknowledgement) => {
                     write_acknowledgement(xml, acknowledgement);
@@ -55,7 +65,7 @@ fn write_header(xml: &mut Writer, transfer: &Transfer) {
             .empty(),
         Content::Acknowledgement(_) => stream.empty(),
     }
-    if let Content::Numbered { message: Some(message), .. } = &transfer.content {
+    if let Content::Numbered { freight: Freight::Message(message), .. } = &transfer.content {
         xml.tag("wsa:MessageID").text(format_args!("{MESSAGE_URN}{}", message.id));
         write_message(xml, &message.header);
     }
@@ -94,11 +104,20 @@ fn write_message(xml: &mut Writer, header: &Header) {
             if let Some(watch) = header.watch {
                 xml.tag("Watch").attribute("earlierAge", watch.earlier_age.as_millis()).empty();
             }
-            write_pairs(xml, header);
+            write_labels(xml, header);
         });
 }
 
-pub fn write_pairs(xml: &mut Writer, header: &Header) {
+/// A message's seal covers these too.
+pub fn write_labels(xml: &mut Writer, header: &Header) {
+    if let Some(Packing { bytes, compression, spool, digest }) = header.packing.as_deref() {
+        let tag = xml
+            .tag("Packing")
+            .attribute("bytes", bytes)
+            .attribute("compression", compression)
+            .attribute("parts", spool.parts);
+        tag.children(|xml| digest.iter().for_each(|digest| write_base64(xml, digest)));
+    }
     for (name, value) in &header.properties {
         xml.tag("Property").attribute("name", name).attribute("value", value).empty();
     }
@@ -146,17 +165,22 @@ pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
     let mut envelope = Envelope::new(&root, Attachments::numbered(parts.payload))?;
     let (header, body) = (envelope.header()?, envelope.content()?);
     let stream = header.require(NAMESPACE, "Stream")?;
-    let numbered = |message| -> Result<Content, Invalid> {
+    let numbered = |freight| -> Result<Content, Invalid> {
         let number = number(stream, "number")?;
-        Ok(Content::Numbered { number, progress: read_progress(stream)?, message })
+        Ok(Content::Numbered { number, progress: read_progress(stream)?, freight })
     };
     let content = match body.name {
-        "Payload" => numbered(Some(Box::new(Message {
+        "Payload" => numbered(Freight::Message(Box::new(Message {
             id: urn_value(header.require(WSA, "MessageID")?, MESSAGE_URN)?,
             header: read_message(header, stream)?,
             payload: unwrap(body, &mut envelope.attachments)?,
         })))?,
-        "Void" => numbered(None)?,
+        "Part" => {
+            let bytes =
+                unwrap(body.require(NAMESPACE, "Payload")?, &mut envelope.attachments)?.body;
+            numbered(Freight::Part { index: body.required("index")?, bytes })?
+        }
+        "Void" => numbered(Freight::Void)?,
         "Probe" => Content::Probe {
             through: number(stream, "number")?,
             token: body.required("token")?,
@@ -223,6 +247,14 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
                 read.role = Role::Reply { relates_to: relates_to()?, status, kind };
             }
             "Mirror" => read.role = Role::Mirror { previous: child.optional("previous")? },
+            "Packing" => {
+                read.packing = Some(Box::new(Packing {
+                    bytes: number(child, "bytes")?,
+                    compression: child.required("compression")?,
+                    spool: Spool { parts: child.required("parts")?, ..Spool::default() },
+                    digest: read_base64(child)?.try_into().ok(),
+                }));
+            }
             "Watch" => read.watch = Some(Watch { earlier_age: millis(child, "earlierAge")? }),
             "Property" => {
                 read.properties.insert(child.required("name")?, child.required("value")?);

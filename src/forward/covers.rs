@@ -22,7 +22,9 @@ struct Cover {
 impl Cover {
     fn bytes(&mut self, ledger: &mut Ledger) -> &Bytes {
         // A copy, which does not keep alive the batch that it came in.
-        self.loaded.get_or_insert_with(|| Bytes::copy_from_slice(&ledger.body(self.body)))
+        self.loaded.get_or_insert_with(|| {
+            Bytes::copy_from_slice(&ledger.body(self.body).unwrap_or_default())
+        })
     }
 }
 

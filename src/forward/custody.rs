@@ -1,15 +1,18 @@
 //! The items that this node has yet to hand to a neighbour, and the order in which they go.
 
+use crate::model::Receipt;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::track::{HELD, ITEM_OVERHEAD_BYTES, Slot, Track, TrackKey};
-use crate::ledger::{Durability, Ledger, Table};
+use crate::ledger::{Durability, Ledger, Span, Table};
 use crate::model::{Declined, Item, ItemKind, NodeName, Parts, Timestamp};
 
 const TRACKS: Table<u64, Track> = Table::new("custody_tracks");
 
-const MAX_BATCH_ITEMS: usize = 1000;
+const MAX_BATCH_ITEMS: usize = 8000;
+const PAGE: usize = 256;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +25,12 @@ pub enum Load {
 }
 
 /// An item that is out with a neighbour and not yet confirmed.
-pub struct Offered(TrackKey, Slot);
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Offered {
+    key: TrackKey,
+    slot: Slot,
+    pub bytes: u64,
+}
 
 #[derive(Default)]
 struct Destination {
@@ -149,8 +157,9 @@ impl Custody {
                 destination.last_served = turn;
             }
             while room > 0 && batch.len() < MAX_BATCH_ITEMS {
-                let wanted =
-                    (MAX_BATCH_ITEMS - batch.len()).min(1 + (room / ITEM_OVERHEAD_BYTES) as usize);
+                let wanted = (MAX_BATCH_ITEMS - batch.len())
+                    .min(1 + (room / ITEM_OVERHEAD_BYTES) as usize)
+                    .min(PAGE);
                 let page = track.waiting(ledger, wanted);
                 if page.is_empty() {
                     break;
@@ -166,7 +175,7 @@ impl Custody {
                     } else if track.offered.insert(slot) {
                         room = room.saturating_sub(held.bytes);
                         batch.push((
-                            Offered(key.clone(), slot),
+                            Offered { key: key.clone(), slot, bytes: held.bytes },
                             held.into_item(ledger, track, slot, now),
                         ));
                     }
@@ -176,8 +185,50 @@ impl Custody {
         batch
     }
 
-    /// The neighbour has the item on its disk.
-    pub fn let_go(&mut self, ledger: &mut Ledger, Offered(key, slot): Offered) {
+    /// Gives each item its cargo, and lets go of those for which `fill` has none.
+    pub fn fill(
+        &mut self,
+        ledger: &mut Ledger,
+        offer: Vec<(Offered, Item<Load>)>,
+        mut fill: impl FnMut(&mut Ledger, Item<Load>) -> Option<Item>,
+    ) -> (Vec<Offered>, Vec<Item>) {
+        let mut filled = (Vec::new(), Vec::new());
+        for (place, item) in offer {
+            match fill(ledger, item) {
+                Some(item) => filled.extend([(place, item)]),
+                None => self.let_go(ledger, place),
+            }
+        }
+        filled
+    }
+
+    /// The neighbour has the items on its disk, but for those that it declined.
+    pub fn settle(
+        &mut self,
+        ledger: &mut Ledger,
+        items: Vec<Offered>,
+        receipt: Receipt,
+        rest_until: Timestamp,
+    ) {
+        let declined = BTreeMap::from_iter(receipt.declined);
+        for (index, item) in items.into_iter().enumerate() {
+            if declined.contains_key(&index) {
+                self.take_back(item, Some(rest_until));
+            } else {
+                self.let_go(ledger, item);
+            }
+        }
+    }
+
+    pub fn take_back_all(&mut self, is_meant: impl Fn(&TrackKey) -> bool) {
+        let tracks =
+            self.destinations.values_mut().flat_map(|destination| destination.tracks.values_mut());
+        for track in tracks.filter(|track| is_meant(&track.key)) {
+            (track.offered, track.cursor, track.rests_until) = Default::default();
+        }
+    }
+
+    fn let_go(&mut self, ledger: &mut Ledger, Offered { key, slot, .. }: Offered) {
         if let Some(destination) = self.destinations.get_mut(&key.destination)
             && let Some(track) = destination.tracks.get_mut(&key)
         {
@@ -187,7 +238,7 @@ impl Custody {
     }
 
     /// The item is to be offered again, but its stream not before `rest_until`.
-    pub fn take_back(&mut self, Offered(key, slot): Offered, rest_until: Option<Timestamp>) {
+    pub fn take_back(&mut self, Offered { key, slot, .. }: Offered, rest_until: Option<Timestamp>) {
         let Some(track) = self.track(&key) else { return };
         track.offered.remove(&slot);
         track.cursor = track.cursor.min(slot);
@@ -243,6 +294,19 @@ impl Custody {
 
     /// Writes down the changed counts, and returns the tracks that have something new to offer.
     pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<TrackKey> {
+        for (id, slot) in ledger.take_set_aside(&HELD) {
+            let mut tracks = self
+                .destinations
+                .values_mut()
+                .flat_map(|destination| destination.tracks.values_mut());
+            if let Some(track) = tracks.find(|track| track.id == id) {
+                track.items -= 1;
+                track.offered.remove(&slot);
+                track.controls.retain(|control| *control != slot);
+                self.changed.insert(track.key.clone());
+                self.stirred.insert(track.key.clone());
+            }
+        }
         ledger.with(Durability::Deferred, |ledger| {
             for key in std::mem::take(&mut self.changed) {
                 let Some(destination) = self.destinations.get_mut(&key.destination) else {
@@ -264,9 +328,23 @@ impl Custody {
         std::mem::take(&mut self.stirred)
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = (&TrackKey, u64)> {
+    /// Each track's messages, and when its first item was born.
+    pub fn messages(&self, ledger: &mut Ledger) -> Vec<(&TrackKey, u64, Option<Timestamp>)> {
         let tracks = self.destinations.values().flat_map(|destination| &destination.tracks);
-        tracks.map(|(key, track)| (key, track.items - track.controls.len() as u64))
+        let tracks = tracks
+            .map(|(key, track)| {
+                (key, track.items.saturating_sub(track.controls.len() as u64), track.id)
+            })
+            .filter(|(_, messages, _)| *messages > 0);
+        tracks
+            .map(|(key, messages, id)| {
+                (
+                    key,
+                    messages,
+                    ledger.scan(&HELD, Span::prefix(&id), 1).pop().map(|(_, held)| held.born),
+                )
+            })
+            .collect()
     }
 
     /// The items and bytes held for each destination.

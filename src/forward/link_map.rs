@@ -106,6 +106,7 @@ impl LinkMap {
             self.live = Routes::from(&self.topology, &self.me, |link| {
                 // Of its own links, a node knows best.
                 match link.other_end(&self.me) {
+                    _ if link.offline => true,
                     Some(neighbour) => is_up(&self.me, neighbour),
                     None => is_up(&link.from, &link.to) && is_up(&link.to, &link.from),
                 }

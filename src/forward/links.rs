@@ -1,17 +1,19 @@
 //! This node's side of each of its links: whether it is up, and the one batch that is out on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::custody::Offered;
 use super::link_map::LinkMap;
+use super::pace::Pace;
 use super::{Custody, Load};
 use crate::ledger::Ledger;
 use crate::model::{Batch, Item, NodeName, Receipt, Status, Timestamp, Token};
 use crate::topology::Topology;
 
-const MAX_BATCH_BYTES: u64 = 1 << 20;
 const REST_AFTER_DECLINE: Duration = Duration::from_secs(1);
 
 /// The right to a link's next batch. Each new turn ends the one before, so a request that lingers
@@ -25,25 +27,46 @@ impl Turn {
     }
 }
 
+/// What an operator wants to know of a link.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Health {
+    pub status: Status,
+    pub last_success: Option<Timestamp>,
+    pub last_error: Option<(Timestamp, String)>,
+    pub next_attempt: Option<Timestamp>,
+    pub items_sent: u64,
+}
+
+/// Why a link is not in use, and when that is to be tried again.
+pub struct Loss {
+    pub cause: String,
+    pub retry_in: Option<Duration>,
+}
+
 struct Unconfirmed {
     id: Token,
     items: Vec<Offered>,
     map_changes: u64,
+    sent: Timestamp,
+    doubted: Timestamp,
 }
 
+#[derive(Default)]
 struct Link {
-    status: Status,
+    health: Health,
     turn: Turn,
     unconfirmed: Option<Unconfirmed>,
     /// How many of the map's changes the neighbour has confirmed.
     told: u64,
+    pace: Pace,
 }
 
 pub struct Links {
     pub map: LinkMap,
     links: BTreeMap<NodeName, Link>,
+    doubts: BTreeSet<(Timestamp, NodeName)>,
     announced: u64,
-    rng: fastrand::Rng,
+    pub(super) rng: fastrand::Rng,
 }
 
 impl Links {
@@ -53,18 +76,20 @@ impl Links {
         rng: fastrand::Rng,
         now: Timestamp,
     ) -> Self {
-        let down =
-            || Link { status: Status::Down, turn: Turn::default(), unconfirmed: None, told: 0 };
         Self {
             map: LinkMap::new(me.clone(), topology.clone(), now),
-            links: topology.neighbours(me).map(|neighbour| (neighbour.clone(), down())).collect(),
+            links: topology
+                .neighbours(me)
+                .map(|neighbour| (neighbour.clone(), Link::default()))
+                .collect(),
+            doubts: BTreeSet::new(),
             announced: 0,
             rng,
         }
     }
 
-    pub fn statuses(&self) -> impl Iterator<Item = (&NodeName, Status)> {
-        self.links.iter().map(|(neighbour, link)| (neighbour, link.status))
+    pub fn healths(&self) -> impl Iterator<Item = (&NodeName, &Health)> {
+        self.links.iter().map(|(neighbour, link)| (neighbour, &link.health))
     }
 
     /// Every neighbour, if the map has changed since this was last asked.
@@ -75,11 +100,25 @@ impl Links {
     }
 
     fn set_status(&mut self, neighbour: &NodeName, status: Status, now: Timestamp) {
-        if let Some(link) = self.links.get_mut(neighbour).filter(|link| link.status != status) {
-            link.status = status;
+        if let Some(link) =
+            self.links.get_mut(neighbour).filter(|link| link.health.status != status)
+        {
+            link.health.status = status;
             tracing::info!(%neighbour, "link {status}");
             self.map.report(neighbour, status, now);
         }
+    }
+
+    pub fn note_success(&mut self, neighbour: &NodeName, now: Timestamp) {
+        if let Some(Link { health, .. }) = self.links.get_mut(neighbour) {
+            (health.last_success, health.next_attempt) = (Some(now), None);
+        }
+    }
+
+    fn take_unconfirmed(&mut self, neighbour: &NodeName) -> Option<Unconfirmed> {
+        let batch = self.links.get_mut(neighbour)?.unconfirmed.take()?;
+        self.doubts.remove(&(batch.doubted, neighbour.clone()));
+        Some(batch)
     }
 
     /// The neighbour is ready for a batch, and says what became of the last one.
@@ -92,19 +131,21 @@ impl Links {
         now: Timestamp,
     ) {
         self.set_status(neighbour, Status::Up, now);
+        self.note_success(neighbour, now);
+        let unconfirmed = self.take_unconfirmed(neighbour);
         let Some(link) = self.links.get_mut(neighbour) else { return };
         link.turn = turn;
-        match (link.unconfirmed.take(), receipt) {
+        match (unconfirmed, receipt) {
             (Some(batch), Some(receipt)) if batch.id == receipt.batch => {
                 link.told = batch.map_changes;
-                let declined = BTreeMap::from_iter(receipt.declined);
-                for (index, item) in batch.items.into_iter().enumerate() {
-                    if declined.contains_key(&index) {
-                        custody.take_back(item, Some(now + REST_AFTER_DECLINE));
-                    } else {
-                        custody.let_go(ledger, item);
-                    }
+                link.pace
+                    .note(batch.items.iter().map(|item| item.bytes).sum(), now.since(batch.sent));
+                link.health.items_sent +=
+                    batch.items.len().saturating_sub(receipt.declined.len()) as u64;
+                if let Some((_, cause)) = receipt.declined.first() {
+                    link.health.last_error = Some((now, cause.explain(neighbour)));
                 }
+                custody.settle(ledger, batch.items, receipt, now + REST_AFTER_DECLINE);
             }
             // It may have restarted, and know nothing.
             (unconfirmed, _) => link.start_over(custody, unconfirmed),
@@ -115,16 +156,40 @@ impl Links {
     pub fn lose(
         &mut self,
         custody: &mut Custody,
-        neighbour: &NodeName,
-        turn: Option<Turn>,
+        (neighbour, turn): (&NodeName, Option<Turn>),
+        loss: Loss,
         now: Timestamp,
     ) {
-        let Some(link) = self.links.get_mut(neighbour) else { return };
-        if turn.is_none_or(|turn| turn == link.turn) {
+        if self.links.get(neighbour).is_none_or(|link| turn.is_some_and(|turn| turn != link.turn)) {
+            return;
+        }
+        let unconfirmed = self.take_unconfirmed(neighbour);
+        if let Some(link) = self.links.get_mut(neighbour) {
             link.turn = Turn::default();
-            let unconfirmed = link.unconfirmed.take();
             link.start_over(custody, unconfirmed);
-            self.set_status(neighbour, Status::Down, now);
+            link.health.last_error = Some((now, loss.cause));
+            link.health.next_attempt = loss.retry_in.map(|wait| now + wait);
+        }
+        self.set_status(neighbour, Status::Down, now);
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.doubts.first().map(|(at, _)| *at)
+    }
+
+    /// A silent link counts as down, so its items may take another way. A late receipt still counts.
+    pub fn tick(&mut self, custody: &mut Custody, now: Timestamp) {
+        while self.next_deadline().is_some_and(|at| at <= now)
+            && let Some((_, neighbour)) = self.doubts.pop_first()
+        {
+            if let Some(Link { unconfirmed: Some(batch), health, .. }) =
+                self.links.get_mut(&neighbour)
+            {
+                batch.items.iter().for_each(|item| custody.take_back(item.clone(), None));
+                health.last_error =
+                    Some((now, format!("no answer for {:?}", now.since(batch.sent))));
+            }
+            self.set_status(&neighbour, Status::Down, now);
         }
     }
 
@@ -137,59 +202,69 @@ impl Links {
         neighbour: &NodeName,
         turn: Turn,
         now: Timestamp,
-        mut fill: impl FnMut(&mut Ledger, Item<Load>) -> Option<Item>,
+        fill: impl FnMut(&mut Ledger, Item<Load>) -> Option<Item>,
     ) -> Option<Batch> {
         let id = Token::random(&mut self.rng);
-        let is_its_turn = |link: &&mut Link| link.turn == turn && link.unconfirmed.is_none();
-        let Some(link) = self.links.get_mut(neighbour).filter(is_its_turn) else {
+        let Some(link) = self
+            .links
+            .get(neighbour)
+            .filter(|link| link.turn == turn && link.unconfirmed.is_none())
+        else {
             return Some(Batch { id, items: Vec::new(), link_states: Vec::new() });
         };
-        let map = &self.map;
-        let goes_this_way =
-            |destination: &NodeName, stream| map.next_hop(destination, stream) == Some(neighbour);
+        let link_states = self.map.since(link.told);
+        // The first batch goes empty, and so measures the round trip.
+        let room = if link.pace.is_measured() || link_states.is_empty() {
+            link.pace.batch_bytes()
+        } else {
+            0
+        };
         let offer = custody.offer(
             ledger,
-            |track| goes_this_way(&track.destination, track.stream),
-            MAX_BATCH_BYTES,
+            |track| self.map.next_hop(&track.destination, track.stream) == Some(neighbour),
+            room,
             now,
         );
-        let link_states = map.since(link.told);
         if offer.is_empty() && link_states.is_empty() {
             return None;
         }
-        let (mut offered, mut items) = (Vec::new(), Vec::new());
-        for (place, item) in offer {
-            match fill(ledger, item) {
-                Some(item) => {
-                    offered.push(place);
-                    items.push(item);
-                }
-                None => custody.let_go(ledger, place),
-            }
-        }
-        link.unconfirmed = Some(Unconfirmed { id, items: offered, map_changes: map.changes() });
+        let (offered, items) = custody.fill(ledger, offer, fill);
+        self.await_receipt(neighbour, (id, offered), self.map.changes(), now);
         Some(Batch { id, items, link_states })
     }
 
     /// An answer for a long poll that has run out. Its receipt shows that the neighbour lived on.
-    pub fn offer_nothing(&mut self, neighbour: &NodeName, turn: Turn) -> Batch {
+    pub fn offer_nothing(&mut self, neighbour: &NodeName, turn: Turn, now: Timestamp) -> Batch {
         let id = Token::random(&mut self.rng);
-        if let Some(link) = self.links.get_mut(neighbour).filter(|link| link.turn == turn) {
-            link.unconfirmed.get_or_insert(Unconfirmed {
-                id,
-                items: Vec::new(),
-                map_changes: link.told,
-            });
+        if let Some(link) =
+            self.links.get(neighbour).filter(|link| link.turn == turn && link.unconfirmed.is_none())
+        {
+            self.await_receipt(neighbour, (id, Vec::new()), link.told, now);
         }
         Batch { id, items: Vec::new(), link_states: Vec::new() }
+    }
+
+    fn await_receipt(
+        &mut self,
+        neighbour: &NodeName,
+        (id, items): (Token, Vec<Offered>),
+        map_changes: u64,
+        now: Timestamp,
+    ) {
+        if let Some(link) = self.links.get_mut(neighbour) {
+            let doubted = now + link.pace.patience(items.iter().map(|item| item.bytes).sum());
+            link.unconfirmed = Some(Unconfirmed { id, items, map_changes, sent: now, doubted });
+            self.doubts.insert((doubted, neighbour.clone()));
+        }
     }
 }
 
 impl Link {
     fn start_over(&mut self, custody: &mut Custody, unconfirmed: Option<Unconfirmed>) {
         self.told = 0;
-        for item in unconfirmed.into_iter().flat_map(|batch| batch.items) {
-            custody.take_back(item, None);
+        if let Some(batch) = unconfirmed {
+            self.pace = Pace::default();
+            batch.items.into_iter().for_each(|item| custody.take_back(item, None));
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The forward layer: holds items in custody and decides what each link sends next.
 //! It reads labels only. It has no socket and no clock, and stores through the ledger.
 
+mod courier;
 mod covers;
 mod custody;
 mod link_map;
 mod links;
+mod pace;
 mod track;
 
+pub use courier::Courier;
 pub use custody::{Custody, Load};
-pub use links::{Links, Turn};
+pub use links::{Health, Links, Loss, Turn};

@@ -10,7 +10,7 @@ use super::Load;
 use crate::ledger::{self, BodyRef, Durability, Ledger, Span, Table};
 use crate::model::{Form, Item, ItemKind, Label, NodeName, Parts, Priority, StreamId, Timestamp};
 
-pub const HELD: Table<(u64, Slot), Held> = Table::new("custody_items");
+pub const HELD: Table<(u64, Slot), Held> = Table::of_messages("custody_items");
 
 /// What an item costs on disk and on the wire besides its payload, roughly.
 pub const ITEM_OVERHEAD_BYTES: u64 = 1000;
@@ -54,7 +54,7 @@ pub struct Track {
 pub struct Held {
     kind: ItemKind,
     priority: Priority,
-    born: Timestamp,
+    pub born: Timestamp,
     lifetime: Duration,
     path: Vec<NodeName>,
     pub bytes: u64,
@@ -153,7 +153,12 @@ impl Held {
     ) -> Item<Load> {
         let cargo = match self.parts {
             Some(parts) => {
-                let mut parts: Parts = ledger.decode_body(parts);
+                // A damaged one goes on as nothing, and its origin resends it.
+                let mut parts: Parts = ledger
+                    .body(parts)
+                    .ok()
+                    .and_then(|body| postcard::from_bytes(&body).ok())
+                    .unwrap_or_default();
                 if let Some(cover) = self.cover {
                     parts.header = track.covers.bytes(ledger, cover);
                 }

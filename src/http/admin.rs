@@ -125,7 +125,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         figures
             .links
             .iter()
-            .map(|link| (link.neighbour.to_string(), u64::from(link.status == Status::Up)))
+            .map(|link| (link.neighbour.to_string(), u64::from(link.health.status == Status::Up)))
             .collect(),
     );
     gauges(

@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod bulk;
 mod channels;
 mod delivery;
 mod gateway;
@@ -72,7 +73,7 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         );
     }
     let guard = Guard::load(me, topology.clone(), sources.keys.as_deref())?;
-    let store = SqliteStore::open(data)?;
+    let store = SqliteStore::open(data, settings.disk_quota.map(|quota| quota.as_u64()))?;
     let mut listeners = vec![(
         bind(&settings.listen).await?,
         if settings.peer_listen.is_some() {

@@ -1,5 +1,9 @@
 //! Applies policies at the edges: seals what an application puts, and opens what it gets.
 
+use super::bulk;
+use crate::net::body::Reader;
+use crate::node::Node;
+use crate::queue::Return;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,8 +23,10 @@ impl Guard {
     /// Checks the sender's rights, and seals the message if its address has a policy.
     pub async fn put(
         self: &Arc<Self>,
+        node: &Node,
         mut submission: Submission,
         algorithm: Option<Algorithm>,
+        rest: Option<&mut Reader>,
     ) -> Result<Submission, Refusal> {
         let Header { sender, to, .. } = &submission.draft.header;
         self.rights.topology.node(&to.node)?;
@@ -36,7 +42,9 @@ impl Guard {
                     "{to} has no policy, so `algorithm` would encrypt nothing"
                 )))
             };
-            return algorithm.map(pointless).map_or(Ok(submission), Err);
+            algorithm.map(pointless).map_or(Ok(()), Err)?;
+            self.pack(node, &mut submission.draft, rest).await?;
+            return Ok(submission);
         };
         let seal = Seal { algorithm: algorithm.unwrap_or(policy.seal.algorithm), ..policy.seal };
         if !seal.meets(policy.seal) {
@@ -59,17 +67,31 @@ impl Guard {
                 submission.certificate = Some(own.der.to_vec().into());
             }
         }
-        submission.draft = self.seal(submission.draft, seal, readers).await?;
+        submission.draft = self.seal(node, submission.draft, (seal, readers), rest).await?;
         Ok(submission)
+    }
+
+    async fn pack(
+        &self,
+        node: &Node,
+        draft: &mut Draft,
+        rest: Option<&mut Reader>,
+    ) -> Result<(), Refusal> {
+        let Header { sender, to, .. } = &draft.header;
+        let far = self.rights.topology.nodes.get(&to.node).filter(|_| to.node != sender.node);
+        bulk::pack(node, draft, far.map(|node| node.compression).unwrap_or_default(), rest).await
     }
 
     async fn seal(
         self: &Arc<Self>,
-        Draft { mut header, payload }: Draft,
-        seal: Seal,
-        readers: Readers,
+        node: &Node,
+        mut draft: Draft,
+        (seal, readers): (Seal, Readers),
+        rest: Option<&mut Reader>,
     ) -> Result<Draft, Refusal> {
-        header.seal = Some(seal);
+        draft.header.seal = Some(seal);
+        self.pack(node, &mut draft, rest).await?;
+        let Draft { header, payload } = draft;
         let guard = self.clone();
         let work = move || {
             let payload =
@@ -87,6 +109,7 @@ impl Guard {
 
     /// Checks a message against its policy once more, and gives it its application's payload.
     pub fn get(&self, delivery: &mut Delivery, receiver: &Address) -> Result<(), Refusal> {
+        delivery.check_intact()?;
         let Delivery { message: Message { header, payload, .. }, age, reply_policy, .. } = delivery;
         let mut readers = vec![receiver.clone()];
         let listed = match (reply_policy, self.rights.policy(&header.to)) {
@@ -111,7 +134,7 @@ impl Guard {
             self.requester(header, *age)?;
             *payload = self.keys()?.open(header, seal, payload, &readers, *age)?;
         }
-        Ok(())
+        delivery.unpack()
     }
 
     /// The reader of a request's reply, by the certificate that came with the request.
@@ -133,6 +156,7 @@ impl Guard {
     /// Checks the responder against the request's reply policy, and seals its answer as that asks.
     pub async fn reply(
         self: &Arc<Self>,
+        node: &Node,
         (request, age): (&Message<impl Sync>, Duration),
         responder: Address,
         Answer { status, headers, payload }: Answer,
@@ -150,13 +174,13 @@ impl Guard {
         let role = Role::Reply { relates_to: *id, status, kind };
         let header =
             Header::new(responder, reply_to.clone(), role, self.rights.topology.limits.ttl);
-        let draft = Draft {
+        let mut draft = Draft {
             header: Header { priority: asked.priority, http_headers: headers, ..header },
             payload,
         };
         match policy.seal() {
-            Some(seal) => self.seal(draft, seal, self.requester(asked, age)?).await,
-            None => Ok(draft),
+            Some(seal) => self.seal(node, draft, (seal, self.requester(asked, age)?), None).await,
+            None => self.pack(node, &mut draft, None).await.map(|()| draft),
         }
     }
 }
@@ -167,20 +191,30 @@ fn unavailable(distrust: Distrust) -> Refusal {
 }
 
 impl Station {
+    pub async fn open(&self, delivery: &mut Delivery, receiver: &Address) -> Result<(), Refusal> {
+        self.guard().get(delivery, receiver)?;
+        bulk::verify(&self.node, delivery).await
+    }
+
     /// For a leased message. One that cannot be trusted is to be dead-lettered, never handed over.
-    pub fn open_or_reject(
+    pub async fn open_or_reject(
         &self,
         delivery: &mut Delivery,
         receiver: &Address,
     ) -> Result<(), Settlement> {
-        self.guard().get(delivery, receiver).map_err(|refusal| {
+        self.open(delivery, receiver).await.map_err(|refusal| {
             let Message { id, header, .. } = &delivery.message;
+            let cause = match refusal {
+                Refusal::Unavailable(_) => return Settlement::Release(Return::Unseen),
+                Refusal::Damaged => Cause::Damaged,
+                _ => Cause::Refused,
+            };
             self.audit.record(
                 "message-refused",
                 format_args!("{id} from {}", header.sender),
                 &refusal,
             );
-            Settlement::Reject { reason: Reason::new(Cause::Refused, refusal), answer: None }
+            Settlement::Reject { reason: Reason::new(cause, refusal), answer: None }
         })
     }
 }

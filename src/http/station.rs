@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hyper::{StatusCode, header};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::admin::Counters;
 use super::audit::Audit;
@@ -25,7 +25,12 @@ use crate::soap::Version;
 use crate::soap::inspect::Unreadable;
 use crate::topology::{NodeSettings, Topology};
 
-const MIN_BUDGET_BYTES: u64 = 256 << 20;
+const APPLICATION_BUDGET_BYTES: u64 = 128 << 20;
+const PEER_BUDGET_BYTES: u64 = 128 << 20;
+/// Of a payload that is held whole: one inside a queue service request, or a service's answer.
+const MAX_HELD_BYTES: u64 = 64 << 20;
+/// Of messages too large to be held whole.
+const MAX_UPLOADS: usize = 16;
 
 pub struct Station {
     pub me: NodeName,
@@ -45,6 +50,8 @@ pub struct Station {
     /// Apart from the peers', so that a flood of senders cannot stop the links that drain it.
     pub application_budget: Budget,
     pub peer_budget: Budget,
+    pub uploads: Semaphore,
+    pub data: std::path::PathBuf,
 }
 
 impl Station {
@@ -56,7 +63,6 @@ impl Station {
         tasks: Tasks,
     ) -> anyhow::Result<Self> {
         let topology = guard.rights.topology.clone();
-        let budget = MIN_BUDGET_BYTES.max(4 * topology.limits.message_size.as_u64());
         Ok(Self {
             settings: topology.node(me)?.clone(),
             guards: watch::Sender::new(guard.into()),
@@ -66,8 +72,10 @@ impl Station {
             callers: Callers::new(me, &topology),
             counters: Counters::default(),
             descriptions: Descriptions::default(),
-            application_budget: Budget::new(budget),
-            peer_budget: Budget::new(budget),
+            application_budget: Budget::new(APPLICATION_BUDGET_BYTES),
+            peer_budget: Budget::new(PEER_BUDGET_BYTES),
+            uploads: Semaphore::new(MAX_UPLOADS),
+            data: data.clone(),
             me: me.clone(),
             topology,
             node,
@@ -77,13 +85,13 @@ impl Station {
         })
     }
 
-    pub fn max_message_bytes(&self) -> u64 {
-        self.topology.limits.message_size.as_u64()
+    pub fn max_held_bytes(&self) -> u64 {
+        self.topology.limits.message_size.as_u64().min(MAX_HELD_BYTES)
     }
 
     /// Of one of our own envelopes: the largest message in base64, beside a full batch of others.
     pub fn max_envelope_bytes(&self) -> u64 {
-        self.max_message_bytes() * 3 / 2 + (16 << 20)
+        self.max_held_bytes() * 3 / 2 + (16 << 20)
     }
 
     pub fn guard(&self) -> Arc<Guard> {

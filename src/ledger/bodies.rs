@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Durability, Ledger, Span, StoreError, Table};
-use crate::model::{Answer, Message, ReplyPolicy, Timestamp, Watched};
+use super::{Change, Damaged, Durability, Ledger, Span, Table};
+use crate::model::{Answer, Message, ReplyPolicy, Spool, Timestamp, Watched};
 
 /// For a body with several holders, how many there are besides the last.
 const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
@@ -16,7 +16,22 @@ const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BodyRef {
     id: u64,
+    /// With those of its parts.
     pub bytes: u64,
+    checksum: u32,
+    spool: Option<u64>,
+}
+
+impl BodyRef {
+    pub(super) fn hold(&mut self, spool: Spool) {
+        (self.spool, self.bytes) = (Some(spool.id), self.bytes + spool.bytes);
+    }
+}
+
+impl From<Damaged> for crate::model::Refusal {
+    fn from(_: Damaged) -> Self {
+        Self::Damaged
+    }
 }
 
 /// A message whose body is in the ledger.
@@ -52,6 +67,11 @@ impl Kept {
         })
     }
 
+    /// Of the application's body.
+    pub fn size(&self) -> u64 {
+        self.message.header.size(self.body().bytes)
+    }
+
     pub fn body(&self) -> BodyRef {
         self.message.payload.body
     }
@@ -59,7 +79,12 @@ impl Kept {
 
 impl Ledger {
     pub fn keep_body(&mut self, body: Bytes) -> BodyRef {
-        let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64 };
+        let reference = BodyRef {
+            id: self.next_serial(),
+            bytes: body.len() as u64,
+            checksum: crc32fast::hash(&body),
+            spool: None,
+        };
         if self.durability == Durability::Volatile {
             self.volatile_bodies.insert(reference.id, body);
         } else {
@@ -68,23 +93,18 @@ impl Ledger {
         reference
     }
 
-    pub fn body(&mut self, reference: BodyRef) -> Bytes {
+    /// Only its head, if it has parts.
+    pub fn body(&mut self, reference: BodyRef) -> Result<Bytes, Damaged> {
         let changed = self.changes.bodies.get(&reference.id).and_then(Change::value);
         if let Some(body) = changed.or_else(|| self.volatile_bodies.get(&reference.id)) {
-            return body.clone();
+            return Ok(body.clone());
         }
         let stored = self.storage.body(reference.id);
-        self.unless_failed(stored.and_then(|body| body.ok_or(StoreError::Damaged("bodies"))))
-            .unwrap_or_default()
-    }
-
-    /// Reads a body that holds an [`encode`](super::encode)d value.
-    pub fn decode_body<T: serde::de::DeserializeOwned + Default>(
-        &mut self,
-        reference: BodyRef,
-    ) -> T {
-        let value = postcard::from_bytes(&self.body(reference));
-        self.unless_failed(value.map_err(|_| StoreError::Damaged("bodies"))).unwrap_or_default()
+        let stored = self.unless_failed(stored).ok_or(Damaged)?;
+        stored.filter(|body| crc32fast::hash(body) == reference.checksum).ok_or_else(|| {
+            tracing::error!(table = "bodies", id = reference.id, "a row is damaged or missing");
+            Damaged
+        })
     }
 
     /// Takes one more hold on a body.
@@ -100,8 +120,12 @@ impl Ledger {
         match self.may_share_bodies.then(|| self.get(&EXTRA_HOLDERS, &reference.id)).flatten() {
             Some(1) => self.delete(&EXTRA_HOLDERS, &reference.id),
             Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra - 1)),
-            None if self.volatile_bodies.remove(&reference.id).is_some() => {}
-            None => self.change_body(reference, Change::Delete),
+            None => {
+                reference.spool.into_iter().for_each(|spool| self.discard(spool));
+                if self.volatile_bodies.remove(&reference.id).is_none() {
+                    self.change_body(reference, Change::Delete);
+                }
+            }
         }
     }
 
@@ -119,24 +143,37 @@ impl Ledger {
         Kept { message: message.with_body(body), born, reply_policy: None }
     }
 
-    pub fn load(&mut self, kept: Kept) -> Message {
-        let body = self.body(kept.body());
-        kept.message.with_body(body)
+    pub fn load(&mut self, kept: Kept) -> Result<Message, Damaged> {
+        let body = self.body(kept.body())?;
+        Ok(kept.message.with_body(body))
     }
 
     pub fn load_answer(&mut self, Answer { status, headers, payload }: Answer<BodyRef>) -> Answer {
-        let body = self.body(payload.body);
+        let body = self.body(payload.body).unwrap_or_default();
         Answer { status, headers, payload: payload.with_body(body) }
     }
 
     /// Moves a message's body to where bodies of this durability belong, unless it is there.
     pub fn rehome(&mut self, mut kept: Kept, durability: Durability) -> Kept {
-        let old = kept.body();
-        if self.volatile_bodies.contains_key(&old.id) != (durability == Durability::Volatile) {
-            let body = self.body(old);
-            self.release_body(old);
-            kept.message.payload.body = self.with(durability, |ledger| ledger.keep_body(body));
+        let (old, spool) = (kept.body(), kept.message.header.spool());
+        if self.volatile_bodies.contains_key(&old.id) == (durability == Durability::Volatile) {
+            return kept;
         }
+        let parts: Result<Vec<_>, _> =
+            (0..spool.parts).map(|index| self.part(spool.id, index)).collect();
+        let (Ok(head), Ok(parts)) = (self.body(old), parts) else { return kept };
+        self.release_body(old);
+        self.with(durability, |ledger| {
+            kept.message.payload.body = ledger.keep_body(head);
+            if !parts.is_empty() {
+                let mut spool = ledger.new_spool();
+                for part in parts {
+                    let part = ledger.keep_body(part);
+                    ledger.append(&mut spool, part);
+                }
+                ledger.attach(&mut kept, spool);
+            }
+        });
         kept
     }
 }

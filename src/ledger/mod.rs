@@ -6,12 +6,15 @@
 
 mod agenda;
 mod bodies;
+mod damage;
 mod expiring;
 mod key;
 #[cfg(test)]
 pub mod memory;
+mod spools;
 mod storage;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
@@ -21,19 +24,27 @@ use serde::de::DeserializeOwned;
 
 pub use agenda::Agenda;
 pub use bodies::{BodyRef, Kept};
+pub use damage::Damaged;
+use damage::{read_row, write_row};
 pub use expiring::Expiring;
 pub use key::{Key, Span};
-pub use storage::{Change, Changes, Row, Storage, StoreError};
+pub use storage::{Change, Changes, Row, Storage, StoreError, Tidiness};
 
 /// A table's name, with the types of its keys and values.
 pub struct Table<K, V> {
     name: &'static str,
+    is_of_messages: bool,
     row: PhantomData<fn(K, V)>,
 }
 
 impl<K, V> Table<K, V> {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, row: PhantomData }
+        Self { name, is_of_messages: false, row: PhantomData }
+    }
+
+    /// One whose rows each concern a single message, so that a damaged one can be set aside.
+    pub const fn of_messages(name: &'static str) -> Self {
+        Self { name, is_of_messages: true, row: PhantomData }
     }
 }
 
@@ -61,6 +72,9 @@ pub struct Ledger {
     serial: u64,
     /// Spares nodes that share no bodies a look-up for each body that they release.
     may_share_bodies: bool,
+    /// The spools that are being freed.
+    garbage: Vec<u64>,
+    set_aside: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Ledger {
@@ -75,9 +89,12 @@ impl Ledger {
             spoiled: None,
             serial: 0,
             may_share_bodies: false,
+            garbage: Vec::new(),
+            set_aside: Vec::new(),
         };
         ledger.serial = ledger.get(&SERIAL, &()).unwrap_or(0);
         ledger.may_share_bodies = ledger.has_shared_bodies();
+        ledger.find_garbage();
         ledger
     }
 
@@ -112,15 +129,20 @@ impl Ledger {
         let key = key.to_bytes();
         let volatile = self.volatile_rows.get(table.name).and_then(|rows| rows.get(&key));
         let changed = self.changes.rows.get(table.name).and_then(|rows| rows.get(&key));
-        let value = match (volatile, changed) {
-            (Some(value), _) => postcard::from_bytes(value),
-            (None, Some(change)) => postcard::from_bytes(change.value()?),
+        let row = match (volatile, changed) {
+            (Some(row), _) => Cow::Borrowed(row),
+            (None, Some(change)) => Cow::Borrowed(change.value()?),
             (None, None) => {
                 let stored = self.storage.row(table.name, &key);
-                postcard::from_bytes(&self.unless_failed(stored)??)
+                Cow::Owned(self.unless_failed(stored)??)
             }
         };
-        self.unless_failed(value.map_err(|_| StoreError::Damaged(table.name)))
+        let value = read_row(&key, &row);
+        if value.is_none() {
+            let row = row.into_owned();
+            self.note_damage(table, key, row);
+        }
+        value
     }
 
     /// The first `limit` rows of the span, in key order.
@@ -141,11 +163,14 @@ impl Ledger {
             rows.sort();
             rows.truncate(limit);
         }
-        let typed: Option<Vec<_>> = rows
-            .iter()
-            .map(|(key, value)| Some((K::read(&mut &key[..])?, postcard::from_bytes(value).ok()?)))
-            .collect();
-        self.unless_failed(typed.ok_or(StoreError::Damaged(table.name))).unwrap_or_default()
+        let mut typed = Vec::with_capacity(rows.len());
+        for (key, row) in rows {
+            match K::read(&mut &key[..]).zip(read_row(&key, &row)) {
+                Some(row) => typed.push(row),
+                None => self.note_damage(table, key, row),
+            }
+        }
+        typed
     }
 
     /// Every row, for the tables that a node mirrors in memory.
@@ -156,11 +181,15 @@ impl Ledger {
     /// Adds a row that is known not to exist. If it is deleted before the commit, the storage
     /// never hears of it.
     pub fn insert<K: Key, V: Serialize>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.write(table.name, key.to_bytes(), Change::Insert(encode(value)));
+        let key = key.to_bytes();
+        let row = write_row(&key, value);
+        self.write(table.name, key, Change::Insert(row));
     }
 
     pub fn put<K: Key, V: Serialize>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.write(table.name, key.to_bytes(), Change::Put(encode(value)));
+        let key = key.to_bytes();
+        let row = write_row(&key, value);
+        self.write(table.name, key, Change::Put(row));
     }
 
     pub fn delete<K: Key, V>(&mut self, table: &Table<K, V>, key: &K) {
@@ -190,6 +219,14 @@ impl Ledger {
 
     fn unless_failed<T>(&mut self, read: Result<T, StoreError>) -> Option<T> {
         read.map_err(|error| self.spoiled = Some(error)).ok()
+    }
+
+    pub fn shortage(&self) -> Option<&'static str> {
+        self.storage.shortage()
+    }
+
+    pub fn tidy(&mut self) -> Tidiness {
+        self.storage.tidy()
     }
 
     /// Whether answers must wait for a commit.

@@ -25,6 +25,22 @@ pub trait Storage: Send {
 
     /// Applies all the changes or none, and returns only when they would survive a power cut.
     fn commit(&mut self, changes: &Changes) -> Result<(), StoreError>;
+
+    /// Why it should be given no new messages, if that is so.
+    fn shortage(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// One short step of giving free space back, for when the node has nothing else to do.
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Tidiness {
+    Done,
+    MoreToDo,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

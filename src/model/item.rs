@@ -65,8 +65,10 @@ pub struct Item<C = Cargo> {
 }
 
 keywords! {
+    #[derive(Default)]
     pub enum Status {
         Up = "up",
+        #[default]
         Down = "down",
     }
 }
@@ -105,8 +107,19 @@ keywords! {
     }
 }
 
+impl Declined {
+    pub fn explain(self, neighbour: &NodeName) -> String {
+        match self {
+            Self::Full => format!("`{neighbour}` has no room for more"),
+            Self::Unroutable => {
+                format!("the topology of `{neighbour}` lacks a destination that this node's has")
+            }
+        }
+    }
+}
+
 /// Says that a batch is on the receiver's disk, but for the items listed by their index.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub batch: Token,
     pub declined: Vec<(usize, Declined)>,

@@ -8,7 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Invalid, MessageId, NodeName, Reason, Report, Seal, Trail, Watch, keywords};
+use super::{
+    Address, Invalid, MessageId, Name, NodeName, Packing, Reason, Report, Seal, Spool, Trail,
+    Watch, keywords,
+};
 
 /// 0 to 9; 9 goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -105,6 +108,8 @@ pub struct Header {
     pub seal: Option<Seal>,
     pub trail: Option<Box<Trail>>,
     pub watch: Option<Watch>,
+    /// With one, the payload has only the head of the body.
+    pub packing: Option<Box<Packing>>,
 }
 
 impl Header {
@@ -122,12 +127,22 @@ impl Header {
             seal: None,
             trail: None,
             watch: None,
+            packing: None,
         }
     }
 
     /// Where its sender sent it, which for a copy is an exchange.
     pub fn addressed(&self) -> &Address {
         self.trail.as_ref().map_or(&self.to, |trail| &trail.addressed)
+    }
+
+    pub fn spool(&self) -> Spool {
+        self.packing.as_ref().map(|packing| packing.spool).unwrap_or_default()
+    }
+
+    /// The size of the application's body, given that of what is stored.
+    pub fn size(&self, stored: u64) -> u64 {
+        self.packing.as_ref().map_or(stored, |packing| packing.bytes)
     }
 
     pub fn forwarder(&self) -> Option<&NodeName> {
@@ -192,6 +207,8 @@ pub enum News {
     Reports(Vec<Report>),
     /// From the origin: is there more to report, up to this age?
     Inquiry(Duration),
+    /// To a mirror: this channel's copies from the notice's message on are being given up.
+    Gap(Name),
 }
 
 /// A message that has not been accepted yet.
@@ -211,5 +228,11 @@ pub struct Message<Body = Bytes> {
 impl<Body> Message<Body> {
     pub fn with_body<Other>(self, body: Other) -> Message<Other> {
         Message { id: self.id, header: self.header, payload: self.payload.with_body(body) }
+    }
+}
+
+impl Draft {
+    pub fn stored_bytes(&self) -> u64 {
+        self.payload.body.len() as u64 + self.header.spool().bytes
     }
 }

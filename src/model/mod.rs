@@ -9,6 +9,7 @@ mod item;
 mod message;
 mod name;
 mod options;
+mod packing;
 mod pattern;
 mod protection;
 mod reason;
@@ -29,13 +30,14 @@ pub use message::{
 };
 pub use name::{Address, Name, NodeName, Target, nearest};
 pub use options::Options;
+pub use packing::{Compression, PART_BYTES, Packing, Spool, WHOLE_BYTES};
 pub use pattern::{AddressPattern, Pattern, words};
 pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Responders, Seal};
 pub use reason::{Cause, Reason, Stage};
 pub use refusal::{Blame, Invalid, Refusal};
 pub use report::{Happening, Report, Watch, Watched};
 pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, optional_text, parse_duration};
-pub use transfer::{Acknowledgement, Content, Gaps, Progress, Transfer};
+pub use transfer::{Acknowledgement, Content, Freight, Gaps, Progress, Transfer};
 
 /// Gives a field-less enum one spelling for files, URLs, XML and JSON.
 macro_rules! keywords {

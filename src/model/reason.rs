@@ -26,6 +26,8 @@ keywords! {
         AttemptsExhausted = "attempts-exhausted",
         /// The service took the request and never answered.
         NoAnswer = "no-answer",
+        /// Its body did not survive on a disk.
+        Damaged = "damaged",
         /// Its queue was purged or deleted.
         Removed = "removed",
     }

@@ -17,7 +17,7 @@ impl Invalid {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("{0}")]
+    #[error(transparent)]
     Malformed(#[from] Invalid),
     #[error("{0}")]
     VersionMismatch(String),
@@ -45,6 +45,8 @@ pub enum Refusal {
     Full(String),
     #[error("{0}; try again later")]
     Unavailable(String),
+    #[error("its body is damaged on this node's disk")]
+    Damaged,
 }
 
 /// Who can put a refusal right.
@@ -90,6 +92,7 @@ impl Refusal {
             Self::Conflict(_) => "conflict",
             Self::StaleLease => "stale-lease",
             Self::Full(_) => "full",
+            Self::Damaged => "damaged",
             Self::Unavailable(_) => "unavailable",
         }
     }

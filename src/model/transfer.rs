@@ -17,11 +17,10 @@ pub struct Transfer {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// Without a message, it fills the number of one that expired at the origin.
     Numbered {
         number: u64,
         progress: Progress,
-        message: Option<Box<Message>>,
+        freight: Freight,
     },
     /// Asks which of the numbers up to `through` are missing.
     Probe {
@@ -30,6 +29,18 @@ pub enum Content {
         progress: Progress,
     },
     Acknowledgement(Acknowledgement),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Freight {
+    Message(Box<Message>),
+    /// The parts of a large body have the numbers just before their message.
+    Part {
+        index: u32,
+        bytes: bytes::Bytes,
+    },
+    /// It fills the number of something that the origin has given up.
+    Void,
 }
 
 impl Content {

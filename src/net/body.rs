@@ -1,4 +1,4 @@
-//! Reads a body whole, within limits on its size, its pace and the memory of all bodies together.
+//! Reads a body, within limits on its size, its pace and the memory of all bodies together.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -16,163 +16,210 @@ use tokio::time::timeout;
 use crate::model::{Invalid, Refusal};
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
-const BUDGET_PATIENCE: Duration = Duration::from_secs(10);
+const BUDGET_PATIENCE: Duration = Duration::from_secs(3);
+/// Each body has this much outside the budget, so large ones cannot starve the small.
+const FREE_BYTES: usize = 80 * 1024;
+/// A compressed body is held whole while it is inflated.
+const MAX_COMPRESSED_BYTES: u64 = 64 << 20;
+const INFLATED_AT_ONCE: u64 = 256 * 1024;
 
 /// The memory that the requests being served may take together.
+#[derive(Clone)]
 pub struct Budget(Arc<Semaphore>);
 
 /// A request's share of a budget, until it is dropped.
 #[derive(Default)]
-pub struct Share(Option<OwnedSemaphorePermit>);
+pub struct Share {
+    budget: Option<Budget>,
+    permit: Option<OwnedSemaphorePermit>,
+}
 
 impl Budget {
     pub fn new(bytes: u64) -> Self {
         Self(Arc::new(Semaphore::new(bytes as usize)))
     }
 
-    async fn grow(&self, share: &mut Share, bytes: usize) -> Result<(), Refusal> {
-        let more = timeout(BUDGET_PATIENCE, self.0.clone().acquire_many_owned(bytes as u32)).await;
-        let Ok(Ok(more)) = more else {
-            return Err(Refusal::Unavailable("the node is busy with other large messages".into()));
-        };
-        match &mut share.0 {
-            Some(permit) => permit.merge(more),
-            None => share.0 = Some(more),
-        }
-        Ok(())
+    /// A length over the limit is refused before any of the body is asked for.
+    pub async fn reader(
+        &self,
+        headers: &HeaderMap,
+        body: Incoming,
+        limit: u64,
+    ) -> Result<Reader, Refusal> {
+        Reader::open(headers, body, limit, Share { budget: Some(self.clone()), permit: None }).await
     }
 
-    /// A request's body, with its compression undone.
     pub async fn read(
         &self,
         headers: &HeaderMap,
-        mut body: Incoming,
+        body: Incoming,
         limit: u64,
     ) -> Result<(Bytes, Share), Refusal> {
-        let (mut pieces, mut share) = (Pieces::expecting(&body, limit)?, Share::default());
-        let stalled = |_| {
-            Invalid::new(format!("the body is truncated: nothing came for {REQUEST_PATIENCE:?}"))
-        };
-        while !body.is_end_stream()
-            && let Some(bytes) =
-                timeout(REQUEST_PATIENCE, pieces.read(&mut body)).await.map_err(stalled)??
-        {
-            self.grow(&mut share, bytes).await?;
-        }
-        let sent = pieces.join();
-        let Some(mut inflater) = Inflater::of(headers, sent.clone(), limit)? else {
-            return Ok((sent, share));
-        };
-        while let Some(bytes) = inflater.step()? {
-            self.grow(&mut share, bytes).await?;
-            tokio::task::yield_now().await;
-        }
-        Ok((inflater.inflated.into(), share))
+        let mut reader = self.reader(headers, body, limit).await?;
+        Ok((reader.take(usize::MAX).await?, reader.share))
     }
 }
 
-/// A response's body, with its compression undone. The caller watches the pace.
+impl Share {
+    async fn cover(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let missing = bytes.saturating_sub(
+            FREE_BYTES + self.permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits),
+        );
+        let Some(Budget(budget)) = self.budget.as_ref().filter(|_| missing > 0) else {
+            return Ok(());
+        };
+        let Ok(Ok(more)) =
+            timeout(BUDGET_PATIENCE, budget.clone().acquire_many_owned(missing as u32)).await
+        else {
+            return Err(Refusal::Unavailable("the node is busy with other large messages".into()));
+        };
+        match &mut self.permit {
+            Some(permit) => permit.merge(more),
+            None => self.permit = Some(more),
+        }
+        Ok(())
+    }
+}
+
+/// The caller watches the pace.
 pub async fn read_response(
     headers: &HeaderMap,
-    mut body: Incoming,
+    body: Incoming,
     limit: u64,
 ) -> Result<Bytes, Refusal> {
-    let mut pieces = Pieces::expecting(&body, limit)?;
-    while pieces.read(&mut body).await?.is_some() {}
-    inflate(headers, pieces.join(), limit)
+    Reader::open(headers, body, limit, Share::default()).await?.take(usize::MAX).await
 }
 
 pub fn inflate(headers: &HeaderMap, sent: Bytes, limit: u64) -> Result<Bytes, Refusal> {
-    let Some(mut inflater) = Inflater::of(headers, sent.clone(), limit)? else { return Ok(sent) };
-    while inflater.step()?.is_some() {}
-    Ok(inflater.inflated.into())
+    let Some(coding) = coding(headers).filter(|_| !sent.is_empty()) else { return Ok(sent) };
+    let inflated = inflate_some(&mut decoder(&coding, sent)?, limit + 1)?;
+    check_size(inflated.len() as u64, limit).map(|()| inflated)
 }
 
-fn check_size(bytes: u64, limit: u64, what: &str) -> Result<(), Refusal> {
+fn check_size(bytes: u64, limit: u64) -> Result<(), Refusal> {
     if bytes > limit {
         return Err(Refusal::TooLarge(format!(
-            "{what} is over the size limit of {}",
+            "the message is over the size limit of {}",
             ByteSize(limit)
         )));
     }
     Ok(())
 }
 
-/// The first piece is kept as it came, since most bodies have no second.
-struct Pieces {
-    first: Bytes,
-    joined: Vec<u8>,
+enum Source {
+    Wire(Incoming),
+    Inflating(Box<dyn Read + Send>),
+}
+
+/// A body with its compression undone.
+pub struct Reader {
+    source: Source,
+    /// What its sender said that it has at least.
+    pub announced: u64,
+    read: u64,
     limit: u64,
+    /// What a compressed body holds all along.
+    held: usize,
+    share: Share,
 }
 
-impl Pieces {
-    fn expecting(body: &Incoming, limit: u64) -> Result<Self, Refusal> {
-        check_size(body.size_hint().lower(), limit, "the message")?;
-        Ok(Self { first: Bytes::new(), joined: Vec::new(), limit })
-    }
-
-    /// Returns how many bytes came, or `None` at the end.
-    async fn read(&mut self, body: &mut Incoming) -> Result<Option<usize>, Refusal> {
-        let Some(frame) = body.frame().await else { return Ok(None) };
-        let truncated =
-            |error| Invalid::new(format!("the body is truncated: {}", super::explain(error)));
-        let piece = frame.map_err(truncated)?.into_data().unwrap_or_default();
-        let bytes = piece.len();
-        check_size(
-            (self.first.len() + self.joined.len() + bytes) as u64,
-            self.limit,
-            "the message",
-        )?;
-        if self.first.is_empty() && self.joined.is_empty() {
-            self.first = piece;
-        } else {
-            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
-            self.joined.extend_from_slice(&piece);
-        }
-        Ok(Some(bytes))
-    }
-
-    fn join(self) -> Bytes {
-        if self.joined.is_empty() { self.first } else { self.joined.into() }
-    }
-}
-
-struct Inflater {
-    decoder: Box<dyn Read + Send>,
-    inflated: Vec<u8>,
-    limit: u64,
-}
-
-impl Inflater {
-    fn of(headers: &HeaderMap, sent: Bytes, limit: u64) -> Result<Option<Self>, Invalid> {
-        let coding = super::header(headers, hyper::header::CONTENT_ENCODING).unwrap_or_default();
-        // `deflate` means zlib (RFC 9110 section 8.4.1.2), but .NET leaves out zlib's header.
-        let is_zlib =
-            matches!(sent[..], [a, b, ..] if a & 0x0F == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
-        let is_empty = sent.is_empty();
-        let sent = std::io::Cursor::new(sent);
-        let decoder: Box<dyn Read + Send> = match coding.trim().to_ascii_lowercase().as_str() {
-            _ if is_empty => return Ok(None),
-            "" | "identity" => return Ok(None),
-            "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(sent)),
-            "deflate" if is_zlib => Box::new(ZlibDecoder::new(sent)),
-            "deflate" => Box::new(DeflateDecoder::new(sent)),
-            _ => {
-                return Err(Invalid::new(format!(
-                    "the Content-Encoding {coding:?} is not supported; use gzip or deflate"
-                )));
-            }
+impl Reader {
+    async fn open(
+        headers: &HeaderMap,
+        body: Incoming,
+        limit: u64,
+        share: Share,
+    ) -> Result<Self, Refusal> {
+        let (coding, announced) = (coding(headers), body.size_hint().lower());
+        let limit_as_sent = if coding.is_some() { limit.min(MAX_COMPRESSED_BYTES) } else { limit };
+        check_size(announced, limit_as_sent)?;
+        let mut reader = Self {
+            source: Source::Wire(body),
+            announced,
+            read: 0,
+            limit: limit_as_sent,
+            held: 0,
+            share,
         };
-        Ok(Some(Self { decoder, inflated: Vec::new(), limit }))
+        if let Some(coding) = coding {
+            let sent = reader.take(usize::MAX).await?;
+            if !sent.is_empty() {
+                reader = Self {
+                    held: sent.len(),
+                    source: Source::Inflating(decoder(&coding, sent)?),
+                    read: 0,
+                    limit,
+                    ..reader
+                };
+            }
+        }
+        Ok(reader)
     }
 
-    /// Returns how many bytes came, or `None` at the end.
-    fn step(&mut self) -> Result<Option<usize>, Refusal> {
-        let read = self.decoder.by_ref().take(1 << 20).read_to_end(&mut self.inflated);
-        let bytes = read.map_err(|error| {
-            Invalid::new(format!("the compressed body is damaged or truncated: {error}"))
-        })?;
-        check_size(self.inflated.len() as u64, self.limit, "once inflated, the message")?;
-        Ok((bytes > 0).then_some(bytes))
+    /// At least this much, unless the body ends first.
+    pub async fn take(&mut self, bytes: usize) -> Result<Bytes, Refusal> {
+        // The first piece is kept as it came, since most bodies have no second.
+        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        while first.len() + joined.len() < bytes
+            && let Some(piece) = self.piece().await?
+        {
+            self.read += piece.len() as u64;
+            check_size(self.read, self.limit)?;
+            self.share.cover(self.held + first.len() + joined.len() + piece.len()).await?;
+            if first.is_empty() && joined.is_empty() {
+                first = piece;
+            } else {
+                joined.extend_from_slice(&std::mem::take(&mut first));
+                joined.extend_from_slice(&piece);
+            }
+        }
+        Ok(if joined.is_empty() { first } else { joined.into() })
     }
+
+    async fn piece(&mut self) -> Result<Option<Bytes>, Invalid> {
+        let truncated = |cause: String| Invalid::new(format!("the body is truncated: {cause}"));
+        let frame = match &mut self.source {
+            Source::Inflating(decoder) => {
+                tokio::task::yield_now().await;
+                return Ok(Some(inflate_some(decoder, INFLATED_AT_ONCE)?)
+                    .filter(|piece| !piece.is_empty()));
+            }
+            Source::Wire(body) if body.is_end_stream() => None,
+            Source::Wire(body) if self.share.budget.is_none() => body.frame().await,
+            Source::Wire(body) => timeout(REQUEST_PATIENCE, body.frame())
+                .await
+                .map_err(|_| truncated(format!("nothing came for {REQUEST_PATIENCE:?}")))?,
+        };
+        let frame = frame.transpose().map_err(|error| truncated(super::explain(error)))?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
+fn coding(headers: &HeaderMap) -> Option<String> {
+    let coding =
+        super::header(headers, hyper::header::CONTENT_ENCODING)?.trim().to_ascii_lowercase();
+    (!matches!(coding.as_str(), "" | "identity")).then_some(coding)
+}
+
+fn decoder(coding: &str, sent: Bytes) -> Result<Box<dyn Read + Send>, Invalid> {
+    // `deflate` means zlib (RFC 9110 section 8.4.1.2), but .NET leaves out zlib's header.
+    let is_zlib =
+        matches!(sent[..], [a, b, ..] if a & 0x0F == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
+    let sent = std::io::Cursor::new(sent);
+    match coding {
+        "gzip" | "x-gzip" => Ok(Box::new(MultiGzDecoder::new(sent))),
+        "deflate" if is_zlib => Ok(Box::new(ZlibDecoder::new(sent))),
+        "deflate" => Ok(Box::new(DeflateDecoder::new(sent))),
+        _ => Err(Invalid::new(format!(
+            "the Content-Encoding {coding:?} is not supported; use gzip or deflate"
+        ))),
+    }
+}
+
+fn inflate_some(decoder: &mut impl Read, bytes: u64) -> Result<Bytes, Invalid> {
+    let mut inflated = Vec::new();
+    let read = decoder.take(bytes).read_to_end(&mut inflated);
+    read.map(|_| inflated.into()).map_err(|error| {
+        Invalid::new(format!("the compressed body is damaged or truncated: {error}"))
+    })
 }

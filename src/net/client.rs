@@ -1,5 +1,6 @@
 //! One connection to one origin, made again when it is needed.
 
+use super::throttle::Throttle;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -17,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::{Host, Position, Url};
 
 use super::socket::Stream;
-use super::{Line, add_header, explain};
+use super::{Body, Line, add_header, explain};
 use crate::model::{Payload, Refusal};
 
 /// Servers close idle connections, and a request that crosses the close has an unknown fate.
@@ -54,6 +55,9 @@ pub struct Settings {
     pub patience: Duration,
     pub max_answer_bytes: u64,
     pub way: Way,
+    pub throttle: Option<Throttle>,
+    /// A connection that has been idle for longer is not used again.
+    pub max_idle: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -62,6 +66,8 @@ pub enum Way {
     Direct,
     /// Whatever the URL, in plain HTTP to this address.
     Diverted(std::net::SocketAddr),
+    /// Through an HTTP proxy, with the value of `Proxy-Authorization` if it wants one.
+    Tunnelled(Url, Option<String>),
 }
 
 impl Settings {
@@ -73,21 +79,20 @@ impl Settings {
             patience,
             max_answer_bytes,
             way: Way::Direct,
+            throttle: None,
+            max_idle: MAX_IDLE,
         }
     }
 
     pub fn use_basic(&mut self, user: &str, password: &str) {
-        use base64::Engine;
-        let credentials =
-            base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
         self.headers.remove(header::AUTHORIZATION);
-        add_header(&mut self.headers, header::AUTHORIZATION, &format!("Basic {credentials}"));
+        add_header(&mut self.headers, header::AUTHORIZATION, &basic(user, password));
     }
 }
 
 struct Connection {
     origin: String,
-    sender: SendRequest<Full<Bytes>>,
+    sender: SendRequest<Body>,
     line: Line,
     _driver: AbortOnDropHandle<()>,
 }
@@ -103,11 +108,11 @@ impl Client {
     }
 
     pub async fn get(&mut self, url: &Url) -> Result<Reply, Failure> {
-        self.request(Method::GET, url, HeaderMap::new(), Bytes::new()).await
+        self.request(Method::GET, url, HeaderMap::new(), Bytes::new().into()).await
     }
 
     pub async fn post(&mut self, url: &Url, payload: Payload) -> Result<Reply, Failure> {
-        self.request(Method::POST, url, super::headers_of(&payload), payload.body).await
+        self.request(Method::POST, url, super::headers_of(&payload), payload.body.into()).await
     }
 
     async fn prepare(
@@ -115,11 +120,11 @@ impl Client {
         method: Method,
         url: &Url,
         mut headers: HeaderMap,
-        body: Bytes,
-    ) -> Result<hyper::Request<Full<Bytes>>, Failure> {
+        body: Body,
+    ) -> Result<hyper::Request<Body>, Failure> {
         headers.extend(self.settings.headers.clone());
         add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
-        let mut request = hyper::Request::new(Full::new(body));
+        let mut request = hyper::Request::new(body);
         let target = url[Position::BeforePath..Position::AfterQuery].parse();
         *request.uri_mut() = target.map_err(|error| Failure::NotSent(explain(error)))?;
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
@@ -128,15 +133,16 @@ impl Client {
     }
 
     /// For an answer that goes on for as long as it is read.
-    pub async fn post_for_lines(&mut self, url: &Url) -> Result<Lines, Failure> {
-        let request = self.prepare(Method::POST, url, HeaderMap::new(), Bytes::new()).await?;
+    pub async fn post_for_flow(&mut self, url: &Url) -> Result<Flow, Failure> {
+        let request =
+            self.prepare(Method::POST, url, HeaderMap::new(), Bytes::new().into()).await?;
         let mut connection = self.ready_connection(url).await?;
         let response = connection
             .sender
             .send_request(request)
             .await
             .map_err(|error| Failure::Unanswered(explain(error)))?;
-        Ok(Lines {
+        Ok(Flow {
             status: response.status(),
             body: response.into_body(),
             unread: BytesMut::new(),
@@ -149,7 +155,7 @@ impl Client {
         method: Method,
         url: &Url,
         headers: HeaderMap,
-        body: Bytes,
+        body: Body,
     ) -> Result<Reply, Failure> {
         let request = self.prepare(method, url, headers, body).await?;
         // Taken, so that a request which is given up closes its connection.
@@ -189,7 +195,7 @@ impl Client {
     async fn ready_connection(&mut self, url: &Url) -> Result<Connection, Failure> {
         if let Some(mut open) = self.connection.take()
             && open.origin == url[..Position::AfterPort]
-            && open.line.idle_time() < MAX_IDLE
+            && open.line.idle_time() < self.settings.max_idle
             && open.sender.ready().await.is_ok()
         {
             return Ok(open);
@@ -207,18 +213,23 @@ impl Client {
             let line = Line::new(TcpStream::connect(address).await?);
             return Ok((line.clone(), Box::new(line)));
         }
-        let host = match url.host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            _ => url.host_str().unwrap_or("").to_owned(),
-        };
-        let line = Line::new(
-            TcpStream::connect((host.as_str(), url.port_or_known_default().unwrap_or(80))).await?,
+        let first = if let Way::Tunnelled(proxy, _) = &self.settings.way { proxy } else { url };
+        let mut line = Line::new(
+            TcpStream::connect((host_of(first), first.port_or_known_default().unwrap_or(80)))
+                .await?,
         );
+        if let Way::Tunnelled(_, credentials) = &self.settings.way {
+            tunnel(&mut line, url, credentials.as_deref()).await?;
+        }
+        let plain: Box<dyn Stream> = match &self.settings.throttle {
+            Some(throttle) => Box::new(throttle.apply(line.clone())),
+            None => Box::new(line.clone()),
+        };
         let stream: Box<dyn Stream> = match (url.scheme(), &self.settings.tls) {
             ("https", Some(tls)) => {
-                Box::new(tls.connect(ServerName::try_from(host)?, line.clone()).await?)
+                Box::new(tls.connect(ServerName::try_from(host_of(url))?, plain).await?)
             }
-            ("http", _) => Box::new(line.clone()),
+            ("http", _) => plain,
             (scheme, _) => anyhow::bail!("{scheme}:// is not set up here"),
         };
         Ok((line, stream))
@@ -234,14 +245,62 @@ impl Client {
     }
 }
 
-pub struct Lines {
+fn host_of(url: &Url) -> String {
+    match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        _ => url.host_str().unwrap_or("").to_owned(),
+    }
+}
+
+/// RFC 9110 section 9.3.6. The answer is read byte by byte, since what follows it is not the proxy's.
+async fn tunnel(line: &mut Line, url: &Url, credentials: Option<&str>) -> anyhow::Result<()> {
+    const MAX_HEAD_BYTES: usize = 16 * 1024;
+    let target =
+        format!("{}:{}", url.host_str().unwrap_or(""), url.port_or_known_default().unwrap_or(80));
+    let credentials =
+        credentials.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+    line.write_all(
+        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n").as_bytes(),
+    )
+    .await?;
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+        head.push(line.read_u8().await?);
+    }
+    let status = String::from_utf8_lossy(&head).lines().next().unwrap_or("").to_owned();
+    anyhow::ensure!(
+        status.split(' ').nth(1).is_some_and(|code| code.starts_with('2')),
+        "the proxy answered {status:?}"
+    );
+    Ok(())
+}
+
+pub fn basic(user: &str, password: &str) -> String {
+    use base64::Engine;
+    format!(
+        "Basic {}",
+        base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"))
+    )
+}
+
+pub struct Flow {
     pub status: StatusCode,
     body: hyper::body::Incoming,
     unread: BytesMut,
     _connection: Connection,
 }
 
-impl Lines {
+impl Flow {
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Failure> {
+        let frame = self
+            .body
+            .frame()
+            .await
+            .transpose()
+            .map_err(|error| Failure::Unanswered(explain(error)))?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
     pub async fn next_line(&mut self) -> Result<Option<Bytes>, Failure> {
         let mut searched = 0;
         loop {
@@ -249,16 +308,8 @@ impl Lines {
                 return Ok(Some(self.unread.split_to(searched + end + 1).freeze()));
             }
             searched = self.unread.len();
-            match self
-                .body
-                .frame()
-                .await
-                .transpose()
-                .map_err(|error| Failure::Unanswered(explain(error)))?
-            {
-                Some(frame) => {
-                    self.unread.extend_from_slice(&frame.into_data().unwrap_or_default())
-                }
+            match self.next_piece().await? {
+                Some(piece) => self.unread.extend_from_slice(&piece),
                 None => {
                     return Ok(Some(self.unread.split().freeze()).filter(|rest| !rest.is_empty()));
                 }

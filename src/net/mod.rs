@@ -3,12 +3,15 @@
 
 pub mod body;
 pub mod client;
+mod outgoing;
 pub mod server;
 mod socket;
+pub mod throttle;
 pub mod tls;
 
 use hyper::HeaderMap;
 use hyper::header::{AsHeaderName, HeaderName, HeaderValue};
+pub use outgoing::Body;
 pub use socket::{Line, Stream};
 
 use crate::model::Payload;

@@ -1,17 +1,16 @@
 //! Accepts connections and serves HTTP/1 on them.
 
 use std::convert::Infallible;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+
 use std::time::Duration;
 use tokio_rustls::TlsAcceptor;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use http_body_util::Full;
-use hyper::body::{Frame, Incoming, SizeHint};
+
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
@@ -22,42 +21,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::Line;
 use super::socket::Stream;
+use super::{Body, Line};
 use crate::model::Payload;
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Body>;
-
-pub enum Body {
-    Whole(Full<Bytes>),
-    Streaming(BoxStream<'static, Bytes>),
-}
-
-impl hyper::body::Body for Body {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        match self.get_mut() {
-            Self::Whole(whole) => Pin::new(whole).poll_frame(context),
-            Self::Streaming(chunks) => {
-                chunks.poll_next_unpin(context).map(|chunk| Some(Ok(Frame::data(chunk?))))
-            }
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(whole) if whole.is_end_stream())
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        if let Self::Whole(whole) = self { whole.size_hint() } else { SizeHint::new() }
-    }
-}
 
 /// The longest that a handler may keep a request waiting.
 pub const MAX_WAIT: Duration = Duration::from_mins(10);
@@ -200,7 +169,7 @@ fn converse(
 }
 
 pub fn respond(status: StatusCode, headers: HeaderMap, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Body::Whole(Full::new(body.into())));
+    let mut response = Response::new(Body::Whole(body.into()));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response
 }
@@ -209,7 +178,7 @@ pub fn respond_streaming(
     headers: HeaderMap,
     chunks: impl futures_util::Stream<Item = Bytes> + Send + 'static,
 ) -> Response {
-    respond(StatusCode::OK, headers, "").map(|_| Body::Streaming(chunks.boxed()))
+    respond(StatusCode::OK, headers, "").map(|_| Body::Streaming(chunks.map(Ok).boxed(), None))
 }
 
 pub fn respond_with(status: StatusCode, payload: Payload) -> Response {

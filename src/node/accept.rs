@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::calls::{ReturnPath, Way};
 use super::{Core, context};
 use crate::ledger::{Kept, Key};
-use crate::model::{Address, Draft, Message, MessageId, Name, Refusal, Role};
+use crate::model::{Address, Draft, Header, Message, MessageId, Name, Refusal, Role};
 use crate::queue::ReplyQueue;
 
 pub struct Submission {
@@ -74,11 +74,18 @@ impl Accepted {
 }
 
 impl Core {
-    pub fn accept(&mut self, mut submission: Submission) -> Result<Accepted, Refusal> {
+    pub fn accept(&mut self, submission: Submission) -> Result<Accepted, Refusal> {
+        let spool = submission.draft.header.spool();
+        let accepted = self.accept_one(submission);
+        self.abandon(spool);
+        accepted
+    }
+
+    fn accept_one(&mut self, mut submission: Submission) -> Result<Accepted, Refusal> {
         if let Some(first) = self.first_answer(&submission) {
             return Ok(first);
         }
-        self.check(&submission, 1, submission.draft.payload.body.len() as u64)?;
+        self.check(&submission, 1, submission.draft.stored_bytes())?;
         if let Some(Expecting::Unnamed(terms)) = submission.expecting {
             let queue = self.find_reply_queue(&submission.draft.header.sender, terms.source)?;
             submission.expecting = Some(Expecting::Named(queue, terms));
@@ -88,8 +95,11 @@ impl Core {
 
     /// Accepts all of them, or none. A request among them must name its reply queue.
     pub fn accept_all(&mut self, submissions: Vec<Submission>) -> Result<Vec<Accepted>, Refusal> {
-        self.check_all(&submissions)?;
-        Ok(self.admit_all(submissions))
+        let spools =
+            Vec::from_iter(submissions.iter().map(|submission| submission.draft.header.spool()));
+        let accepted = self.check_all(&submissions).map(|()| self.admit_all(submissions));
+        spools.into_iter().for_each(|spool| self.abandon(spool));
+        accepted
     }
 
     pub(super) fn check_all(&mut self, submissions: &[Submission]) -> Result<(), Refusal> {
@@ -97,11 +107,11 @@ impl Core {
         let mut by_node = BTreeMap::<_, u64>::new();
         for submission in submissions {
             if self.first_answer(submission).is_none() {
-                let Draft { header, payload } = &submission.draft;
+                let header = &submission.draft.header;
                 let messages =
                     by_address.entry(&header.to).and_modify(|count| *count += 1).or_insert(1);
                 let bytes = by_node.entry(&header.to.node).or_default();
-                *bytes += payload.body.len() as u64;
+                *bytes += submission.draft.stored_bytes();
                 self.check(submission, *messages, *bytes)?;
             }
         }
@@ -125,6 +135,8 @@ impl Core {
         bytes: u64,
     ) -> Result<(), Refusal> {
         let to = &draft.header.to;
+        self.check_disk()?;
+        self.check_upload(draft.header.spool())?;
         if to.node == self.me && self.reply_queues.get(&to.name).is_some() {
             return Err(Refusal::Forbidden(format!(
                 "{to} takes only the replies to its requester"
@@ -216,19 +228,22 @@ impl Core {
 
     /// An id that no message has.
     pub(super) fn mint_id(&mut self, sender: &Address) -> MessageId {
-        let id =
-            self.outbox.next_id(&mut self.ledger, (self.me.clone(), Priority::default()), sender);
+        let header = Header::new(
+            sender.clone(),
+            Address::new(&sender.name, &self.me),
+            Role::OneWay,
+            Default::default(),
+        );
+        let id = self.outbox.next_id(context!(self), &header);
         self.outbox.pass_locally(context!(self), Priority::default());
         id
     }
 
     fn identify(&mut self, Draft { header, payload }: Draft) -> Kept {
-        let id = self.outbox.next_id(
-            &mut self.ledger,
-            (header.to.node.clone(), header.priority),
-            &header.sender,
-        );
-        self.ledger.keep(Message { id, header, payload }, self.now)
+        let (id, spool) = (self.outbox.next_id(context!(self), &header), self.claim(&header));
+        let mut kept = self.ledger.keep(Message { id, header, payload }, self.now);
+        spool.into_iter().for_each(|spool| self.ledger.attach(&mut kept, spool));
+        kept
     }
 
     pub(super) fn dispatch(&mut self, kept: Kept) {

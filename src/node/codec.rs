@@ -2,6 +2,7 @@
 //! runs on the connections, in parallel, and leaves relayed items as they are.
 
 use crate::envelope::transfer;
+use crate::model::Freight;
 use crate::model::{
     Batch, Cargo, Content, Form, Invalid, Item, NodeName, Parts, Refusal, Role, Transfer,
 };
@@ -82,7 +83,7 @@ impl Codec<'_> {
         if transfer.to != *self.me {
             return Err(Invalid::new(format!("it is for `{}`", transfer.to)).into());
         }
-        if let Content::Numbered { message: Some(message), .. } = &transfer.content {
+        if let Content::Numbered { freight: Freight::Message(message), .. } = &transfer.content {
             let header = &message.header;
             // Whether a forwarder may speak for the sender is for the target's rules to say.
             let speaks_for_itself = match (&header.role, header.forwarder()) {

@@ -39,7 +39,12 @@ impl Core {
             .choose(wish.name.as_ref(), wish.inline.as_deref())?
             .unwrap_or_else(Condition::arrival);
         self.topology.check_condition(&condition, &self.me)?;
-        Ok(Terms { condition, outcome_to: wish.outcome_to.clone(), group: wish.group })
+        Ok(Terms {
+            name: wish.name.clone(),
+            condition,
+            outcome_to: wish.outcome_to.clone(),
+            group: wish.group,
+        })
     }
 
     fn check_outcome_address(&self, sender: &Address, to: &Address) -> Result<(), Refusal> {

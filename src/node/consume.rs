@@ -1,6 +1,10 @@
 //! Hands queued messages to consumers and services, and takes their word on each.
 
+use crate::ledger::Damaged;
+use crate::model::WHOLE_BYTES;
 use crate::model::{Address, Cause, Event, Happening, Manner, ReplyKind, Role, Watched};
+use crate::security::Unpacker;
+use bytes::Bytes;
 use std::time::Duration;
 
 use super::Core;
@@ -17,9 +21,32 @@ pub struct Delivery {
     pub age: Duration,
     pub reply_policy: Option<Box<ReplyPolicy>>,
     pub watched: Option<Watched>,
+    /// Its parts as they are stored, unless it is too large to be held whole.
+    parts: Result<Vec<Bytes>, Damaged>,
+    /// For one that is too large: how to go on after the payload's body, once that is unpacked.
+    pub rest: Option<Unpacker>,
 }
 
 impl Delivery {
+    pub fn check_intact(&self) -> Result<(), Damaged> {
+        self.parts.as_ref().map(drop).map_err(|damaged| *damaged)
+    }
+
+    /// For after its seal is off. It gives the payload the application's bytes.
+    pub fn unpack(&mut self) -> Result<(), Refusal> {
+        let (Message { header, payload, .. }, parts) = (&mut self.message, self.parts.clone()?);
+        let Some(packing) = header.packing.take() else { return Ok(()) };
+        let (mut unpacker, start) = Unpacker::new(header, *packing, payload.body.clone())?;
+        if parts.len() < packing.spool.parts as usize {
+            (payload.body, self.rest) = (start, Some(unpacker));
+            return Ok(());
+        }
+        let pieces =
+            [Ok(start)].into_iter().chain(parts.into_iter().map(|part| unpacker.part(part)));
+        payload.body = pieces.collect::<Result<Vec<_>, _>>()?.concat().into();
+        Ok(unpacker.finish()?)
+    }
+
     pub fn life_left(&self) -> Duration {
         self.message.header.lifetime.saturating_sub(self.age)
     }
@@ -57,7 +84,7 @@ impl Core {
         self.queues.status(queue)?;
         let (mut seen, mut bytes) = (Vec::new(), 0);
         for (_, entry) in self.queues.waiting(&mut self.ledger, queue, appetite.messages) {
-            bytes += entry.kept.body().bytes;
+            bytes += entry.kept.size();
             if bytes > appetite.bytes && !seen.is_empty() {
                 break;
             }
@@ -72,9 +99,17 @@ impl Core {
 
     pub(super) fn unpack(&mut self, mut kept: Kept) -> Delivery {
         let (age, reply_policy) = (kept.age(self.now), kept.reply_policy.take());
+        let (watched, spool, head) =
+            (kept.watched(), kept.message.header.spool(), self.ledger.body(kept.body()));
+        let is_whole = kept.size() <= WHOLE_BYTES as u64 && spool.bytes <= 2 * WHOLE_BYTES as u64;
+        let parts =
+            head.clone().and_then(|_| self.parts(spool, 0, if is_whole { spool.parts } else { 0 }));
+        let message = kept.message.with_body(head.unwrap_or_default());
         Delivery {
-            watched: kept.watched(),
-            message: self.ledger.load(kept),
+            message,
+            watched,
+            parts,
+            rest: None,
             deliveries: 0,
             failures: 0,
             age,
@@ -108,6 +143,9 @@ impl Core {
         by: &Address,
         settlement: Settlement,
     ) -> Result<(), Refusal> {
+        if let Settlement::Reply(reply) = &settlement {
+            self.check_upload(reply.header.spool())?;
+        }
         match settlement {
             Settlement::Release(how) => {
                 self.queues.release(&mut self.ledger, lease, how, self.now)?

@@ -18,6 +18,7 @@ pub fn outcome_queue() -> Name {
 
 /// What a sender asks for, once it has been checked.
 pub struct Terms {
+    pub name: Option<Name>,
     pub condition: Condition,
     pub outcome_to: Option<Address>,
     pub group: Option<MessageId>,
@@ -27,7 +28,7 @@ impl Core {
     pub(super) fn begin_trial(
         &mut self,
         kept: &Kept,
-        Terms { condition, outcome_to, group }: Terms,
+        Terms { name, condition, outcome_to, group }: Terms,
     ) {
         let Message { id, header, .. } = &kept.message;
         let Ok(root) = Criterion::of(&condition, &self.me, header.lifetime) else { return };
@@ -39,6 +40,7 @@ impl Core {
             lifetime: header.lifetime,
             questions: Vec::new(),
             logged: 0,
+            name,
             condition,
             group,
         };
@@ -92,6 +94,18 @@ impl Core {
         let Subject::Message(trial) = &mut evaluation.subject else { return };
         let Ok(root) = Criterion::of(&trial.condition, &self.me, trial.lifetime) else { return };
         self.enter(id, trial, &root, reports);
+        // Silence for all of its life, with no word of its routing, means that it never came.
+        if trial.tally.never_reached(&trial.addressed, trial.lifetime) {
+            self.enter(
+                id,
+                trial,
+                &root,
+                vec![Report {
+                    age: trial.lifetime,
+                    what: Happening::Routed(trial.addressed.clone()),
+                }],
+            );
+        }
         if evaluation.outcome == Outcome::Pending {
             if trial.tally.verdict(&root).is_none() {
                 let notes = self.inquire(id, trial, &root);
@@ -152,6 +166,17 @@ impl Core {
             }
         }
         notes
+    }
+
+    pub(super) fn ask_whether_it_came(&mut self, kept: &Kept) {
+        if let Some(copy) = kept.watched().filter(|copy| copy.origin == self.me) {
+            let news = News::Inquiry(copy.expires.since(copy.accepted));
+            self.notify(
+                &copy.queue.node,
+                copy.priority,
+                Notice { about: copy.id, at: self.me.clone(), news },
+            );
+        }
     }
 
     /// The outcome and its notification are one commit, so there is exactly one of each.

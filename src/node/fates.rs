@@ -72,6 +72,13 @@ impl Core {
         Ok(match self.outbox.whereabouts(&mut self.ledger, position) {
             Whereabouts::InTransit => State::InTransit,
             Whereabouts::Released => State::Delivered,
+            Whereabouts::Lost => State::DeadLettered {
+                at: self.me.clone(),
+                reason: Reason::new(
+                    crate::model::Cause::Damaged,
+                    "its row is in the table damaged_rows",
+                ),
+            },
         })
     }
 
@@ -97,6 +104,7 @@ impl Core {
     pub(super) fn hear(&mut self, Notice { about, at, news }: Notice, priority: Priority) {
         match news {
             News::Reports(reports) => self.hear_reports(about, &at, reports),
+            News::Gap(channel) => self.hear_of_gap(about, &channel, &at),
             News::Inquiry(age) => self.answer_inquiry(about, at, priority, age),
             // The origin may have given up on a request whose reply was already on its way.
             _ if self.fates.get(&mut self.ledger, &about).is_some_and(|fate| fate.is_reply()) => {}

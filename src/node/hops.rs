@@ -1,9 +1,12 @@
 //! What a node does with the batches that its neighbours bring and take.
 
+use crate::ledger::Ledger;
+use crate::transfer::{Inbox, Outbox};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Core, context};
-use crate::forward::{Load, Turn};
+use crate::forward::{Load, Loss, Turn};
 use crate::model::{
     Batch, Cargo, Content, Declined, Item, ItemKind, Label, NodeName, Parts, Receipt, Transfer,
 };
@@ -16,6 +19,7 @@ impl Core {
         let mut declined = Vec::new();
         for (index, Item { label, cargo }) in batch.items.into_iter().enumerate() {
             match cargo {
+                _ if self.lacks_room(&label) => declined.push((index, Declined::Full)),
                 Cargo::Open(transfer) => self.arrive(transfer, label.age),
                 // Addressed here but unreadable. Its number stays free for the true one.
                 Cargo::Encoded(_) if label.destination == self.me => {}
@@ -27,12 +31,32 @@ impl Core {
         Receipt { batch: batch.id, declined }
     }
 
+    fn lacks_room(&mut self, label: &Label) -> bool {
+        let is_awaited = |core: &mut Self| {
+            label.destination == core.me
+                && core.inbox.is_awaited(
+                    &mut core.ledger,
+                    &(label.origin.clone(), label.stream),
+                    label.number,
+                )
+        };
+        label.kind == ItemKind::Message && self.ledger.shortage().is_some() && !is_awaited(self)
+    }
+
     fn relay(&mut self, mut label: Label, parts: Parts) -> Result<(), Declined> {
         if self.topology.node(&label.destination).is_err() {
+            self.note_trouble(format!(
+                "`{}` sends to `{}`, which this node's topology does not have",
+                label.origin, label.destination
+            ));
             return Err(Declined::Unroutable);
         }
         if label.path.len() >= MAX_HOPS {
-            tracing::warn!(from = %label.origin, to = %label.destination, "dropped an item that went round in a loop; its origin will resend it");
+            let circle = Vec::from_iter(
+                BTreeSet::from_iter(&label.path[MAX_HOPS / 2..]).into_iter().map(NodeName::as_str),
+            )
+            .join(", ");
+            self.note_trouble(format!("traffic for `{}` goes round in a loop among {circle}, so their topologies must differ; its origins keep it", label.destination));
         } else if label.age < label.lifetime {
             label.path.push(self.me.clone());
             self.custody.hold(
@@ -49,6 +73,9 @@ impl Core {
         Transfer { from, stream, priority, content, .. }: Transfer,
         age: Duration,
     ) {
+        if self.topology.node(&from).is_err() {
+            self.note_trouble(format!("this node's topology does not have `{from}`, so it cannot confirm what that node sends"));
+        }
         let source = (from, stream);
         let mut released = Vec::new();
         match content {
@@ -64,15 +91,15 @@ impl Core {
                     self.inbox.handle_progress(&mut self.ledger, &source, priority, progress);
                 self.inbox.handle_probe(&mut self.ledger, &source, through, token);
             }
-            Content::Numbered { number, progress, message } => {
+            Content::Numbered { number, progress, freight } => {
                 released =
                     self.inbox.handle_progress(&mut self.ledger, &source, priority, progress);
-                let message = message.map(|message| (*message, age));
+
                 released.extend(self.inbox.handle_numbered(
                     context!(self),
                     &source,
                     number,
-                    message,
+                    (freight, age),
                 ));
             }
         }
@@ -99,8 +126,8 @@ impl Core {
     }
 
     /// The link has failed, unless a turn later than `turn` has shown otherwise.
-    pub fn lose_link(&mut self, neighbour: &NodeName, turn: Option<Turn>) {
-        self.links.lose(&mut self.custody, neighbour, turn, self.now);
+    pub fn lose_link(&mut self, neighbour: &NodeName, turn: Option<Turn>, loss: Loss) {
+        self.links.lose(&mut self.custody, (neighbour, turn), loss, self.now);
     }
 
     pub fn offer(&mut self, neighbour: &NodeName, turn: Turn) -> Option<Batch> {
@@ -110,38 +137,71 @@ impl Core {
             neighbour,
             turn,
             self.now,
-            |ledger, Item { label, cargo }| {
-                let cargo = match cargo {
-                    Load::Relayed(parts) => Cargo::Encoded(parts),
-                    Load::Own { .. } => {
-                        let content = match label.kind {
-                            ItemKind::Acknowledgement => {
-                                let source = (label.destination.clone(), label.stream);
-                                Content::Acknowledgement(
-                                    self.inbox.acknowledgement(ledger, &source)?,
-                                )
-                            }
-                            ItemKind::Message | ItemKind::Probe => {
-                                self.outbox.content(ledger, &label)?
-                            }
-                        };
-                        let (from, to) = (label.origin.clone(), label.destination.clone());
-                        Cargo::Open(Transfer {
-                            from,
-                            to,
-                            stream: label.stream,
-                            priority: label.priority,
-                            content,
-                        })
-                    }
-                };
-                Some(Item { label, cargo })
-            },
+            |ledger, item| fill(ledger, (&self.inbox, &mut self.outbox), item),
         )
     }
 
     /// An answer for a turn that has waited long enough.
     pub fn offer_nothing(&mut self, neighbour: &NodeName, turn: Turn) -> Batch {
-        self.links.offer_nothing(neighbour, turn)
+        self.links.offer_nothing(neighbour, turn, self.now)
     }
+
+    /// Gives the receipts for the neighbour's bundles.
+    pub fn begin_export(&mut self, neighbour: &NodeName) -> Vec<Receipt> {
+        self.courier.begin_export(
+            &mut self.ledger,
+            &mut self.custody,
+            &self.links,
+            neighbour,
+            self.now,
+        )
+    }
+
+    pub fn export_page(&mut self, neighbour: &NodeName) -> Option<Batch> {
+        let forward = (&mut self.custody, &mut self.links);
+        self.courier.page(&mut self.ledger, forward, neighbour, self.now, |ledger, item| {
+            fill(ledger, (&self.inbox, &mut self.outbox), item)
+        })
+    }
+
+    pub fn import_receipts(&mut self, neighbour: &NodeName, receipts: Vec<Receipt>) {
+        self.links.note_success(neighbour, self.now);
+        receipts.into_iter().for_each(|receipt| {
+            self.courier.settle(&mut self.ledger, &mut self.custody, neighbour, receipt, self.now)
+        });
+    }
+
+    /// Gives how many of its items were declined.
+    pub fn import_page(&mut self, neighbour: &NodeName, page: Batch) -> usize {
+        let receipt = self.receive(page);
+        let declined = receipt.declined.len();
+        self.courier.keep_receipt(&mut self.ledger, neighbour, receipt);
+        declined
+    }
+}
+
+/// This node's own items get their content as they leave. `None` if one is no longer needed.
+fn fill(
+    ledger: &mut Ledger,
+    (inbox, outbox): (&Inbox, &mut Outbox),
+    Item { label, cargo }: Item<Load>,
+) -> Option<Item> {
+    let content = match (cargo, label.kind) {
+        (Load::Relayed(parts), _) => return Some(Item { label, cargo: Cargo::Encoded(parts) }),
+        (_, ItemKind::Acknowledgement) => Content::Acknowledgement(
+            inbox.acknowledgement(ledger, &(label.destination.clone(), label.stream))?,
+        ),
+        (_, ItemKind::Message | ItemKind::Probe) => outbox.content(ledger, &label)?,
+    };
+    let (from, to) = (label.origin.clone(), label.destination.clone());
+    Some(Item {
+        cargo: Cargo::Open(Transfer {
+            from,
+            to,
+            stream: label.stream,
+            priority: label.priority,
+            content,
+        }),
+        label,
+    })
 }

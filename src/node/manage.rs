@@ -1,19 +1,15 @@
 //! Looking after queues and dead letters. Whatever can be large goes a page at a time, so that
 //! the writer stays free for traffic.
 
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 
-use super::Core;
 use super::fates::Fate;
+use super::{Core, Delivery, context};
 use crate::ledger::{BodyRef, Kept, Table};
 use crate::model::{
-    Address, Answer, Cause, Happening, Message, Name, News, NodeName, Reason, Refusal, Status,
-    Timestamp,
+    Address, Answer, Cause, Happening, Message, Name, News, Reason, Refusal, Timestamp,
 };
-use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection, Source};
+use crate::queue::{DeadLetter, Declaration, QueueStatus, Selection};
 
 /// The WSDLs of far services, kept for outages.
 const DESCRIPTIONS: Table<Address, BodyRef> = Table::new("descriptions");
@@ -35,81 +31,14 @@ pub enum Disposal {
 
 /// A dead letter as it is shown.
 #[derive(Clone, Debug)]
-pub struct Letter<Body = Bytes> {
+pub struct Letter {
     pub number: u64,
-    pub message: Message<Body>,
+    pub message: Message<BodyRef>,
     pub reason: Reason,
-    pub answer: Option<Answer<Body>>,
     pub at: Timestamp,
 }
 
-/// What a node holds at one moment.
-#[derive(Serialize, Deserialize)]
-pub struct Figures {
-    /// It rises whenever the node stores something.
-    pub activity: u64,
-    pub queues: Vec<QueueStatus>,
-    pub dead_letters: u64,
-    /// The requests that await a reply.
-    pub reply_policies: u64,
-    pub reply_queues: u64,
-    pub pending_conditions: u64,
-    pub links: Vec<LinkFigures>,
-    /// By destination: items not yet handed to a neighbour, and their bytes.
-    pub custody: Vec<(NodeName, u64, u64)>,
-    /// By destination: this node's messages that are not yet released there.
-    pub unreleased: BTreeMap<NodeName, u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct LinkFigures {
-    pub neighbour: NodeName,
-    pub status: Status,
-    /// The messages whose next hop it is.
-    pub backlog: u64,
-}
-
 impl Core {
-    pub fn figures(&self) -> Figures {
-        let mut backlogs = BTreeMap::<_, u64>::new();
-        for (key, messages) in self.custody.messages() {
-            *backlogs.entry(self.links.map.next_hop(&key.destination, key.stream)).or_default() +=
-                messages;
-        }
-        Figures {
-            activity: self.ledger.serial(),
-            // One series for each passing reply queue would swamp a monitor.
-            queues: self
-                .queues()
-                .into_iter()
-                .filter(|queue| {
-                    self.reply_queues
-                        .get(&queue.name)
-                        .is_none_or(|tenancy| tenancy.source != Source::Created)
-                })
-                .collect(),
-            dead_letters: self.dead_letters.count(),
-            reply_policies: self.calls.count,
-            pending_conditions: self.evaluations.pending,
-            reply_queues: self.reply_queues.count() as u64,
-            links: self
-                .links
-                .statuses()
-                .map(|(neighbour, status)| LinkFigures {
-                    neighbour: neighbour.clone(),
-                    status,
-                    backlog: backlogs.get(&Some(neighbour)).copied().unwrap_or(0),
-                })
-                .collect(),
-            custody: self
-                .custody
-                .backlog()
-                .map(|(to, items, bytes)| (to.clone(), items, bytes))
-                .collect(),
-            unreleased: self.outbox.backlog(),
-        }
-    }
-
     pub fn queues(&self) -> Vec<QueueStatus> {
         self.queues
             .statuses()
@@ -185,29 +114,32 @@ impl Core {
         Sweep { found, resume }
     }
 
-    pub fn list_dead_letters(
-        &mut self,
-        selection: &Selection,
-        after: u64,
-    ) -> Sweep<Vec<Letter<BodyRef>>> {
+    pub fn list_dead_letters(&mut self, selection: &Selection, after: u64) -> Sweep<Vec<Letter>> {
         let Sweep { found, resume } = self.select(selection, after);
-        let show = |(number, DeadLetter { kept, reason, answer, at, .. })| Letter {
+        let show = |(number, DeadLetter { kept, reason, at, .. })| Letter {
             number,
             message: kept.message,
             reason,
-            answer,
             at,
         };
         Sweep { found: found.into_iter().map(show).collect(), resume }
     }
 
     /// The first selected letter, with its bodies.
-    pub fn read_dead_letter(&mut self, selection: &Selection, after: u64) -> Sweep<Option<Letter>> {
+    pub fn read_dead_letter(
+        &mut self,
+        selection: &Selection,
+        after: u64,
+    ) -> Sweep<Option<(Letter, Delivery, Option<Answer>)>> {
         let Sweep { found, resume } = self.select(selection, after);
         let found = found.into_iter().next().map(
             |(number, DeadLetter { kept, reason, answer, at, .. })| {
                 let answer = answer.map(|answer| self.ledger.load_answer(answer));
-                Letter { number, message: self.ledger.load(kept), reason, answer, at }
+                (
+                    Letter { number, message: kept.message.clone(), reason, at },
+                    self.unpack(kept),
+                    answer,
+                )
             },
         );
         Sweep { found, resume }
@@ -266,8 +198,7 @@ impl Core {
             self.tell_origin(&kept, News::Redriven);
             self.dispatch(kept);
         } else {
-            let lane = (header.to.node.clone(), header.priority);
-            let position = self.outbox.next_id(&mut self.ledger, lane, &header.sender).position;
+            let position = self.outbox.next_id(context!(self), header).position;
             self.record(kept.message.id, Fate::Resent(position));
             self.dispatch(kept);
         }
@@ -275,7 +206,7 @@ impl Core {
 
     pub fn description(&mut self, service: &Address) -> Option<Bytes> {
         let body = self.ledger.get(&DESCRIPTIONS, service)?;
-        Some(self.ledger.body(body))
+        self.ledger.body(body).ok()
     }
 
     pub fn keep_description(&mut self, service: &Address, description: Bytes) {

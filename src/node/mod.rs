@@ -13,6 +13,7 @@ mod evaluate;
 mod exchanges;
 mod fan_out;
 mod fates;
+mod figures;
 mod hops;
 mod manage;
 mod publish;
@@ -22,6 +23,7 @@ mod reply_queues;
 #[cfg(test)]
 mod simulation;
 mod taps;
+mod uploads;
 mod writer;
 
 use crate::channel::Channels;
@@ -38,12 +40,13 @@ pub use conditions::Wish;
 pub use consume::{Delivery, Settlement};
 pub use evaluate::outcome_queue;
 pub use fates::{Ending, State};
-pub use manage::{Disposal, Figures, Letter, Sweep};
+pub use figures::{Figures, LinkFigures};
+pub use manage::{Disposal, Letter, Sweep};
 pub use taps::Sighting;
 pub use writer::{Node, Writer};
 
-use crate::forward::{Custody, Links};
-use crate::ledger::{Expiring, Ledger, Storage, StoreError};
+use crate::forward::{Courier, Custody, Links};
+use crate::ledger::{Damaged, Expiring, Ledger, Storage, StoreError};
 use crate::model::{Cause, MessageId, Name, NodeName, QueueKind, Reason, Timestamp};
 use crate::queue::{DeadLetters, Declaration, Entry, Queues, ReplyQueues};
 use crate::topology::Topology;
@@ -74,6 +77,10 @@ pub struct Core {
     ledger: Ledger,
     custody: Custody,
     links: Links,
+    courier: Courier,
+    uploads: uploads::Uploads,
+    /// With when each last happened.
+    troubles: BTreeMap<String, Timestamp>,
     outbox: Outbox,
     inbox: Inbox,
     queues: Queues,
@@ -134,6 +141,9 @@ impl Core {
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
             evaluations: Evaluations::load(&mut ledger),
             receipts: receipts::Receipts::load(&mut ledger),
+            courier: Courier::load(&mut ledger),
+            uploads: BTreeMap::new(),
+            troubles: BTreeMap::new(),
             live,
             sightings: Vec::new(),
             publishing: publish::Publishing::default(),
@@ -154,10 +164,15 @@ impl Core {
     fn begin_round(&mut self, now: Timestamp) {
         self.now = now;
         self.custody.tick(&mut self.ledger, now);
+        self.links.tick(&mut self.custody, now);
+        self.abandon_stale_uploads();
         for (kept, reason) in self.outbox.tick(context!(self)) {
             match reason.cause {
                 // It may have arrived, and only its destination can tell.
-                Cause::Unconfirmed => self.dead_letter(kept, reason, None),
+                Cause::Unconfirmed => {
+                    self.ask_whether_it_came(&kept);
+                    self.dead_letter(kept, reason, None);
+                }
                 _ => self.route(kept, |core, kept| core.dead_letter(kept, reason, None)),
             }
         }
@@ -190,6 +205,9 @@ impl Core {
     fn next_deadline(&self) -> Option<Timestamp> {
         let deadlines = [
             self.custody.next_deadline(),
+            self.links.next_deadline(),
+            self.uploads.values().copied().min(),
+            self.ledger.has_garbage().then_some(self.now),
             self.outbox.next_deadline(),
             self.inbox.next_deadline(),
             self.queues.next_deadline(),
@@ -206,6 +224,11 @@ impl Core {
 
     /// Completes the round's changes, and says who has something new to look at.
     fn take_news(&mut self) -> BTreeSet<Topic> {
+        for kept in self.outbox.take_damaged(&mut self.ledger) {
+            self.route(kept, |core, kept| {
+                core.dead_letter(kept, Reason::new(Cause::Damaged, Damaged), None)
+            });
+        }
         self.close_finished_reply_queues();
         self.send_reports();
         self.unbind_deleted_queues();

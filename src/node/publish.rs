@@ -1,5 +1,6 @@
 //! Puts messages into channels, and passes them on to their mirrors.
 
+use crate::model::{News, Notice, Timestamp};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
@@ -18,6 +19,8 @@ pub struct Publishing {
     /// They reach subscribers only once the round that brought them is committed.
     uncommitted: Vec<(Message, Option<Watched>)>,
     mirrored: HashMap<Name, Mirrored>,
+    /// The mirrors that have been sent word of a gap, and when.
+    gaps: HashMap<Address, Timestamp>,
     /// The current second, and how often each application has published in it.
     rates: (u64, BTreeMap<Name, u32>),
 }
@@ -31,6 +34,7 @@ struct Mirrored {
 impl Publishing {
     pub fn forget_mirrors(&mut self) {
         self.mirrored.clear();
+        self.gaps.clear();
     }
 }
 
@@ -49,7 +53,11 @@ impl Core {
         if !header.delay.is_zero() {
             return Err(Refusal::BadOption(Invalid::new("a channel takes no `delay`")));
         }
-        self.check_post_size(&header.to, payload.body.len() as u64)?;
+        self.check_post_size(&header.to, header.size(payload.body.len() as u64))?;
+        self.charge_publication(header)
+    }
+
+    fn charge_publication(&mut self, header: &Header) -> Result<(), Refusal> {
         let limit = self.rights.topology.node(&self.me)?.channel_service.publish_rate;
         let (second, counts) = &mut self.publishing.rates;
         if std::mem::replace(second, self.now.0 / 1000) != self.now.0 / 1000 {
@@ -69,7 +77,10 @@ impl Core {
     fn check_post_size(&self, to: &Address, bytes: u64) -> Result<(), Refusal> {
         let topology = &self.rights.topology;
         let frame = topology.node(&to.node)?.channel_service.frame_size;
-        let limit = topology.channel(to).map_or(frame, |settings| frame.min(settings.buffer));
+        let limit = topology
+            .channel(to)
+            .map_or(frame, |settings| frame.min(settings.buffer))
+            .min(bytesize::ByteSize(crate::model::WHOLE_BYTES as u64));
         if bytes > limit.as_u64() {
             return Err(Refusal::TooLarge(format!(
                 "the message is over the limit of {limit} for the channel {to}"
@@ -94,20 +105,30 @@ impl Core {
         Ok(id)
     }
 
-    pub(super) fn post(&mut self, mut kept: Kept) {
+    pub(super) fn post(&mut self, kept: Kept) {
         let to = kept.message.header.to.clone();
-        if let Err(refusal) = self
-            .check_post_size(&to, kept.body().bytes)
-            .and_then(|()| self.check_channel_room(&to.name))
+        if let Err(refusal) =
+            self.check_post_size(&to, kept.size()).and_then(|()| self.check_channel_room(&to.name))
         {
             return self.turn_away(kept, refusal);
         }
+        // What was sent to the channel itself was counted when it was accepted.
+        let header = &kept.message.header;
+        if header.trail.is_some()
+            && header.sender.node == self.me
+            && header.forwarder().is_none()
+            && let Err(refusal) = self.charge_publication(header)
+        {
+            return self.turn_away(kept, refusal);
+        }
+        let mut post = self.unpack(kept.clone());
+        if let Err(refusal) = post.unpack() {
+            return self.refuse(kept, &refusal);
+        }
         self.report_on(&kept, Happening::Arrived);
         self.mirror(&kept);
-        let (body, watched) = (kept.body(), kept.watched());
-        kept.message.header.trail = None;
-        self.publishing.uncommitted.push((self.ledger.load(kept), watched));
-        self.ledger.release_body(body);
+        self.publishing.uncommitted.push((post.message, post.watched));
+        self.ledger.release_body(kept.body());
     }
 
     fn mirror(&mut self, kept: &Kept) {
@@ -152,6 +173,31 @@ impl Core {
                 self.report_on(kept, |_| Happening::Forwarded(node));
                 self.outbox.send(context!(self), copy);
             }
+        }
+    }
+
+    /// A mirror sees a gap by the next copy that comes. This tells it when there is none. One word
+    /// is enough for as long as the outage lasts.
+    pub(super) fn give_up_mirroring(&mut self, about: MessageId, mirror: &Address) {
+        let was_heard = |told: &Timestamp| self.outbox.last_settled(&mirror.node) > *told;
+        if self.publishing.gaps.get(mirror).is_none_or(was_heard) {
+            self.publishing.gaps.insert(mirror.clone(), self.now);
+            self.notify(
+                &mirror.node,
+                Priority::default(),
+                Notice { about, at: self.me.clone(), news: News::Gap(mirror.name.clone()) },
+            );
+        }
+    }
+
+    pub(super) fn hear_of_gap(&mut self, about: MessageId, channel: &Name, feeder: &NodeName) {
+        let mirror = Address::new(channel, &self.me);
+        if *feeder == self.me || self.rights.may_feed(feeder, &mirror) {
+            self.live.channels.skip(channel);
+            let next = self.publishing.mirrored.get(channel).map(|mirrored| mirrored.next.clone());
+            next.into_iter()
+                .flatten()
+                .for_each(|node| self.give_up_mirroring(about, &Address::new(channel, &node)));
         }
     }
 

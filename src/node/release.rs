@@ -78,6 +78,9 @@ impl Core {
         if !is_between_nodes {
             self.tell_origin(&kept, News::DeadLettered(reason.clone()));
         }
+        if matches!(header.role, Role::Mirror { .. }) {
+            self.give_up_mirroring(*id, &header.to);
+        }
         // What nodes ask and tell each other is of no use to anyone later.
         if is_between_nodes || header.to.name == super::describe_queue() {
             return self.ledger.release_body(kept.body());

@@ -1,12 +1,13 @@
 //! Lets recorders see the messages for an address, once they are committed, and the answers to them.
 
+use crate::condition::{Evaluation, Subject};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{Core, Delivery};
 use crate::ledger::Kept;
-use crate::model::{Address, Answer, MessageId, Role};
+use crate::model::{Address, Answer, MessageId, Name, Role, WHOLE_BYTES};
 
 /// What may wait for one recorder. Beyond it the recording ends, and traffic goes on.
 const MAX_WAITING_BYTES: usize = 256 << 20;
@@ -14,7 +15,8 @@ const OVERHEAD_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub enum Sighting {
-    Message(Box<Delivery>),
+    /// At its origin, with the name of its condition and the address of its outcome.
+    Message(Box<Delivery>, Option<Name>, Option<Address>),
     Answer(MessageId, Answer),
 }
 
@@ -47,8 +49,11 @@ impl Taps {
     pub fn show(&self, sighting: &Sighting) {
         self.all().retain(|tap| {
             let bytes = match sighting {
-                Sighting::Message(seen) if seen.message.header.to != tap.address => return true,
-                Sighting::Message(seen) => seen.message.payload.body.len(),
+                Sighting::Message(seen, ..) if seen.message.header.to != tap.address => {
+                    return true;
+                }
+                Sighting::Message(seen, ..) => WHOLE_BYTES
+                    .min(seen.message.header.size(seen.message.payload.body.len() as u64) as usize),
                 Sighting::Answer(_, answer) => answer.payload.body.len(),
             };
             let share = tap.room.clone().try_acquire_many_owned((bytes + OVERHEAD_BYTES) as u32);
@@ -70,12 +75,23 @@ impl Core {
             Role::OneWay | Role::Request { .. }
                 if self.live.taps.all().iter().any(|tap| tap.address == header.to) =>
             {
-                Sighting::Message(self.unpack(kept.clone()).into())
+                let (name, outcome_to) =
+                    match self.evaluations.get(&mut self.ledger, kept.message.id) {
+                        Some(Evaluation {
+                            subject: Subject::Message(trial), outcome_to, ..
+                        }) => (trial.name, outcome_to),
+                        _ => (None, None),
+                    };
+                Sighting::Message(self.unpack(kept.clone()).into(), name, outcome_to)
             }
             Role::Reply { relates_to, status, .. }
                 if header.seal.is_none() && !self.live.taps.all().is_empty() =>
             {
-                let payload = self.ledger.load(kept.clone()).payload;
+                let mut reply = self.unpack(kept.clone());
+                if reply.unpack().is_err() || reply.rest.is_some() {
+                    return;
+                }
+                let payload = reply.message.payload;
                 Sighting::Answer(
                     relates_to,
                     Answer { status, headers: header.http_headers.clone(), payload },

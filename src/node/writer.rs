@@ -10,13 +10,14 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 
 use super::{Core, Live, Topic};
-use crate::ledger::Storage;
+use crate::ledger::{Storage, Tidiness};
 use crate::model::{NodeName, Refusal, Timestamp};
 use crate::security::Rights;
 
 /// The longest that changes which nobody waits for stay in memory.
 const MAX_DEFERRAL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+const QUIET_BEFORE_TIDYING: Duration = Duration::from_millis(900);
 const MAX_COMMANDS_PER_ROUND: usize = 4096;
 
 /// A command, and the request that awaits its answer.
@@ -165,10 +166,12 @@ impl Clock {
 
 fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
     let mut waiters = Waiters::default();
-    let mut flush_at = Some(clock.now());
+    let (mut flush_at, mut tidy_at) = (Some(clock.now()), None);
     loop {
-        let deadline =
-            [core.next_deadline(), waiters.next_deadline(), flush_at].into_iter().flatten().min();
+        let deadline = [core.next_deadline(), waiters.next_deadline(), flush_at, tidy_at]
+            .into_iter()
+            .flatten()
+            .min();
         let first =
             commands.recv_timeout(deadline.map_or(Duration::MAX, |at| at.since(clock.now())));
         let mut is_last = matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
@@ -189,7 +192,7 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
         waiters.serve(&mut core, &mut done);
 
         if is_last || core.ledger.owes_commit() || flush_at.is_some_and(|at| at <= now) {
-            flush_at = None;
+            (flush_at, tidy_at) = (None, Some(now + QUIET_BEFORE_TIDYING));
             if let Err(error) = core.commit() {
                 tracing::error!(%error, "a commit failed; going back to what is on disk");
                 let refusal = Refusal::Unavailable(error.to_string());
@@ -207,6 +210,13 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
         done.into_iter().for_each(|job| job.answer(Ok(())));
         if is_last {
             return;
+        }
+        if tidy_at.is_some_and(|at| at <= now) {
+            // While there is no room, this is also what notices that some has been made.
+            tidy_at = match core.ledger.tidy() {
+                Tidiness::MoreToDo => Some(now),
+                Tidiness::Done => core.ledger.shortage().map(|_| now + QUIET_BEFORE_TIDYING),
+            };
         }
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::{BodyRef, Durability, Kept, Ledger, Span, Table};
 use crate::model::{Address, Answer, Cause, MessageId, Name, Reason, Timestamp};
 
-const LETTERS: Table<u64, DeadLetter> = Table::new("dead_letters");
+const LETTERS: Table<u64, DeadLetter> = Table::of_messages("dead_letters");
 const COUNT: Table<(), u64> = Table::new("dead_letter_count");
 
 /// How many letters one step of a search reads, which keeps the writer free for others.

@@ -8,7 +8,7 @@ use super::{Declaration, Entry, Maker};
 use crate::ledger::{Durability, Ledger, Span, Table};
 use crate::model::{Name, QueueKind, Timestamp, Token};
 
-pub const ENTRIES: Table<(Name, Place), Entry> = Table::new("queue_entries");
+pub const ENTRIES: Table<(Name, Place), Entry> = Table::of_messages("queue_entries");
 
 /// A priority's rank, and a serial that rises with arrival.
 pub type Place = (u8, u64);

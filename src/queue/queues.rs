@@ -286,7 +286,7 @@ impl Queues {
                 break;
             }
             for (place, mut entry) in page {
-                bytes += entry.kept.body().bytes;
+                bytes += entry.kept.size();
                 if bytes > appetite.bytes && !taken.is_empty() {
                     return Ok(taken);
                 }
@@ -434,6 +434,11 @@ impl Queues {
 
     /// Writes down the changed counts, and returns the queues whose readers should look again.
     pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<Name> {
+        for (name, place) in ledger.take_set_aside(&ENTRIES) {
+            self.lines.entry(name.clone()).and_modify(|line| line.count_out(place));
+            self.changed.insert(name.clone());
+            self.stirred.insert(name);
+        }
         for name in std::mem::take(&mut self.changed) {
             if let Some(line) =
                 self.lines.get(&name).filter(|line| line.declaration.kind != QueueKind::InMemory)

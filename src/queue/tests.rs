@@ -57,7 +57,9 @@ impl Bench {
         let taken = self.queues.take(&mut self.ledger, &self.name, appetite, self.now).unwrap();
         taken
             .into_iter()
-            .map(|(lease, entry)| (lease, (self.ledger.body(entry.kept.body()), entry.deliveries)))
+            .map(|(lease, entry)| {
+                (lease, (self.ledger.body(entry.kept.body()).unwrap(), entry.deliveries))
+            })
             .unzip()
     }
 

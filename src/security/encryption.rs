@@ -28,6 +28,13 @@ fn undecryptable() -> Distrust {
     Distrust::new("it cannot be decrypted")
 }
 
+fn random_secret() -> Result<[u8; 32], Distrust> {
+    let mut secret = [0; 32];
+    aws_lc_rs::rand::fill(&mut secret)
+        .map(|()| secret)
+        .map_err(|_| Distrust::new("the system has no random bytes"))
+}
+
 /// A key that this process made, and alone encrypts with.
 pub struct SealingKey {
     key: LessSafeKey,
@@ -42,17 +49,29 @@ impl SealingKey {
         algorithm: Algorithm,
         readers: impl IntoIterator<Item = (Principal, &'a Certificate)>,
     ) -> Result<Self, Distrust> {
-        let mut secret = vec![0; cipher(algorithm).0.key_len()];
-        aws_lc_rs::rand::fill(&mut secret)
-            .map_err(|_| Distrust::new("the system has no random bytes"))?;
+        let secret = &random_secret()?[..cipher(algorithm).0.key_len()];
         let wrap =
-            |(reader, certificate): (_, &Certificate)| Ok((reader, certificate.wrap(&secret)?));
+            |(reader, certificate): (_, &Certificate)| Ok((reader, certificate.wrap(secret)?));
         Ok(Self {
             wrapped: readers.into_iter().map(wrap).collect::<Result<_, Distrust>>()?,
-            key: OpeningKey::new(algorithm, &secret)?.0,
+            key: OpeningKey::new(algorithm, secret)?.0,
             algorithm,
             nonces: AtomicU64::new(0),
         })
+    }
+
+    /// One that is wrapped for nobody, since its secret will travel inside a seal.
+    pub fn with_secret() -> Result<([u8; 32], Self), Distrust> {
+        let (secret, algorithm) = (random_secret()?, Algorithm::Aes256Gcm);
+        Ok((
+            secret,
+            Self {
+                key: OpeningKey::new(algorithm, &secret)?.0,
+                algorithm,
+                nonces: AtomicU64::new(0),
+                wrapped: Vec::new(),
+            },
+        ))
     }
 
     /// The nonce, the pieces as one ciphertext, and the tag (XML Encryption 1.1 section 5.2.4).
@@ -155,7 +174,7 @@ fn value_of<'a>(encrypted: &'a Element<'a>) -> Result<&'a Element<'a>, Distrust>
 pub struct OpeningKey(LessSafeKey);
 
 impl OpeningKey {
-    fn new(algorithm: Algorithm, secret: &[u8]) -> Result<Self, Distrust> {
+    pub fn new(algorithm: Algorithm, secret: &[u8]) -> Result<Self, Distrust> {
         let key = UnboundKey::new(cipher(algorithm).0, secret).map_err(|_| undecryptable())?;
         Ok(Self(LessSafeKey::new(key)))
     }

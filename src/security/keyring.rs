@@ -149,6 +149,26 @@ impl Keyring {
         })
     }
 
+    /// Gives the node's certificate too.
+    pub fn sign_as_node(&self, message: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Distrust> {
+        let me = self.identity(&Principal::Node(self.me.clone()))?;
+        Ok((me.certificate.der.to_vec(), me.key.sign(message)?))
+    }
+
+    pub fn verify_node(
+        &self,
+        node: &NodeName,
+        message: &[u8],
+        (certificate, signature): (Vec<u8>, Vec<u8>),
+    ) -> Result<(), Distrust> {
+        let certificate =
+            self.vouch_for(&Principal::Node(node.clone()), &certificate, Duration::MAX)?;
+        certificate
+            .has_signed(message, &signature)?
+            .then_some(())
+            .ok_or_else(|| Distrust::new("its signature does not verify"))
+    }
+
     pub(super) fn identity(&self, principal: &Principal) -> Result<&Identity, Distrust> {
         let missing =
             || Distrust::new(format_args!("node `{}` holds no key of `{principal}`", self.me));

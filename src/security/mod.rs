@@ -8,6 +8,7 @@ mod encryption;
 pub mod folder;
 mod identity;
 mod keyring;
+mod packing;
 mod rights;
 mod sealed;
 mod signature;
@@ -17,6 +18,7 @@ pub use cover::Opener;
 pub use folder::NodeFolder;
 pub use identity::Certificate;
 pub use keyring::Keyring;
+pub use packing::{Packer, Unpacker};
 pub use rights::{Callers, ChannelRight, Right, Rights};
 
 /// Why something was not trusted, or could not be protected. It never quotes a secret.

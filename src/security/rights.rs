@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Distrust;
 use crate::model::{
-    Address, Header, Name, Policy, Refusal, ReplyPolicy, Responders, Role, Seal, keywords,
+    Address, Header, Name, NodeName, Policy, Refusal, ReplyPolicy, Responders, Role, Seal, keywords,
 };
 use crate::topology::{AppSettings, Grantee, Topology};
 
@@ -124,6 +124,13 @@ impl Rights {
         Ok(check_seal(header.seal, policy.map(|policy| policy.seal))?)
     }
 
+    pub fn may_feed(&self, feeder: &NodeName, mirror: &Address) -> bool {
+        self.topology.channel_home(mirror).is_some_and(|home| {
+            let settings = self.topology.channel(&Address::new(&mirror.name, home));
+            home == feeder || settings.is_some_and(|settings| settings.mirror.contains(feeder))
+        })
+    }
+
     /// A binding on another node speaks for the sender, which this node must have agreed to.
     pub fn check_forwarder(&self, header: &Header) -> Result<(), Refusal> {
         let (Some(forwarder), to) = (header.forwarder(), &header.to) else { return Ok(()) };
@@ -137,13 +144,7 @@ impl Rights {
             exchanges.any(|exchange| exchange.targets(forwarder).any(|target| target == *to))
         };
         let is_allowed = match self.policy(to) {
-            _ if matches!(header.role, Role::Mirror { .. }) => {
-                self.topology.channel_home(to).is_some_and(|home| {
-                    let mirrors = self.topology.channel(&Address::new(&to.name, home));
-                    home == forwarder
-                        || mirrors.is_some_and(|settings| settings.mirror.contains(forwarder))
-                })
-            }
+            _ if matches!(header.role, Role::Mirror { .. }) => self.may_feed(forwarder, to),
             Some(policy) => policy.forwarders.contains(forwarder),
             None if self.callers == Callers::TakenAtTheirWord
                 || header.sender.node == *forwarder =>

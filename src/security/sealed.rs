@@ -221,6 +221,6 @@ fn label(header: &Header, payload: &Payload) -> String {
         tag.attribute("sender", &header.sender)
             .optional("contentType", payload.content_type.as_ref())
             .optional("soapAction", payload.soap_action.as_ref())
-            .children(|xml| crate::envelope::transfer::write_pairs(xml, header));
+            .children(|xml| crate::envelope::transfer::write_labels(xml, header));
     })
 }

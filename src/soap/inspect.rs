@@ -67,6 +67,33 @@ impl<'a> EnvelopeText<'a> {
 }
 
 pub fn inspect(payload: &Payload) -> Result<Summary, Unreadable> {
+    look_at(payload, Extent::Whole)
+}
+
+/// For the first bytes of a message that is too large to hold. They must reach into its Body.
+pub fn inspect_start(start: &Payload) -> Result<Summary, Unreadable> {
+    let last_tag_end = memchr::memrchr(b'>', &start.body).map_or(0, |at| at + 1);
+    // The zero after it belongs to it in UTF-16LE.
+    let cut = last_tag_end
+        + usize::from(last_tag_end % 2 == 1 && start.body.get(last_tag_end) == Some(&0));
+    let closing = Media::parse(start.content_type.as_deref())
+        .parameter("boundary")
+        .map(|boundary| format!("\r\n--{boundary}--"));
+    look_at(
+        &start.clone().with_body(
+            [&start.body[..cut], closing.unwrap_or_default().as_bytes()].concat().into(),
+        ),
+        Extent::Start,
+    )
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Whole,
+    Start,
+}
+
+fn look_at(payload: &Payload, extent: Extent) -> Result<Summary, Unreadable> {
     let media = Media::parse(payload.content_type.as_deref());
     let soap_action = payload.soap_action.as_deref().map(|action| action.trim().trim_matches('"'));
     let mut summary = Summary {
@@ -78,7 +105,7 @@ pub fn inspect(payload: &Payload) -> Result<Summary, Unreadable> {
         content: None,
         fault: None,
     };
-    match summary.read(payload) {
+    match summary.read(payload, extent) {
         Ok(()) => {
             let in_envelope = || summary.addressing.action.clone();
             summary.action = summary.action.take().or_else(|| media.action()).or_else(in_envelope);
@@ -112,7 +139,7 @@ impl Summary {
         self.security.signs_any(&endpoint.ids) || self.security.signs_any(&self.enclosing_ids)
     }
 
-    fn read(&mut self, payload: &Payload) -> Result<(), Refusal> {
+    fn read(&mut self, payload: &Payload, extent: Extent) -> Result<(), Refusal> {
         if payload.body.is_empty() {
             return Err(Invalid::new("not SOAP: the body is empty").into());
         }
@@ -121,8 +148,10 @@ impl Summary {
         let (mut reader, root) = Reader::open(&envelope.decoded.text).map_err(not_soap)?;
         self.version = version_of(&root)?;
         self.enclosing_ids.extend(ids_of(&root));
-        self.read_envelope(&mut reader)?;
-        Ok(reader.finish()?)
+        match self.read_envelope(&mut reader) {
+            Err(_) if extent == Extent::Start && self.content.is_some() => Ok(()),
+            read => Ok(read.and_then(|()| reader.finish())?),
+        }
     }
 
     fn read_envelope(&mut self, reader: &mut Reader) -> Result<(), XmlError> {

@@ -132,14 +132,19 @@ impl fmt::Display for Selector {
         match self {
             Self::Action => f.write_str("action"),
             Self::BodyElement => f.write_str("body-element"),
-            Self::Path(Path { steps, attribute }) => {
-                write!(f, "{}:{}", steps[0].to_lowercase(), steps[1..].join("/"))?;
-                attribute.iter().try_for_each(|name| write!(f, "/@{name}"))
-            }
+            Self::Path(path) => path.fmt(f),
         }
     }
 }
 
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.steps[0].to_lowercase(), self.steps[1..].join("/"))?;
+        self.attribute.iter().try_for_each(|name| write!(f, "/@{name}"))
+    }
+}
+
+serde_as_text!(Path);
 serde_as_text!(Selector);
 
 impl FromStr for Path {
@@ -152,11 +157,5 @@ impl FromStr for Path {
                 "{text:?} is not a path such as header:MessageID, body:*/Created or body:Order/@id"
             ))),
         }
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for Path {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

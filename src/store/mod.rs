@@ -1,26 +1,38 @@
 //! The only place with SQL: keeps a ledger's tables in SQLite, in a folder that one process owns.
 
+mod room;
+
+use self::room::{Extent, Room};
 use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use rusqlite_migration::{M, Migrations};
 
-use crate::ledger::{Changes, Row, Span, Storage, StoreError};
+use crate::ledger::{Changes, Row, Span, Storage, StoreError, Tidiness};
 
 /// The format version is the number of these that have run. A released one is never edited.
 const MIGRATIONS: &[M] = &[M::up(include_str!("migrations/1.sql"))];
 
+/// A file with less than this unused is not shrunk.
+const KEPT_FREE_BYTES: u64 = 4 << 20;
+const MEASURED_BYTES: usize = 64 * 1024;
+const MEASURED_EVERY: Duration = Duration::from_millis(20);
+
 pub struct SqliteStore {
     connection: Connection,
+    room: Room,
+    shortage: Option<&'static str>,
+    measured: Instant,
     /// The system lets go of it when the process ends, however it ends.
     _lock: File,
 }
 
 impl SqliteStore {
-    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, quota: Option<u64>) -> anyhow::Result<Self> {
         let shown = folder.display();
         let unusable = || format!("cannot use the data folder {shown}");
         std::fs::create_dir_all(folder).with_context(unusable)?;
@@ -50,7 +62,80 @@ impl SqliteStore {
         connection.execute_batch(include_str!("settings.sql")).with_context(unusable)?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).with_context(unusable)?;
         connection.set_prepared_statement_cache_capacity(200);
-        Ok(Self { connection, _lock: lock })
+        let room = Room::new(folder, quota);
+        let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        connection.pragma_update(
+            None,
+            "wal_autocheckpoint",
+            (room.log_bytes().cast_signed() / page_bytes).max(1),
+        )?;
+        let mut store =
+            Self { connection, room, shortage: None, measured: Instant::now(), _lock: lock };
+        store.measure().with_context(unusable)?;
+        Ok(store)
+    }
+
+    /// Gives the bytes that the file holds and does not use.
+    fn measure(&mut self) -> rusqlite::Result<u64> {
+        let read = |name| {
+            self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
+        };
+        let (pages, free, size) =
+            (read("page_count")?, read("freelist_count")?, read("page_size")?);
+        let shortage =
+            self.room.shortage(Extent { used: (pages - free) * size, reusable: free * size });
+        if shortage != self.shortage {
+            tracing::warn!(
+                "{}",
+                shortage.map_or("there is room for new messages again".into(), |cause| format!(
+                    "{cause}; it takes no new messages"
+                ))
+            );
+        }
+        (self.shortage, self.measured) = (shortage, Instant::now());
+        Ok(free * size)
+    }
+
+    fn shrink(&mut self) -> rusqlite::Result<Tidiness> {
+        if self.measure()? < KEPT_FREE_BYTES {
+            return Ok(Tidiness::Done);
+        }
+        self.connection
+            .prepare_cached("PRAGMA incremental_vacuum(500)")?
+            .query_map([], |_| Ok(()))?
+            .try_for_each(|step| step)?;
+        if self.measure()? < KEPT_FREE_BYTES {
+            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        }
+        Ok(Tidiness::MoreToDo)
+    }
+
+    fn write(&mut self, changes: &Changes) -> rusqlite::Result<()> {
+        let transaction =
+            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
+            let mut put =
+                transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
+            let mut delete =
+                transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
+            for (key, change) in rows {
+                match change.value() {
+                    Some(value) => put.execute([key, value])?,
+                    None => delete.execute([key])?,
+                };
+            }
+        }
+        {
+            let mut put = transaction.prepare_cached("INSERT INTO bodies VALUES (?, ?)")?;
+            let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
+            for (id, change) in &changes.bodies {
+                match change.value() {
+                    Some(bytes) => put.execute(params![id.cast_signed(), &bytes[..]])?,
+                    None => delete.execute([id.cast_signed()])?,
+                };
+            }
+        }
+        transaction.commit()
     }
 }
 
@@ -89,30 +174,28 @@ impl Storage for SqliteStore {
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
-            let mut put =
-                transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
-            let mut delete =
-                transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
-            for (key, change) in rows {
-                match change.value() {
-                    Some(value) => put.execute([key, value])?,
-                    None => delete.execute([key])?,
-                };
-            }
-        }
+        let written = self.write(changes);
+        if written
+            .as_ref()
+            .is_err_and(|error| error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull))
         {
-            let mut put = transaction.prepare_cached("INSERT INTO bodies VALUES (?, ?)")?;
-            let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
-            for (id, change) in &changes.bodies {
-                match change.value() {
-                    Some(bytes) => put.execute(params![id.cast_signed(), &bytes[..]])?,
-                    None => delete.execute([id.cast_signed()])?,
-                };
-            }
+            self.room.drop_ballast();
         }
-        Ok(transaction.commit()?)
+        let bytes: usize =
+            changes.bodies.values().filter_map(|change| change.value()).map(Bytes::len).sum();
+        if written.is_err() || bytes >= MEASURED_BYTES || self.measured.elapsed() >= MEASURED_EVERY
+        {
+            // It is only a gauge, and what was committed must not be reported as failed.
+            let _ = self.measure();
+        }
+        Ok(written?)
+    }
+
+    fn shortage(&self) -> Option<&'static str> {
+        self.shortage
+    }
+
+    fn tidy(&mut self) -> Tidiness {
+        self.shrink().unwrap_or(Tidiness::Done)
     }
 }

@@ -1,8 +1,9 @@
+-- Before the first table, so that the file can shrink.
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 -- A commit returns only when it is on the disk. macOS needs the second line for that.
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 -- In KiB. It holds the heads of busy tables, and does not grow with a backlog.
 PRAGMA cache_size = -16000;
-PRAGMA wal_autocheckpoint = 4000;
 PRAGMA journal_size_limit = 67108864;

@@ -11,8 +11,9 @@ use super::{HostPort, NodeSettings, QueueSettings, Routes, Topology};
 use crate::model::{Address, Name, NodeName, Policy, nearest};
 
 const FORMAT_VERSION: u32 = 1;
-/// A message is held in memory whole, and SQLite stores no value over a billion bytes.
-const MAX_MESSAGE_SIZE: ByteSize = ByteSize::mib(512);
+/// The origin lines up all of a message's parts in one commit.
+const MAX_MESSAGE_SIZE: ByteSize = ByteSize::gib(16);
+const MAX_KEEPALIVE: std::time::Duration = std::time::Duration::from_mins(10);
 const MAX_CONCURRENCY: u16 = 1000;
 /// Each gets its own copy of the key in every message.
 const MAX_RECEIVERS: usize = 100;
@@ -153,10 +154,8 @@ impl Checker<'_> {
             );
         }
         let limits = &self.topology.limits;
-        if limits.message_size > MAX_MESSAGE_SIZE.min(limits.destination_quota) {
-            let cause = format!(
-                "message_size can be at most {MAX_MESSAGE_SIZE}, and at most destination_quota"
-            );
+        if limits.message_size > MAX_MESSAGE_SIZE {
+            let cause = format!("message_size can be at most {MAX_MESSAGE_SIZE}");
             self.report(top("limits").at("message_size"), cause);
         }
     }
@@ -176,7 +175,16 @@ impl Checker<'_> {
                     link.from, link.to
                 );
                 self.report(place.at("from"), cause);
-            } else if link.url.is_none() && address.is_some_and(HostPort::is_wildcard) {
+            } else if link.keepalive > MAX_KEEPALIVE {
+                self.report(place.at("keepalive"), "keepalive can be at most 10m");
+            } else if link.rate.is_some_and(|rate| rate.as_u64() < 100) {
+                self.report(place.at("rate"), "rate is bytes a second, and at least 100");
+            } else if link.proxy.as_ref().is_some_and(|proxy| proxy.0.scheme() != "http") {
+                self.report(place.at("proxy"), "a proxy's URL starts with http://");
+            } else if link.url.is_none()
+                && !link.offline
+                && address.is_some_and(HostPort::is_wildcard)
+            {
                 let cause = format!(
                     "`{}` listens on all addresses, so this link needs a `url` to dial",
                     link.to

@@ -3,7 +3,7 @@
 use super::exchange::ExchangeSettings;
 use crate::soap::select::Selector;
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,8 +11,10 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::values::{HostPort, HttpUrl, duration, some_duration};
-use super::{AppSettings, ChannelService, ChannelSettings, QueueSettings};
-use crate::model::{Condition, Encoding, Name, NodeName, Priority, Properties, Target, keywords};
+use super::{AppSettings, ChannelService, ChannelSettings, LinkSettings, QueueSettings};
+use crate::model::{
+    Compression, Condition, Name, NodeName, Priority, Properties, Target, keywords,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,7 +53,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            message_size: ByteSize::mib(64),
+            message_size: ByteSize::gib(2),
             destination_quota: ByteSize::gib(8),
             ttl: Duration::from_hours(7 * 24),
             repeat_window: Duration::from_hours(24),
@@ -67,6 +69,11 @@ pub struct NodeSettings {
     pub listen: HostPort,
     pub peer_listen: Option<HostPort>,
     pub admin: Option<HostPort>,
+    /// Its store takes no new messages beyond it.
+    pub disk_quota: Option<ByteSize>,
+    /// What other nodes do to the messages for it.
+    #[serde(default)]
+    pub compression: Compression,
     pub(super) certificate_name: Option<String>,
     /// Further names by which applications reach it, for its certificate.
     #[serde(default)]
@@ -109,26 +116,6 @@ impl NodeSettings {
             ("admin", self.admin.as_ref()),
         ];
         all.into_iter().filter_map(|(key, address)| Some((key, address?)))
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct LinkSettings {
-    /// The side that dials.
-    pub from: NodeName,
-    pub to: NodeName,
-    pub url: Option<HttpUrl>,
-    pub cost: Option<NonZeroU32>,
-    #[serde(default)]
-    pub encoding: Encoding,
-}
-
-impl LinkSettings {
-    pub fn other_end(&self, node: &NodeName) -> Option<&NodeName> {
-        [(&self.from, &self.to), (&self.to, &self.from)]
-            .into_iter()
-            .find_map(|(this, other)| (this == node).then_some(other))
     }
 }
 

@@ -24,7 +24,7 @@ pub struct AppSettings {
     pub delete: Option<Vec<Pattern>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PolicySettings {
     senders: Vec<Target>,

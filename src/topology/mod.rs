@@ -6,6 +6,7 @@ mod conditions;
 mod exchange;
 mod file;
 mod identities;
+mod link;
 mod mistake;
 mod queue;
 mod routes;
@@ -16,8 +17,9 @@ use std::path::Path;
 use anyhow::Context;
 
 pub use channels::{ChannelService, ChannelSettings, Grantee};
-pub use file::{EndpointMode, EndpointSettings, LinkSettings, NodeSettings, Topology};
+pub use file::{EndpointMode, EndpointSettings, NodeSettings, Topology};
 pub use identities::AppSettings;
+pub use link::{LinkSettings, Opening};
 pub use mistake::Mistakes;
 pub use queue::{Ambiguous, QueueSettings, Rewrite};
 pub use routes::{MAX_HOPS, Routes};
@@ -53,6 +55,10 @@ impl Topology {
     /// `None` for a queue that is declared at run time, or not at all.
     pub fn queue(&self, address: &Address) -> Option<&QueueSettings> {
         self.nodes.get(&address.node)?.queues.get(&address.name)
+    }
+
+    pub fn link(&self, one: &NodeName, other: &NodeName) -> Option<&LinkSettings> {
+        self.links.iter().find(|link| link.other_end(one) == Some(other))
     }
 
     pub fn neighbours<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = &'a NodeName> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::values::{HttpUrl, duration};
 use crate::model::{Name, keywords};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct QueueSettings {
     pub max_length: Option<NonZeroU64>,
@@ -80,14 +80,14 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Basic {
     pub user: String,
     pub password: Secret,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClientCertificate {
     pub certificate: Secret,
@@ -95,7 +95,7 @@ pub struct ClientCertificate {
 }
 
 /// Where a value is kept that the topology file must not hold.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase", expecting = "{ file = \"...\" } or { env = \"...\" }")]
 pub enum Secret {
     File(PathBuf),

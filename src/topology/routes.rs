@@ -29,7 +29,7 @@ impl Routes {
     ) -> Self {
         let mut edges = BTreeMap::<_, Vec<_>>::new();
         for link in topology.links.iter().filter(|link| is_usable(link)) {
-            let cost = link.cost.map_or(1, |cost| u64::from(cost.get()));
+            let cost = link.cost();
             edges.entry(&link.from).or_default().push((&link.to, cost));
             edges.entry(&link.to).or_default().push((&link.from, cost));
         }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Heading, RESEND_WINDOW};
-use crate::ledger::{Agenda, Kept, Ledger, Span, Table};
+use crate::ledger::{Agenda, BodyRef, Kept, Ledger, Span, Table};
 use crate::model::{
-    Acknowledgement, Gaps, ItemKind, Message, NodeName, Position, Priority, Progress, StreamId,
-    Timestamp, Token,
+    Acknowledgement, Freight, Gaps, ItemKind, NodeName, Position, Priority, Progress, Spool,
+    StreamId, Timestamp, Token,
 };
 
 /// An origin and one of its streams.
@@ -18,8 +18,8 @@ type Source = (NodeName, StreamId);
 
 /// Kept for good: it is what recognises a repeat.
 const STREAMS: Table<Source, Stream> = Table::new("inbox_streams");
-/// `None` holds the place of a message that has expired.
-const EARLY: Table<(Source, u64), Option<Kept>> = Table::new("inbox_early");
+
+const EARLY: Table<(Source, u64), Arrival> = Table::of_messages("inbox_early");
 
 /// Per stream. Beyond them early arrivals are discarded, since the origin has a copy.
 const MAX_EARLY_MESSAGES: u64 = 100_000;
@@ -37,6 +37,53 @@ struct Stream {
     early_messages: u64,
     early_bytes: u64,
     gaps: Option<Gaps>,
+    /// The parts that have been released, of a message that has not.
+    partial: Option<Spool>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Arrival {
+    Message(Box<Kept>),
+    Part(u32, BodyRef),
+    /// It holds the place of something that has expired.
+    Void,
+}
+
+impl Arrival {
+    fn bytes(&self) -> u64 {
+        match self {
+            Self::Message(kept) => kept.body().bytes,
+            Self::Part(_, body) => body.bytes,
+            Self::Void => 0,
+        }
+    }
+}
+
+impl Stream {
+    /// Takes the next in order. Parts with one missing are of a message that its origin has given up.
+    fn release(&mut self, ledger: &mut Ledger, arrival: Arrival) -> Option<Kept> {
+        let (needed, body) = match &arrival {
+            Arrival::Message(kept) => (kept.message.header.spool().parts, Some(kept.body())),
+            Arrival::Part(index, body) => (*index, Some(*body)),
+            Arrival::Void => (0, None),
+        };
+        if let Some(abandoned) = self.partial.take_if(|partial| partial.parts != needed) {
+            ledger.discard(abandoned.id);
+        }
+        match (arrival, self.partial.take()) {
+            (_, None) if needed > 0 => body.into_iter().for_each(|body| ledger.release_body(body)),
+            (Arrival::Part(_, body), partial) => {
+                let spool = partial.unwrap_or_else(|| ledger.new_spool());
+                ledger.append(self.partial.insert(spool), body);
+            }
+            (Arrival::Message(mut kept), partial) => {
+                partial.into_iter().for_each(|spool| ledger.attach(&mut kept, spool));
+                return Some(*kept);
+            }
+            (Arrival::Void, _) => {}
+        }
+        None
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,27 +141,34 @@ impl Inbox {
         context: &mut Context,
         source: &Source,
         number: u64,
-        message: Option<(Message, Duration)>,
+        (freight, age): (Freight, Duration),
     ) -> Vec<Kept> {
         let (ledger, now) = (&mut *context.ledger, context.now);
         let stream = self.stream(ledger, source);
         let key = (source.clone(), number);
-        let keep =
-            |ledger: &mut Ledger| message.map(|(message, age)| ledger.keep(message, now - age));
+        let keep = |ledger: &mut Ledger| match freight {
+            Freight::Message(message) => Arrival::Message(ledger.keep(*message, now - age).into()),
+            Freight::Part { index, bytes } => Arrival::Part(index, ledger.keep_body(bytes)),
+            Freight::Void => Arrival::Void,
+        };
         if stream.gate == Gate::Open && number == stream.released + 1 {
             stream.released = number;
-            let mut released = Vec::from_iter(keep(ledger));
+            let arrival = keep(ledger);
+            let mut released = Vec::from_iter(stream.release(ledger, arrival));
             released.extend(self.advance(ledger, source));
             return released;
         }
         let has_room =
             stream.early_messages < MAX_EARLY_MESSAGES && stream.early_bytes < MAX_EARLY_BYTES;
         if number > stream.released && has_room && ledger.get(&EARLY, &key).is_none() {
-            let kept = keep(ledger);
+            let arrival = keep(ledger);
             stream.early_messages += 1;
-            ledger.insert(&EARLY, &key, &kept);
-            if let Some(kept) = kept {
-                stream.early_bytes += kept.body().bytes;
+            stream.early_bytes += arrival.bytes();
+            ledger.insert(&EARLY, &key, &arrival);
+            // One with parts is whole, and so fit to be a dead letter, only once it is released.
+            if let Arrival::Message(kept) = arrival
+                && kept.message.header.spool().parts == 0
+            {
                 self.expiries.add(ledger, kept.expires(), key);
             }
         }
@@ -149,14 +203,17 @@ impl Inbox {
         let mut opened = vec![source.1];
         while let Some(id) = opened.pop() {
             let source = (source.0.clone(), id);
-            while let Some((key, kept)) = self.next_early(ledger, &source) {
-                if let Some(kept) = kept {
+            while let Some((key, arrival)) = self.next_early(ledger, &source) {
+                if let Arrival::Message(kept) = &arrival {
                     self.expiries.cancel(ledger, kept.expires(), key);
-                    released.push(kept);
                 }
+                released.extend(self.stream(ledger, &source).release(ledger, arrival));
             }
             let stream = self.stream(ledger, &source);
-            stream.released = stream.released.max(stream.floor.saturating_sub(1));
+            if stream.floor > stream.released + 1 {
+                stream.released = stream.floor - 1;
+                stream.release(ledger, Arrival::Void);
+            }
             let passed = stream.released;
             let followers: Vec<_> =
                 stream.followers.extract_if(.., |(number, _)| *number <= passed).collect();
@@ -173,19 +230,25 @@ impl Inbox {
         &mut self,
         ledger: &mut Ledger,
         source: &Source,
-    ) -> Option<((Source, u64), Option<Kept>)> {
+    ) -> Option<((Source, u64), Arrival)> {
         let stream = self.stream(ledger, source);
         if stream.early_messages == 0 {
             return None;
         }
         let (next, due) = (stream.released + 1, (stream.released + 1).max(stream.floor));
         let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), due));
-        let (key, kept) = ledger.scan(&EARLY, span, 1).pop()?;
+        let (key, arrival) = ledger.scan(&EARLY, span, 1).pop()?;
         ledger.delete(&EARLY, &key);
         stream.released = key.1;
         stream.early_messages -= 1;
-        stream.early_bytes -= kept.as_ref().map_or(0, |kept| kept.body().bytes);
-        Some((key, kept))
+        stream.early_bytes -= arrival.bytes();
+        Some((key, arrival))
+    }
+
+    /// Whether early arrivals wait for just this number. Even a full node must take it, to free them.
+    pub fn is_awaited(&mut self, ledger: &mut Ledger, source: &Source, number: u64) -> bool {
+        let stream = self.stream(ledger, source);
+        stream.early_messages > 0 && number == stream.released + 1
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -196,10 +259,10 @@ impl Inbox {
     pub fn tick(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<Kept> {
         let due = self.expiries.take_due(ledger, now);
         let expire = |key: (Source, u64)| {
-            let kept = ledger.get(&EARLY, &key)??;
-            ledger.put(&EARLY, &key, &None);
+            let Arrival::Message(kept) = ledger.get(&EARLY, &key)? else { return None };
+            ledger.put(&EARLY, &key, &Arrival::Void);
             self.stream(ledger, &key.0).early_bytes -= kept.body().bytes;
-            Some(kept)
+            Some(*kept)
         };
         due.into_iter().filter_map(expire).collect()
     }

@@ -10,12 +10,14 @@ use sha2::{Digest, Sha256};
 use super::{CONTROL_LIFETIME, Context, Heading, RESEND_WINDOW};
 use crate::ledger::{Agenda, Durability, Kept, Key, Ledger, Span, Table};
 use crate::model::{
-    Acknowledgement, Address, Backoff, Cause, Content, ItemKind, Label, MessageId, NodeName,
-    Position, Priority, Progress, Reason, StreamId, Timestamp, Token,
+    Acknowledgement, Address, Backoff, Cause, Content, Freight, Header, ItemKind, Label, MessageId,
+    NodeName, Position, Priority, Progress, Reason, StreamId, Timestamp, Token,
 };
 
 const STREAMS: Table<StreamId, Stream> = Table::new("outbox_streams");
-const MESSAGES: Table<Position, Kept> = Table::new("outbox_messages");
+const MESSAGES: Table<Position, Kept> = Table::of_messages("outbox_messages");
+/// The messages whose rows were damaged.
+const LOST: Table<Position, ()> = Table::new("outbox_lost");
 
 const PROBES: Backoff = Backoff { first: Duration::from_secs(1), ceiling: Duration::from_mins(10) };
 
@@ -56,6 +58,7 @@ type Lane = (NodeName, Priority);
 pub enum Whereabouts {
     InTransit,
     Released,
+    Lost,
 }
 
 pub struct Outbox {
@@ -67,6 +70,9 @@ pub struct Outbox {
     bytes: BTreeMap<NodeName, u64>,
     expiries: Agenda<Position>,
     next_probe: Option<Timestamp>,
+    /// Found this round to have a damaged body.
+    damaged: Vec<Position>,
+    last_settled: BTreeMap<NodeName, Timestamp>,
     rng: fastrand::Rng,
 }
 
@@ -79,6 +85,8 @@ impl Outbox {
             bytes: BTreeMap::new(),
             expiries: Agenda::load(ledger, "outbox_expiries"),
             next_probe: None,
+            damaged: Vec::new(),
+            last_settled: BTreeMap::new(),
             rng,
         };
         for (id, mut stream) in ledger.all(&STREAMS) {
@@ -133,9 +141,10 @@ impl Outbox {
     }
 
     /// The id of the next message in a lane. `send` or `pass_locally` then takes that number.
-    pub fn next_id(&mut self, ledger: &mut Ledger, lane: Lane, sender: &Address) -> MessageId {
-        let (id, stream) = self.current(ledger, lane);
-        let number = stream.last + 1;
+    pub fn next_id(&mut self, context: &mut Context, header: &Header) -> MessageId {
+        let (id, stream) = self.current(context.ledger, (header.to.node.clone(), header.priority));
+        let parts = if header.to.node == *context.me { 0 } else { header.spool().parts };
+        let (number, sender) = (stream.last + u64::from(parts) + 1, &header.sender);
         MessageId { position: Position { stream: id, number }, tag: stream.tag(number, sender) }
     }
 
@@ -151,7 +160,8 @@ impl Outbox {
     pub fn send(&mut self, context: &mut Context, kept: Kept) {
         let header = &kept.message.header;
         let (id, stream) = self.current(context.ledger, (header.to.node.clone(), header.priority));
-        stream.last += 1;
+        let first = stream.last + 1;
+        stream.last = first + u64::from(header.spool().parts);
         stream.messages += 1;
         stream.bytes += kept.body().bytes;
         stream.last_used = context.now;
@@ -159,8 +169,9 @@ impl Outbox {
         let (position, place) = (Position { stream: id, number: stream.last }, stream.place());
         context.ledger.put(&STREAMS, &id, stream);
         context.ledger.insert(&MESSAGES, &position, &kept);
-        stream.line_up(context, position, &kept);
-
+        (first..=stream.last).for_each(|number| {
+            stream.line_up(context, Position { stream: id, number }, (position, &kept))
+        });
         self.unsettled.insert(place, id);
         *self.bytes.entry(header.to.node.clone()).or_default() += kept.body().bytes;
         self.expiries.add(context.ledger, kept.expires(), position);
@@ -188,13 +199,37 @@ impl Outbox {
         }
         (number >= stream.floor).then(|| {
             stream.live.offered = stream.live.offered.max(number);
-            let kept = ledger.get(&MESSAGES, &Position { stream: label.stream, number });
-            Content::Numbered {
-                number,
-                progress,
-                message: kept.map(|kept| Box::new(ledger.load(kept))),
-            }
+            let freight = holder(ledger, Position { stream: label.stream, number }).and_then(
+                |(position, kept)| {
+                    let spool = kept.message.header.spool();
+                    let freight = match spool.parts - (position.number - number) as u32 {
+                        index if index == spool.parts => {
+                            ledger.load(kept).map(|message| Freight::Message(message.into()))
+                        }
+                        index => {
+                            ledger.part(spool.id, index).map(|bytes| Freight::Part { index, bytes })
+                        }
+                    };
+                    freight.inspect_err(|_| self.damaged.push(position)).ok()
+                },
+            );
+            Content::Numbered { number, progress, freight: freight.unwrap_or(Freight::Void) }
         })
+    }
+
+    /// Gives up the messages that were found to be damaged.
+    pub fn take_damaged(&mut self, ledger: &mut Ledger) -> Vec<Kept> {
+        for position in ledger.take_set_aside(&MESSAGES) {
+            ledger.put(&LOST, &position, &());
+            if let Some(stream) = self.streams.get_mut(&position.stream) {
+                stream.messages -= 1;
+                ledger.put(&STREAMS, &position.stream, stream);
+            }
+        }
+        std::mem::take(&mut self.damaged)
+            .into_iter()
+            .filter_map(|position| Some(self.expire(ledger, position)?.0))
+            .collect()
     }
 
     pub fn handle_acknowledgement(
@@ -227,8 +262,8 @@ impl Outbox {
         }
         for number in missing {
             let position = Position { stream: id, number };
-            match context.ledger.get(&MESSAGES, &position) {
-                Some(kept) => stream.line_up(context, position, &kept),
+            match holder(context.ledger, position) {
+                Some((last, kept)) => stream.line_up(context, position, (last, &kept)),
                 None => context.send_empty(stream.heading(id), ItemKind::Message, number),
             }
         }
@@ -253,6 +288,7 @@ impl Outbox {
             from = through + 1;
         }
         let Some(stream) = self.streams.get_mut(&id) else { return };
+        self.last_settled.insert(stream.destination.clone(), now);
         stream.released = released;
         stream.floor = from;
         stream.live.fruitless_probes = 0;
@@ -321,9 +357,9 @@ impl Outbox {
         let stream = self.streams.get_mut(&id)?;
         if stream.messages == 0 {
             stream.floor = stream.last + 1;
-        } else if number == stream.floor {
+        } else if first_number(position, &kept) <= stream.floor {
             let next = ledger.scan(&MESSAGES, Span::prefix(&id).from(&position), 1).pop();
-            stream.floor = next.map_or(number, |(next, _)| next.number);
+            stream.floor = next.map_or(number, |(next, kept)| first_number(next, &kept));
         }
         ledger.put(&STREAMS, &id, stream);
         let reason = if number <= stream.live.offered {
@@ -345,13 +381,37 @@ impl Outbox {
         })
     }
 
+    /// When it last confirmed something.
+    pub fn last_settled(&self, destination: &NodeName) -> Timestamp {
+        self.last_settled.get(destination).copied().unwrap_or_default()
+    }
+
     pub fn may_have_left(&self, Position { stream, number }: Position) -> bool {
         self.streams.get(&stream).is_none_or(|stream| number <= stream.live.offered)
     }
 
     pub fn whereabouts(&self, ledger: &mut Ledger, position: Position) -> Whereabouts {
-        ledger.get(&MESSAGES, &position).map_or(Whereabouts::Released, |_| Whereabouts::InTransit)
+        match ledger.get(&MESSAGES, &position) {
+            Some(_) => Whereabouts::InTransit,
+            None => {
+                ledger.get(&LOST, &position).map_or(Whereabouts::Released, |()| Whereabouts::Lost)
+            }
+        }
     }
+}
+
+/// That of a message's first part, or its own.
+fn first_number(position: Position, kept: &Kept) -> u64 {
+    position.number - u64::from(kept.message.header.spool().parts)
+}
+
+/// The message that has this number, for itself or for one of its parts.
+fn holder(ledger: &mut Ledger, position: Position) -> Option<(Position, Kept)> {
+    let own = ledger.get(&MESSAGES, &position).map(|kept| (position, kept));
+    let next = own.or_else(|| {
+        ledger.scan(&MESSAGES, Span::prefix(&position.stream).from(&position), 1).pop()
+    });
+    next.filter(|(last, kept)| first_number(*last, kept) <= position.number)
 }
 
 impl Stream {
@@ -368,13 +428,19 @@ impl Stream {
         u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]])
     }
 
-    fn line_up(&self, context: &mut Context, position: Position, kept: &Kept) {
+    fn line_up(&self, context: &mut Context, position: Position, (last, kept): (Position, &Kept)) {
         let label = Label {
             age: kept.age(context.now),
             lifetime: kept.message.header.lifetime,
             ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
         };
-        let labels = kept.message.header.label_bytes(&kept.message.payload);
-        context.send(label, kept.body().bytes + labels as u64);
+        let (header, spool) = (&kept.message.header, kept.message.header.spool());
+        let bytes = match position == last {
+            true => {
+                kept.body().bytes - spool.bytes + header.label_bytes(&kept.message.payload) as u64
+            }
+            false => spool.bytes / u64::from(spool.parts),
+        };
+        context.send(label, bytes);
     }
 }

@@ -205,12 +205,13 @@ async fn mirrors_feed_each_other_and_their_subscribers_count_as_readers() {
         )
     };
     let condition = "[nodes.branch.conditions.seen]\nat_least = 3\nevent = 'read'";
-    let network = Network::chain(
+    let (network, [_, wire]) = Network::wired_chain(
         &(prices("mirror = ['hub', 'branch']\nkeep = '2s'")
             + &mirror("hub")
             + &mirror("branch")
             + condition),
     );
+    let network = network.started();
     let mut sockets =
         ["desk@hq", "a@hub", "a@branch"].map(|application| following(&network, application, "now"));
     let id = publish(&network, "/send/hq/prices.eur?condition=seen", 1);
@@ -219,12 +220,13 @@ async fn mirrors_feed_each_other_and_their_subscribers_count_as_readers() {
     assert_eq!(assessment.outcome, waystation::Outcome::Success);
     assert_has(Socket::of(&network, "a@hub").publish("prices.eur", "2"), "is a mirror");
 
-    network.kill("branch");
-    network.kill("hub");
-    let mut shop = Socket::of(&network, "shop@hq");
-    shop.publish("prices.eur", "stale");
+    // A copy that cannot leave in time is dropped, and the mirrors' subscribers are told.
+    wire.cut();
+    Socket::of(&network, "shop@hq").publish("prices.eur", "stale");
     assert_eq!(network.metric("hq", "unreleased_messages{destination=\"branch\"}"), 0);
-    network.wait_until_released("hq", "hub");
+    until("the copy has expired", || network.metric("hq", "channel_bytes") == 0);
+    wire.conditions().is_cut = false;
+    sockets[1..].iter_mut().for_each(|socket| assert_has(socket.next(), "<Gap"));
     assert_eq!(network.metric("hq", "dead_letters"), 0);
 }
 

@@ -206,6 +206,14 @@ async fn a_receipt_that_an_outage_delays_still_counts_and_the_grace_bounds_the_w
     network.start("hub");
     decided(branch, id, Outcome::Success).await;
 
+    network.kill("hq");
+    let mut brief = message("orders@hq", "event = 'read'\nwithin = '1h'");
+    brief.ttl = Some(Duration::from_secs(1));
+    let brief = branch.enqueue(vec![brief]).await.unwrap()[0];
+    network.wait_for_state(&brief.to_string(), "dead-lettered");
+    network.start("hq");
+    decided(branch, brief, Outcome::Failure).await;
+
     network.change("limits.grace = '300ms'");
     network.restart("branch");
     let branch = &mut network.client("branch");

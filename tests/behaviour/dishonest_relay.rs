@@ -20,7 +20,7 @@ impl Relay {
     fn start(more: &str) -> Self {
         let front = Service::closed();
         let links = format!(
-            "links = [{{ from = 'branch', to = 'hub', encoding = 'text', url = 'https://{}' }}, {{ from = 'hq', to = 'hub' }}]\n",
+            "links = [{{ from = 'branch', to = 'hub', encoding = 'text', keepalive = '1s', url = 'https://{}' }}, {{ from = 'hq', to = 'hub' }}]\n",
             front.address
         );
         let network = Network::plan_chain(&(links + more)).with_keys().started();

@@ -3,6 +3,8 @@
 
 mod addressing;
 mod answers;
+mod bad_days;
+mod bad_links;
 mod calls;
 mod channels;
 mod command_line;
@@ -12,6 +14,7 @@ mod dishonest_relay;
 mod exchanges;
 mod identities;
 mod interoperability;
+mod large_messages;
 mod manual;
 mod policies;
 mod queue_service;

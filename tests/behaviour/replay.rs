@@ -230,30 +230,33 @@ fn inspect_unwraps_every_layer_and_opens_them_with_keys() {
     let network = Network::plan_chain(&protected_orders("sign-encrypt")).with_keys();
     let (mut hub, config) = (Service::closed(), network.server_config("hub/node"));
     hub.address = network.address("hub");
-    let nothing = envelope_in(
-        SOAP_12,
-        "<a:To>urn:waystation:node:branch</a:To><a:From><a:Address>urn:waystation:node:hub</a:Address></a:From>",
-        "<CollectResponse xmlns='urn:waystation:forward:1' batch='1'/>",
-    );
+    let from_hub = |body: &str| {
+        let headers = "<a:To>urn:waystation:node:branch</a:To><a:From><a:Address>urn:waystation:node:hub</a:Address></a:From>";
+        Some(Http::answer(
+            200,
+            envelope_in(SOAP_12, headers, &body.replace('@', "xmlns='urn:waystation:forward:1'")),
+        ))
+    };
     let secure = move |stream| {
         rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream)
     };
     hub.open_through(secure, move |request| {
-        if !request.text().contains("wait=\"0\"") {
+        let text = request.text();
+        if let Some((_, rest)) = text.split_once("<Forward batch=") {
+            return from_hub(&format!(
+                "<ForwardResponse @><Receipt batch={}/></ForwardResponse>",
+                &rest[..18]
+            ));
+        }
+        if !text.contains("wait=\"0\"") {
             std::thread::park();
         }
-        Some(Http::answer(200, nothing.clone()))
+        from_hub("<CollectResponse @ batch='1'/>")
     });
     let sealed = || hub.posts().into_iter().find(|hop| hop.text().contains("kind=\"message\""));
     network.start("branch");
     network.ask_as("shop@branch", Http::post("/send/hq/orders", note("for billing alone"))).id();
-    until("the hop is captured", || {
-        let is_captured = sealed().is_some();
-        if !is_captured && hub.posts().iter().any(|hop| hop.text().contains("<Forward")) {
-            network.restart("branch");
-        }
-        is_captured
-    });
+    until("the hop is captured", || sealed().is_some());
     fs::write(network.path("hop.http"), sealed().unwrap().to_bytes()).unwrap();
     let mut inspect = waystation();
     inspect.arg("inspect").arg(network.path("hop.http"));

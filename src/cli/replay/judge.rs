@@ -57,6 +57,9 @@ pub fn faults(request: &Request, observed: &Observed, ignored: &[Path]) -> Vec<S
         faults
             .extend(is_overtaken.then(|| format!("it arrived at {queue} behind a later message")));
     }
+    if request.arrives.is_some() && observed.arrivals.as_ref().is_some_and(Vec::is_empty) {
+        faults.push("`arrives` cannot be checked: it reached no queue that is read".into());
+    }
     faults
 }
 

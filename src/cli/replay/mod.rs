@@ -83,6 +83,23 @@ async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut report = Report::new(requests as u64);
     for fixture in &mut fixtures {
         fixture.ignore.extend(arguments.ignore.clone());
+        for file in &fixture.unlisted {
+            eprintln!(
+                "warning: no step of {} names {file}, so it is not sent",
+                fixture.manifest.display()
+            );
+        }
+        if arguments.to.is_some()
+            && fixture
+                .steps
+                .iter()
+                .any(|step| step.keys.to.is_some() && step.keys.to != arguments.to)
+        {
+            eprintln!(
+                "warning: {} has addresses of its own, which --to does not change",
+                fixture.manifest.display()
+            );
+        }
         for keys in fixture
             .steps
             .iter_mut()

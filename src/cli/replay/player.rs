@@ -1,5 +1,6 @@
 //! Takes a fixture's steps in order, and gathers what became of each request.
 
+use crate::model::Freight;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, bail};
@@ -196,7 +197,7 @@ fn messages_in(operation: Operation) -> anyhow::Result<Vec<(MessageId, Payload)>
             item.cargo.form == crate::model::Form::Plain,
             "it is sealed for the keys of another network; `inspect` can open it"
         );
-        if let Content::Numbered { message: Some(message), .. } =
+        if let Content::Numbered { freight: Freight::Message(message), .. } =
             transfer::read(item.cargo)?.content
             && matches!(message.header.role, Role::OneWay | Role::Request { .. })
         {
@@ -219,8 +220,8 @@ fn gather_arrivals(stage: &Stage, fixture: &Fixture, sent: &mut BTreeMap<usize, 
     }
     let mut last_numbers = HashMap::new();
     for arrival in std::mem::take(&mut stage.stand_in.script().arrivals) {
-        // A request that repeats an id stands for the first.
-        let Some(steps @ [(first, as_sent), ..]) = by_id.get(&arrival.id).map(Vec::as_slice) else {
+        // Several steps have one id if they repeat the sender's own. Each is held against what came.
+        let Some(steps @ [(first, _), ..]) = by_id.get(&arrival.id).map(Vec::as_slice) else {
             continue;
         };
         let position = arrival.id.position;
@@ -231,7 +232,7 @@ fn gather_arrivals(stage: &Stage, fixture: &Fixture, sent: &mut BTreeMap<usize, 
                 > Some(position.number);
         let is_rewritten =
             stage.topology.queue(&arrival.queue).is_some_and(|queue| !queue.rewrite.is_empty());
-        for (index, _) in steps {
+        for (index, as_sent) in steps {
             let arrived = Arrived {
                 queue: arrival.queue.clone(),
                 payload: arrival.payload.clone(),

@@ -60,7 +60,10 @@ impl Stage {
         };
         let (mut listeners, mut reserved) = (BTreeMap::new(), Vec::new());
         for (name, node) in tables(&mut table, "nodes") {
-            node.retain(|key, _| !matches!(key, "peer_listen" | "store" | "channel_service"));
+            node.retain(|key, _| !matches!(key, "peer_listen" | "store" | "disk_quota"));
+            if let Some(service) = node.get_mut("channel_service").and_then(Value::as_table_mut) {
+                service.retain(|key, _| !key.starts_with("authenticator"));
+            }
             let listen = free_address(&mut reserved)?;
             node.extend([
                 ("listen".into(), listen.to_string().into()),
@@ -89,7 +92,8 @@ impl Stage {
         for (link, settings) in links.zip(&topology.links) {
             let (listener, is_cut) =
                 (TcpListener::bind("127.0.0.1:0").await?, watch::Sender::new(false));
-            link.retain(|key, _| matches!(key, "from" | "to" | "cost" | "encoding"));
+            link.retain(|key, _| matches!(key, "from" | "to" | "encoding"));
+            link.insert("cost".into(), settings.cost().cast_signed().into());
             link.insert("url".into(), format!("http://{}", listener.local_addr()?).into());
             let relay =
                 tokio::spawn(relay(listener, listeners[settings.to.as_str()], is_cut.subscribe()));
@@ -210,7 +214,7 @@ impl Stage {
                 .links
                 .iter()
                 .filter(|link| should_work(&link.neighbour))
-                .all(|link| link.status == Status::Up && link.backlog == 0)
+                .all(|link| link.health.status == Status::Up && link.backlog == 0)
                 && figures.queues.iter().all(|queue| {
                     queue.depth == 0 || self.unread.contains(&Address::new(&queue.name, node))
                 })

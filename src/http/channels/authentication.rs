@@ -48,19 +48,27 @@ pub struct Challenge {
     answer: oneshot::Sender<Result<Identity, Refusal>>,
 }
 
-/// An address, and the digest of the name that it tried: that may be a password in the wrong field.
+/// An address, and the digest of the name or token that it tried.
 type Suspect = (Option<IpAddr>, [u8; 32]);
 
 pub struct PrivateChannel {
     challenges: mpsc::Sender<Challenge>,
     /// How often each has failed, and when it may try next.
     suspects: Mutex<HashMap<Suspect, (u32, Instant)>>,
+    lanes: [Semaphore; 256],
 }
 
 impl PrivateChannel {
     pub fn new() -> (Self, mpsc::Receiver<Challenge>) {
         let (challenges, receiver) = mpsc::channel(MAX_WAITING);
-        (Self { challenges, suspects: Mutex::default() }, receiver)
+        (
+            Self {
+                challenges,
+                suspects: Mutex::default(),
+                lanes: std::array::from_fn(|_| Semaphore::new(FREE_FAILURES as usize + 1)),
+            },
+            receiver,
+        )
     }
 
     pub(super) async fn authenticate(
@@ -69,11 +77,22 @@ impl PrivateChannel {
         line: &Line,
         patience: Duration,
     ) -> Result<Identity, Refusal> {
-        let suspect =
-            (line.peer(), Sha256::digest(credentials.user.as_deref().unwrap_or("")).into());
+        let suspect: Suspect = (
+            line.peer(),
+            Sha256::digest(
+                credentials.user.as_ref().or(credentials.token.as_ref()).map_or("", String::as_str),
+            )
+            .into(),
+        );
+        // Attempts at one name wait for each other's answers, so a burst is slowed like a series.
+        let lane = &self.lanes[usize::from(suspect.1[0])];
+        let mut place = lane.acquire().await;
         if let Some(turn) = self.take_turn(suspect)? {
+            drop(place);
             tokio::time::sleep_until(turn).await;
+            place = lane.acquire().await;
         }
+        let _place = place;
         let (answer, answered) = oneshot::channel();
         let busy = |_| Refusal::Unavailable("too many connections await authentication".into());
         self.challenges

@@ -137,7 +137,7 @@ impl Session {
             ChannelRight::Publish,
             &to,
         )?;
-        let submission = guard.put(draft.into(), None).await?;
+        let submission = guard.put(&station.node, draft.into(), None, None).await?;
         Ok(station.node.run(|core| core.accept(submission)).await??.id())
     }
 

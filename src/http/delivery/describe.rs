@@ -35,7 +35,13 @@ pub async fn answer_requests(station: Arc<Station>) {
             let responder = Address::new(&Name::reserved("node"), &answerer.me);
             let reply = answerer
                 .guard()
-                .reply((&request.message, request.age), responder.clone(), answer, kind)
+                .reply(
+                    &answerer.node,
+                    (&request.message, request.age),
+                    responder.clone(),
+                    answer,
+                    kind,
+                )
                 .await;
             let settlement =
                 reply.map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into()));
@@ -53,7 +59,7 @@ async fn describe(station: &Station, queue: &str) -> anyhow::Result<String> {
     };
     let json = serde_json::to_string(&gather(station, queue, service).await?)?;
     ensure!(
-        json.len() as u64 <= station.max_message_bytes(),
+        json.len() as u64 <= station.max_held_bytes().min(crate::model::WHOLE_BYTES as u64),
         "it is over the limit on a message's size"
     );
     Ok(json)

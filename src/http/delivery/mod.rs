@@ -58,7 +58,7 @@ fn client_settings(
     let folder = &station.topology.folder;
     let mut settings = Settings {
         connect_timeout: queue.connect_timeout,
-        ..Settings::new(queue.timeout, station.max_message_bytes())
+        ..Settings::new(queue.timeout, station.max_held_bytes())
     };
     if let Some(address) = station.stand_in {
         return Ok(Settings { way: Way::Diverted(address), ..settings });

@@ -27,5 +27,9 @@ async fn address(
     Message { header, payload, .. }: Message,
 ) -> Result<Draft, Refusal> {
     let header = Header { to: header.key.parse()?, key: String::new(), ..header };
-    Ok(station.guard().put(Draft { header, payload }.into(), None).await?.draft)
+    Ok(station
+        .guard()
+        .put(&station.node, Draft { header, payload }.into(), None, None)
+        .await?
+        .draft)
 }

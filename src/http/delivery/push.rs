@@ -1,5 +1,7 @@
 //! The workers of one queue. Each pushes one message at a time, and holds it while backing off.
 
+use crate::http::bulk;
+use crate::model::{Draft, Refusal, ReplyKind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -64,7 +66,7 @@ impl Pusher {
         let mut outages = 0;
         while let Some((lease, mut delivery)) = super::next_message(station, &self.name).await {
             let receiver = self.receiver(&delivery);
-            let settlement = match station.open_or_reject(&mut delivery, &receiver) {
+            let settlement = match station.open_or_reject(&mut delivery, &receiver).await {
                 Err(rejection) => rejection,
                 // A one-way operation's empty answer is nothing to call back with.
                 Ok(()) if delivery.message.payload.body.is_empty() => Settlement::Acknowledge,
@@ -92,13 +94,7 @@ impl Pusher {
         let is_call = matches!(delivery.message.header.role, Role::Request { .. });
         if let (true, Some(kind), Some(answer)) = (is_call, verdict.reply_kind(), &answer) {
             *outages = 0;
-            let request = (&delivery.message, delivery.age);
-            return match self
-                .station
-                .guard()
-                .reply(request, self.receiver(delivery), answer.clone(), kind)
-                .await
-            {
+            return match self.reply(delivery, answer, kind).await {
                 Ok(reply) => Settlement::Reply(reply.into()),
                 Err(refusal) => {
                     self.station.audit.record("reply-refused", delivery.message.id, &refusal);
@@ -146,6 +142,33 @@ impl Pusher {
         let was_never_seen = matches!(how, Return::Unseen) && delivery.deliveries == 1;
         let ending = if was_never_seen || !is_call { Cause::Expired } else { Cause::NoAnswer };
         reject(ending, format!("its lifetime ended; at the last attempt, {cause}"), answer)
+    }
+
+    /// The service has acted, so a want of room for its answer is waited out.
+    async fn reply(
+        &self,
+        delivery: &Delivery,
+        answer: &Answer,
+        kind: ReplyKind,
+    ) -> Result<Draft, Refusal> {
+        let (station, end_of_life) = (&self.station, Instant::now() + delivery.life_left());
+        loop {
+            match station
+                .guard()
+                .reply(
+                    &station.node,
+                    (&delivery.message, delivery.age),
+                    self.receiver(delivery),
+                    answer.clone(),
+                    kind,
+                )
+                .await
+            {
+                Err(Refusal::Full(_))
+                    if self.sleep(Instant::now() + IN_OUTAGE.ceiling, end_of_life).await => {}
+                reply => return reply,
+            }
+        }
     }
 
     /// Says whether `until` came before the message's end, and before the node's.
@@ -205,7 +228,11 @@ impl Pusher {
             to: self.queue.rewrite.contains(&Rewrite::To).then(|| url.to_string()),
             answer_on_connection: is_call && self.queue.rewrite.contains(&Rewrite::ReplyTo),
         };
-        let mut payload = rewrite::readdress(&message.payload, &readdress);
+        let mut payload = if delivery.rest.is_some() {
+            message.payload.clone()
+        } else {
+            rewrite::readdress(&message.payload, &readdress)
+        };
         if matches!(self.recipient, Recipient::Callbacks(_)) {
             rewrite::state_action(&mut payload);
         }
@@ -241,7 +268,15 @@ impl Pusher {
                 return (Verdict::Outage(refusal.to_string()), None);
             }
         }
-        match client.request(Method::POST, &url.0, headers, payload.body).await {
+        match client
+            .request(
+                Method::POST,
+                &url.0,
+                headers,
+                bulk::body(&self.station.node, payload.body, delivery.rest.clone()),
+            )
+            .await
+        {
             Ok(Reply { status, headers, payload }) => {
                 let answer = Answer {
                     status: status.as_u16(),

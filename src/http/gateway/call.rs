@@ -1,5 +1,7 @@
 //! Decides where a call's answer goes, and waits for it.
 
+use crate::http::bulk;
+use crate::security::Unpacker;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,15 +108,23 @@ pub async fn answer(
     }
     let problem = match ending(station, id, entrance.wait).await {
         Some(Ending::Replied(reply)) => {
-            let answer = open(station, caller, *reply)
+            let (answer, rest) = open(station, caller, *reply)
+                .await
                 .map_err(|refusal| refusal.within(format_args!("the reply to {id}")))?;
-            drop(station.node.run(move |core| core.hand_over_reply(id)));
+            // One that streams is needed for as long as that takes, and is left to expire.
+            if rest.is_none() {
+                drop(station.node.run(move |core| core.hand_over_reply(id)));
+            }
             if answer.payload.body.is_empty() {
                 // The operation was one-way. With the WSDL, the next such call need not wait.
                 station.descriptions.learn_in_background(station, &entrance.to);
             }
             let goes_elsewhere = path.result != path.fault && !is_heard(kind_of(&answer));
-            return Ok(if goes_elsewhere { stored(id) } else { relay(id, answer) });
+            return Ok(if goes_elsewhere {
+                stored(id)
+            } else {
+                relay(station, id, (answer, rest))
+            });
         }
         Some(Ending::DeadLettered { .. }) if matches!(path.fault, Destination::Callback(_)) => {
             return Ok(stored(id));
@@ -139,19 +149,29 @@ pub async fn ending(station: &Station, id: MessageId, wait: Duration) -> Option<
 }
 
 /// Checks the responder again, and decrypts its reply for the caller.
-pub fn open(station: &Station, caller: &Address, mut reply: Delivery) -> Result<Answer, Refusal> {
-    station.guard().get(&mut reply, caller)?;
+pub async fn open(
+    station: &Station,
+    caller: &Address,
+    mut reply: Delivery,
+) -> Result<(Answer, Option<Unpacker>), Refusal> {
+    station.open(&mut reply, caller).await?;
     let Message { header, payload, .. } = reply.message;
     let Role::Reply { status, .. } = header.role else {
         return Err(Invalid::new("it is no reply").into());
     };
-    Ok(Answer { status, headers: header.http_headers, payload })
+    Ok((Answer { status, headers: header.http_headers, payload }, reply.rest))
 }
 
 /// Answers as the service answered.
-pub fn relay(id: MessageId, Answer { status, headers, payload }: Answer) -> Response {
+pub fn relay(
+    station: &Station,
+    id: MessageId,
+    (Answer { status, headers, payload }, rest): (Answer, Option<Unpacker>),
+) -> Response {
+    let body = bulk::body(&station.node, payload.body.clone(), rest);
     let status = StatusCode::from_u16(status).ok().filter(|status| !status.is_informational());
-    let mut response = respond_with(status.unwrap_or(StatusCode::BAD_GATEWAY), payload);
+    let mut response =
+        respond_with(status.unwrap_or(StatusCode::BAD_GATEWAY), payload).map(|_| body);
     headers.iter().for_each(|(name, value)| net::add_header(response.headers_mut(), name, value));
     naming(id, response)
 }

@@ -35,8 +35,9 @@ async fn fetch(
     let (id, _) = look_up(station, caller, text).await?;
     Ok(match call::ending(station, id, wait).await {
         Some(Ending::Replied(reply)) => {
-            let answer = call::open(station, caller, *reply);
+            let answer = call::open(station, caller, *reply).await;
             call::relay(
+                station,
                 id,
                 answer.inspect_err(|refusal| station.note_refusal(uri.path(), refusal))?,
             )

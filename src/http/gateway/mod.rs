@@ -5,6 +5,8 @@ mod messages;
 mod options;
 mod wsdl;
 
+use super::bulk::PAGE_BYTES;
+use crate::model::WHOLE_BYTES;
 use std::sync::Arc;
 
 use hyper::{HeaderMap, StatusCode};
@@ -18,7 +20,7 @@ use crate::net::server::{Request, Response, respond};
 use crate::net::{self, MESSAGE_ID};
 use crate::node::{Expecting, Submission, Wish};
 use crate::soap::Version;
-use crate::soap::inspect::{Summary, Unreadable, inspect};
+use crate::soap::inspect::{Summary, Unreadable, inspect, inspect_start};
 use crate::topology::EndpointMode;
 
 /// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
@@ -30,11 +32,19 @@ pub async fn post(
     version: Version,
 ) -> Result<Response, Unreadable> {
     let (head, body) = request.into_parts();
-    let read =
-        station.application_budget.read(&head.headers, body, station.max_message_bytes()).await;
-    let (body, share) = read.map_err(|refusal| Unreadable { version, refusal })?;
-    let payload = net::payload(&head.headers, body);
-    let summary = inspect(&payload)?;
+    let unreadable = |refusal| Unreadable { version, refusal };
+    let limit = station.topology.limits.message_size.as_u64();
+    let mut reader =
+        station.application_budget.reader(&head.headers, body, limit).await.map_err(unreadable)?;
+    let wanted = if reader.announced > WHOLE_BYTES as u64 { PAGE_BYTES } else { WHOLE_BYTES + 1 };
+    let payload = net::payload(&head.headers, reader.take(wanted).await.map_err(unreadable)?);
+    let busy =
+        |_| unreadable(Refusal::Unavailable("the node is busy with other large messages".into()));
+    let upload = (payload.body.len() >= wanted)
+        .then(|| station.uploads.try_acquire())
+        .transpose()
+        .map_err(busy)?;
+    let summary = if upload.is_some() { inspect_start(&payload) } else { inspect(&payload) }?;
     let version = summary.version;
     let accept = async {
         let entrance = entrance?.with_message(&payload, &summary).with_query(head.uri.query())?;
@@ -45,10 +55,18 @@ pub async fn post(
             EndpointMode::Send => None,
         };
         submission.expecting = path.clone().map(|path| Expecting::Call(path.into()));
-        let submission = station.guard().put(submission, entrance.options.algorithm).await?;
+        let submission = station
+            .guard()
+            .put(
+                &station.node,
+                submission,
+                entrance.options.algorithm,
+                upload.as_ref().map(|_| &mut reader),
+            )
+            .await?;
         let accepted = station.node.run(|core| core.accept(submission)).await??;
         station.counters.accepted.inc();
-        drop(share);
+        drop((reader, upload));
         match path {
             Some(path) => call::answer(station, &caller, &entrance, accepted, &path).await,
             None => Ok(stored(accepted.id())),

@@ -139,7 +139,7 @@ async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>,
         return Err(unavailable(&"its node did not answer"));
     };
     drop(station.node.run(move |core| core.hand_over_reply(id)));
-    let answer = call::open(station, &sender, *reply)?;
+    let (answer, _) = call::open(station, &sender, *reply).await?;
     let json = answer.payload.body;
     if answer.status != StatusCode::OK {
         return Err(unavailable(&String::from_utf8_lossy(&json)));

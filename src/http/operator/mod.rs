@@ -1,5 +1,6 @@
 //! The operator API on `admin`. Every request needs a token, even on loopback.
 
+mod bundles;
 mod record;
 mod tokens;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use hyper::{Method, StatusCode};
 
+pub use bundles::Imported;
 pub use record::Recorded;
 pub use tokens::{Clearance, Tokens, URL_FILE};
 
@@ -21,7 +23,7 @@ pub async fn answer(
     request: Request,
     line: &Line,
 ) -> Result<Response, Refusal> {
-    let (head, _) = request.into_parts();
+    let (head, body) = request.into_parts();
     let clearance = station.tokens.check(&head.headers)?;
     match (head.method.clone(), path) {
         (Method::GET, ["status"]) => json(&station.node.run(|core| core.figures()).await?),
@@ -30,6 +32,13 @@ pub async fn answer(
         }
         (Method::POST, ["record", node, name]) => {
             record::start(station, format!("{name}@{node}").parse()?, &head.headers, line)
+        }
+        (Method::POST, ["bundles"]) => json(&bundles::import(station, &head.headers, body).await?),
+        (Method::POST, ["bundles", to, max_bytes]) => {
+            let bundle =
+                bundles::export(station, to.parse()?, max_bytes.parse().unwrap_or(u64::MAX))
+                    .await?;
+            Ok(respond_as(StatusCode::OK, "application/octet-stream", "").map(|_| bundle))
         }
         _ => Err(Refusal::NotFound("the operator API has no such path".into())),
     }

@@ -126,21 +126,35 @@ impl Recording {
                 http: STANDARD.encode(Capture::of_answer(answer).to_bytes()),
             }),
             Sighting::Answer(..) => Ok(Recorded::Idle),
-            Sighting::Message(mut delivery) => {
+            Sighting::Message(mut delivery, condition, outcome_to) => {
                 let guard = self.station.guard();
                 match &self.reader {
                     Some((reader, then)) if guard.still_knows(reader, then, line) => {
                         guard.rights.check(reader, Right::Receive, &self.address.name)?;
                         guard.get(&mut delivery, reader)?;
                     }
-                    None if delivery.message.header.seal.is_none() => {}
+                    None if delivery.message.header.seal.is_none() => delivery.unpack()?,
                     _ => {
                         return Err(Refusal::Forbidden(
                             "the right to read these messages is gone".into(),
                         ));
                     }
                 }
-                Ok(self.request(*delivery, &guard))
+                if delivery.rest.is_some() {
+                    return Err(Refusal::TooLarge(format!(
+                        "message {} is over the 8 MiB that can be recorded",
+                        delivery.message.id
+                    )));
+                }
+                Ok(self.request(
+                    *delivery,
+                    StepKeys {
+                        condition,
+                        outcome_to: outcome_to.map(Into::into),
+                        ..StepKeys::default()
+                    },
+                    &guard,
+                ))
             }
         }
     }
@@ -148,6 +162,7 @@ impl Recording {
     fn request(
         &mut self,
         Delivery { message: Message { id, header, payload }, .. }: Delivery,
+        keys: StepKeys,
         guard: &Guard,
     ) -> Recorded {
         self.seen.insert(id);
@@ -182,7 +197,7 @@ impl Recording {
             delay: Some(header.delay).filter(|delay| !delay.is_zero()),
             properties: header.properties,
             expect: queues.map(|queues| Expect { queues: Some(queues), ..Expect::default() }),
-            ..StepKeys::default()
+            ..keys
         };
         let http =
             STANDARD.encode(Capture { start, headers: header.http_headers, payload }.to_bytes());

@@ -7,12 +7,12 @@ use std::time::Duration;
 use hyper::StatusCode;
 use tokio::sync::watch;
 
-use super::{COLLECT_WAIT, PATIENCE, new_turn, next_batch, take_batch};
+use super::{new_turn, next_batch, take_batch};
 use crate::envelope::hop::{Hop, Operation};
-use crate::forward::Turn;
+use crate::forward::{Loss, Turn};
 use crate::http::station::Station;
 use crate::model::{Encoding, Invalid, NodeName, Refusal};
-use crate::net::server::{Request, Response, respond_with};
+use crate::net::server::{MAX_WAIT, Request, Response, respond_with};
 use crate::net::{self, Line};
 use crate::topology::Topology;
 
@@ -30,7 +30,7 @@ pub struct Callers(BTreeMap<NodeName, Caller>);
 
 impl Callers {
     pub fn new(me: &NodeName, topology: &Topology) -> Self {
-        let links = topology.links.iter().filter(|link| link.to == *me);
+        let links = topology.links.iter().filter(|link| link.to == *me && !link.offline);
         Self(
             links
                 .map(|link| {
@@ -71,9 +71,9 @@ pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<
             caller.latest.send_replace(Some((turn, line.clone())));
             tokio::select! {
                 biased;
-                batch = next_batch(station, &from, turn, receipt, wait.min(COLLECT_WAIT)) => Operation::CollectResponse(batch?),
+                batch = next_batch(station, &from, turn, receipt, wait.min(MAX_WAIT)) => Operation::CollectResponse(batch?),
                 () = line.hung_up() => {
-                    station.node.run(move |core| core.lose_link(&from, Some(turn))).await?;
+                    station.node.run(move |core| core.lose_link(&from, Some(turn), hung_up())).await?;
                     return Ok(respond_with(StatusCode::OK, Default::default()));
                 }
             }
@@ -81,6 +81,10 @@ pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<
         other => return Err(Invalid::new(format!("{} is not a request", other.name())).into()),
     };
     Ok(respond_with(StatusCode::OK, Hop { from: to, to: from, operation }.write(caller.encoding)))
+}
+
+fn hung_up() -> Loss {
+    Loss { cause: "it hung up, and has not dialled again".into(), retry_in: None }
 }
 
 /// Declares the link lost when its caller stops calling.
@@ -91,9 +95,8 @@ pub async fn watch_caller(station: Arc<Station>, neighbour: NodeName) {
         let latest = calls.borrow_and_update().clone();
         let silence = async {
             let Some((turn, line)) = latest else { return std::future::pending().await };
-            if line.closed.run_until_cancelled(line.stalled(PATIENCE)).await.is_none() {
-                tokio::time::sleep(TIME_TO_CALL_AGAIN).await;
-            }
+            line.closed.cancelled().await;
+            tokio::time::sleep(TIME_TO_CALL_AGAIN).await;
             turn
         };
         tokio::select! {
@@ -102,7 +105,7 @@ pub async fn watch_caller(station: Arc<Station>, neighbour: NodeName) {
             turn = silence => {
                 caller.latest.send_if_modified(|latest| latest.take_if(|(latest, _)| *latest == turn).is_some());
                 let neighbour = neighbour.clone();
-                let _ = station.node.run(move |core| core.lose_link(&neighbour, Some(turn))).await;
+                let _ = station.node.run(move |core| core.lose_link(&neighbour, Some(turn), hung_up())).await;
             }
         }
     }

@@ -1,27 +1,34 @@
 //! The side of a link that dials.
 
+use crate::forward::Loss;
 use crate::http::guard::Guard;
+use crate::net::throttle::Throttle;
 use crate::net::tls;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail};
 use url::Url;
 
-use super::{COLLECT_WAIT, PATIENCE, new_turn, next_batch, take_batch};
+use super::{new_turn, next_batch, take_batch};
 use crate::envelope::fault::Problem;
 use crate::envelope::hop::{Hop, Operation};
 use crate::http::station::Station;
 use crate::model::{Backoff, Receipt};
-use crate::net::client::{Client, Failure, Settings};
-use crate::topology::LinkSettings;
+use crate::net::client::{Client, Failure, Settings, Way, basic};
+use crate::topology::{LinkSettings, Opening};
 
 /// Most outages are a restart, so the first minutes get quick attempts.
 const EAGER: Backoff =
     Backoff { first: Duration::from_millis(50), ceiling: Duration::from_millis(500) };
 const EAGER_FOR: Duration = Duration::from_mins(5);
 const PATIENT: Backoff = Backoff { ceiling: Duration::from_secs(10), ..EAGER };
+/// A link on which no byte moves for this long is lost.
+const PATIENCE: Duration = Duration::from_secs(20);
+const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+/// Under the two minutes for which a node keeps an idle connection.
+const MAX_IDLE: Duration = Duration::from_secs(50);
 const MAX_PATIENCE: Duration = Duration::from_mins(10);
 /// `Collect` keeps the link alive, so an idle `Forward` seldom needs to speak.
 const FORWARD_WAIT: Duration = Duration::from_hours(1);
@@ -32,7 +39,18 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
     let (mut failures, mut down_since, mut last_cause) = (0, Instant::now(), String::new());
     loop {
         let began = Instant::now();
-        let Err(error) = dialler.session().await;
+        let error = match link.opening(SystemTime::now().into()) {
+            Opening::OpenFor(left) => match tokio::time::timeout(left, dialler.session()).await {
+                Ok(Err(error)) => error,
+                Err(_) => continue,
+            },
+            Opening::ClosedFor(wait) => {
+                report(&station, &link, "it is outside the link's hours".into(), wait).await;
+                // In steps, since the clock may be set meanwhile.
+                tokio::time::sleep(wait.min(Duration::from_mins(1))).await;
+                continue;
+            }
+        };
         if began.elapsed() > EAGER.ceiling {
             (failures, down_since) = (0, Instant::now());
             last_cause.clear();
@@ -46,14 +64,19 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
         let cause = format!("{error:#}");
         if cause != last_cause {
             tracing::warn!(neighbour = %link.to, ?cause, "cannot use the link; trying again");
-            last_cause = cause;
+            last_cause.clone_from(&cause);
         }
-        let neighbour = link.to.clone();
-        let _ = station.node.run(move |core| core.lose_link(&neighbour, None)).await;
         let backoff = if down_since.elapsed() < EAGER_FOR { EAGER } else { PATIENT };
-        tokio::time::sleep(backoff.wait(failures, &mut rng)).await;
+        let wait = backoff.wait(failures, &mut rng);
+        report(&station, &link, cause, wait).await;
+        tokio::time::sleep(wait).await;
         failures = failures.saturating_add(1);
     }
+}
+
+async fn report(station: &Station, link: &LinkSettings, cause: String, wait: Duration) {
+    let (neighbour, loss) = (link.to.clone(), Loss { cause, retry_in: Some(wait) });
+    let _ = station.node.run(move |core| core.lose_link(&neighbour, None, loss)).await;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,23 +99,38 @@ impl Dialler<'_> {
             "https" => Some(tls::connector(None, None)?),
             _ => None,
         };
-        let client = || {
-            Client::new(Settings {
-                tls: tls.clone(),
-                ..Settings::new(PATIENCE, self.station.max_envelope_bytes())
+        let proxy_credentials = self
+            .link
+            .proxy_basic
+            .as_ref()
+            .map(|proxy| {
+                anyhow::Ok(basic(&proxy.user, &proxy.password.read(&guard.rights.topology.folder)?))
             })
+            .transpose()?;
+        let settings = Settings {
+            tls,
+            way: self
+                .link
+                .proxy
+                .clone()
+                .map_or(Way::Direct, |proxy| Way::Tunnelled(proxy.0, proxy_credentials)),
+            throttle: self.link.rate.map(|rate| Throttle::new(rate.as_u64())),
+            max_idle: MAX_IDLE,
+            ..Settings::new(GREETING_PATIENCE, self.station.max_envelope_bytes())
         };
-        let (mut collector, mut forwarder) = (client(), client());
+        let (mut collector, mut forwarder) = (Client::new(settings.clone()), Client::new(settings));
         forwarder.settings.patience = self.patience;
         // The link counts as up only once the neighbour has answered.
         let mut collected = self
             .collect(&mut collector, &url, Duration::ZERO, None)
             .await
             .with_context(|| NoGreeting(url.clone()))?;
+        collector.settings.patience = self.link.keepalive + GREETING_PATIENCE;
         let collecting = async {
             loop {
-                collected =
-                    self.collect(&mut collector, &url, COLLECT_WAIT, Some(collected)).await?;
+                collected = self
+                    .collect(&mut collector, &url, self.link.keepalive, Some(collected))
+                    .await?;
             }
         };
         let forwarding = async {

@@ -14,13 +14,8 @@ use crate::forward::Turn;
 use crate::model::{Batch, NodeName, Parts, Receipt, Refusal};
 use crate::node::Topic;
 
-/// Short enough for proxies and NAT to keep the connection, and it shows that the link lives.
-const COLLECT_WAIT: Duration = Duration::from_secs(10);
-/// A link on which no byte moves for this long is lost.
-const PATIENCE: Duration = Duration::from_secs(20);
-
 pub fn start(station: &Arc<Station>) {
-    for link in &station.topology.links {
+    for link in station.topology.links.iter().filter(|link| !link.offline) {
         if link.from == station.me {
             station.tasks.spawn_until_stop(dial::keep_dialling(station.clone(), link.clone()));
         } else if link.to == station.me {
@@ -58,17 +53,24 @@ async fn next_batch(
 }
 
 async fn take_batch(station: &Station, batch: Batch<Parts>) -> Result<Receipt, Refusal> {
-    let (batch, discarded) = station.guard().codec().decode(batch);
-    if let Some((origin, refusal)) = discarded {
-        station.counters.count_refusal("transfer");
-        station.audit.record(
-            "transfer-discarded",
-            format_args!("said to be from {origin}"),
-            &refusal,
-        );
-        tracing::warn!(from = %origin, cause = ?refusal.to_string(), "discarded a transfer");
-    }
+    let batch = station.decode(batch);
     station.node.run(|core| core.receive(batch)).await
+}
+
+impl Station {
+    pub fn decode(&self, batch: Batch<Parts>) -> Batch {
+        let (batch, discarded) = self.guard().codec().decode(batch);
+        if let Some((origin, refusal)) = discarded {
+            self.counters.count_refusal("transfer");
+            self.audit.record(
+                "transfer-discarded",
+                format_args!("said to be from {origin}"),
+                &refusal,
+            );
+            tracing::warn!(from = %origin, cause = ?refusal.to_string(), "discarded a transfer");
+        }
+        batch
+    }
 }
 
 fn new_turn() -> Turn {

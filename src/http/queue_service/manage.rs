@@ -4,7 +4,7 @@ use crate::security::Right;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::{Desk, check_batch, show};
+use super::{Desk, check_batch};
 use crate::envelope::queue::{
     Counted, DeadLetter, DeadLetterSummary, DeadLetters, DeclareQueue, Declared, DeleteQueue,
     Filter, ListDeadLetters, ListQueues, PurgeDeadLetters, PurgeQueue, Queues, ReadDeadLetter,
@@ -84,10 +84,8 @@ impl Desk<'_> {
         let max = check_batch(max.unwrap_or(DEFAULT_LISTED) as usize, "dead letters")?;
         let selection = self.selection(filter);
         let mut letters = Vec::new();
-        let gather = |page: Vec<Letter<_>>| {
-            letters.extend(page.iter().map(|letter: &Letter<crate::ledger::BodyRef>| {
-                summarise(letter, letter.message.payload.body.bytes)
-            }));
+        let gather = |page: Vec<Letter>| {
+            letters.extend(page.iter().map(summarise));
             if letters.len() < max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         self.sweep(
@@ -106,26 +104,36 @@ impl Desk<'_> {
     ) -> Result<DeadLetter, Refusal> {
         let selection = self.selection(Some(Filter { id: Some(id), ..Filter::default() }));
         let mut found = None;
-        let gather = |letter: Option<Letter>| {
+        let gather = |letter: Option<_>| {
             found = letter;
             if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         self.sweep(0, move |core, after| Ok(core.read_dead_letter(&selection, after)), gather)
             .await?;
-        let mut letter =
+        let (letter, mut delivery, answer) =
             found.ok_or_else(|| Refusal::NotFound(format!("this node has no dead letter {id}")))?;
-        let summary = summarise(&letter, letter.message.payload.body.len() as u64);
         // One that its reader cannot open is shown as it is stored.
-        let Message { header, payload, .. } = &mut letter.message;
-        if let (Some(seal), Ok(keys)) = (header.seal, self.guard.keys())
-            && let Ok(opened) =
-                keys.open(header, seal, payload, std::slice::from_ref(&self.caller), Duration::MAX)
-        {
+        let Message { header, payload, .. } = &mut delivery.message;
+        let open = |seal| {
+            self.guard.keys()?.open(
+                header,
+                seal,
+                payload,
+                std::slice::from_ref(&self.caller),
+                Duration::MAX,
+            )
+        };
+        if let Ok(opened) = header.seal.map_or_else(|| Ok(payload.clone()), open) {
             *payload = opened;
+            let _ = delivery.unpack();
         }
-        let (answer_status, answer) =
-            letter.answer.map(|answer| (answer.status, answer.payload)).unzip();
-        Ok(DeadLetter { summary, message: show(letter.message), answer_status, answer })
+        let (answer_status, answer) = answer.map(|answer| (answer.status, answer.payload)).unzip();
+        Ok(DeadLetter {
+            summary: summarise(&letter),
+            message: self.show(delivery),
+            answer_status,
+            answer,
+        })
     }
 
     pub(super) async fn redrive(
@@ -193,16 +201,13 @@ impl Desk<'_> {
 trait Step<T>: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static {}
 impl<T, F: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static> Step<T> for F {}
 
-fn summarise<Body>(
-    Letter { number, message, reason, at, .. }: &Letter<Body>,
-    bytes: u64,
-) -> DeadLetterSummary {
+fn summarise(Letter { number, message, reason, at }: &Letter) -> DeadLetterSummary {
     DeadLetterSummary {
         number: *number,
         id: message.id,
         sender: message.header.sender.clone(),
         to: message.header.to.clone(),
-        bytes,
+        bytes: message.header.size(message.payload.body.bytes),
         cause: reason.cause,
         reason: reason.detail.clone(),
         at: at.to_string(),

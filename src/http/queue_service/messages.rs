@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Desk, check_batch, show};
+use super::{Desk, check_batch};
 use crate::envelope::queue::{
     Acknowledge, Dequeue, Dequeued, Done, Enqueue, Enqueued, Outgoing, Peek, Peeked, Received,
     Reject, Release, RenewLease,
@@ -84,14 +84,21 @@ impl Desk<'_> {
         let repeat_key = id
             .filter(|id| !id.is_empty())
             .or(summary.addressing.message_id.map(|relation| relation.id));
-        self.guard.put(Submission { repeat_key, expecting, wish, ..draft.into() }, algorithm).await
+        self.guard
+            .put(
+                &self.station.node,
+                Submission { repeat_key, expecting, wish, ..draft.into() },
+                algorithm,
+                None,
+            )
+            .await
     }
 
     pub(super) fn check_payload(&self, payload: Payload) -> Result<(Payload, Summary), Refusal> {
-        if payload.body.len() as u64 > self.station.max_message_bytes() {
+        if payload.body.len() as u64 > self.station.max_held_bytes() {
             return Err(Refusal::TooLarge(format!(
                 "the payload is over the limit of {}",
-                self.station.topology.limits.message_size
+                bytesize::ByteSize(self.station.max_held_bytes())
             )));
         }
         let summary = inspect(&payload)
@@ -119,17 +126,17 @@ impl Desk<'_> {
             let is_over = taken.is_empty();
             let (mut deliveries, mut watched) = (Vec::new(), Vec::new());
             for (lease, mut delivery) in taken {
-                if let Err(rejection) = station.open_or_reject(&mut delivery, &self.caller) {
+                if let Err(rejection) = station.open_or_reject(&mut delivery, &self.caller).await {
                     let caller = self.caller.clone();
                     drop(station.node.run(move |core| core.settle(&lease, &caller, rejection)));
                     continue;
                 }
                 warn_if_stale(station, &delivery);
-                watched.extend(delivery.watched);
+                watched.extend(delivery.watched.take());
                 deliveries.push(Received {
                     lease,
                     delivery_count: delivery.deliveries,
-                    message: show(delivery.message),
+                    message: self.show(delivery),
                 });
             }
             if !watched.is_empty() {
@@ -180,9 +187,13 @@ impl Desk<'_> {
         let appetite = appetite(max)?;
         let peek =
             self.entitled(Right::Receive, queue, move |core, queue| core.peek(queue, appetite));
-        let mut seen = self.station.node.run(peek).await??;
-        seen.retain_mut(|delivery| self.guard.get(delivery, &self.caller).is_ok());
-        Ok(Peeked { messages: seen.into_iter().map(|delivery| show(delivery.message)).collect() })
+        let mut messages = Vec::new();
+        for mut delivery in self.station.node.run(peek).await?? {
+            if self.station.open(&mut delivery, &self.caller).await.is_ok() {
+                messages.push(self.show(delivery));
+            }
+        }
+        Ok(Peeked { messages })
     }
 
     pub(super) async fn acknowledge(

@@ -5,11 +5,16 @@ mod exchanges;
 mod manage;
 mod messages;
 mod requests;
+mod splice;
 
+use self::splice::Splice;
+use super::bulk;
 use super::guard::Guard;
 use crate::node::Core;
+use crate::node::Delivery;
 use crate::security::Right;
 use std::sync::Arc;
+use std::sync::{Mutex, PoisonError};
 
 use hyper::StatusCode;
 
@@ -17,7 +22,7 @@ use super::gateway::own_url;
 use super::station::Station;
 use crate::envelope::queue::Stored;
 use crate::envelope::queue::{Asked, Operation};
-use crate::model::{Address, Encoding, Invalid, Message, Name, Payload, Refusal, Role};
+use crate::model::{Address, Encoding, Invalid, Name, Refusal};
 use crate::net::server::{self, Response, respond_as, respond_with};
 use crate::net::{self, Line};
 use crate::soap::Version;
@@ -64,14 +69,19 @@ pub async fn answer(
         };
         // A long poll must not hold memory that senders are waiting for.
         let _share = (!matches!(request, Asked::Dequeue(_))).then_some(share);
-        Desk { station, guard: station.guard(), caller, line, version, encoding }
-            .serve(request)
-            .await
+        Desk {
+            station,
+            guard: station.guard(),
+            caller,
+            line,
+            version,
+            encoding,
+            splice: Mutex::default(),
+        }
+        .serve(request)
+        .await
     };
-    match answer.await {
-        Ok(payload) => Ok(respond_with(StatusCode::OK, payload)),
-        Err(refusal) => Err(Unreadable { version, refusal }),
-    }
+    answer.await.map_err(|refusal| Unreadable { version, refusal })
 }
 
 /// One caller's request, as it is served.
@@ -83,10 +93,12 @@ struct Desk<'a> {
     version: Version,
     /// Of the response: that of the request, unless it asks for another.
     encoding: Encoding,
+    /// A response has room for one body that is too large to hold.
+    splice: Mutex<Option<Splice>>,
 }
 
 impl Desk<'_> {
-    async fn serve(mut self, request: Asked) -> Result<Payload, Refusal> {
+    async fn serve(mut self, request: Asked) -> Result<Response, Refusal> {
         let asked = match &request {
             Asked::Dequeue(request) => request.encoding,
             Asked::Peek(request) => request.encoding,
@@ -136,8 +148,23 @@ impl Desk<'_> {
         &'a self,
         request: Box<O>,
         operation: impl FnOnce(&'a Self, O) -> F,
-    ) -> Result<Payload, Refusal> {
-        Ok(O::respond(&operation(self, *request).await?, self.version, self.encoding))
+    ) -> Result<Response, Refusal> {
+        let payload = O::respond(&operation(self, *request).await?, self.version, self.encoding);
+        let splice = self.splice.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let body = splice.map_or_else(
+            || payload.body.clone().into(),
+            |splice| splice.into_body(&payload.body, self.encoding),
+        );
+        Ok(respond_with(StatusCode::OK, payload).map(|_| body))
+    }
+
+    fn show(&self, Delivery { mut message, rest, .. }: Delivery) -> Stored {
+        if rest.is_some() {
+            let splice = Splice::new(bulk::body(&self.station.node, message.payload.body, rest));
+            message.payload.body = splice.marker.clone();
+            *self.splice.lock().unwrap_or_else(PoisonError::into_inner) = Some(splice);
+        }
+        Stored::from(message)
     }
 
     async fn run<T: Send + 'static>(
@@ -170,28 +197,4 @@ fn check_batch(count: usize, of: &str) -> Result<usize, Refusal> {
         ))));
     }
     Ok(count)
-}
-
-fn show(Message { id, header, payload }: Message) -> Stored {
-    let (reply_to, relates_to, status) = match header.role {
-        Role::Request { reply_to, .. } => (Some(reply_to), None, None),
-        Role::Reply { relates_to, status, .. } => (None, Some(relates_to), Some(status)),
-        Role::OneWay | Role::Notice(_) | Role::Mirror { .. } => (None, None, None),
-    };
-    let (exchange, forwarded_by) =
-        header.trail.map(|trail| (trail.addressed, trail.forwarder)).unzip();
-    Stored {
-        id,
-        exchange,
-        forwarded_by: forwarded_by.flatten(),
-        sender: header.sender,
-        to: header.to,
-        key: header.key,
-        priority: header.priority,
-        reply_to,
-        relates_to,
-        status,
-        properties: header.properties,
-        payload,
-    }
 }

@@ -66,7 +66,10 @@ impl Desk<'_> {
         };
         let kind = kind_of(&answer);
         self.station.live.taps.show_answer(request.id, &answer);
-        let reply = self.guard.reply((&request, age), self.caller.clone(), answer, kind).await?;
+        let reply = self
+            .guard
+            .reply(&self.station.node, (&request, age), self.caller.clone(), answer, kind)
+            .await?;
         self.settle(vec![lease], Settlement::Reply(reply.into())).await
     }
 }

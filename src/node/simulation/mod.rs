@@ -58,3 +58,17 @@ fn removing_any_rule_breaks_a_promise() {
         assert!((0..40).any(shows), "nothing went wrong without {rule:?}");
     }
 }
+
+#[test]
+fn a_days_outage_causes_no_resends() {
+    let mut network = Network::chain(1);
+    (0..200).for_each(|_| network.send());
+    (0..10).for_each(|_| network.flow_without("shore", std::time::Duration::ZERO));
+    (0..24 * 60).for_each(|_| network.flow_without("shore", std::time::Duration::from_mins(1)));
+    network.heal_and_settle().unwrap();
+    assert!(
+        network.departures.len() > 150 && network.departures.values().all(|count| *count == 1),
+        "{:?}",
+        network.departures
+    );
+}

@@ -1,12 +1,14 @@
 //! The simulated world: two edges, the relays between them, and wires that lose, repeat and reorder.
 
+use crate::model::{Compression, Packing, Spool};
+use crate::node::Delivery;
 use crate::security::{Callers, Rights};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::envelope::hop::{Hop, Operation};
-use crate::forward::Turn;
+use crate::forward::{Loss, Turn};
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::model::{
     Address, Batch, Cargo, Content, Draft, Encoding, Header, NodeName, Payload, Priority, Receipt,
@@ -18,12 +20,6 @@ use crate::queue::{Appetite, Selection};
 use crate::topology::Topology;
 
 const EDGES: [&str; 2] = ["ship", "shore"];
-const SHAPES: [&[(&str, &str)]; 3] = [
-    &[("ship", "a"), ("a", "shore")],
-    &[("ship", "a"), ("a", "b"), ("b", "shore")],
-    &[("ship", "a"), ("ship", "b"), ("a", "shore"), ("b", "shore"), ("a", "b")],
-];
-
 /// Each is removed from outside, so the product's code has no switch for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RemovedRule {
@@ -54,6 +50,8 @@ pub struct Network {
     wire: Vec<Payload>,
     receipts: BTreeMap<Way, Receipt>,
     sent: u64,
+    /// How often each number of a stream has left its origin.
+    pub departures: BTreeMap<(crate::model::StreamId, u64), u32>,
     pub accepted: BTreeMap<Lane, Vec<Sent>>,
     pub delivered: BTreeMap<Lane, Vec<u64>>,
 }
@@ -62,16 +60,45 @@ fn name(text: &str) -> NodeName {
     text.parse().unwrap()
 }
 
+/// One to five relays in a tree that joins the edges, and up to three more links anywhere.
+fn mesh(rng: &mut fastrand::Rng) -> BTreeSet<(&'static str, &'static str)> {
+    let relays = &["a", "b", "c", "d", "e"][..rng.usize(1..=5)];
+    let nodes = [relays, &EDGES].concat();
+    let mut links = Vec::from_iter(
+        (1..nodes.len()).map(|index| (nodes[index], relays[rng.usize(..index.min(relays.len()))])),
+    );
+    links.extend(
+        (0..rng.u8(..4))
+            .map(|_| (nodes[rng.usize(..nodes.len())], relays[rng.usize(..relays.len())])),
+    );
+    links.into_iter().filter(|(a, b)| a != b).map(|(a, b)| (a.min(b), a.max(b))).collect()
+}
+
 impl Network {
     pub fn new(seed: u64, removed: Option<RemovedRule>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let links = SHAPES[rng.usize(..SHAPES.len())];
-        let names: BTreeSet<_> = links.iter().flat_map(|(from, to)| [*from, *to]).collect();
         // The small quota makes relays decline.
-        let mut file = format!(
-            "limits = {{ message_size = '1KB', destination_quota = '{}KB' }}\n",
-            [8, 8000][rng.usize(..2)]
-        );
+        let (links, quota) = (mesh(&mut rng), [8, 8000][rng.usize(..2)]);
+        Self::of(&links, quota, rng, removed)
+    }
+
+    pub fn chain(seed: u64) -> Self {
+        Self::of(
+            &[("ship", "a"), ("a", "b"), ("b", "shore")].into(),
+            8000,
+            fastrand::Rng::with_seed(seed),
+            None,
+        )
+    }
+
+    fn of(
+        links: &BTreeSet<(&str, &str)>,
+        quota: u32,
+        rng: fastrand::Rng,
+        removed: Option<RemovedRule>,
+    ) -> Self {
+        let names: BTreeSet<_> = links.iter().flat_map(|(from, to)| [*from, *to]).collect();
+        let mut file = format!("limits.destination_quota = '{quota}KB'\n");
         for (port, node) in (1..).zip(&names) {
             file += &format!("[nodes.{node}]\nlisten = '127.0.0.1:{port}'\nqueues.work = {{}}\n");
         }
@@ -91,6 +118,7 @@ impl Network {
             wire: Vec::new(),
             receipts: BTreeMap::new(),
             sent: 0,
+            departures: BTreeMap::new(),
             accepted: BTreeMap::new(),
             delivered: BTreeMap::new(),
         };
@@ -143,7 +171,9 @@ impl Network {
                 (75..79, Some(packet)) => drop(self.wire.remove(packet)),
                 (79..82, Some(packet)) => self.wire.push(self.wire[packet].clone()),
                 (82..84, _) => drop(self.receipts.remove(&way)),
-                (84..86, _) => drop(self.round(&way.0, |core| core.lose_link(&way.1, None))),
+                (84..86, _) => drop(self.round(&way.0, |core| {
+                    core.lose_link(&way.1, None, Loss { cause: String::new(), retry_in: None })
+                })),
                 (86..88, _) => self.start(node.clone(), self.nodes[&node].1.clone()),
                 (88..90, _) if !EDGES.contains(&node.as_str()) => {
                     self.start(node, MemoryStorage::default())
@@ -155,7 +185,7 @@ impl Network {
         }
     }
 
-    fn send(&mut self) {
+    pub fn send(&mut self) {
         let side = self.rng.usize(..2);
         let address =
             |text: &str, side: usize| format!("{text}@{}", EDGES[side]).parse::<Address>().unwrap();
@@ -170,10 +200,34 @@ impl Network {
         let lane = (to.node.clone(), Priority::try_from(self.rng.u8(3..5)).unwrap());
         let header =
             Header { priority: lane.1, ..Header::new(sender.clone(), to, Role::OneWay, lifetime) };
-        let draft = Draft {
+        // One in four has its digits behind some padding, in parts.
+        let text = format!(
+            "{:0width$}",
+            sent.number,
+            width = if self.rng.u8(..4) == 0 { self.rng.usize(4..8) } else { 0 }
+        );
+        let (head, rest) = text.split_at(text.len().min(3));
+        let parts = Vec::from_iter(rest.bytes().map(|digit| vec![digit].into()));
+        let mut draft = Draft {
             header,
-            payload: Payload { body: sent.number.to_string().into(), ..Payload::default() },
+            payload: Payload { body: head.to_owned().into(), ..Payload::default() },
         };
+        if !parts.is_empty() {
+            let Some(Ok(spool)) = self
+                .round(&sender.node, |core| core.upload(&draft.header.to, Spool::default(), parts))
+            else {
+                return;
+            };
+            draft.header.packing = Some(
+                Packing {
+                    bytes: text.len() as u64,
+                    compression: Compression::None,
+                    spool,
+                    digest: None,
+                }
+                .into(),
+            );
+        }
         if let Some(Ok(_)) = self.round(&sender.node, |core| core.accept(draft.into())) {
             self.accepted.entry(lane).or_default().push(sent);
         }
@@ -187,6 +241,9 @@ impl Network {
             core.offer(&way.1, turn)
         });
         if let Some(mut batch) = offer.flatten() {
+            for item in batch.items.iter().filter(|item| matches!(&item.cargo, Cargo::Open(own) if matches!(&own.content, Content::Numbered { freight, .. } if *freight != crate::model::Freight::Void))) {
+*self.departures.entry((item.label.stream, item.label.number)).or_default() += 1;
+}
             self.remove_rule(&mut batch);
             let operation = Operation::Forward(Codec { me: &way.0, keys: None }.encode(batch));
             let encoding = if self.rng.bool() { Encoding::Text } else { Encoding::Binary };
@@ -239,26 +296,36 @@ impl Network {
             });
             for (_, delivery) in taken.into_iter().flatten() {
                 let lane = (edge.clone(), delivery.message.header.priority);
-                self.delivered.entry(lane).or_default().push(number(&delivery.message.payload));
+                self.delivered.entry(lane).or_default().push(number(delivery));
             }
         }
+    }
+
+    /// Every way but those to and from `cut` carries what it has.
+    pub fn flow_without(&mut self, cut: &str, pause: Duration) {
+        for way in self
+            .ways
+            .clone()
+            .into_iter()
+            .filter(|(from, to)| from.as_str() != cut && to.as_str() != cut)
+        {
+            self.offer(&way);
+            std::mem::take(&mut self.wire).iter().for_each(|packet| self.deliver(packet));
+        }
+        self.now = self.now + pause;
     }
 
     pub fn heal_and_settle(&mut self) -> Result<(), String> {
         self.nodes.values().for_each(|(_, storage)| storage.disk().fails_next_commit = false);
         for _ in 0..300 {
-            for way in self.ways.clone() {
-                self.offer(&way);
-                std::mem::take(&mut self.wire).iter().for_each(|packet| self.deliver(packet));
-            }
+            self.flow_without("", Duration::from_secs(3));
             self.consume();
-            let mut figures = self.nodes.values().map(|(core, _)| core.figures());
+            let mut figures = self.nodes.values_mut().map(|(core, _)| core.figures());
             if figures.all(|figures| {
                 figures.custody.is_empty() && figures.unreleased.values().all(|count| *count == 0)
             }) {
                 return Ok(());
             }
-            self.now = self.now + Duration::from_secs(3);
         }
         Err("the network never settled".into())
     }
@@ -267,8 +334,10 @@ impl Network {
         let mut numbers = BTreeSet::new();
         for (core, _) in self.nodes.values_mut() {
             let mut after = 0;
-            while let Some(letter) = core.read_dead_letter(&Selection::default(), after).found {
-                numbers.insert(number(&letter.message.payload));
+            while let Some((letter, delivery, _)) =
+                core.read_dead_letter(&Selection::default(), after).found
+            {
+                numbers.insert(number(delivery));
                 after = letter.number;
             }
         }
@@ -278,10 +347,20 @@ impl Network {
     /// Only dead letters, and early arrivals that a probe has yet to pass, may still hold a body.
     pub fn check_nothing_is_left(&mut self) -> Result<(), String> {
         for (node, (core, storage)) in &mut self.nodes {
+            while core.ledger.has_garbage() {
+                core.ledger.collect_garbage();
+            }
             core.commit().unwrap();
             let Disk { tables, bodies, .. } = &*storage.disk();
             let rows = |table| tables.get(table).map_or(0, BTreeMap::len);
-            if bodies.len() != rows("dead_letters") + rows("inbox_expiries") {
+            // A place holder is one byte and its checksum.
+            let early = tables
+                .get("inbox_early")
+                .into_iter()
+                .flatten()
+                .filter(|(_, row)| row.len() > 5)
+                .count();
+            if bodies.len() != rows("dead_letters") + rows("parts") + early {
                 return Err(format!("{node} leaks bodies"));
             }
         }
@@ -289,6 +368,7 @@ impl Network {
     }
 }
 
-fn number(payload: &Payload) -> u64 {
-    str::from_utf8(&payload.body).unwrap().parse().unwrap()
+fn number(mut delivery: Delivery) -> u64 {
+    delivery.unpack().unwrap();
+    str::from_utf8(&delivery.message.payload.body).unwrap().parse().unwrap()
 }

@@ -1,5 +1,5 @@
 -- Keys sort as bytes. Values are records in the postcard format, defined beside the code that
--- names the table.
+-- names the table, and end in the CRC-32 of key and record.
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
 CREATE TABLE serial (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE body_holders (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
@@ -40,3 +40,10 @@ CREATE TABLE readers (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE reader_deadlines (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE latest_births (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE latest_birth_deadlines (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE parts (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE unclaimed_spools (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE damaged_rows (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE bundle_receipts (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE bundle_pages (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE bundle_page_deadlines (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE outbox_lost (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;

@@ -112,7 +112,9 @@ impl Network {
     pub fn disk(&self, node: &str) -> Vec<u8> {
         fs::read_dir(self.path(node))
             .unwrap()
-            .flat_map(|entry| fs::read(entry.unwrap().path()).unwrap())
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| !path.ends_with("ballast"))
+            .flat_map(|path| fs::read(path).unwrap())
             .collect()
     }
 }

@@ -4,6 +4,7 @@ mod http;
 mod keys;
 mod network;
 mod service;
+mod wire;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -14,6 +15,7 @@ pub use keys::{protected_orders, reveals};
 pub use network::{Network, free_port};
 pub use service::Service;
 use waystation::{Client, Payload, Received};
+pub use wire::{Conditions, Wire};
 
 pub const SOAP_11: &str = "http://schemas.xmlsoap.org/soap/envelope/";
 pub const SOAP_12: &str = "http://www.w3.org/2003/05/soap-envelope";

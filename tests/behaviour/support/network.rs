@@ -208,6 +208,30 @@ impl Network {
         look()
     }
 
+    /// One of the operator's commands, against a node.
+    pub fn operate(&self, node: &str, subcommand: &str) -> Command {
+        let mut command = waystation();
+        command.arg(subcommand).arg("--data").arg(self.path(node));
+        command
+    }
+
+    pub fn peak_memory(&self, node: &str) -> u64 {
+        let status = fs::read_to_string(format!(
+            "/proc/{}/status",
+            self.processes.lock().unwrap()[node].id()
+        ))
+        .unwrap();
+        1024 * status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    }
+
     pub fn log(&self, node: &str) -> String {
         fs::read_to_string(self.path(&format!("{node}.log"))).unwrap_or_default()
     }

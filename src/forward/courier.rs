@@ -1,0 +1,86 @@
+//! Custody over an offline link. An item stays until a bundle brings its receipt back, and every
+//! export has all that has none yet. So the next bundle makes up for one that was lost.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::custody::Offered;
+use super::{Custody, Links, Load};
+use crate::ledger::{Expiring, Ledger, Table};
+use crate::model::{Batch, Item, NodeName, Receipt, Timestamp, Token};
+
+/// For each neighbour: the receipts for its latest pages. Every export carries them.
+const RECEIPTS: Table<NodeName, VecDeque<Receipt>> = Table::new("bundle_receipts");
+const MAX_RECEIPTS: usize = 10_000;
+const PAGE_BYTES: u64 = 4 << 20;
+const LONGEST_JOURNEY: Duration = Duration::from_hours(90 * 24);
+
+pub struct Courier {
+    pages: Expiring<(NodeName, u64), Vec<Offered>>,
+}
+
+impl Courier {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self { pages: Expiring::load(ledger, "bundle_pages", "bundle_page_deadlines") }
+    }
+
+    pub fn begin_export(
+        &mut self,
+        ledger: &mut Ledger,
+        custody: &mut Custody,
+        links: &Links,
+        neighbour: &NodeName,
+        now: Timestamp,
+    ) -> Vec<Receipt> {
+        self.pages.take_due(ledger, now);
+        custody.take_back_all(|track| {
+            links.map.next_hop(&track.destination, track.stream) == Some(neighbour)
+        });
+        ledger.get(&RECEIPTS, neighbour).unwrap_or_default().into()
+    }
+
+    /// `None` when all has been exported.
+    pub fn page(
+        &mut self,
+        ledger: &mut Ledger,
+        (custody, links): (&mut Custody, &mut Links),
+        neighbour: &NodeName,
+        now: Timestamp,
+        fill: impl FnMut(&mut Ledger, Item<Load>) -> Option<Item>,
+    ) -> Option<Batch> {
+        let offer = custody.offer(
+            ledger,
+            |track| links.map.next_hop(&track.destination, track.stream) == Some(neighbour),
+            PAGE_BYTES,
+            now,
+        );
+        let (offered, items) = Some(offer)
+            .filter(|offer| !offer.is_empty())
+            .map(|offer| custody.fill(ledger, offer, fill))?;
+        let id = Token::random(&mut links.rng);
+        self.pages.put(ledger, (neighbour.clone(), id.0), offered, now + LONGEST_JOURNEY);
+        Some(Batch { id, items, link_states: Vec::new() })
+    }
+
+    pub fn keep_receipt(&mut self, ledger: &mut Ledger, neighbour: &NodeName, receipt: Receipt) {
+        let mut receipts = ledger.get(&RECEIPTS, neighbour).unwrap_or_default();
+        receipts.retain(|earlier| earlier.batch != receipt.batch);
+        receipts.push_front(receipt);
+        receipts.truncate(MAX_RECEIPTS);
+        ledger.put(&RECEIPTS, neighbour, &receipts);
+    }
+
+    /// A receipt counts once, so an old one cannot release a later resend.
+    pub fn settle(
+        &mut self,
+        ledger: &mut Ledger,
+        custody: &mut Custody,
+        neighbour: &NodeName,
+        receipt: Receipt,
+        now: Timestamp,
+    ) {
+        if let Some(items) = self.pages.take(ledger, &(neighbour.clone(), receipt.batch.0)) {
+            custody.settle(ledger, items, receipt, now);
+        }
+    }
+}

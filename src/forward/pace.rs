@@ -1,0 +1,55 @@
+//! Fits a link's batches to it. One is out at a time, so a long link needs large ones to stay full,
+//! and a thin link small ones so that urgent messages do not wait.
+
+use std::time::Duration;
+
+const FIRST_BYTES: u64 = 128 * 1024;
+const LEAST_BYTES: u64 = 16 * 1024;
+const USUAL_BYTES: u64 = 1 << 20;
+const MOST_BYTES: u64 = 8 << 20;
+/// A batch that takes this many round trips leaves the link idle for a tenth of the time.
+const ROUND_TRIPS_PER_BATCH: f64 = 10.0;
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Pace {
+    round_trip: Option<Duration>,
+    bytes_per_second: Option<f64>,
+    batch_bytes: Option<u64>,
+}
+
+impl Pace {
+    pub fn is_measured(&self) -> bool {
+        self.round_trip.is_some()
+    }
+
+    pub fn batch_bytes(&self) -> u64 {
+        self.batch_bytes.unwrap_or(FIRST_BYTES)
+    }
+
+    pub fn note(&mut self, bytes: u64, taken: Duration) {
+        let round_trip =
+            *self.round_trip.insert(self.round_trip.map_or(taken, |least| least.min(taken)));
+        if bytes >= self.batch_bytes() / 2 || (bytes >= LEAST_BYTES && taken > LEAST_PATIENCE) {
+            let rate = *self
+                .bytes_per_second
+                .insert(bytes as f64 / (taken - round_trip).as_secs_f64().max(0.001));
+            // On a short link the time is the neighbour's work, which a larger batch does not hide.
+            let to_fill = if round_trip > Duration::from_millis(20) {
+                rate * ROUND_TRIPS_PER_BATCH * round_trip.as_secs_f64()
+            } else {
+                0.0
+            };
+            let wanted = (to_fill as u64).max(USUAL_BYTES.min(rate as u64));
+            self.batch_bytes =
+                Some(wanted.clamp(LEAST_BYTES, MOST_BYTES.min(16 * self.batch_bytes())));
+        }
+    }
+
+    /// After this long with no receipt, other ways are preferred.
+    pub fn patience(&self, bytes: u64) -> Duration {
+        let sending = self.bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate);
+        LEAST_PATIENCE
+            + 3 * (self.round_trip.unwrap_or_default() + Duration::from_secs_f64(sending))
+    }
+}

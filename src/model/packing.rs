@@ -1,0 +1,37 @@
+//! How a body that is large or compressed is stored and travels: as a head, and parts behind it.
+
+use serde::{Deserialize, Serialize};
+
+use super::keywords;
+
+/// The most of a body in its head, or in one part. It takes 16 s at 64 kbit/s.
+pub const PART_BYTES: usize = 128 * 1024;
+/// A body up to this size is handled whole at the edges. A larger one only ever streams.
+pub const WHOLE_BYTES: usize = 8 << 20;
+
+keywords! {
+    #[derive(Default)]
+    pub enum Compression {
+        #[default]
+        None = "none",
+        Zstd = "zstd",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Packing {
+    /// Of the application's body.
+    pub bytes: u64,
+    pub compression: Compression,
+    pub spool: Spool,
+    /// Of the parts as they travel. A seal covers it, and so them.
+    pub digest: Option<[u8; 32]>,
+}
+
+/// A body's parts in one node's store. Only their number travels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spool {
+    pub id: u64,
+    pub parts: u32,
+    pub bytes: u64,
+}

@@ -1,0 +1,136 @@
+//! Compresses and encrypts a body piece by piece, so that none needs to be in memory whole.
+//!
+//! The parts of an encrypted message have a key of their own, which travels at the front of the
+//! head, inside its seal.
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use super::Distrust;
+use super::encryption::{OpeningKey, SealingKey};
+use crate::model::{Algorithm, Compression, Header, PART_BYTES, Packing, Seal, Spool};
+
+const SECRET_BYTES: usize = 32;
+const ZSTD_LEVEL: i32 = 3;
+
+pub struct Packer {
+    compression: Compression,
+    seal: Option<Seal>,
+    key: Option<([u8; SECRET_BYTES], SealingKey)>,
+    digest: Sha256,
+    bytes: u64,
+}
+
+fn encrypts(seal: Option<Seal>) -> bool {
+    seal.is_some_and(|seal| seal.protection.encrypts())
+}
+
+impl Packer {
+    pub fn new(compression: Compression, seal: Option<Seal>) -> Self {
+        Self { compression, seal, key: None, digest: Sha256::new(), bytes: 0 }
+    }
+
+    fn compress(&mut self, plain: &Bytes) -> Result<Bytes, Distrust> {
+        self.bytes += plain.len() as u64;
+        match self.compression {
+            Compression::None => Ok(plain.clone()),
+            Compression::Zstd => {
+                zstd::bulk::compress(plain, ZSTD_LEVEL).map(Bytes::from).map_err(Distrust::new)
+            }
+        }
+    }
+
+    pub fn part(&mut self, plain: &Bytes) -> Result<Bytes, Distrust> {
+        let mut part = self.compress(plain)?;
+        if encrypts(self.seal) && self.key.is_none() {
+            self.key = Some(SealingKey::with_secret()?);
+        }
+        if let Some((_, key)) = &self.key {
+            part = key.encrypt(&[&part])?;
+        }
+        if self.seal.is_some() {
+            self.digest.update(&part);
+        }
+        Ok(part)
+    }
+
+    /// Last, once the parts are stored. A small body that did not shrink stays as it was.
+    pub fn head(
+        mut self,
+        plain: Bytes,
+        spool: Spool,
+    ) -> Result<(Bytes, Option<Box<Packing>>), Distrust> {
+        let mut head = self.compress(&plain)?;
+        if spool.parts == 0 && head.len() >= plain.len() {
+            return Ok((plain, None));
+        }
+        if let Some((secret, _)) = self.key {
+            head = [&secret[..], &head].concat().into();
+        }
+        let digest = self.seal.map(|_| self.digest.finalize().into());
+        Ok((
+            head,
+            Some(
+                Packing { bytes: self.bytes, compression: self.compression, spool, digest }.into(),
+            ),
+        ))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Unpacker {
+    pub packing: Packing,
+    secret: Option<Bytes>,
+    digest: Sha256,
+    bytes: u64,
+}
+
+impl Unpacker {
+    /// Takes the head once its seal is off, and gives the start of the body.
+    pub fn new(
+        header: &Header,
+        packing: Packing,
+        mut head: Bytes,
+    ) -> Result<(Self, Bytes), Distrust> {
+        let has_key = encrypts(header.seal) && packing.spool.parts > 0;
+        let secret = has_key.then(|| head.split_to(SECRET_BYTES.min(head.len())));
+        let mut unpacker = Self { packing, secret, digest: Sha256::new(), bytes: 0 };
+        unpacker.expand(head).map(|start| (unpacker, start))
+    }
+
+    fn expand(&mut self, piece: Bytes) -> Result<Bytes, Distrust> {
+        let plain = match self.packing.compression {
+            Compression::None => piece,
+            Compression::Zstd => {
+                zstd::bulk::decompress(&piece, PART_BYTES).map_err(Distrust::new)?.into()
+            }
+        };
+        self.bytes += plain.len() as u64;
+        if self.bytes > self.packing.bytes {
+            return Err(Distrust::new("its body is longer than it says"));
+        }
+        Ok(plain)
+    }
+
+    pub fn part(&mut self, mut part: Bytes) -> Result<Bytes, Distrust> {
+        if self.packing.digest.is_some() {
+            self.digest.update(&part);
+        }
+        if let Some(secret) = &self.secret {
+            part = OpeningKey::new(Algorithm::Aes256Gcm, secret)?.decrypt(&part)?;
+        }
+        self.expand(part)
+    }
+
+    /// No part can be trusted before this.
+    pub fn finish(self) -> Result<(), Distrust> {
+        let is_as_sealed = self
+            .packing
+            .digest
+            .is_none_or(|digest| digest == <[u8; 32]>::from(self.digest.finalize()));
+        if !is_as_sealed || self.bytes != self.packing.bytes {
+            return Err(Distrust::new("its parts are not those that it was sent with"));
+        }
+        Ok(())
+    }
+}

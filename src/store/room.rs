@@ -1,0 +1,75 @@
+//! Tells when a store must take no more, early enough that what it holds can still drain.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getrlimit};
+
+/// Draining needs the log to grow. If something else fills the disk, deleting this file makes room.
+const BALLAST: &str = "ballast";
+const MAX_BALLAST_BYTES: u64 = 32 << 20;
+const MAX_RESERVE_BYTES: u64 = 128 << 20;
+
+pub struct Room {
+    folder: PathBuf,
+    quota: u64,
+    has_ballast: bool,
+}
+
+/// The bytes of a store's file.
+pub struct Extent {
+    pub used: u64,
+    pub reusable: u64,
+}
+
+impl Room {
+    pub fn new(folder: &Path, quota: Option<u64>) -> Self {
+        let file_limit = getrlimit(Resource::Fsize).current.map(|limit| limit / 2);
+        Self {
+            folder: folder.to_owned(),
+            quota: quota.into_iter().chain(file_limit).min().unwrap_or(u64::MAX),
+            has_ballast: false,
+        }
+    }
+
+    /// The most that the log should grow to between checkpoints.
+    pub fn log_bytes(&self) -> u64 {
+        (self.disk().1 / 32).min(self.quota / 4).min(MAX_BALLAST_BYTES / 2)
+    }
+
+    /// Free and total bytes.
+    fn disk(&self) -> (u64, u64) {
+        rustix::fs::statvfs(&self.folder).map_or((u64::MAX, u64::MAX), |disk| {
+            (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
+        })
+    }
+
+    pub fn shortage(&mut self, Extent { used, reusable }: Extent) -> Option<&'static str> {
+        let (free, total) = self.disk();
+        let (reserve, ballast) =
+            (MAX_RESERVE_BYTES.min(total / 8), MAX_BALLAST_BYTES.min(total / 16));
+        if !self.has_ballast && free > reserve + ballast {
+            let allocate = |file| {
+                Ok(rustix::fs::fallocate(
+                    file,
+                    rustix::fs::FallocateFlags::empty(),
+                    0,
+                    ballast.min(self.quota),
+                )?)
+            };
+            if let Err(error) = File::create(self.folder.join(BALLAST)).and_then(allocate) {
+                tracing::debug!(%error, "cannot reserve disk space");
+            }
+            self.has_ballast = true;
+        }
+        match free.saturating_add(reusable) < reserve {
+            true => Some("this node's disk is nearly full"),
+            false => (used >= self.quota).then_some("this node's store is at its quota"),
+        }
+    }
+
+    pub fn drop_ballast(&mut self) {
+        self.has_ballast = false;
+        let _ = std::fs::remove_file(self.folder.join(BALLAST));
+    }
+}

@@ -1,0 +1,1 @@
+<Envelope xmlns="http://www.w3.org/2003/05/soap-envelope"><Body><Enqueue xmlns="urn:waystation:queue:1"><message><to>a@b</to><payload>AAAA</payload><ttl>1s</ttl><condition><event>read</event></condition></message></Enqueue></Body></Envelope>
