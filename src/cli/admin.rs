@@ -87,21 +87,24 @@ impl AdminFlags {
 
 pub struct Admin {
     base: Url,
+    token: String,
     pub http: Client,
 }
 
 impl Admin {
     pub fn new(HttpUrl(base): HttpUrl, token: &Path, ca: Option<&Path>) -> anyhow::Result<Self> {
+        let token = read_text(token)?.trim().to_owned();
         let mut settings = Settings::new(Duration::from_mins(30), 1 << 30);
-        net::add_header(
-            &mut settings.headers,
-            "authorization",
-            &format!("Bearer {}", read_text(token)?.trim()),
-        );
+        net::add_header(&mut settings.headers, "authorization", &format!("Bearer {token}"));
         if base.scheme() == "https" {
             settings.tls = Some(tls::connector(ca.map(read_text).transpose()?.as_deref(), None)?);
         }
-        Ok(Self { base, http: Client::new(settings) })
+        Ok(Self { base, token, http: Client::new(settings) })
+    }
+
+    /// A fragment never leaves the browser.
+    pub fn console_url(&self) -> String {
+        format!("{}#token={}", self.base, self.token)
     }
 
     pub fn url(&self, path: &[&str]) -> Url {

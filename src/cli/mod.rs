@@ -11,6 +11,7 @@ mod import;
 mod inspect;
 mod keys;
 mod network;
+mod operate;
 mod outcome;
 mod publish;
 mod receive;
@@ -19,7 +20,8 @@ mod replay;
 mod route;
 mod run;
 mod send;
-mod status;
+mod setup;
+mod store;
 mod subscribe;
 mod table;
 mod up;
@@ -34,9 +36,26 @@ use tracing_subscriber::EnvFilter;
 /// A store-and-forward relay for SOAP.
 #[derive(Parser)]
 #[command(name = "waystation", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// How log lines are written
+    #[arg(long, global = true, env = "WAYSTATION_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Show three nodes carrying real envelopes through an outage
     Demo,
+    #[command(flatten)]
+    Setup(setup::Command),
     /// Run one node
     Run(run::Arguments),
     /// Run every node of a topology on this machine
@@ -59,8 +78,11 @@ enum Command {
     Publish(publish::Arguments),
     /// Follow a channel, and print its envelopes
     Subscribe(subscribe::Arguments),
-    /// Show whether a node's links are flowing
-    Status(status::Arguments),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Back a node's store up, restore it, or check it
+    #[command(subcommand)]
+    Store(store::Job),
     /// Carry an offline link's traffic in files
     Bundle(bundle::Arguments),
     /// Record an address's traffic on a running node, as a fixture
@@ -77,7 +99,7 @@ enum Command {
 
 /// The whole program. It is no part of the library's promises.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let Arguments { command, log_format } = Arguments::parse();
     let level = if matches!(command, Command::Run(_) | Command::Up(_)) {
         tracing::Level::INFO
     } else {
@@ -87,13 +109,16 @@ pub fn main() -> ExitCode {
         .with_env_var("WAYSTATION_LOG")
         .with_default_directive(level.into())
         .from_env_lossy();
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match log_format {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
     match execute(command) {
         Ok(code) => code,
         Err(error) => {
@@ -128,7 +153,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Import(arguments) => import::execute(arguments),
             Command::Replay(arguments) => return Ok(replay::execute(arguments).await),
             Command::Inspect(arguments) => inspect::execute(arguments),
-            Command::Status(arguments) => status::execute(arguments).await,
+            Command::Operate(command) => operate::execute(command).await,
+            Command::Setup(command) => setup::execute(command),
+            Command::Store(job) => store::execute(job).await,
             Command::Bundle(arguments) => bundle::execute(arguments).await,
             Command::Bench(arguments) => bench::execute(arguments).await,
         }?;

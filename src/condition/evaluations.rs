@@ -128,6 +128,10 @@ impl Evaluations {
         pending
     }
 
+    pub fn soonest(&self, ledger: &mut Ledger, limit: usize) -> Vec<(MessageId, Evaluation)> {
+        self.rows.soonest(ledger, limit)
+    }
+
     pub fn definition(&self, ledger: &mut Ledger, name: &Name) -> Option<Condition> {
         ledger.get(&DEFINED, name)
     }

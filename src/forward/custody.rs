@@ -1,5 +1,6 @@
 //! The items that this node has yet to hand to a neighbour, and the order in which they go.
 
+use crate::model::Position;
 use crate::model::Receipt;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +42,9 @@ struct Destination {
 
 pub struct Custody {
     destinations: BTreeMap<NodeName, Destination>,
-    quota_bytes: u64,
+    pub quota_bytes: u64,
+    /// The messages that neighbours have confirmed since this was last emptied.
+    pub passed: Vec<Position>,
     turns: u64,
     next_sweep: Timestamp,
     resting: BTreeSet<(Timestamp, TrackKey)>,
@@ -62,6 +65,7 @@ impl Custody {
             destinations,
             quota_bytes,
             turns: 0,
+            passed: Vec::new(),
             next_sweep: now + SWEEP_INTERVAL,
             resting: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -215,6 +219,10 @@ impl Custody {
             if declined.contains_key(&index) {
                 self.take_back(item, Some(rest_until));
             } else {
+                self.passed.extend(
+                    (item.slot.1 == 0)
+                        .then_some(Position { stream: item.key.stream, number: item.slot.0 }),
+                );
                 self.let_go(ledger, item);
             }
         }
@@ -326,6 +334,21 @@ impl Custody {
             }
         });
         std::mem::take(&mut self.stirred)
+    }
+
+    /// `None` unless it holds that message.
+    pub fn destination_of(
+        &self,
+        ledger: &mut Ledger,
+        Position { stream, number }: Position,
+    ) -> Option<NodeName> {
+        let mut tracks =
+            self.destinations.values().flat_map(|destination| destination.tracks.values());
+        tracks
+            .find(|track| {
+                track.key.stream == stream && ledger.get(&HELD, &(track.id, (number, 0))).is_some()
+            })
+            .map(|track| track.key.destination.clone())
     }
 
     /// Each track's messages, and when its first item was born.

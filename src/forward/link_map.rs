@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::{LinkState, NodeName, Status, StreamId, Timestamp};
-use crate::topology::{Routes, Topology};
+use crate::topology::{LinkSettings, Routes, Topology};
 
 struct Report {
     state: LinkState,
@@ -13,7 +13,7 @@ struct Report {
 }
 
 pub struct LinkMap {
-    me: NodeName,
+    pub me: NodeName,
     topology: Arc<Topology>,
     /// By reporter and neighbour. Both ends of every configured link have an entry.
     reports: BTreeMap<(NodeName, NodeName), Report>,
@@ -99,20 +99,45 @@ impl LinkMap {
     /// Brings the routes up to date, and says whether any link has changed.
     pub fn reroute(&mut self) -> bool {
         if self.is_stale {
-            let is_up = |reporter: &NodeName, neighbour: &NodeName| {
-                let report = self.reports.get(&(reporter.clone(), neighbour.clone()));
-                report.is_some_and(|report| report.state.status == Status::Up)
-            };
-            self.live = Routes::from(&self.topology, &self.me, |link| {
-                // Of its own links, a node knows best.
-                match link.other_end(&self.me) {
-                    _ if link.offline => true,
-                    Some(neighbour) => is_up(&self.me, neighbour),
-                    None => is_up(&link.from, &link.to) && is_up(&link.to, &link.from),
-                }
-            });
+            self.live = Routes::from(&self.topology, &self.me, |link| self.is_live(link));
         }
         std::mem::take(&mut self.is_stale)
+    }
+
+    pub fn is_live(&self, link: &LinkSettings) -> bool {
+        let is_up = |reporter: &NodeName, neighbour: &NodeName| {
+            self.reports
+                .get(&(reporter.clone(), neighbour.clone()))
+                .is_some_and(|report| report.state.status == Status::Up)
+        };
+        // Of its own links, a node knows best.
+        match link.other_end(&self.me) {
+            _ if link.offline => true,
+            Some(neighbour) => is_up(&self.me, neighbour),
+            None => is_up(&link.from, &link.to) && is_up(&link.to, &link.from),
+        }
+    }
+
+    /// It keeps what it has heard of the links that are still there.
+    pub fn reconfigure(&mut self, topology: Arc<Topology>, now: Timestamp) {
+        let old = std::mem::replace(self, Self::new(self.me.clone(), topology, now));
+        self.changes += old.changes;
+        let heard = old
+            .reports
+            .into_iter()
+            .filter(|(key, report)| report.change > 0 && self.reports.contains_key(key));
+        Vec::from_iter(heard).into_iter().for_each(|(_, report)| self.record(report.state));
+        self.is_stale = true;
+    }
+
+    pub fn path(&self, destination: &NodeName) -> Vec<NodeName> {
+        self.live
+            .path(destination)
+            .or_else(|| self.configured.path(destination))
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 
     /// Over live links if they lead there; else along the configured path, as far as it goes.

@@ -88,6 +88,22 @@ impl Links {
         }
     }
 
+    pub fn reconfigure(&mut self, custody: &mut Custody, topology: &Arc<Topology>, now: Timestamp) {
+        let neighbours = BTreeSet::from_iter(topology.neighbours(&self.map.me).cloned());
+        for gone in Vec::from_iter(
+            self.links.keys().filter(|neighbour| !neighbours.contains(*neighbour)).cloned(),
+        ) {
+            let unconfirmed = self.take_unconfirmed(&gone);
+            self.links.remove(&gone).unwrap_or_default().start_over(custody, unconfirmed);
+        }
+        neighbours
+            .into_iter()
+            .for_each(|neighbour| self.links.entry(neighbour).or_default().told = 0);
+        self.map.reconfigure(topology.clone(), now);
+        // So that every link looks again at what goes its way.
+        self.announced = 0;
+    }
+
     pub fn healths(&self) -> impl Iterator<Item = (&NodeName, &Health)> {
         self.links.iter().map(|(neighbour, link)| (neighbour, &link.health))
     }

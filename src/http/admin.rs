@@ -65,6 +65,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
     );
     let channels = station.live.channels.statuses();
     for (name, help, value) in [
+        ("troubles", "The warnings in this node's status", figures.troubles.len() as u64),
         ("channels", "Channels that hold a message or are followed", channels.len() as u64),
         (
             "channel_bytes",
@@ -110,13 +111,47 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         "queue_depth",
         "Messages in a queue, leased ones included",
         "queue",
-        queues.clone().map(|queue| (queue.name.to_string(), queue.depth)).collect(),
+        queues.clone().map(|queue| (queue.status.name.to_string(), queue.status.depth)).collect(),
     );
     gauges(
         "queue_leased",
         "Messages that a consumer or a push holds",
         "queue",
-        queues.map(|queue| (queue.name.to_string(), queue.leased)).collect(),
+        queues.map(|queue| (queue.status.name.to_string(), queue.status.leased)).collect(),
+    );
+    let seconds = |born: Option<_>| born.map_or(0, |born| figures.now.since(born).as_secs());
+    gauges(
+        "queue_oldest_seconds",
+        "The age of the message at a queue's front",
+        "queue",
+        figures
+            .queues
+            .iter()
+            .map(|queue| (queue.status.name.to_string(), seconds(queue.oldest)))
+            .collect(),
+    );
+    let links = figures.links.iter().map(|link| (link.neighbour.to_string(), link));
+    gauges(
+        "link_backlog",
+        "Messages and parts whose next hop it is",
+        "neighbour",
+        links.clone().map(|(name, link)| (name, link.backlog)).collect(),
+    );
+    gauges(
+        "link_oldest_seconds",
+        "The age of the oldest of them",
+        "neighbour",
+        links.map(|(name, link)| (name, seconds(link.oldest))).collect(),
+    );
+    let guard = station.guard();
+    let expiries = guard.keys().into_iter().flat_map(|keys| keys.expiries());
+    gauges(
+        "certificate_expiry_timestamp_seconds",
+        "When each of this node's certificates expires",
+        "name",
+        expiries
+            .map(|(name, at)| (name.to_string(), crate::model::Timestamp::from(at).0 / 1000))
+            .collect(),
     );
     gauges(
         "link_up",
@@ -125,6 +160,7 @@ pub async fn metrics(station: &Station) -> Result<Response, Refusal> {
         figures
             .links
             .iter()
+            .filter(|link| !link.offline)
             .map(|link| (link.neighbour.to_string(), u64::from(link.health.status == Status::Up)))
             .collect(),
     );

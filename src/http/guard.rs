@@ -1,4 +1,4 @@
-//! The rights and keys in force, and who a caller is by them. SIGHUP replaces the whole guard.
+//! The topology and keys in force, and who a caller is by them. A reload replaces the whole guard.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,11 +14,14 @@ use crate::model::{Address, Name, NodeName, Principal, Refusal};
 use crate::net::{self, Line, tls};
 use crate::node::codec::Codec;
 use crate::security::{Callers, Distrust, Keyring, NodeFolder, Rights};
-use crate::topology::{EndpointSettings, Topology};
+use crate::topology::{EndpointSettings, LinkSettings, NodeSettings, Topology};
 
 pub struct Guard {
     me: NodeName,
     pub rights: Rights,
+    pub settings: NodeSettings,
+    /// This node's own, by neighbour.
+    pub links: HashMap<NodeName, LinkSettings>,
     keys: Option<Keyring>,
     pub acceptor: Option<TlsAcceptor>,
     /// By path. They can grant an identity, so they change with the rights.
@@ -52,6 +55,12 @@ impl Guard {
         Ok(Self {
             me: me.clone(),
             endpoints,
+            settings: topology.node(me)?.clone(),
+            links: topology
+                .links
+                .iter()
+                .filter_map(|link| Some((link.other_end(me)?.clone(), link.clone())))
+                .collect(),
             by_certificate_name: named.collect(),
             acceptor: keys.as_ref().map(|keys| tls::acceptor(&identity(keys))).transpose()?,
             rights: Rights {

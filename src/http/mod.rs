@@ -14,6 +14,7 @@ mod queue_service;
 mod reload;
 mod routes;
 mod station;
+mod sweep;
 
 use self::channels::PrivateChannel;
 use crate::security::folder::{NodeFolder, Readers, read_text, write};
@@ -111,11 +112,12 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     )?);
     tasks.spawn_until_stop(channels::sweep(station.clone()));
     tasks.spawn_until_stop(PrivateChannel::serve(station.clone(), challenges));
-    tasks.spawn_until_stop(reload::on_hangup(station.clone(), sources.clone(), hangups));
+    tasks.spawn_until_stop(reload::on_hangup(station.clone(), hangups));
+    tasks.spawn_until_stop(reload::warn_daily(station.clone()));
     tasks.spawn_until_stop(audit::record_incidents(station.clone()));
     let started = start(&station, listeners).await;
     if started.is_ok() {
-        tracing::info!(listen = %station.settings.listen, data = %data.display(), "serving");
+        tracing::info!(listen = %station.guard().settings.listen, data = %data.display(), "serving");
         tasks.stopping.cancelled().await;
     }
 
@@ -132,9 +134,9 @@ async fn start(
     station: &Arc<Station>,
     listeners: Vec<(TcpListener, Audience)>,
 ) -> anyhow::Result<()> {
-    station.node.run(|_| ()).await?;
-    delivery::start(station)?;
-    peers::start(station);
+    station.paused_links.send_replace(station.node.run(crate::node::Core::paused_links).await?);
+    station.crew.lock().await.relieve(station, delivery::Shift::plan(station, &station.guard())?);
+    delivery::start(station);
     for (listener, audience) in listeners {
         server::serve(listener, Routes::new(station.clone(), audience), &station.tasks);
     }

@@ -1,13 +1,22 @@
-//! SIGHUP: reads rights and certificates again. If anything is wrong, the old ones stay.
+//! Puts a topology and its keys in force: at the start, and again on SIGHUP or command. If anything
+//! is wrong with them, nothing changes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use anyhow::ensure;
 use tokio::signal::unix::Signal;
+use tokio_util::sync::DropGuard;
 
+use super::delivery::{Pushers, Shift};
 use super::guard::Guard;
+use super::peers;
 use super::station::Station;
+use crate::model::Timestamp;
 use crate::topology::Topology;
+
+const CERTIFICATE_WARNING: Duration = Duration::from_hours(30 * 24);
 
 /// Where a node's settings come from.
 #[derive(Clone)]
@@ -16,23 +25,71 @@ pub struct Sources {
     pub keys: Option<PathBuf>,
 }
 
-pub async fn on_hangup(station: Arc<Station>, sources: Sources, mut hangups: Signal) {
-    while hangups.recv().await.is_some() {
-        match reload(&station, &sources).await {
-            Ok(()) => tracing::info!("reloaded rights and certificates"),
-            Err(error) => {
-                tracing::error!(cause = ?format!("{error:#}"), "cannot reload; nothing has changed")
-            }
-        }
+/// The tasks that follow from one topology.
+#[derive(Default)]
+pub struct Crew {
+    pushers: Pushers,
+    links: Option<DropGuard>,
+}
+
+impl Crew {
+    pub fn relieve(&mut self, station: &Arc<Station>, shift: Shift) {
+        self.pushers.relieve(station, shift);
+        self.links.take();
+        self.links = Some(peers::start(station));
     }
 }
 
-async fn reload(station: &Station, sources: &Sources) -> anyhow::Result<()> {
-    let topology = Arc::new(Topology::load(&sources.topology)?);
-    let guard = Arc::new(Guard::load(&station.me, topology, sources.keys.as_deref())?);
+pub async fn on_hangup(station: Arc<Station>, mut hangups: Signal) {
+    while hangups.recv().await.is_some() {
+        let outcome = reload(&station)
+            .await
+            .map_or_else(|error| format!("refused: {error:#}"), |()| "done".into());
+        station.audit.record("operator-change", "SIGHUP", outcome);
+    }
+}
+
+pub async fn reload(station: &Arc<Station>) -> anyhow::Result<()> {
+    let mut crew = station.crew.lock().await;
+    let (guard, shift) = prepare(station).inspect_err(|error| tracing::error!(cause = ?format!("{error:#}"), "cannot reload; nothing has changed"))?;
     let rights = guard.rights.clone();
-    station.guards.send_replace(guard);
-    // No commit can undo this: the core keeps its rights when it goes back to the disk.
-    let _ = station.node.run(|core| core.change_rights(rights)).await;
+    // No commit can undo this: the core keeps its topology when it goes back to the disk.
+    let reconfigured = station.node.run(|core| core.reconfigure(rights));
+    station.guards.send_replace(guard.into());
+    crew.relieve(station, shift);
+    let _ = reconfigured.await;
+    tracing::info!("reloaded the topology and keys");
     Ok(())
+}
+
+fn prepare(station: &Station) -> anyhow::Result<(Guard, Shift)> {
+    let topology = Arc::new(Topology::load(&station.sources.topology)?);
+    let (guard, old) =
+        (Guard::load(&station.me, topology, station.sources.keys.as_deref())?, station.guard());
+    let is_same_place = guard.settings.listeners().eq(old.settings.listeners())
+        && guard.settings.disk_quota == old.settings.disk_quota;
+    ensure!(is_same_place, "a change to this node's addresses or store needs a restart");
+    let shift = Shift::plan(station, &guard)?;
+    Ok((guard, shift))
+}
+
+pub fn certificate_warnings(guard: &Guard) -> Vec<String> {
+    let expiries = guard.keys().into_iter().flat_map(|keys| keys.expiries());
+    let soon = expiries.filter(|(_, expires)| *expires < SystemTime::now() + CERTIFICATE_WARNING);
+    soon.map(|(name, expires)| {
+        format!(
+            "the certificate of {name} expires at {}; renew it with `waystation keys`",
+            Timestamp::from(expires)
+        )
+    })
+    .collect()
+}
+
+pub async fn warn_daily(station: Arc<Station>) {
+    loop {
+        certificate_warnings(&station.guard())
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        tokio::time::sleep(Duration::from_hours(24)).await;
+    }
 }

@@ -55,8 +55,10 @@ impl Routes {
             (_, ["healthz"]) => return Ok(admin::health(station).await),
             (Operators, ["metrics"]) => return admin::metrics(station).await.map_err(unreadable),
             (Operators, ["api", rest @ ..]) => {
-                let answer = operator::answer(station, rest, request, line).await;
-                return Ok(answer.unwrap_or_else(|refusal| station.refuse_plainly(path, refusal)));
+                return Ok(operator::answer(station, rest, request, line).await);
+            }
+            (Operators, name) if let Some(file) = operator::console::file(&name.join("/")) => {
+                return Ok(file);
             }
             (Peers | ApplicationsAndPeers, ["link"]) if !reads => {
                 return peers::answer(station, request, line).await.map_err(unreadable);
@@ -139,7 +141,7 @@ impl Handler for Routes {
     fn acceptor(&self) -> Option<TlsAcceptor> {
         // A monitor on the same machine is spared the CA.
         let is_local_admin = self.audience == Audience::Operators
-            && self.station.settings.admin.as_ref().is_some_and(HostPort::is_loopback);
+            && self.station.guard().settings.admin.as_ref().is_some_and(HostPort::is_loopback);
         self.station.guard().acceptor.clone().filter(|_| !is_local_admin)
     }
 

@@ -3,11 +3,13 @@
 use super::Launch;
 use super::channels::PrivateChannel;
 use super::operator::Tokens;
+use super::reload::{Crew, Sources};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hyper::{StatusCode, header};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 
 use super::admin::Counters;
 use super::audit::Audit;
@@ -23,7 +25,7 @@ use crate::node::{Live, Node};
 
 use crate::soap::Version;
 use crate::soap::inspect::Unreadable;
-use crate::topology::{NodeSettings, Topology};
+use crate::topology::Topology;
 
 const APPLICATION_BUDGET_BYTES: u64 = 128 << 20;
 const PEER_BUDGET_BYTES: u64 = 128 << 20;
@@ -34,8 +36,11 @@ const MAX_UPLOADS: usize = 16;
 
 pub struct Station {
     pub me: NodeName,
-    pub topology: Arc<Topology>,
-    pub settings: NodeSettings,
+    pub sources: Sources,
+    pub crew: Mutex<Crew>,
+    pub paused_links: watch::Sender<BTreeSet<NodeName>>,
+    /// Rung when an operator ends every back-off.
+    pub retry: Notify,
     pub node: Node,
     pub live: Arc<Live>,
     pub tokens: Tokens,
@@ -56,20 +61,22 @@ pub struct Station {
 
 impl Station {
     pub fn new(
-        Launch { node: me, data, stand_in, .. }: &Launch,
+        Launch { node: me, data, stand_in, sources, .. }: &Launch,
         guard: Guard,
         node: Node,
         (live, private_channel): (Arc<Live>, PrivateChannel),
         tasks: Tasks,
     ) -> anyhow::Result<Self> {
-        let topology = guard.rights.topology.clone();
         Ok(Self {
-            settings: topology.node(me)?.clone(),
+            sources: sources.clone(),
+            crew: Mutex::default(),
+            paused_links: watch::Sender::default(),
+            retry: Notify::new(),
             guards: watch::Sender::new(guard.into()),
             audit: Audit::new(data),
             tokens: Tokens::open(data)?,
             stand_in: *stand_in,
-            callers: Callers::new(me, &topology),
+            callers: Callers::default(),
             counters: Counters::default(),
             descriptions: Descriptions::default(),
             application_budget: Budget::new(APPLICATION_BUDGET_BYTES),
@@ -77,7 +84,6 @@ impl Station {
             uploads: Semaphore::new(MAX_UPLOADS),
             data: data.clone(),
             me: me.clone(),
-            topology,
             node,
             live,
             private_channel,
@@ -86,12 +92,16 @@ impl Station {
     }
 
     pub fn max_held_bytes(&self) -> u64 {
-        self.topology.limits.message_size.as_u64().min(MAX_HELD_BYTES)
+        self.topology().limits.message_size.as_u64().min(MAX_HELD_BYTES)
     }
 
     /// Of one of our own envelopes: the largest message in base64, beside a full batch of others.
     pub fn max_envelope_bytes(&self) -> u64 {
         self.max_held_bytes() * 3 / 2 + (16 << 20)
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.guards.borrow().rights.topology.clone()
     }
 
     pub fn guard(&self) -> Arc<Guard> {

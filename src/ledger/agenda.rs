@@ -33,6 +33,10 @@ impl<K: Key> Agenda<K> {
         ledger.delete(&self.table, &(at, key));
     }
 
+    pub fn soonest(&self, ledger: &mut Ledger, limit: usize) -> Vec<K> {
+        ledger.scan(&self.table, Span::all(), limit).into_iter().map(|((_, key), ())| key).collect()
+    }
+
     pub fn take_due(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<K> {
         let Some(next) = self.next.filter(|next| *next <= now) else {
             return Vec::new();

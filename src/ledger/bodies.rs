@@ -18,7 +18,7 @@ pub struct BodyRef {
     id: u64,
     /// With those of its parts.
     pub bytes: u64,
-    checksum: u32,
+
     spool: Option<u64>,
 }
 
@@ -79,12 +79,7 @@ impl Kept {
 
 impl Ledger {
     pub fn keep_body(&mut self, body: Bytes) -> BodyRef {
-        let reference = BodyRef {
-            id: self.next_serial(),
-            bytes: body.len() as u64,
-            checksum: crc32fast::hash(&body),
-            spool: None,
-        };
+        let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64, spool: None };
         if self.durability == Durability::Volatile {
             self.volatile_bodies.insert(reference.id, body);
         } else {
@@ -101,7 +96,7 @@ impl Ledger {
         }
         let stored = self.storage.body(reference.id);
         let stored = self.unless_failed(stored).ok_or(Damaged)?;
-        stored.filter(|body| crc32fast::hash(body) == reference.checksum).ok_or_else(|| {
+        stored.ok_or_else(|| {
             tracing::error!(table = "bodies", id = reference.id, "a row is damaged or missing");
             Damaged
         })

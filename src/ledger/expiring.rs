@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Agenda, Durability, Key, Ledger, Table};
+use super::{Agenda, Durability, Key, Ledger, Span, Table};
 use crate::model::Timestamp;
 
 pub struct Expiring<K, V> {
@@ -32,6 +32,15 @@ impl<K: Key + Clone, V: Serialize + DeserializeOwned> Expiring<K, V> {
         let (until, value) = ledger.take(&self.rows, key)?;
         self.agenda.cancel(ledger, until, key.clone());
         Some(value)
+    }
+
+    pub fn first_in(&self, ledger: &mut Ledger, span: Span) -> Option<V> {
+        ledger.scan(&self.rows, span, 1).pop().map(|(_, (_, value))| value)
+    }
+
+    pub fn soonest(&self, ledger: &mut Ledger, limit: usize) -> Vec<(K, V)> {
+        let keys = self.agenda.soonest(ledger, limit).into_iter();
+        keys.filter_map(|key| self.get(ledger, &key).map(|value| (key, value))).collect()
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {

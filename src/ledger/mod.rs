@@ -24,11 +24,11 @@ use serde::de::DeserializeOwned;
 
 pub use agenda::Agenda;
 pub use bodies::{BodyRef, Kept};
-pub use damage::Damaged;
+pub use damage::{Damaged, intact};
 use damage::{read_row, write_row};
 pub use expiring::Expiring;
 pub use key::{Key, Span};
-pub use storage::{Change, Changes, Row, Storage, StoreError, Tidiness};
+pub use storage::{Change, Changes, Row, Snapshot, Storage, StoreError, Tidiness};
 
 /// A table's name, with the types of its keys and values.
 pub struct Table<K, V> {
@@ -223,6 +223,10 @@ impl Ledger {
 
     pub fn shortage(&self) -> Option<&'static str> {
         self.storage.shortage()
+    }
+
+    pub fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        self.storage.snapshot()
     }
 
     pub fn tidy(&mut self) -> Tidiness {

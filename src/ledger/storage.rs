@@ -21,6 +21,7 @@ pub trait Storage: Send {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError>;
 
+    /// `None` too if it fails its checksum.
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 
     /// Applies all the changes or none, and returns only when they would survive a power cut.
@@ -35,6 +36,16 @@ pub trait Storage: Send {
     fn tidy(&mut self) -> Tidiness {
         Tidiness::Done
     }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("back this store up with its database's own tools".into()))
+    }
+}
+
+/// A store's file, which stays as it is for as long as this is held.
+pub struct Snapshot {
+    pub file: std::sync::Arc<std::fs::File>,
+    pub bytes: u64,
 }
 
 #[derive(PartialEq, Eq)]

@@ -33,7 +33,7 @@ pub use options::Options;
 pub use packing::{Compression, PART_BYTES, Packing, Spool, WHOLE_BYTES};
 pub use pattern::{AddressPattern, Pattern, words};
 pub use protection::{Algorithm, Policy, Principal, Protection, ReplyPolicy, Responders, Seal};
-pub use reason::{Cause, Reason, Stage};
+pub use reason::{Cause, QUOTATION, Reason, Stage, without_quotation};
 pub use refusal::{Blame, Invalid, Refusal};
 pub use report::{Happening, Report, Watch, Watched};
 pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, optional_text, parse_duration};

@@ -81,7 +81,11 @@ impl Name {
 
     /// Whether it is of a kind that the node picks, and so cannot be a channel's.
     pub(crate) fn is_nodes_choice(&self) -> bool {
-        self.is_reserved() || self.0.starts_with(TEMPORARY_PREFIX)
+        self.is_reserved() || self.is_temporary()
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.0.starts_with(TEMPORARY_PREFIX)
     }
 
     /// A name for a caller whose own cannot be one.

@@ -70,3 +70,11 @@ impl fmt::Display for Reason {
         write!(f, "{}: {}", self.cause, self.detail)
     }
 }
+
+/// In a reason, it comes before a service's own words.
+pub const QUOTATION: &str = " with the fault: ";
+
+/// For a log, since a service may quote the message.
+pub fn without_quotation(reason: &str) -> &str {
+    reason.split(QUOTATION).next().unwrap_or(reason)
+}

@@ -1,6 +1,7 @@
 //! Takes messages from this node's applications, or says why not.
 
 use super::Wish;
+use super::journal::Passage;
 use crate::model::{Priority, Watch};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::calls::{ReturnPath, Way};
 use super::{Core, context};
-use crate::ledger::{Kept, Key};
+use crate::ledger::{Kept, Key, Span};
 use crate::model::{Address, Draft, Header, Message, MessageId, Name, Refusal, Role};
 use crate::queue::ReplyQueue;
 
@@ -53,7 +54,13 @@ impl Submission {
     fn fingerprint(&self) -> Option<[u8; 32]> {
         let (header, key) = (&self.draft.header, self.repeat_key.as_ref()?);
         let parties = (header.sender.clone(), header.to.clone()).to_bytes();
-        Some(Sha256::new().chain_update(parties).chain_update(key).finalize().into())
+        // The first half depends on the id alone, so that a trace can find it.
+        let (mut print, both) = (
+            <[u8; 32]>::from(Sha256::digest(key)),
+            Sha256::new().chain_update(parties).chain_update(key).finalize(),
+        );
+        print[16..].copy_from_slice(&both[16..]);
+        Some(print)
     }
 }
 
@@ -124,6 +131,11 @@ impl Core {
         submissions.into_iter().map(admit).collect()
     }
 
+    pub fn find_by_own_id(&mut self, own_id: &str) -> Option<MessageId> {
+        let prefix: [u8; 16] = *Sha256::digest(own_id).first_chunk()?;
+        Some(self.repeats.first_in(&mut self.ledger, Span::prefix(&prefix))?.id())
+    }
+
     pub(super) fn first_answer(&mut self, submission: &Submission) -> Option<Accepted> {
         self.repeats.get(&mut self.ledger, &submission.fingerprint()?)
     }
@@ -135,7 +147,9 @@ impl Core {
         bytes: u64,
     ) -> Result<(), Refusal> {
         let to = &draft.header.to;
-        self.check_disk()?;
+        if !draft.header.sender.name.is_reserved() {
+            self.check_disk()?;
+        }
         self.check_upload(draft.header.spool())?;
         if to.node == self.me && self.reply_queues.get(&to.name).is_some() {
             return Err(Refusal::Forbidden(format!(
@@ -191,6 +205,8 @@ impl Core {
         let fingerprint = submission.fingerprint();
         let mut kept = self.identify(submission.draft);
         let id = kept.message.id;
+        self.totals.0 += 1;
+        self.journal.note(id.position, Passage::Accepted, self.now);
         let mut remember_until = self.now + self.topology.limits.repeat_window;
         let (accepted, way) = match submission.expecting {
             Some(Expecting::Call(path)) => (Accepted::Call(id), Some((Way::Caller(path), None))),

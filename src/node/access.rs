@@ -4,7 +4,7 @@ use super::{Core, Topic};
 use crate::ledger::Kept;
 use crate::model::{Address, Header, MessageId, Name, QueueKind, Refusal};
 use crate::queue::DeadLetter;
-use crate::security::{Callers, Right, Rights};
+use crate::security::{Callers, Right};
 
 /// Beyond this many unwritten ones, the dead letters are record enough.
 const MAX_INCIDENTS: usize = 10_000;
@@ -111,12 +111,5 @@ impl Core {
 
     pub fn take_incidents(&mut self) -> Option<Vec<Incident>> {
         Some(std::mem::take(&mut self.incidents)).filter(|incidents| !incidents.is_empty())
-    }
-
-    /// Whoever waits on a queue must show its right again.
-    pub fn change_rights(&mut self, rights: Rights) {
-        self.rights = rights;
-        self.publishing.forget_mirrors();
-        self.news.extend(self.queues.statuses().map(|queue| Topic::Queue(queue.name)));
     }
 }

@@ -119,7 +119,43 @@ pub fn is_callback_queue(name: &Name) -> bool {
     name.as_str().starts_with(Name::reserved("callbacks.").as_str())
 }
 
+/// A request that awaits its reply, as an operator sees it.
+#[derive(Serialize)]
+pub struct OpenCall {
+    id: String,
+    requester: Address,
+    responders: String,
+    protection: Option<String>,
+    way: String,
+}
+
 impl Core {
+    pub fn open_calls(&mut self) -> Vec<OpenCall> {
+        let show = |(id, Call { policy, way, .. }): (MessageId, Call)| OpenCall {
+            id: id.to_string(),
+            protection: policy.seal().map(|seal| seal.to_string()),
+            responders: match policy.responders {
+                Responders::AnyOn(node) => format!("any reader on {node}"),
+                Responders::Anywhere => "any reader".into(),
+                Responders::Listed(listed, _) => {
+                    Vec::from_iter(listed.iter().map(Address::to_string)).join(", ")
+                }
+            },
+            requester: policy.requester,
+            way: if let Way::Queue(queue) = way {
+                format!("to the queue {queue}")
+            } else {
+                "to its caller".into()
+            },
+        };
+        self.calls
+            .rows
+            .soonest(&mut self.ledger, super::operate::SHOWN)
+            .into_iter()
+            .map(show)
+            .collect()
+    }
+
     /// Returns the address of its reply queue.
     pub(super) fn open_call(
         &mut self,
@@ -223,6 +259,10 @@ impl Core {
         reply.message.header.to = Address::new(&callback.queue, &self.me);
         reply.message.header.key = callback.url.to_string();
         self.enqueue(Kept { born: self.now, ..reply });
+    }
+
+    pub fn forget_call(&mut self, id: MessageId) {
+        self.calls.take(&mut self.ledger, id);
     }
 
     pub(super) fn expire_calls(&mut self) {

@@ -1,5 +1,6 @@
 //! Hands queued messages to consumers and services, and takes their word on each.
 
+use super::journal::Passage;
 use crate::ledger::Damaged;
 use crate::model::WHOLE_BYTES;
 use crate::model::{Address, Cause, Event, Happening, Manner, ReplyKind, Role, Watched};
@@ -82,15 +83,31 @@ impl Core {
 
     pub fn peek(&mut self, queue: &Name, appetite: Appetite) -> Result<Vec<Delivery>, Refusal> {
         self.queues.status(queue)?;
+        let waiting = self.queues.waiting(&mut self.ledger, queue, appetite.messages);
+        Ok(self.deliveries(waiting.into_iter().map(|(_, entry)| entry), appetite))
+    }
+
+    /// Like `peek`, with the messages that are held too.
+    pub fn front(&mut self, queue: &Name, appetite: Appetite) -> Result<Vec<Delivery>, Refusal> {
+        self.queues.status(queue)?;
+        let front = self.queues.front(&mut self.ledger, queue, appetite.messages);
+        Ok(self.deliveries(front.into_iter(), appetite))
+    }
+
+    fn deliveries(
+        &mut self,
+        entries: impl Iterator<Item = Entry>,
+        appetite: Appetite,
+    ) -> Vec<Delivery> {
         let (mut seen, mut bytes) = (Vec::new(), 0);
-        for (_, entry) in self.queues.waiting(&mut self.ledger, queue, appetite.messages) {
+        for entry in entries {
             bytes += entry.kept.size();
             if bytes > appetite.bytes && !seen.is_empty() {
                 break;
             }
             seen.push(self.delivery(entry));
         }
-        Ok(seen)
+        seen
     }
 
     fn delivery(&mut self, Entry { kept, deliveries, failures, .. }: Entry) -> Delivery {
@@ -146,6 +163,9 @@ impl Core {
         if let Settlement::Reply(reply) = &settlement {
             self.check_upload(reply.header.spool())?;
         }
+        if !matches!(settlement, Settlement::Release(_)) {
+            self.stalls.remove(&lease.queue);
+        }
         match settlement {
             Settlement::Release(how) => {
                 self.queues.release(&mut self.ledger, lease, how, self.now)?
@@ -153,6 +173,12 @@ impl Core {
             Settlement::Renew(duration) => self.queues.renew(lease, self.now + duration)?,
             Settlement::Acknowledge => {
                 let kept = self.queues.settle(&mut self.ledger, lease)?;
+                self.totals.1 += 1;
+                self.journal.note(
+                    kept.message.id.position,
+                    Passage::Processed(lease.queue.clone()),
+                    self.now,
+                );
                 self.ledger.release_body(kept.body());
                 if let Some(copy) = kept.watched() {
                     self.report_handling(&copy, by, (Event::Processed, Manner::Implicit));

@@ -80,7 +80,7 @@ impl Core {
     fn check_target(&self, caller: &Address, exchange: &Name, to: &Address) -> Result<(), Refusal> {
         self.check_may_feed(caller, to)?;
         self.check_exists(to)?;
-        let covered = self.rights.topology.check_binding(&Address::new(exchange, &self.me), to);
+        let covered = self.topology.check_binding(&Address::new(exchange, &self.me), to);
         covered.map_err(|invalid| Refusal::Forbidden(invalid.to_string()))
     }
 

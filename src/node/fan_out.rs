@@ -1,6 +1,7 @@
 //! Makes a message's copies for the queues and far nodes that its exchange chooses. They share one
 //! body, and are committed together like everything else in a round.
 
+use super::journal::Passage;
 use std::collections::BTreeSet;
 
 use super::{Core, context};
@@ -89,6 +90,11 @@ impl Core {
         match self.check_room(&copy.message.header.to, 1, copy.body().bytes) {
             Ok(()) => {
                 self.report_on(&copy, |to| Happening::Forwarded(to.node));
+                self.journal.note(
+                    copy.message.id.position,
+                    Passage::Copied(copy.message.header.to.node.clone()),
+                    self.now,
+                );
                 self.outbox.send(context!(self), copy);
             }
             Err(refusal) => self.turn_away(copy, refusal),

@@ -1,5 +1,6 @@
 //! What a node holds at one moment, and what is wrong.
 
+use super::operate::Stall;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use crate::queue::{QueueStatus, Source};
 
 const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
 const MAX_TROUBLES: usize = 100;
+/// Beyond this many, only the deepest are shown, which also bounds the metrics' labels.
+const MAX_QUEUES: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Figures {
@@ -21,7 +24,9 @@ pub struct Figures {
     pub activity: u64,
     pub troubles: Vec<String>,
     pub links: Vec<LinkFigures>,
-    pub queues: Vec<QueueStatus>,
+    pub queues: Vec<QueueFigures>,
+    pub accepted: u64,
+    pub processed: u64,
     pub dead_letters: u64,
     /// The requests that await a reply.
     pub reply_policies: u64,
@@ -37,11 +42,22 @@ pub struct Figures {
 pub struct LinkFigures {
     pub neighbour: NodeName,
     pub offline: bool,
+    pub paused: bool,
     #[serde(flatten)]
     pub health: Health,
     /// The messages and parts whose next hop it is, and when the oldest of them was accepted.
     pub backlog: u64,
     pub oldest: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct QueueFigures {
+    #[serde(flatten)]
+    pub status: QueueStatus,
+    pub paused: bool,
+    /// When the message at its front was accepted.
+    pub oldest: Option<Timestamp>,
+    pub stall: Option<Stall>,
 }
 
 impl Core {
@@ -55,7 +71,34 @@ impl Core {
         }
     }
 
+    fn queue_figures(&mut self) -> Vec<QueueFigures> {
+        let mut queues = self.queues();
+        // One series for each passing queue would swamp a monitor.
+        queues.retain(|queue| {
+            !queue.name.is_temporary()
+                && self
+                    .reply_queues
+                    .get(&queue.name)
+                    .is_none_or(|tenancy| tenancy.source != Source::Created)
+        });
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.depth));
+        queues.truncate(MAX_QUEUES);
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        let figures = |status: QueueStatus| QueueFigures {
+            paused: self.queues.is_paused(&status.name),
+            oldest: self
+                .queues
+                .front(&mut self.ledger, &status.name, usize::from(status.depth > 0))
+                .pop()
+                .map(|entry| entry.kept.born),
+            stall: self.stalls.get(&status.name).filter(|_| status.depth > 0).cloned(),
+            status,
+        };
+        queues.into_iter().map(figures).collect()
+    }
+
     pub fn figures(&mut self) -> Figures {
+        let (queues, paused) = (self.queue_figures(), self.paused_links());
         let mut backlogs = BTreeMap::<_, (u64, Option<Timestamp>)>::new();
         for (key, messages, born) in self.custody.messages(&mut self.ledger) {
             let (backlog, oldest) =
@@ -68,18 +111,13 @@ impl Core {
             LinkFigures {
                 neighbour: neighbour.clone(),
                 offline,
+                paused: paused.contains(neighbour),
                 health: health.clone(),
                 backlog,
                 oldest,
             }
         };
         let recent = self.troubles.iter().filter(|(_, at)| self.now.since(**at) < TROUBLE_MEMORY);
-        // One series for each passing reply queue would swamp a monitor.
-        let is_lasting = |queue: &QueueStatus| {
-            self.reply_queues
-                .get(&queue.name)
-                .is_none_or(|tenancy| tenancy.source != Source::Created)
-        };
         Figures {
             node: self.me.clone(),
             now: self.now,
@@ -92,7 +130,9 @@ impl Core {
                 .chain(recent.map(|(trouble, _)| trouble.clone()))
                 .collect(),
             links: self.links.healths().map(link).collect(),
-            queues: self.queues().into_iter().filter(is_lasting).collect(),
+            queues,
+            accepted: self.totals.0,
+            processed: self.totals.1,
             dead_letters: self.dead_letters.count(),
             reply_policies: self.calls.count,
             reply_queues: self.reply_queues.count() as u64,

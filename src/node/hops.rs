@@ -1,6 +1,8 @@
 //! What a node does with the batches that its neighbours bring and take.
 
+use super::journal::Passage;
 use crate::ledger::Ledger;
+use crate::model::Position;
 use crate::transfer::{Inbox, Outbox};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,6 +20,14 @@ impl Core {
         batch.link_states.into_iter().for_each(|state| self.links.map.learn(state));
         let mut declined = Vec::new();
         for (index, Item { label, cargo }) in batch.items.into_iter().enumerate() {
+            if label.kind == ItemKind::Message {
+                let from = label.path.last().unwrap_or(&label.origin).clone();
+                self.journal.note(
+                    Position { stream: label.stream, number: label.number },
+                    Passage::Received(from),
+                    self.now,
+                );
+            }
             match cargo {
                 _ if self.lacks_room(&label) => declined.push((index, Declined::Full)),
                 Cargo::Open(transfer) => self.arrive(transfer, label.age),
@@ -121,8 +131,15 @@ impl Core {
             (turn, receipt),
             self.now,
         );
+        self.note_passed(neighbour);
         // The turn before, if it still waits, must learn that it is over.
         self.news.insert(super::Topic::Link(neighbour.clone()));
+    }
+
+    fn note_passed(&mut self, neighbour: &NodeName) {
+        self.custody.passed.drain(..).for_each(|position| {
+            self.journal.note(position, Passage::Passed(neighbour.clone()), self.now)
+        });
     }
 
     /// The link has failed, unless a turn later than `turn` has shown otherwise.
@@ -169,6 +186,7 @@ impl Core {
         receipts.into_iter().for_each(|receipt| {
             self.courier.settle(&mut self.ledger, &mut self.custody, neighbour, receipt, self.now)
         });
+        self.note_passed(neighbour);
     }
 
     /// Gives how many of its items were declined.

@@ -101,7 +101,11 @@ impl Core {
         }
     }
 
-    fn select(&mut self, selection: &Selection, after: u64) -> Sweep<Vec<(u64, DeadLetter)>> {
+    pub(super) fn select(
+        &mut self,
+        selection: &Selection,
+        after: u64,
+    ) -> Sweep<Vec<(u64, DeadLetter)>> {
         let found = self.dead_letters.page(&mut self.ledger, after);
         let resume = found.last().map(|(number, _)| *number);
         let is_visible =

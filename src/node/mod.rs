@@ -15,7 +15,9 @@ mod fan_out;
 mod fates;
 mod figures;
 mod hops;
+mod journal;
 mod manage;
+mod operate;
 mod publish;
 mod receipts;
 mod release;
@@ -40,8 +42,10 @@ pub use conditions::Wish;
 pub use consume::{Delivery, Settlement};
 pub use evaluate::outcome_queue;
 pub use fates::{Ending, State};
-pub use figures::{Figures, LinkFigures};
+pub use figures::{Figures, LinkFigures, QueueFigures};
+pub use journal::Leg;
 pub use manage::{Disposal, Letter, Sweep};
+pub use operate::Switch;
 pub use taps::Sighting;
 pub use writer::{Node, Writer};
 
@@ -71,12 +75,16 @@ pub struct Live {
 pub struct Core {
     me: NodeName,
     topology: Arc<Topology>,
-    /// From the topology as it was last reloaded.
+
     rights: Rights,
     now: Timestamp,
     ledger: Ledger,
     custody: Custody,
     links: Links,
+    journal: journal::Journal,
+    stalls: BTreeMap<Name, operate::Stall>,
+    /// Of messages accepted, and processed, since the start.
+    totals: (u64, u64),
     courier: Courier,
     uploads: uploads::Uploads,
     /// With when each last happened.
@@ -141,6 +149,9 @@ impl Core {
             fates: Expiring::load(&mut ledger, "fates", "fate_deadlines"),
             evaluations: Evaluations::load(&mut ledger),
             receipts: receipts::Receipts::load(&mut ledger),
+            journal: journal::Journal::default(),
+            stalls: BTreeMap::new(),
+            totals: (0, 0),
             courier: Courier::load(&mut ledger),
             uploads: BTreeMap::new(),
             troubles: BTreeMap::new(),

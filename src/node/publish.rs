@@ -1,5 +1,6 @@
 //! Puts messages into channels, and passes them on to their mirrors.
 
+use super::journal::Passage;
 use crate::model::{News, Notice, Timestamp};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
@@ -40,7 +41,7 @@ impl Publishing {
 
 impl Core {
     pub(super) fn is_channel(&self, to: &Address) -> bool {
-        self.rights.topology.channel(to).is_some()
+        self.topology.channel(to).is_some()
             && (to.node != self.me
                 || !(self.exchanges.router.has(&to.name) || self.queues.has(&to.name)))
     }
@@ -58,7 +59,7 @@ impl Core {
     }
 
     fn charge_publication(&mut self, header: &Header) -> Result<(), Refusal> {
-        let limit = self.rights.topology.node(&self.me)?.channel_service.publish_rate;
+        let limit = self.topology.node(&self.me)?.channel_service.publish_rate;
         let (second, counts) = &mut self.publishing.rates;
         if std::mem::replace(second, self.now.0 / 1000) != self.now.0 / 1000 {
             counts.clear();
@@ -75,7 +76,7 @@ impl Core {
     }
 
     fn check_post_size(&self, to: &Address, bytes: u64) -> Result<(), Refusal> {
-        let topology = &self.rights.topology;
+        let topology = &self.topology;
         let frame = topology.node(&to.node)?.channel_service.frame_size;
         let limit = topology
             .channel(to)
@@ -90,7 +91,7 @@ impl Core {
     }
 
     pub(super) fn check_channel_room(&self, name: &Name) -> Result<(), Refusal> {
-        self.live.channels.check_room(name, &self.rights.topology.node(&self.me)?.channel_service)
+        self.live.channels.check_room(name, &self.topology.node(&self.me)?.channel_service)
     }
 
     /// For a connection that has checked the right itself, since only it knows its roles.
@@ -126,13 +127,14 @@ impl Core {
             return self.refuse(kept, &refusal);
         }
         self.report_on(&kept, Happening::Arrived);
+        self.journal.note(kept.message.id.position, Passage::Published(to.name), self.now);
         self.mirror(&kept);
         self.publishing.uncommitted.push((post.message, post.watched));
         self.ledger.release_body(kept.body());
     }
 
     fn mirror(&mut self, kept: &Kept) {
-        let (Message { id, header, .. }, topology) = (&kept.message, self.rights.topology.clone());
+        let (Message { id, header, .. }, topology) = (&kept.message, self.topology.clone());
         let home =
             Address::new(&header.to.name, topology.channel_home(&header.to).unwrap_or(&self.me));
         let Some(settings) = topology.channel(&home).filter(|settings| !settings.mirror.is_empty())
@@ -203,7 +205,7 @@ impl Core {
 
     pub(super) fn release_posts(&mut self, now: Instant) {
         for (message, watched) in self.publishing.uncommitted.drain(..) {
-            if let Some(settings) = self.rights.topology.channel(&message.header.to) {
+            if let Some(settings) = self.topology.channel(&message.header.to) {
                 self.live.channels.publish(message, watched, settings, now);
             }
         }

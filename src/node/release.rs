@@ -1,6 +1,7 @@
 //! Where a message goes once it has reached its node: into a queue, or among the dead letters.
 
 use super::Core;
+use super::journal::Passage;
 use crate::ledger::Kept;
 use crate::model::{
     Address, Answer, Cause, Draft, Header, Message, Name, News, Notice, Payload, Reason, Refusal,
@@ -51,6 +52,11 @@ impl Core {
         match self.queues.check_room(&name, 1) {
             Ok(()) => {
                 self.report_on(&kept, Happening::Arrived);
+                self.journal.note(
+                    kept.message.id.position,
+                    Passage::Queued(name.clone()),
+                    self.now,
+                );
                 self.queues.put(&mut self.ledger, &name, kept, self.now);
             }
             Err(refusal) => self.turn_away(kept, refusal),
@@ -85,7 +91,8 @@ impl Core {
         if is_between_nodes || header.to.name == super::describe_queue() {
             return self.ledger.release_body(kept.body());
         }
-        tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?reason.detail, "dead-lettered");
+        self.journal.note(id.position, Passage::DeadLettered, self.now);
+        tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?crate::model::without_quotation(&reason.detail), "dead-lettered");
         let keeper = self.keeper(&header.to.name).filter(|_| header.to.node == self.me).cloned();
         self.dead_letters.add(&mut self.ledger, kept, reason, answer, keeper, self.now);
     }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::line::{ENTRIES, Hold, Line, PARKED, Place};
 use super::{Declaration, Entry, Lease, Maker, QueueStatus};
 use crate::ledger::{Agenda, Durability, Kept, Ledger, Span, Table};
-use crate::model::{Name, QueueKind, Refusal, Timestamp, Token, nearest};
+use crate::model::{MessageId, Name, QueueKind, Refusal, Timestamp, Token, nearest};
 
 const LINES: Table<Name, Line> = Table::new("queues");
 
+const PAUSED: Table<Name, ()> = Table::new("paused_queues");
 const MAX_QUEUES: usize = 100_000;
 const MAX_LEASES_PER_QUEUE: usize = 100_000;
 /// A message is not taken from its consumer when its life ends, but looked at again this often.
@@ -42,45 +43,119 @@ pub struct Queues {
     agenda: Agenda<(Name, Place)>,
     lapses: BTreeSet<(Timestamp, Lease)>,
     idlers: BTreeSet<(Timestamp, Name)>,
+    paused: BTreeSet<Name>,
     changed: BTreeSet<Name>,
     stirred: BTreeSet<Name>,
     rng: fastrand::Rng,
 }
 
 impl Queues {
-    /// A queue that has left the topology stays, as if declared, for as long as it has messages.
     pub fn load(
         ledger: &mut Ledger,
         configured: BTreeMap<Name, (Declaration, Option<Name>)>,
         rng: fastrand::Rng,
         now: Timestamp,
     ) -> Self {
-        let mut lines = BTreeMap::new();
-        for (name, line) in ledger.all(&LINES) {
-            let mut line = line.restarted();
-            if line.maker == Maker::Topology && line.depth() == 0 {
-                ledger.delete(&LINES, &name);
-            } else {
-                line.maker = Maker::Application;
-                lines.insert(name, line);
-            }
-        }
-        for (name, (declaration, owner)) in configured {
-            let line = lines.entry(name).or_insert_with(|| Line::new(declaration, Maker::Topology));
-            (line.declaration, line.maker, line.owner) = (declaration, Maker::Topology, owner);
-        }
+        let lines = BTreeMap::from_iter(
+            ledger.all(&LINES).into_iter().map(|(name, line)| (name, line.restarted())),
+        );
         let names: Vec<_> = lines.keys().cloned().collect();
         let mut queues = Self {
             lines,
             agenda: Agenda::load(ledger, "queue_deadlines"),
             lapses: BTreeSet::new(),
             idlers: BTreeSet::new(),
+            paused: ledger.all(&PAUSED).into_iter().map(|(name, ())| name).collect(),
             changed: BTreeSet::new(),
             stirred: BTreeSet::new(),
             rng,
         };
         names.iter().for_each(|name| queues.keep_alive(name, now));
+        queues.configure(ledger, configured);
         queues
+    }
+
+    /// A queue that has left the topology stays, as if declared, if it has messages.
+    pub fn configure(
+        &mut self,
+        ledger: &mut Ledger,
+        configured: BTreeMap<Name, (Declaration, Option<Name>)>,
+    ) {
+        self.lines.retain(|name, line| {
+            let has_left = line.maker == Maker::Topology && !configured.contains_key(name);
+            if has_left && line.depth() == 0 {
+                ledger.delete(&LINES, name);
+                return false;
+            }
+            line.maker = Maker::Application;
+            true
+        });
+        for (name, (declaration, owner)) in configured {
+            let line = self
+                .lines
+                .entry(name.clone())
+                .or_insert_with(|| Line::new(declaration, Maker::Topology));
+            line.idle_at.take().map(|at| self.idlers.remove(&(at, name)));
+            (line.declaration, line.maker, line.owner) = (declaration, Maker::Topology, owner);
+        }
+    }
+
+    pub fn is_paused(&self, name: &Name) -> bool {
+        self.paused.contains(name)
+    }
+
+    pub fn pause(&mut self, ledger: &mut Ledger, name: &Name) {
+        ledger.put(&PAUSED, name, &());
+        self.paused.insert(name.clone());
+    }
+
+    pub fn resume(&mut self, ledger: &mut Ledger, name: &Name) {
+        ledger.delete(&PAUSED, name);
+        self.paused.remove(name);
+        self.stirred.insert(name.clone());
+    }
+
+    /// The first messages, held or not.
+    pub fn front(&self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<Entry> {
+        ledger
+            .scan(&ENTRIES, Span::prefix(name), limit)
+            .into_iter()
+            .map(|(_, entry)| entry)
+            .collect()
+    }
+
+    /// A message's copies among the first `limit` of all queues, each with how many are ahead of it.
+    pub fn search(
+        &self,
+        ledger: &mut Ledger,
+        id: MessageId,
+        limit: usize,
+    ) -> Vec<(Name, usize, Kept)> {
+        let filled = Vec::from_iter(
+            self.lines.iter().filter(|(_, line)| line.depth() > 0).map(|(name, _)| name),
+        );
+        let copy = |name: &&Name| {
+            let front =
+                self.front(ledger, name, limit.div_ceil(filled.len())).into_iter().enumerate();
+            front
+                .filter(|(_, entry)| entry.kept.message.id == id)
+                .map(|(ahead, entry)| ((*name).clone(), ahead, entry.kept))
+                .next()
+        };
+        filled.iter().filter_map(copy).collect()
+    }
+
+    pub fn end_pushes(&mut self, name: &Name) {
+        let pushes = self
+            .lines
+            .get(name)
+            .into_iter()
+            .flat_map(|line| &line.leases)
+            .filter(|(_, hold)| hold.until.is_none());
+        for token in Vec::from_iter(pushes.map(|(token, _)| *token)) {
+            let _ = self.unlease(&Lease { queue: name.clone(), token });
+        }
+        self.stirred.insert(name.clone());
     }
 
     fn line(&self, name: &Name) -> Result<&Line, Refusal> {
@@ -278,7 +353,7 @@ impl Queues {
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
         let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.line(name)?.leases.len());
         self.keep_alive(name, now);
-        let wanted = appetite.messages.min(room);
+        let wanted = if self.is_paused(name) { 0 } else { appetite.messages.min(room) };
         let (mut taken, mut bytes) = (Vec::new(), 0);
         while let Some(line) = self.lines.get_mut(name).filter(|_| taken.len() < wanted) {
             let page = line.front(ledger, name, wanted - taken.len());

@@ -96,6 +96,10 @@ impl Keyring {
             .filter_map(|identity| self.trust.check(&identity.certificate, Duration::ZERO).err())
     }
 
+    pub fn expiries(&self) -> impl Iterator<Item = (&Principal, std::time::SystemTime)> {
+        self.own.iter().map(|(principal, identity)| (principal, identity.certificate.expires))
+    }
+
     pub fn accepts_password(&self, application: &Name, password: &str) -> bool {
         self.password_digests.get(application).is_some_and(|known| {
             aws_lc_rs::constant_time::verify_slices_are_equal(known, &Sha256::digest(password))

@@ -1,10 +1,12 @@
 //! The only place with SQL: keeps a ledger's tables in SQLite, in a folder that one process owns.
 
 mod room;
+mod upkeep;
 
 use self::room::{Extent, Room};
 use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -12,11 +14,12 @@ use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use rusqlite_migration::{M, Migrations};
 
-use crate::ledger::{Changes, Row, Span, Storage, StoreError, Tidiness};
+use crate::ledger::{Changes, Row, Snapshot, Span, Storage, StoreError, Tidiness};
 
 /// The format version is the number of these that have run. A released one is never edited.
 const MIGRATIONS: &[M] = &[M::up(include_str!("migrations/1.sql"))];
 
+pub const FILE: &str = "waystation.db";
 /// A file with less than this unused is not shrunk.
 const KEPT_FREE_BYTES: u64 = 4 << 20;
 const MEASURED_BYTES: usize = 64 * 1024;
@@ -24,6 +27,10 @@ const MEASURED_EVERY: Duration = Duration::from_millis(20);
 
 pub struct SqliteStore {
     connection: Connection,
+    /// For snapshots. It stays open, since closing it would drop SQLite's lock on the same file.
+    file: Arc<File>,
+    /// How many pages the log may reach before a checkpoint.
+    log_pages: i64,
     room: Room,
     shortage: Option<&'static str>,
     measured: Instant,
@@ -31,22 +38,32 @@ pub struct SqliteStore {
     _lock: File,
 }
 
+/// Those of keys and values: all but `bodies`.
+fn tables() -> impl Iterator<Item = &'static str> {
+    let lines = include_str!("migrations/1.sql").lines().filter(|line| line.contains("(key "));
+    lines.filter_map(|line| line.split(' ').nth(2))
+}
+
+fn lock(folder: &Path) -> anyhow::Result<File> {
+    let unusable = || format!("cannot use the data folder {}", folder.display());
+    let lock = std::fs::create_dir_all(folder)
+        .and_then(|()| File::create(folder.join("lock")))
+        .with_context(unusable)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => {
+            bail!("the data folder {} is in use by another process", folder.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+    }
+}
+
 impl SqliteStore {
     pub fn open(folder: &Path, quota: Option<u64>) -> anyhow::Result<Self> {
         let shown = folder.display();
         let unusable = || format!("cannot use the data folder {shown}");
-        std::fs::create_dir_all(folder).with_context(unusable)?;
-        let lock = File::create(folder.join("lock")).with_context(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                bail!("the data folder {shown} is in use by another process")
-            }
-            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
-        }
-
-        let mut connection =
-            Connection::open(folder.join("waystation.db")).with_context(unusable)?;
+        let lock = lock(folder)?;
+        let mut connection = Connection::open(folder.join(FILE)).with_context(unusable)?;
         // First, so that the log's index is in memory and no transaction takes file locks.
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE").with_context(unusable)?;
         let version: u32 = connection
@@ -64,19 +81,33 @@ impl SqliteStore {
         connection.set_prepared_statement_cache_capacity(200);
         let room = Room::new(folder, quota);
         let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
-        connection.pragma_update(
-            None,
-            "wal_autocheckpoint",
-            (room.log_bytes().cast_signed() / page_bytes).max(1),
-        )?;
-        let mut store =
-            Self { connection, room, shortage: None, measured: Instant::now(), _lock: lock };
+        let log_pages = (room.log_bytes().cast_signed() / page_bytes).max(1);
+        let file = File::open(folder.join(FILE)).with_context(unusable)?.into();
+        let mut store = Self {
+            connection,
+            file,
+            log_pages,
+            room,
+            shortage: None,
+            measured: Instant::now(),
+            _lock: lock,
+        };
         store.measure().with_context(unusable)?;
         Ok(store)
     }
 
+    /// While a snapshot is out, commits go only to the log.
+    fn is_frozen(&self) -> bool {
+        Arc::strong_count(&self.file) > 1
+    }
+
     /// Gives the bytes that the file holds and does not use.
     fn measure(&mut self) -> rusqlite::Result<u64> {
+        self.connection.pragma_update(
+            None,
+            "wal_autocheckpoint",
+            if self.is_frozen() { 0 } else { self.log_pages },
+        )?;
         let read = |name| {
             self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
         };
@@ -97,7 +128,7 @@ impl SqliteStore {
     }
 
     fn shrink(&mut self) -> rusqlite::Result<Tidiness> {
-        if self.measure()? < KEPT_FREE_BYTES {
+        if self.measure()? < KEPT_FREE_BYTES || self.is_frozen() {
             return Ok(Tidiness::Done);
         }
         self.connection
@@ -126,11 +157,13 @@ impl SqliteStore {
             }
         }
         {
-            let mut put = transaction.prepare_cached("INSERT INTO bodies VALUES (?, ?)")?;
+            let mut put = transaction.prepare_cached("INSERT INTO bodies VALUES (?, ?, ?)")?;
             let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
             for (id, change) in &changes.bodies {
                 match change.value() {
-                    Some(bytes) => put.execute(params![id.cast_signed(), &bytes[..]])?,
+                    Some(bytes) => {
+                        put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
+                    }
                     None => delete.execute([id.cast_signed()])?,
                 };
             }
@@ -166,11 +199,17 @@ impl Storage for SqliteStore {
     }
 
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError> {
-        let mut select = self.connection.prepare_cached("SELECT bytes FROM bodies WHERE id = ?")?;
-        Ok(select
-            .query_row([id.cast_signed()], |row| row.get::<_, Vec<u8>>(0))
-            .optional()?
-            .map(Bytes::from))
+        let mut select =
+            self.connection.prepare_cached("SELECT bytes, checksum FROM bodies WHERE id = ?")?;
+        let found = select.query_row([id.cast_signed()], |row| {
+            Ok((
+                row.get_ref(0)?.as_bytes().map(Bytes::copy_from_slice).ok(),
+                row.get::<_, u32>(1).ok(),
+            ))
+        });
+        Ok(found.optional()?.and_then(|(body, checksum)| {
+            body.filter(|body| Some(crc32fast::hash(body)) == checksum)
+        }))
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
@@ -193,6 +232,18 @@ impl Storage for SqliteStore {
 
     fn shortage(&self) -> Option<&'static str> {
         self.shortage
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        if self.is_frozen() {
+            return Err(StoreError::Failed("another backup is under way".into()));
+        }
+        self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        let bytes =
+            self.file.metadata().map_err(|error| StoreError::Failed(error.to_string()))?.len();
+        let snapshot = Snapshot { file: self.file.clone(), bytes };
+        self.measure()?;
+        Ok(snapshot)
     }
 
     fn tidy(&mut self) -> Tidiness {

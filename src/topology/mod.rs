@@ -5,6 +5,7 @@ mod check;
 mod conditions;
 mod exchange;
 mod file;
+mod graph;
 mod identities;
 mod link;
 mod mistake;
@@ -18,6 +19,7 @@ use anyhow::Context;
 
 pub use channels::{ChannelService, ChannelSettings, Grantee};
 pub use file::{EndpointMode, EndpointSettings, NodeSettings, Topology};
+pub use graph::Stroke;
 pub use identities::AppSettings;
 pub use link::{LinkSettings, Opening};
 pub use mistake::Mistakes;

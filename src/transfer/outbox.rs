@@ -386,6 +386,14 @@ impl Outbox {
         self.last_settled.get(destination).copied().unwrap_or_default()
     }
 
+    pub fn destination(&self, stream: StreamId) -> Option<&NodeName> {
+        Some(&self.streams.get(&stream)?.destination)
+    }
+
+    pub fn kept(&self, ledger: &mut Ledger, position: Position) -> Option<Kept> {
+        ledger.get(&MESSAGES, &position)
+    }
+
     pub fn may_have_left(&self, Position { stream, number }: Position) -> bool {
         self.streams.get(&stream).is_none_or(|stream| number <= stream.live.offered)
     }

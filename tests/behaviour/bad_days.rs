@@ -62,7 +62,8 @@ async fn nothing_is_acknowledged_before_its_sync_or_after_a_failed_one() {
     network.wait_until_released("branch", "hq");
 
     // A destination that cannot sync confirms nothing, so the origin keeps the message.
-    network.restart("branch");
+    network.terminate("branch");
+    network.start("branch");
     network.kill("hq");
     start_with_faults(&network, "hq");
     during(&network, "fail-sync", || {

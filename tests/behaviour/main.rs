@@ -16,6 +16,7 @@ mod identities;
 mod interoperability;
 mod large_messages;
 mod manual;
+mod operating;
 mod policies;
 mod queue_service;
 mod refusals;

@@ -61,3 +61,59 @@ fn the_examples_run() {
         assert_has(run(topology, page), printed);
     }
 }
+
+#[test]
+fn the_deployment_guide_runs_and_each_machine_gets_all_that_it_needs() {
+    let (folder, ports) = (
+        tempfile::tempdir().unwrap(),
+        [7401, 7402, 7403, 7501, 7502, 7503].map(|port| (port, free_port())),
+    );
+    let moved = |text: String| {
+        ports
+            .iter()
+            .fold(text, |text, (old, new)| text.replace(&format!(":{old}"), &format!(":{new}")))
+    };
+    let edits: String = ports.iter().map(|(old, new)| format!("s/:{old}/:{new}/;")).collect();
+    let guide = moved(examples("docs/deployment.md").into_iter().map(|(_, code)| code).collect());
+    let guide = guide.replace(
+        "init network.toml\n",
+        &format!("init network.toml\nsed -i.old '{edits}' network.toml\n"),
+    );
+    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_waystation")).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &guide]).current_dir(&folder).env("PATH", path).env("HUB", "localhost");
+    assert_has(
+        succeeds(shell.env("WAYSTATION_URL", moved("http://127.0.0.1:7401".into()))),
+        "processed, and removed from orders",
+    );
+
+    // Each archive is unpacked under a root of its own, and started by the unit's command.
+    let unit = std::fs::read_to_string(in_project("docs/examples/waystation@.service")).unwrap();
+    let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    let _machines = ["hub", "hq", "branch"].map(|node| {
+        let root = folder.path().join(format!("{node}.root"));
+        std::fs::create_dir(&root).unwrap();
+        succeeds(
+            Command::new("tar")
+                .arg("-xf")
+                .arg(folder.path().join(format!("{node}.tar")))
+                .arg("-C")
+                .arg(&root),
+        );
+        let words =
+            Vec::from_iter(start.split(' ').map(|word| word.replace("%i", node)).map(|word| {
+                if word.starts_with('/') { format!("{}{word}", root.display()) } else { word }
+            }));
+        Running(
+            Command::new(&words[0])
+                .args(&words[1..])
+                .stderr(std::process::Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    });
+    let mut ping = waystation();
+    ping.args(["ping", "branch", "--data"]).arg(folder.path().join("hq.root/var/lib/waystation"));
+    until("the machines reach each other", || ping.output().unwrap().status.success());
+}

@@ -216,7 +216,8 @@ impl Stage {
                 .filter(|link| should_work(&link.neighbour))
                 .all(|link| link.health.status == Status::Up && link.backlog == 0)
                 && figures.queues.iter().all(|queue| {
-                    queue.depth == 0 || self.unread.contains(&Address::new(&queue.name, node))
+                    queue.status.depth == 0
+                        || self.unread.contains(&Address::new(&queue.status.name, node))
                 })
                 && (!is_whole || figures.unreleased.values().all(|count| *count == 0))
         };

@@ -38,10 +38,7 @@ impl Session {
         line: &Line,
     ) -> Result<Self, Refusal> {
         let guards = station.guards.subscribe();
-        let seat = station
-            .live
-            .channels
-            .seat(&station.guard().rights.topology.node(&station.me)?.channel_service)?;
+        let seat = station.live.channels.seat(&station.guard().settings.channel_service)?;
         let mut session =
             Self { station: station.clone(), line: line.clone(), seat, identity: None, guards };
         let (user, password) = basic_credentials(headers).unzip();

@@ -57,10 +57,7 @@ pub async fn upgrade(
     }
     check_origin(station, &head.headers)?;
     let session = Session::open(station, &head.headers, line).await?;
-    let limit = Some(
-        station.guard().rights.topology.node(&station.me)?.channel_service.frame_size.as_u64()
-            as usize,
-    );
+    let limit = Some(station.guard().settings.channel_service.frame_size.as_u64() as usize);
     let config = WebSocketConfig::default()
         .read_buffer_size(4096)
         .max_message_size(limit)

@@ -1,5 +1,6 @@
-//! Gathers a service's WSDL and its imports, for whichever node asks.
+//! Answers other nodes' questions, and gathers a service's WSDL and its imports for them.
 
+use crate::http::operator::answer_question;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -51,8 +52,11 @@ pub async fn answer_requests(station: Arc<Station>) {
 }
 
 async fn describe(station: &Station, queue: &str) -> anyhow::Result<String> {
-    let queue =
-        station.settings.queues.get(&queue.parse()?).context("its node has no such queue")?;
+    if let Some(answer) = answer_question(station, queue).await {
+        return answer;
+    }
+    let guard = station.guard();
+    let queue = guard.settings.queues.get(&queue.parse()?).context("its node has no such queue")?;
     let service = match &queue.deliver {
         Some(url) => Some((&url.0, Client::new(super::client_settings(station, queue, url)?))),
         None => None,
@@ -67,7 +71,7 @@ async fn describe(station: &Station, queue: &str) -> anyhow::Result<String> {
 
 /// The configured WSDL, if this node has a whole copy of its files.
 pub async fn from_file(station: &Station, service: &Address) -> Option<Description> {
-    gather(station, station.topology.queue(service).filter(|queue| queue.wsdl.is_some())?, None)
+    gather(station, station.topology().queue(service).filter(|queue| queue.wsdl.is_some())?, None)
         .await
         .ok()
 }
@@ -79,7 +83,7 @@ async fn gather(
 ) -> anyhow::Result<Description> {
     let root = match (&queue.wsdl, &service) {
         (Some(file), _) => {
-            let path = std::path::absolute(station.topology.folder.join(file))?;
+            let path = std::path::absolute(station.topology().folder.join(file))?;
             Url::from_file_path(&path)
                 .ok()
                 .with_context(|| format!("cannot read {}", path.display()))?

@@ -1,7 +1,7 @@
 //! What a service's answer means for the message. Content counts as much as status, because real
 //! stacks send faults under 200 and 400 as well as 500.
 
-use crate::model::{Answer, ReplyKind};
+use crate::model::{Answer, QUOTATION, ReplyKind};
 use crate::net::client::Failure;
 use crate::soap::fault::FaultCode;
 use crate::soap::inspect::inspect;
@@ -26,7 +26,7 @@ impl Verdict {
         let fault = (!answer.payload.body.is_empty())
             .then(|| inspect(&answer.payload).ok()?.fault)
             .flatten();
-        let said = fault.as_ref().map(|fault| format!(" with the fault: {}", fault.reason));
+        let said = fault.as_ref().map(|fault| format!("{QUOTATION}{}", fault.reason));
         let cause =
             || format!("the service answered {}{}", answer.status, said.unwrap_or_default());
         match (answer.status, fault.map(|fault| fault.code)) {
@@ -57,6 +57,17 @@ impl Verdict {
             Self::Delivered => Some(ReplyKind::Result),
             Self::Rejected(_) | Self::Failed(_) => Some(ReplyKind::Fault),
             Self::Outage(_) | Self::GatewayGaveUp(_) | Self::Unanswered(_) => None,
+        }
+    }
+
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Delivered => None,
+            Self::Rejected(cause)
+            | Self::Failed(cause)
+            | Self::Outage(cause)
+            | Self::GatewayGaveUp(cause)
+            | Self::Unanswered(cause) => Some(cause),
         }
     }
 

@@ -5,6 +5,9 @@ mod judge;
 mod outcomes;
 mod push;
 
+use super::guard::Guard;
+use crate::net::server::Tasks;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,33 +24,87 @@ use crate::queue::{Appetite, Lease};
 use crate::soap::inspect::inspect;
 use crate::topology::{HttpUrl, QueueSettings, Rewrite};
 
+/// W3C Trace Context, which always passes from a sender to its service.
+pub const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 /// Tells a stand-in which queue a request is from.
 pub const STAND_IN_FOR: &str = "waystation-queue";
 
-pub fn start(station: &Arc<Station>) -> anyhow::Result<()> {
-    for (name, queue) in &station.settings.queues {
-        let in_queue = || format!("in the queue `{name}`");
-        if let Some(url) = &queue.deliver {
-            let client = client_settings(station, queue, url).with_context(in_queue)?;
-            Pusher::new(station, name.clone(), queue.clone(), Recipient::Service(url.clone()))
-                .start(&client);
+/// The queues that a topology has pushed, with all that their pushers need read already.
+pub struct Shift(Vec<(Name, QueueSettings, Recipient, Settings)>);
+
+impl Shift {
+    pub fn plan(station: &Station, guard: &Guard) -> anyhow::Result<Self> {
+        let (mut planned, folder) = (Vec::new(), &guard.rights.topology.folder);
+        for (name, queue) in &guard.settings.queues {
+            let in_queue = || format!("in the queue `{name}`");
+            if let Some(url) = &queue.deliver {
+                planned.push((
+                    name.clone(),
+                    queue.clone(),
+                    Recipient::Service(url.clone()),
+                    client_settings(station, queue, url).with_context(in_queue)?,
+                ));
+            }
+            if let Some(path) = queue.wsdl.as_ref().map(|file| folder.join(file)) {
+                std::fs::File::open(&path)
+                    .with_context(|| format!("cannot read {}", path.display()))
+                    .with_context(in_queue)?;
+            }
         }
-        if let Some(file) = &queue.wsdl {
-            let path = station.topology.folder.join(file);
-            std::fs::File::open(&path)
-                .with_context(|| format!("cannot read {}", path.display()))
-                .with_context(in_queue)?;
+        for prefix in &guard.settings.reply_urls {
+            let queue = QueueSettings { rewrite: vec![Rewrite::To], ..QueueSettings::default() };
+            let client = client_settings(station, &queue, prefix)?;
+            planned.push((
+                callback_queue(prefix),
+                queue,
+                Recipient::Callbacks(prefix.clone()),
+                client,
+            ));
+        }
+        Ok(Self(planned))
+    }
+}
+
+/// The workers of each queue that is or was pushed.
+#[derive(Default)]
+pub struct Pushers(BTreeMap<Name, Tasks>);
+
+impl Pushers {
+    /// A queue's new workers wait until the old have finished their pushes, which keeps its order.
+    pub fn relieve(&mut self, station: &Arc<Station>, Shift(planned): Shift) {
+        let mut planned = BTreeMap::from_iter(
+            planned
+                .into_iter()
+                .map(|(name, queue, recipient, client)| (name, (queue, recipient, client))),
+        );
+        for name in BTreeSet::from_iter(self.0.keys().chain(planned.keys()).cloned()) {
+            let tasks =
+                Tasks { stopping: station.tasks.stopping.child_token(), ..Tasks::default() };
+            let (old, station, plan) = (
+                self.0.insert(name.clone(), tasks.clone()).unwrap_or_default(),
+                station.clone(),
+                planned.remove(&name),
+            );
+            old.stopping.cancel();
+            old.tracker.close();
+            let all = station.tasks.clone();
+            all.spawn(tasks.tracker.clone().track_future(async move {
+                old.tracker.wait().await;
+                let queue = name.clone();
+                let _ = station.node.run(move |core| core.end_pushes(&queue)).await;
+                if let Some((queue, recipient, client)) = plan {
+                    Pusher::new(&station, name, queue, recipient, tasks.stopping)
+                        .run(&client)
+                        .await;
+                }
+            }));
         }
     }
-    for prefix in &station.settings.reply_urls {
-        let queue = QueueSettings { rewrite: vec![Rewrite::To], ..QueueSettings::default() };
-        let client = client_settings(station, &queue, prefix)?;
-        Pusher::new(station, callback_queue(prefix), queue, Recipient::Callbacks(prefix.clone()))
-            .start(&client);
-    }
+}
+
+pub fn start(station: &Arc<Station>) {
     station.tasks.spawn_until_stop(describe::answer_requests(station.clone()));
     station.tasks.spawn_until_stop(outcomes::send_outcomes(station.clone()));
-    Ok(())
 }
 
 fn client_settings(
@@ -55,7 +112,7 @@ fn client_settings(
     queue: &QueueSettings,
     url: &HttpUrl,
 ) -> anyhow::Result<Settings> {
-    let folder = &station.topology.folder;
+    let folder = &station.topology().folder.clone();
     let mut settings = Settings {
         connect_timeout: queue.connect_timeout,
         ..Settings::new(queue.timeout, station.max_held_bytes())

@@ -4,12 +4,14 @@ use crate::http::bulk;
 use crate::model::{Draft, Refusal, ReplyKind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
+use tokio_util::sync::CancellationToken;
 
 use hyper::{HeaderMap, Method, header};
 use tokio::time::Instant;
 
 use super::judge::Verdict;
 use crate::http::station::Station;
+use crate::model::without_quotation;
 use crate::model::{Address, Answer, Backoff, Cause, Name, Reason, Role};
 use crate::net::client::{Client, Reply, Settings};
 use crate::net::{self, MESSAGE_ID};
@@ -36,6 +38,8 @@ pub struct Pusher {
     recipient: Recipient,
     /// The earliest start of the next push, by the rate limit and the service's `Retry-After`.
     not_before: Mutex<Instant>,
+    /// At a stop, and at a reload.
+    relieved: CancellationToken,
 }
 
 impl Pusher {
@@ -44,27 +48,31 @@ impl Pusher {
         name: Name,
         queue: QueueSettings,
         recipient: Recipient,
+        relieved: CancellationToken,
     ) -> Self {
         Self {
             station: station.clone(),
             name,
             queue,
             recipient,
+            relieved,
             not_before: Mutex::new(Instant::now()),
         }
     }
 
-    pub fn start(self, client: &Settings) {
-        let pusher = Arc::new(self);
-        for _ in 0..pusher.queue.concurrency.get() {
-            pusher.station.tasks.spawn(pusher.clone().work(Client::new(client.clone())));
-        }
+    pub async fn run(self, client: &Settings) {
+        let workers =
+            (0..self.queue.concurrency.get()).map(|_| self.work(Client::new(client.clone())));
+        futures_util::future::join_all(workers).await;
     }
 
-    async fn work(self: Arc<Self>, mut client: Client) {
+    async fn work(&self, mut client: Client) {
         let station = &self.station;
         let mut outages = 0;
-        while let Some((lease, mut delivery)) = super::next_message(station, &self.name).await {
+        while !self.relieved.is_cancelled()
+            && let Some(Some((lease, mut delivery))) =
+                self.relieved.run_until_cancelled(super::next_message(station, &self.name)).await
+        {
             let receiver = self.receiver(&delivery);
             let settlement = match station.open_or_reject(&mut delivery, &receiver).await {
                 Err(rejection) => rejection,
@@ -88,7 +96,9 @@ impl Pusher {
             return Settlement::Release(Return::Unseen);
         }
         super::warn_if_stale(&self.station, delivery);
+        let began = Instant::now();
         let (verdict, answer) = self.push(client, delivery).await;
+        self.log(delivery, &verdict, began.elapsed(), *outages);
         self.station.counters.count_push(&self.name, verdict.word());
 
         let is_call = matches!(delivery.message.header.role, Role::Request { .. });
@@ -134,9 +144,13 @@ impl Pusher {
             *outages = earlier_outages.saturating_add(1);
             IN_OUTAGE.wait(earlier_outages, &mut fastrand::Rng::new())
         };
-        tracing::warn!(id = %delivery.message.id, queue = %self.name, ?cause, "a push failed; trying again");
         let retry_at = (Instant::now() + wait).max(*self.not_before());
-        if self.sleep(retry_at, end_of_life).await || self.station.tasks.stopping.is_cancelled() {
+        let (queue, id, shown) =
+            (self.name.clone(), delivery.message.id, Self::shown(delivery, &cause).to_owned());
+        drop(self.station.node.run(move |core| {
+            core.note_stall(queue, id, shown, retry_at.saturating_duration_since(Instant::now()))
+        }));
+        if self.sleep(retry_at, end_of_life).await || self.relieved.is_cancelled() {
             return Settlement::Release(how);
         }
         let was_never_seen = matches!(how, Return::Unseen) && delivery.deliveries == 1;
@@ -176,9 +190,32 @@ impl Pusher {
         if until <= Instant::now() {
             return true;
         }
-        let sleep = tokio::time::sleep_until(until.min(end_of_life));
-        self.station.tasks.stopping.run_until_cancelled(sleep).await.is_some()
-            && until < end_of_life
+        tokio::select! {
+        () = tokio::time::sleep_until(until.min(end_of_life)) => until < end_of_life,
+        () = self.station.retry.notified() => { *self.not_before() = Instant::now(); true }
+        () = self.relieved.cancelled() => false,
+        }
+    }
+
+    /// What a service says of a message may quote it.
+    fn shown<'a>(delivery: &Delivery, cause: &'a str) -> &'a str {
+        if delivery.message.header.seal.is_some() { without_quotation(cause) } else { cause }
+    }
+
+    /// One line for each attempt. In an outage, only for the 1st, 2nd, 4th, 8th and so on.
+    fn log(&self, delivery: &Delivery, verdict: &Verdict, taken: Duration, earlier_outages: u32) {
+        let (id, queue, outcome, ms) =
+            (delivery.message.id, &self.name, verdict.word(), taken.as_millis() as u64);
+        let attempt = delivery.deliveries + earlier_outages;
+        match verdict.cause().map(without_quotation) {
+            None => tracing::info!(%id, %queue, outcome, attempt, ms, "pushed"),
+            Some(_)
+                if matches!(verdict, Verdict::Outage(_))
+                    && !(earlier_outages + 1).is_power_of_two() => {}
+            Some(cause) => {
+                tracing::warn!(%id, %queue, outcome, attempt, ms, cause, "a push failed")
+            }
+        }
     }
 
     fn not_before(&self) -> std::sync::MutexGuard<'_, Instant> {
@@ -248,12 +285,9 @@ impl Pusher {
             );
         }
         // This node's own list decides, whatever the origin sent along.
-        for (name, value) in message
-            .header
-            .http_headers
-            .iter()
-            .filter(|(name, _)| self.queue.pass_headers.contains(name))
-        {
+        for (name, value) in message.header.http_headers.iter().filter(|(name, _)| {
+            self.queue.pass_headers.contains(name) || super::TRACE_HEADERS.contains(&name.as_str())
+        }) {
             net::add_header(&mut headers, name, value);
         }
         // A service that cannot be reached has read nothing.

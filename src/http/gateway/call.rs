@@ -47,7 +47,8 @@ pub async fn return_path(
 }
 
 async fn is_one_way(station: &Station, to: &Address, summary: &Summary) -> Result<bool, Refusal> {
-    let listed = station.topology.queue(to).map_or(&[][..], |queue| &queue.one_way);
+    let topology = station.topology();
+    let listed = topology.queue(to).map_or(&[][..], |queue| &queue.one_way);
     if summary.action.as_ref().is_some_and(|action| listed.contains(action)) {
         return Ok(true);
     }
@@ -69,7 +70,7 @@ fn destination(
     let refuse =
         |why: String| Refusal::Forbidden(format!("ReplyTo or FaultTo is {address:?}, {why}"));
     // A consumer that dequeues replies through its node, so only a push needs the header changed.
-    if let Some(queue) = station.topology.queue(to).filter(|queue| queue.deliver.is_some()) {
+    if let Some(queue) = station.topology().queue(to).filter(|queue| queue.deliver.is_some()) {
         let setting = format!("`rewrite = [\"reply-to\"]` on the queue {to}");
         if !queue.rewrite.contains(&Rewrite::ReplyTo) {
             return Err(refuse(format!(
@@ -81,7 +82,7 @@ fn destination(
         }
     }
     let url = address.parse::<HttpUrl>().map_err(|invalid| refuse(invalid.to_string()))?;
-    match station.settings.reply_urls.iter().find(|prefix| prefix.covers(&url)) {
+    match station.guard().settings.reply_urls.iter().find(|prefix| prefix.covers(&url)) {
         Some(prefix) => Ok(Destination::Callback(Callback { queue: callback_queue(prefix), url })),
         None => {
             Err(refuse(format!("which is not among the `reply_urls` of node `{}`", station.me)))

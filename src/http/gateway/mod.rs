@@ -6,13 +6,14 @@ mod options;
 mod wsdl;
 
 use super::bulk::PAGE_BYTES;
+use super::delivery::TRACE_HEADERS;
 use crate::model::WHOLE_BYTES;
 use std::sync::Arc;
 
 use hyper::{HeaderMap, StatusCode};
 pub use messages::{late_reply, state};
 pub use options::Entrance;
-pub use wsdl::{Descriptions, own_url, wsdl};
+pub use wsdl::{Descriptions, ask_node, own_url, wsdl};
 
 use super::station::Station;
 use crate::model::{Address, Draft, MessageId, Options, Payload, Refusal};
@@ -33,7 +34,7 @@ pub async fn post(
 ) -> Result<Response, Unreadable> {
     let (head, body) = request.into_parts();
     let unreadable = |refusal| Unreadable { version, refusal };
-    let limit = station.topology.limits.message_size.as_u64();
+    let limit = station.topology().limits.message_size.as_u64();
     let mut reader =
         station.application_budget.reader(&head.headers, body, limit).await.map_err(unreadable)?;
     let wanted = if reader.announced > WHOLE_BYTES as u64 { PAGE_BYTES } else { WHOLE_BYTES + 1 };
@@ -84,10 +85,18 @@ fn submission(
     summary: &Summary,
 ) -> Result<Submission, Refusal> {
     let mut header =
-        entrance.options.header(caller.clone(), entrance.to.clone(), station.topology.limits.ttl);
-    if let Some(queue) = station.topology.queue(&entrance.to) {
+        entrance.options.header(caller.clone(), entrance.to.clone(), station.topology().limits.ttl);
+    if let Some(queue) = station.topology().queue(&entrance.to) {
         header.http_headers = net::select_headers(headers, &queue.pass_headers);
     }
+    header
+        .http_headers
+        .retain(|(name, _)| !TRACE_HEADERS.iter().any(|trace| trace.eq_ignore_ascii_case(name)));
+    header.http_headers.extend(
+        TRACE_HEADERS
+            .into_iter()
+            .filter_map(|name| Some((name.into(), net::header(headers, name)?))),
+    );
     let draft = Draft { header, payload };
     draft.check()?;
     let idempotency_key = net::header(headers, "idempotency-key").filter(|key| !key.is_empty());

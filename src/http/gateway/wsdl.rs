@@ -1,5 +1,7 @@
 //! `?wsdl`: a far service's description, fetched over the relay and kept for outages.
 
+use crate::model::{NodeName, Priority};
+use bytes::Bytes;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -36,7 +38,7 @@ pub struct Descriptions(Mutex<HashMap<Address, Known>>);
 
 fn has_description(station: &Station, service: &Address) -> bool {
     station
-        .topology
+        .topology()
         .queue(service)
         .is_some_and(|queue| queue.deliver.is_some() || queue.wsdl.is_some())
 }
@@ -92,7 +94,7 @@ impl Descriptions {
         station: &Arc<Station>,
         service: &Address,
     ) -> Result<Arc<Description>, Refusal> {
-        station.topology.node(&service.node)?;
+        station.topology().node(&service.node)?;
         if !has_description(station, service) {
             return Err(Refusal::NotFound(format!(
                 "{service} has no WSDL: its queue has neither `deliver` nor `wsdl`"
@@ -114,36 +116,51 @@ impl Descriptions {
     }
 }
 
-async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>, Refusal> {
+/// Asks another node itself. It goes ahead of any backlog.
+pub async fn ask_node(
+    station: &Station,
+    node: &NodeName,
+    question: String,
+    patience: Duration,
+) -> Result<Bytes, String> {
     let sender = Address::new(&Name::reserved("node"), &station.me);
-    let header = Header::new(
-        sender.clone(),
-        Address::new(&describe_queue(), &service.node),
-        Role::OneWay,
-        FIRST_WAIT,
-    );
+    let header =
+        Header::new(sender.clone(), Address::new(&describe_queue(), node), Role::OneWay, patience);
     let draft = Draft {
-        header: Header { key: service.name.to_string(), ..header },
+        header: Header { key: question, priority: Priority::HIGHEST, ..header },
         payload: Payload::default(),
     };
     let request = Submission {
         expecting: Some(Expecting::Call(ReturnPath::connection(Version::V12).into())),
         ..draft.into()
     };
-    let id = station.node.run(|core| core.accept(request)).await??.id();
+    let id = station
+        .node
+        .run(|core| core.accept(request))
+        .await
+        .flatten()
+        .map_err(|refusal| refusal.to_string())?
+        .id();
+    let Some(Ending::Replied(reply)) = call::ending(station, id, patience).await else {
+        drop(station.node.run(move |core| core.forget_call(id)));
+        return Err("its node did not answer".into());
+    };
+    drop(station.node.run(move |core| core.hand_over_reply(id)));
+    let (answer, _) =
+        call::open(station, &sender, *reply).await.map_err(|refusal| refusal.to_string())?;
+    if answer.status != StatusCode::OK {
+        return Err(String::from_utf8_lossy(&answer.payload.body).into_owned());
+    }
+    Ok(answer.payload.body)
+}
 
+async fn fetch(station: &Station, service: &Address) -> Result<Arc<Description>, Refusal> {
     let unavailable = |cause: &dyn std::fmt::Display| {
         Refusal::Unavailable(format!("cannot fetch the WSDL of {service}: {cause}"))
     };
-    let Some(Ending::Replied(reply)) = call::ending(station, id, FIRST_WAIT).await else {
-        return Err(unavailable(&"its node did not answer"));
-    };
-    drop(station.node.run(move |core| core.hand_over_reply(id)));
-    let (answer, _) = call::open(station, &sender, *reply).await?;
-    let json = answer.payload.body;
-    if answer.status != StatusCode::OK {
-        return Err(unavailable(&String::from_utf8_lossy(&json)));
-    }
+    let json = ask_node(station, &service.node, service.name.to_string(), FIRST_WAIT)
+        .await
+        .map_err(|cause| unavailable(&cause))?;
     let description = Arc::new(
         serde_json::from_slice::<Description>(&json).map_err(|error| unavailable(&error))?,
     );
@@ -213,7 +230,7 @@ pub fn own_url(station: &Station, headers: &HeaderMap, uri: &Uri) -> String {
     let scheme = if is_behind_tls || station.guard().has_keys() { "https" } else { "http" };
     format!(
         "{scheme}://{}{}",
-        host.unwrap_or_else(|| station.settings.listen.to_string()),
+        host.unwrap_or_else(|| station.guard().settings.listen.to_string()),
         uri.path()
     )
 }

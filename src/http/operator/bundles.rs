@@ -23,7 +23,7 @@ pub struct Imported {
 }
 
 fn check_link(station: &Station, neighbour: &NodeName) -> Result<(), Refusal> {
-    if !station.topology.link(&station.me, neighbour).is_some_and(|link| link.offline) {
+    if !station.topology().link(&station.me, neighbour).is_some_and(|link| link.offline) {
         return Err(Refusal::Forbidden(format!(
             "`{}` has no offline link with `{neighbour}`",
             station.me

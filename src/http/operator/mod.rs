@@ -1,51 +1,229 @@
-//! The operator API on `admin`. Every request needs a token, even on loopback.
+//! The operator API and the console, on `admin`. Both need a token, even on loopback.
 
 mod bundles;
+pub mod console;
+mod journey;
+mod messages;
 mod record;
 mod tokens;
 
+use std::collections::HashMap;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use hyper::{Method, StatusCode};
+use futures_util::StreamExt;
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode, header};
 
 pub use bundles::Imported;
+pub use journey::{Echo, Journey, answer_question};
+pub use messages::{LetterView, MessageView};
 pub use record::Recorded;
 pub use tokens::{Clearance, Tokens, URL_FILE};
 
+use super::bulk::PAGE_BYTES;
 use super::station::Station;
-use crate::model::Refusal;
-use crate::net::Line;
+use super::{reload, sweep};
+use crate::model::{Invalid, Refusal};
 use crate::net::server::{Request, Response, respond_as};
+use crate::net::{self, Body, Line};
+use crate::node::{Core, Disposal, Figures, Switch};
+use crate::topology::{LinkSettings, Stroke};
+
+struct Query(HashMap<String, String>);
+
+impl Query {
+    fn get<T: std::str::FromStr<Err: std::fmt::Display>>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, Refusal> {
+        let bad = |error| Refusal::BadOption(Invalid::new(format!("{name}: {error}")));
+        self.0.get(name).map(|value| value.parse().map_err(bad)).transpose()
+    }
+}
 
 pub async fn answer(
     station: &Arc<Station>,
     path: &[&str],
     request: Request,
     line: &Line,
-) -> Result<Response, Refusal> {
+) -> Response {
     let (head, body) = request.into_parts();
+    let mut response = serve(station, path, &head, body, line)
+        .await
+        .unwrap_or_else(|refusal| station.refuse_plainly(head.uri.path(), refusal));
+    if response.headers_mut().remove(header::WWW_AUTHENTICATE).is_some() {
+        net::add_header(response.headers_mut(), header::WWW_AUTHENTICATE, "Bearer");
+    }
+    console::protect(response)
+}
+
+async fn serve(
+    station: &Arc<Station>,
+    path: &[&str],
+    head: &Parts,
+    body: Incoming,
+    line: &Line,
+) -> Result<Response, Refusal> {
     let clearance = station.tokens.check(&head.headers)?;
-    match (head.method.clone(), path) {
-        (Method::GET, ["status"]) => json(&station.node.run(|core| core.figures()).await?),
-        (Method::POST, _) if clearance != Clearance::Operator => {
-            Err(Refusal::Forbidden("this token can only read".into()))
+    let query = Query(
+        url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes())
+            .into_owned()
+            .collect(),
+    );
+    // A mistyped filter must not pass for none, and so for everything.
+    if let Some(stranger) =
+        query.0.keys().find(|name| !["id", "to", "cause", "after", "max"].contains(&name.as_str()))
+    {
+        return Err(Refusal::BadOption(Invalid::new(format!("there is no option {stranger:?}"))));
+    }
+    if head.method != Method::POST {
+        return if path == ["clearance"] {
+            json(&clearance)
+        } else {
+            look(station, path, &query).await
+        };
+    }
+    let is_foreign = |origin: String| {
+        origin.split_once("://").map(|(_, host)| host.to_owned())
+            != net::header(&head.headers, "host")
+    };
+    if net::header(&head.headers, "origin").is_some_and(is_foreign) {
+        return Err(Refusal::Forbidden("the request comes from another site".into()));
+    }
+    if clearance != Clearance::Operator {
+        return Err(Refusal::Forbidden("this token can only read".into()));
+    }
+    let done = change(station, path, &query, (head, body), line).await;
+    let outcome =
+        done.as_ref().map_or_else(|refusal| format!("refused: {refusal}"), |_| "done".into());
+    let from = line.peer().map(|address| format!(" from {address}")).unwrap_or_default();
+    station.audit.record("operator-change", format_args!("{}{from}", head.uri), outcome);
+    done
+}
+
+async fn look(station: &Arc<Station>, path: &[&str], query: &Query) -> Result<Response, Refusal> {
+    let node = &station.node;
+    match path {
+        ["status"] => json(&figures(station).await?),
+        ["graph"] => json(&graph(station).await?),
+        ["queues", name] => json(&messages::peek(station, name.parse()?, query.get("max")?).await?),
+        ["dead-letters"] => json(&messages::letters(station, query).await?),
+        ["dead-letters", id] => json(&messages::letter(station, id.parse()?).await?),
+        ["envelopes", id] => json(&messages::envelopes(station, id.parse()?).await?),
+        ["trace"] => json(&journey::trace(station, query.get("id")?.unwrap_or_default()).await?),
+        ["ping", to] => json(&journey::ping(station, to.parse()?).await?),
+        ["conditions"] => json(&node.run(Core::assessments).await?),
+        ["reply-policies"] => json(&node.run(Core::open_calls).await?),
+        ["channels"] => json(&station.live.channels.statuses()),
+        _ => Err(no_such_path()),
+    }
+}
+
+async fn change(
+    station: &Arc<Station>,
+    path: &[&str],
+    query: &Query,
+    (head, body): (&Parts, Incoming),
+    line: &Line,
+) -> Result<Response, Refusal> {
+    let node = &station.node;
+    let switch = if path.last() == Some(&"pause") { Switch::Pause } else { Switch::Resume };
+    let file =
+        |body: Body| Ok(respond_as(StatusCode::OK, "application/octet-stream", "").map(|_| body));
+    match path {
+        ["queues", name, "pause" | "resume"] => {
+            let name = name.parse()?;
+            json(&node.run(move |core| core.switch_queue(&name, switch)).await??)
         }
-        (Method::POST, ["record", node, name]) => {
+        ["links", neighbour, "pause" | "resume"] => {
+            let neighbour = neighbour.parse()?;
+            station
+                .paused_links
+                .send_replace(node.run(move |core| core.switch_link(&neighbour, switch)).await??);
+            json(&())
+        }
+        ["retry"] => {
+            station.retry.notify_waiters();
+            json(&node.run(Core::probe_now).await?)
+        }
+        ["dead-letters", "redrive"] => json(
+            &sweep::dispose(node, messages::selection(station, query)?, Disposal::Redrive).await?,
+        ),
+        ["dead-letters", "purge"] => json(
+            &sweep::dispose(node, messages::selection(station, query)?, Disposal::Purge).await?,
+        ),
+        ["reload"] => json(
+            &reload::reload(station)
+                .await
+                .map_err(|error| Refusal::Conflict(format!("{error:#}")))?,
+        ),
+        ["backup"] => file(backup(station).await?),
+        ["record", node, name] => {
             record::start(station, format!("{name}@{node}").parse()?, &head.headers, line)
         }
-        (Method::POST, ["bundles"]) => json(&bundles::import(station, &head.headers, body).await?),
-        (Method::POST, ["bundles", to, max_bytes]) => {
-            let bundle =
-                bundles::export(station, to.parse()?, max_bytes.parse().unwrap_or(u64::MAX))
-                    .await?;
-            Ok(respond_as(StatusCode::OK, "application/octet-stream", "").map(|_| bundle))
-        }
-        _ => Err(Refusal::NotFound("the operator API has no such path".into())),
+        ["bundles"] => json(&bundles::import(station, &head.headers, body).await?),
+        ["bundles", to, max_bytes] => file(
+            bundles::export(station, to.parse()?, max_bytes.parse().unwrap_or(u64::MAX)).await?,
+        ),
+        _ => Err(no_such_path()),
     }
+}
+
+fn no_such_path() -> Refusal {
+    Refusal::NotFound("the operator API has no such path".into())
 }
 
 fn json(value: &impl serde::Serialize) -> Result<Response, Refusal> {
     let body =
         serde_json::to_vec(value).map_err(|error| Refusal::Unavailable(error.to_string()))?;
     Ok(respond_as(StatusCode::OK, "application/json", body))
+}
+
+async fn figures(station: &Station) -> Result<Figures, Refusal> {
+    let mut figures = station.node.run(Core::figures).await?;
+    figures.troubles.extend(reload::certificate_warnings(&station.guard()));
+    Ok(figures)
+}
+
+async fn graph(station: &Station) -> Result<String, Refusal> {
+    let (topology, me) = (station.topology(), &station.me);
+    let drawn = topology.clone();
+    let look = move |core: &mut Core| {
+        let live = drawn
+            .links
+            .iter()
+            .map(|link| ((link.from.clone(), link.to.clone()), core.is_live(link)));
+        (HashMap::<_, _>::from_iter(live), core.figures().links)
+    };
+    let (live, own) = station.node.run(look).await?;
+    Ok(topology.draw(Some(me), |link: &LinkSettings| {
+        let own = own.iter().find(|own| link.other_end(me) == Some(&own.neighbour));
+        let (colour, state) = match live[&(link.from.clone(), link.to.clone())] {
+            _ if link.offline => ("#7b8798", "offline"),
+            _ if own.is_some_and(|own| own.paused) => ("#c77d0a", "paused"),
+            true => ("#1f9d63", ""),
+            false => ("#dc4646", "down"),
+        };
+        let backlog =
+            own.filter(|own| own.backlog > 0).map(|own| format!("{} waiting", own.backlog));
+        Stroke {
+            colour,
+            label: Vec::from_iter(
+                [state, &backlog.unwrap_or_default()].into_iter().filter(|part| !part.is_empty()),
+            )
+            .join(", "),
+        }
+    }))
+}
+
+async fn backup(station: &Station) -> Result<Body, Refusal> {
+    let snapshot = station.node.run(Core::snapshot).await??;
+    let length = snapshot.bytes;
+    let pages = (0..length).step_by(PAGE_BYTES).map(move |offset| {
+        let mut page = vec![0; PAGE_BYTES.min((length - offset) as usize)];
+        snapshot.file.read_exact_at(&mut page, offset).map(|()| page.into())
+    });
+    Ok(Body::Streaming(futures_util::stream::iter(pages).boxed(), Some(length)))
 }

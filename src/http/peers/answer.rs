@@ -1,7 +1,9 @@
 //! The side of a link that is dialled.
 
+use crate::envelope::fault::Problem;
+use crate::soap::Version;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use hyper::StatusCode;
@@ -11,36 +13,28 @@ use super::{new_turn, next_batch, take_batch};
 use crate::envelope::hop::{Hop, Operation};
 use crate::forward::{Loss, Turn};
 use crate::http::station::Station;
-use crate::model::{Encoding, Invalid, NodeName, Refusal};
+use crate::model::{Invalid, NodeName, Refusal};
 use crate::net::server::{MAX_WAIT, Request, Response, respond_with};
 use crate::net::{self, Line};
-use crate::topology::Topology;
 
 /// A proxy may close the connection after each answer; that is no lost link.
 const TIME_TO_CALL_AGAIN: Duration = Duration::from_secs(2);
 
-struct Caller {
-    encoding: Encoding,
-    /// Its latest `Collect`, and the connection that it came on.
-    latest: watch::Sender<Option<(Turn, Line)>>,
-}
+/// A neighbour's latest `Collect`, and the connection that it came on.
+type Latest = watch::Sender<Option<(Turn, Line)>>;
 
 /// The neighbours that dial this node.
-pub struct Callers(BTreeMap<NodeName, Caller>);
+#[derive(Default)]
+pub struct Callers(Mutex<BTreeMap<NodeName, Latest>>);
 
 impl Callers {
-    pub fn new(me: &NodeName, topology: &Topology) -> Self {
-        let links = topology.links.iter().filter(|link| link.to == *me && !link.offline);
-        Self(
-            links
-                .map(|link| {
-                    (
-                        link.from.clone(),
-                        Caller { encoding: link.encoding, latest: watch::Sender::new(None) },
-                    )
-                })
-                .collect(),
-        )
+    fn latest(&self, neighbour: &NodeName) -> Latest {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(neighbour.clone())
+            .or_default()
+            .clone()
     }
 }
 
@@ -62,13 +56,26 @@ pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<
     let no_link = || {
         Refusal::Forbidden(format!("the topology of `{me}` has no link from `{from}` to `{me}`"))
     };
-    let caller = station.callers.0.get(&from).ok_or_else(no_link)?;
+    let encoding = station
+        .guard()
+        .links
+        .get(&from)
+        .filter(|link| link.to == *me && !link.offline)
+        .ok_or_else(no_link)?
+        .encoding;
+    if station.paused_links.borrow().contains(&from) {
+        // Not through `refuse`, which would log each of its attempts.
+        let paused = Problem::from(&Refusal::Unavailable(format!(
+            "an operator of `{me}` has paused the link"
+        )));
+        return Ok(respond_with(StatusCode::SERVICE_UNAVAILABLE, paused.write(Version::V12, None)));
+    }
     let operation = match operation {
         Operation::Forward(batch) => Operation::ForwardResponse(take_batch(station, batch).await?),
         Operation::Collect { wait, receipt } => {
             drop(share);
             let turn = new_turn();
-            caller.latest.send_replace(Some((turn, line.clone())));
+            station.callers.latest(&from).send_replace(Some((turn, line.clone())));
             tokio::select! {
                 biased;
                 batch = next_batch(station, &from, turn, receipt, wait.min(MAX_WAIT)) => Operation::CollectResponse(batch?),
@@ -80,7 +87,7 @@ pub async fn answer(station: &Station, request: Request, line: &Line) -> Result<
         }
         other => return Err(Invalid::new(format!("{} is not a request", other.name())).into()),
     };
-    Ok(respond_with(StatusCode::OK, Hop { from: to, to: from, operation }.write(caller.encoding)))
+    Ok(respond_with(StatusCode::OK, Hop { from: to, to: from, operation }.write(encoding)))
 }
 
 fn hung_up() -> Loss {
@@ -89,8 +96,8 @@ fn hung_up() -> Loss {
 
 /// Declares the link lost when its caller stops calling.
 pub async fn watch_caller(station: Arc<Station>, neighbour: NodeName) {
-    let Some(caller) = station.callers.0.get(&neighbour) else { return };
-    let mut calls = caller.latest.subscribe();
+    let caller = station.callers.latest(&neighbour);
+    let mut calls = caller.subscribe();
     loop {
         let latest = calls.borrow_and_update().clone();
         let silence = async {
@@ -103,7 +110,7 @@ pub async fn watch_caller(station: Arc<Station>, neighbour: NodeName) {
             biased;
             _ = calls.changed() => {}
             turn = silence => {
-                caller.latest.send_if_modified(|latest| latest.take_if(|(latest, _)| *latest == turn).is_some());
+                caller.send_if_modified(|latest| latest.take_if(|(latest, _)| *latest == turn).is_some());
                 let neighbour = neighbour.clone();
                 let _ = station.node.run(move |core| core.lose_link(&neighbour, Some(turn), hung_up())).await;
             }

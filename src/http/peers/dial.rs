@@ -38,6 +38,8 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
     let mut dialler = Dialler { station: &station, link: &link, patience: PATIENCE };
     let (mut failures, mut down_since, mut last_cause) = (0, Instant::now(), String::new());
     loop {
+        let mut paused = station.paused_links.subscribe();
+        drop(paused.wait_for(|paused| !paused.contains(&link.to)).await);
         let began = Instant::now();
         let error = match link.opening(SystemTime::now().into()) {
             Opening::OpenFor(left) => match tokio::time::timeout(left, dialler.session()).await {
@@ -69,7 +71,7 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
         let backoff = if down_since.elapsed() < EAGER_FOR { EAGER } else { PATIENT };
         let wait = backoff.wait(failures, &mut rng);
         report(&station, &link, cause, wait).await;
-        tokio::time::sleep(wait).await;
+        let _ = tokio::time::timeout(wait, station.retry.notified()).await;
         failures = failures.saturating_add(1);
     }
 }
@@ -91,8 +93,7 @@ struct Dialler<'a> {
 
 impl Dialler<'_> {
     async fn session(&self) -> anyhow::Result<Infallible> {
-        let mut guards = self.station.guards.subscribe();
-        let guard = guards.borrow_and_update().clone();
+        let (guard, mut paused) = (self.station.guard(), self.station.paused_links.subscribe());
         let url = self.url(&guard)?;
         let tls = match url.scheme() {
             _ if guard.has_keys() => Some(guard.connector_to(&self.link.to)?),
@@ -148,15 +149,17 @@ impl Dialler<'_> {
         tokio::select! {
             failed = collecting => failed,
             failed = forwarding => failed,
-            _ = guards.changed(), if guard.has_keys() => bail!("the keys were reloaded"),
+            () = async { drop(paused.wait_for(|paused| paused.contains(&self.link.to)).await) } => bail!("an operator paused it"),
         }
     }
 
     fn url(&self, guard: &Guard) -> anyhow::Result<Url> {
         let mut url = match &self.link.url {
             Some(url) => url.0.clone(),
-            None => format!("http://{}", self.station.topology.node(&self.link.to)?.peer_address())
-                .parse()?,
+            None => {
+                format!("http://{}", self.station.topology().node(&self.link.to)?.peer_address())
+                    .parse()?
+            }
         };
         if guard.has_keys() {
             // The same file serves with keys and without, so `http://` does not turn TLS off.

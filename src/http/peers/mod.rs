@@ -4,8 +4,10 @@
 mod answer;
 mod dial;
 
+use crate::net::server::Tasks;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_util::sync::DropGuard;
 
 pub use answer::{Callers, answer};
 
@@ -14,16 +16,21 @@ use crate::forward::Turn;
 use crate::model::{Batch, NodeName, Parts, Receipt, Refusal};
 use crate::node::Topic;
 
-pub fn start(station: &Arc<Station>) {
-    for link in station.topology.links.iter().filter(|link| !link.offline) {
-        if link.from == station.me {
-            station.tasks.spawn_until_stop(dial::keep_dialling(station.clone(), link.clone()));
-        } else if link.to == station.me {
-            station
-                .tasks
-                .spawn_until_stop(answer::watch_caller(station.clone(), link.from.clone()));
+/// They run until the result is dropped.
+pub fn start(station: &Arc<Station>) -> DropGuard {
+    let tasks = Tasks {
+        stopping: station.tasks.stopping.child_token(),
+        tracker: station.tasks.tracker.clone(),
+    };
+    for link in station.guard().links.values().filter(|link| !link.offline) {
+        match link.from == station.me {
+            true => tasks.spawn_until_stop(dial::keep_dialling(station.clone(), link.clone())),
+            false => {
+                tasks.spawn_until_stop(answer::watch_caller(station.clone(), link.from.clone()))
+            }
         }
     }
+    tasks.stopping.drop_guard()
 }
 
 /// Settles the last batch by its receipt, and waits for the next.

@@ -1,7 +1,7 @@
 //! Declaring, listing and emptying queues, and looking after dead letters.
 
+use crate::http::sweep;
 use crate::security::Right;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::{Desk, check_batch};
@@ -74,7 +74,7 @@ impl Desk<'_> {
         step: fn(&mut Core, &Name) -> Result<Sweep<u64>, Refusal>,
     ) -> Result<Counted, Refusal> {
         let step = self.entitled(Right::Delete, queue, step);
-        self.count(move |core, _| step(core)).await
+        Ok(Counted { count: sweep::count(&self.station.node, move |core, _| step(core)).await? })
     }
 
     pub(super) async fn list_letters(
@@ -82,36 +82,22 @@ impl Desk<'_> {
         ListDeadLetters { filter, after, max }: ListDeadLetters,
     ) -> Result<DeadLetters, Refusal> {
         let max = check_batch(max.unwrap_or(DEFAULT_LISTED) as usize, "dead letters")?;
-        let selection = self.selection(filter);
-        let mut letters = Vec::new();
-        let gather = |page: Vec<Letter>| {
-            letters.extend(page.iter().map(summarise));
-            if letters.len() < max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        };
-        self.sweep(
+        let letters = sweep::list_letters(
+            &self.station.node,
+            self.selection(filter),
             after.unwrap_or(0),
-            move |core, after| Ok(core.list_dead_letters(&selection, after)),
-            gather,
+            max,
         )
         .await?;
-        letters.truncate(max);
-        Ok(DeadLetters { letters })
+        Ok(DeadLetters { letters: letters.iter().map(summarise).collect() })
     }
 
     pub(super) async fn read_letter(
         &self,
         ReadDeadLetter { id, .. }: ReadDeadLetter,
     ) -> Result<DeadLetter, Refusal> {
-        let selection = self.selection(Some(Filter { id: Some(id), ..Filter::default() }));
-        let mut found = None;
-        let gather = |letter: Option<_>| {
-            found = letter;
-            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        self.sweep(0, move |core, after| Ok(core.read_dead_letter(&selection, after)), gather)
-            .await?;
         let (letter, mut delivery, answer) =
-            found.ok_or_else(|| Refusal::NotFound(format!("this node has no dead letter {id}")))?;
+            sweep::read_letter(&self.station.node, id, self.selection(None)).await?;
         // One that its reader cannot open is shown as it is stored.
         let Message { header, payload, .. } = &mut delivery.message;
         let open = |seal| {
@@ -155,9 +141,9 @@ impl Desk<'_> {
         filter: Option<Filter>,
         disposal: Disposal,
     ) -> Result<Counted, Refusal> {
-        let selection = self.selection(filter);
-        let horizon = self.station.node.run(Core::dead_letter_horizon).await?;
-        self.count(move |core, after| Ok(core.dispose(&selection, disposal, after, horizon))).await
+        Ok(Counted {
+            count: sweep::dispose(&self.station.node, self.selection(filter), disposal).await?,
+        })
     }
 
     fn selection(&self, filter: Option<Filter>) -> Selection {
@@ -169,37 +155,7 @@ impl Desk<'_> {
             viewer: Some(self.caller.clone()),
         }
     }
-
-    async fn count(&self, step: impl Step<u64>) -> Result<Counted, Refusal> {
-        let mut count = 0;
-        let gather = |more| {
-            count += more;
-            ControlFlow::Continue(())
-        };
-        self.sweep(0, step, gather).await?;
-        Ok(Counted { count })
-    }
-
-    /// Runs a long job as many short commands.
-    async fn sweep<T: Send + 'static>(
-        &self,
-        start: u64,
-        step: impl Step<T>,
-        mut gather: impl FnMut(T) -> ControlFlow<()>,
-    ) -> Result<(), Refusal> {
-        let mut next = Some(start);
-        while let Some(after) = next {
-            let step = step.clone();
-            let Sweep { found, resume } =
-                self.station.node.run(move |core| step(core, after)).await??;
-            next = gather(found).continue_value().and(resume);
-        }
-        Ok(())
-    }
 }
-
-trait Step<T>: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static {}
-impl<T, F: Fn(&mut Core, u64) -> Result<Sweep<T>, Refusal> + Clone + Send + 'static> Step<T> for F {}
 
 fn summarise(Letter { number, message, reason, at }: &Letter) -> DeadLetterSummary {
     DeadLetterSummary {

@@ -70,8 +70,11 @@ impl Desk<'_> {
         let (payload, summary) = self.check_payload(payload)?;
         let options = Options { key, priority, ttl, delay, properties, ..Options::default() };
         let wish = Wish::of(condition_name, condition, outcome_to.map(|to| to.seen_from(me)));
-        let header =
-            options.header(self.caller.clone(), to.seen_from(me), self.station.topology.limits.ttl);
+        let header = options.header(
+            self.caller.clone(),
+            to.seen_from(me),
+            self.station.topology().limits.ttl,
+        );
         let expecting = match reply_to {
             Some(queue) => Some(Expecting::Named(
                 queue,
@@ -111,7 +114,13 @@ impl Desk<'_> {
         Dequeue { queue, max, wait, lease, .. }: Dequeue,
     ) -> Result<Dequeued, Refusal> {
         let station = self.station;
-        if station.settings.queues.get(&queue).is_some_and(|settings| settings.deliver.is_some()) {
+        if station
+            .guard()
+            .settings
+            .queues
+            .get(&queue)
+            .is_some_and(|settings| settings.deliver.is_some())
+        {
             return Err(Refusal::Conflict(format!(
                 "the queue `{queue}` is pushed to a service; use Peek to look at it"
             )));

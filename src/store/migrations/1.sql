@@ -1,6 +1,6 @@
 -- Keys sort as bytes. Values are records in the postcard format, defined beside the code that
 -- names the table, and end in the CRC-32 of key and record.
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, bytes BLOB NOT NULL);
 CREATE TABLE serial (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE body_holders (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE custody_tracks (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
@@ -47,3 +47,5 @@ CREATE TABLE bundle_receipts (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT
 CREATE TABLE bundle_pages (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE bundle_page_deadlines (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE outbox_lost (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE paused_links (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE paused_queues (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;

@@ -133,9 +133,7 @@ impl Network {
             Vec::from_iter(
                 self.log(node)
                     .lines()
-                    .filter(|line| {
-                        line.contains("reloaded rights") || line.contains("cannot reload")
-                    })
+                    .filter(|line| line.contains("reloaded the") || line.contains("cannot reload"))
                     .map(str::to_owned),
             )
         };

@@ -1,0 +1,25 @@
+# Prometheus rules for nodes that are scraped as the job `waystation`.
+groups:
+  - name: waystation
+    rules:
+      - alert: WaystationDown
+        expr: up{job="waystation"} == 0
+        for: 2m
+        annotations: { summary: "{{ $labels.instance }} does not answer" }
+      - alert: WaystationLinkDown
+        expr: waystation_link_up == 0 and waystation_link_backlog > 0
+        for: 5m
+        annotations: { summary: "Messages wait for the link to {{ $labels.neighbour }}" }
+      - alert: WaystationQueueStuck
+        expr: waystation_queue_oldest_seconds > 900
+        annotations: { summary: "The front of {{ $labels.queue }} is over 15 minutes old" }
+      - alert: WaystationDeadLetters
+        expr: delta(waystation_dead_letters[10m]) > 0
+        annotations: { summary: "{{ $labels.instance }} has new dead letters" }
+      - alert: WaystationTrouble
+        expr: waystation_troubles > 0
+        for: 1m
+        annotations: { summary: "A full disk, or topologies that differ: see waystation status" }
+      - alert: WaystationCertificateExpires
+        expr: waystation_certificate_expiry_timestamp_seconds - time() < 21 * 86400
+        annotations: { summary: "A certificate on {{ $labels.instance }} expires within three weeks" }

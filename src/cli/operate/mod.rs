@@ -1,0 +1,193 @@
+//! The commands against a running node. Each prints a table, or with `--json` what the node said.
+
+mod dead_letters;
+mod status;
+mod trace;
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::ensure;
+use hyper::Method;
+use serde::de::DeserializeOwned;
+
+use super::admin::{Admin, AdminFlags};
+use super::say;
+use crate::model::{Name, NodeName};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show whether a node's links are flowing
+    Status(Flags),
+    /// Show a node's queues, and why any is stuck
+    Queues(Flags),
+    /// Show the messages at the front of a queue
+    Peek {
+        /// A queue on the node
+        queue: Name,
+        /// How many
+        #[arg(long, default_value = "10")]
+        max: usize,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// List, show, redrive or purge dead letters
+    DeadLetters {
+        #[command(subcommand)]
+        job: Option<dead_letters::Job>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Show a message's journey, and where it waits; ask at its origin
+    Trace {
+        /// Its id, or its wsa:MessageID
+        id: String,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Show the route to a node, and its delays
+    Ping {
+        /// The far node
+        #[arg(value_name = "NODE")]
+        to: NodeName,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Hold a link's or a queue's traffic, until it is resumed
+    Pause(Switched),
+    /// Let it flow again
+    Resume(Switched),
+    /// End every back-off: dial and push again now
+    Retry(Flags),
+    /// Read the topology and keys again
+    Reload(Flags),
+    /// Print the console's address, with the token in it
+    Console(Flags),
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    admin: AdminFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Switched {
+    /// What it is
+    #[arg(value_parser = ["link", "queue"])]
+    kind: String,
+    /// The neighbour's name, or the queue's
+    name: String,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+struct Session {
+    admin: Admin,
+    json: bool,
+}
+
+impl Flags {
+    fn session(&self) -> anyhow::Result<Session> {
+        Ok(Session { admin: self.admin.connect()?, json: self.json })
+    }
+}
+
+impl Session {
+    async fn ask<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> anyhow::Result<T> {
+        let mut url = self.admin.url(path);
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        self.admin.send(method, url, bytes::Bytes::new().into()).await
+    }
+
+    async fn show<T: DeserializeOwned>(
+        &mut self,
+        (method, path, query): (Method, &[&str], &[(&str, String)]),
+        print: impl FnOnce(T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let answer: serde_json::Value = self.ask(method, path, query).await?;
+        if self.json {
+            say!("{answer:#}");
+            return Ok(());
+        }
+        print(serde_json::from_value(answer)?)
+    }
+
+    async fn change(&mut self, path: &[&str], done: &str) -> anyhow::Result<()> {
+        self.show((Method::POST, path, &[]), |()| Ok(say!("{done}"))).await
+    }
+}
+
+pub async fn execute(command: Command) -> anyhow::Result<()> {
+    let switch = async |Switched { kind, name, flags }, verb: &str| {
+        flags
+            .session()?
+            .change(&[&format!("{kind}s"), &name, verb], &format!("The {kind} is {verb}d."))
+            .await
+    };
+    match command {
+        Command::Status(flags) => {
+            flags.session()?.show((Method::GET, &["status"], &[]), status::links).await
+        }
+        Command::Queues(flags) => {
+            flags.session()?.show((Method::GET, &["status"], &[]), status::queues).await
+        }
+        Command::Peek { queue, max, flags } => {
+            flags
+                .session()?
+                .show(
+                    (Method::GET, &["queues", queue.as_str()], &[("max", max.to_string())]),
+                    status::messages,
+                )
+                .await
+        }
+        Command::DeadLetters { job, flags } => dead_letters::execute(flags.session()?, job).await,
+        Command::Trace { id, flags } => {
+            flags.session()?.show((Method::GET, &["trace"], &[("id", id)]), trace::journey).await
+        }
+        Command::Ping { to, flags } => {
+            flags.session()?.show((Method::GET, &["ping", to.as_str()], &[]), trace::echoes).await
+        }
+        Command::Pause(switched) => switch(switched, "pause").await,
+        Command::Resume(switched) => switch(switched, "resume").await,
+        Command::Retry(flags) => flags.session()?.change(&["retry"], "Trying again now.").await,
+        Command::Reload(flags) => flags.session()?.change(&["reload"], "Reloaded.").await,
+        Command::Console(flags) => Ok(say!("{}", flags.admin.connect()?.console_url())),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    pub fn ask(&self, question: &str) -> anyhow::Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(
+            std::io::stdin().is_terminal(),
+            "{question} There is no terminal to ask at, so give --yes"
+        );
+        eprint!("{question} [y/N] ");
+        std::io::stderr().flush()?;
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+            "nothing was changed"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Is it flowing, and if not, why?
+
+use std::time::Duration;
+
+use crate::cli::table::{self, or_dash, roughly};
+use crate::cli::{printable, say};
+use crate::http::operator::MessageView;
+use crate::node::{Figures, LinkFigures, QueueFigures};
+
+pub fn links(
+    Figures { node, now, links, queues, dead_letters, unreleased, troubles, .. }: Figures,
+) -> anyhow::Result<()> {
+    let (queued, unconfirmed) = (
+        queues.iter().map(|queue| queue.status.depth).sum::<u64>(),
+        unreleased.values().sum::<u64>(),
+    );
+    say!(
+        "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {dead_letters} dead letters"
+    );
+    let stuck = queues.iter().filter_map(|queue| {
+        Some(format!("the queue {} is stuck: {}", queue.status.name, queue.stall.as_ref()?.cause))
+    });
+    for trouble in troubles.into_iter().chain(stuck) {
+        say!("warning: {}", printable(&trouble));
+    }
+    let ago = |at| format!("{} ago", roughly(now.since(at)));
+    let row = |LinkFigures { neighbour, offline, paused, health, backlog, oldest }| {
+        [
+            neighbour.to_string(),
+            if offline {
+                "offline".into()
+            } else if paused {
+                "paused".into()
+            } else {
+                health.status.to_string()
+            },
+            backlog.to_string(),
+            or_dash(oldest.map(|at| roughly(now.since(at)))),
+            or_dash(health.last_success.map(ago)),
+            or_dash(health.next_attempt.map(|at| format!("in {}", roughly(at.since(now))))),
+            or_dash(health.last_error.map(|(at, cause)| format!("{}: {cause}", ago(at)))),
+        ]
+    };
+    table::print(
+        ["link", "state", "backlog", "oldest", "last success", "next attempt", "last error"],
+        links.into_iter().map(row),
+    )
+}
+
+pub fn queues(Figures { now, queues, .. }: Figures) -> anyhow::Result<()> {
+    let row = |QueueFigures { status, paused, oldest, stall }| {
+        let stuck = stall.map(|stall| {
+            let (since, next) =
+                (roughly(now.since(stall.since)), roughly(stall.next_attempt.since(now)));
+            format!("stuck for {since} on {}, next attempt in {next}: {}", stall.id, stall.cause)
+        });
+        let [depth, leased] = [status.depth, status.leased].map(|count| count.to_string());
+        [
+            status.name.to_string(),
+            depth,
+            leased,
+            or_dash(oldest.map(|at| roughly(now.since(at)))),
+            if paused { "paused".into() } else { or_dash(stuck) },
+        ]
+    };
+    table::print(["queue", "depth", "held", "oldest", "trouble"], queues.into_iter().map(row))
+}
+
+pub fn messages(messages: Vec<MessageView>) -> anyhow::Result<()> {
+    if messages.is_empty() {
+        say!("The queue is empty.");
+    }
+    for MessageView { id, sender, to, age_ms, deliveries, bytes, content, .. } in messages {
+        say!(
+            "{id} from {sender} to {to}: {bytes} bytes, {} old, {deliveries} deliveries",
+            roughly(Duration::from_millis(age_ms))
+        );
+        indented(&content)?;
+    }
+    Ok(())
+}
+
+pub fn indented(text: &str) -> anyhow::Result<()> {
+    text.lines().try_for_each(|line| Ok(say!("    {}", printable(line))))
+}

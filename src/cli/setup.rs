@@ -1,0 +1,60 @@
+//! `init`, `graph` and `completions`: the commands that only write a text.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+use super::say;
+use crate::topology::{Stroke, Topology};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a starter topology, with comments
+    Init {
+        /// The file to make
+        #[arg(default_value = "network.toml")]
+        file: PathBuf,
+    },
+    /// Draw a topology, as SVG on standard output
+    Graph {
+        /// The topology file
+        file: PathBuf,
+    },
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn execute(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Init { file } => {
+            let written = std::fs::File::create_new(&file)
+                .and_then(|mut new| new.write_all(include_bytes!("../../topology/starter.toml")));
+            written.with_context(|| format!("cannot make {}", file.display()))?;
+            say!("Wrote {0}. Next: waystation up {0}", file.display());
+        }
+        Command::Graph { file } => {
+            let label = |cost| if cost > 1 { format!("cost {cost}") } else { String::new() };
+            say!(
+                "{}",
+                Topology::load(&file)?
+                    .draw(None, |link| Stroke { colour: "#7b8798", label: label(link.cost()) })
+            );
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut super::Arguments::command(),
+                "waystation",
+                &mut script,
+            );
+            std::io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(())
+}
