@@ -16,7 +16,7 @@ use crate::model::{Encoding, Item, ItemKind, Options, Parts, Payload, Protection
 use crate::net::server::{self, Handler, Request, Response, Tasks, respond_as, respond_text};
 use crate::net::{self, Line, body::Budget};
 use crate::security::Callers;
-use crate::store::SqliteStore;
+use crate::store::Sqlite;
 
 macro_rules! recorded {
     ($file:literal) => {
@@ -114,10 +114,8 @@ async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
         chain.kill("hub").await?;
-        let (mut ledger, now) = (
-            Ledger::open(Box::new(SqliteStore::open(&chain.data("hub"), None)?)),
-            Timestamp::default(),
-        );
+        let (mut ledger, now) =
+            (Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?)), Timestamp::default());
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,
             |_| true,

@@ -29,6 +29,7 @@ mod usage;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use tokio::runtime::Builder;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
@@ -129,10 +130,16 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    // One thread for each core would leave none for the writer.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let mut builder = match command {
+        // One thread for each core would leave none for the writer.
+        Command::Run(_) | Command::Up(_) if cores > 2 => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    // Blocking threads sign, and more of them would only take memory.
+    let runtime = builder
         .worker_threads((cores - 1).max(1))
+        .max_blocking_threads(cores + 2)
         .enable_all()
         .build()?;
     runtime.block_on(async {

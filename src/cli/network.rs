@@ -1,5 +1,6 @@
 //! A throwaway network of real processes, for `demo`, `bench` and `replay`.
 
+use crate::store::{Access, Candidate};
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -38,15 +39,17 @@ pub fn free_address(reserved: &mut Vec<TcpListener>) -> std::io::Result<SocketAd
     reserved.push_mut(TcpListener::bind("127.0.0.1:0")?).local_addr()
 }
 
-/// The nodes of a topology on free ports, each with its one application.
+/// The nodes of a topology on free ports, each with its one application and its further settings.
 pub fn nodes_on_loopback<'a>(
     nodes: impl IntoIterator<Item = (&'a str, &'a str)>,
+    settings: impl Fn(&str) -> String,
 ) -> std::io::Result<String> {
     let mut reserved = Vec::new();
     let node = |(node, application)| {
         let (listen, admin) = (free_address(&mut reserved)?, free_address(&mut reserved)?);
         Ok(format!(
-            "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{}}\n"
+            "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{}}\n{}",
+            settings(node)
         ))
     };
     nodes.into_iter().map(node).collect()
@@ -60,7 +63,19 @@ impl Network {
         callers: Callers,
         more: &str,
     ) -> anyhow::Result<Self> {
-        let nodes = nodes_on_loopback([("branch", "shop"), ("hub", "monitor"), ("hq", "billing")])?;
+        Self::chain_with(parent, (encoding, |_: &str| String::new()), callers, more).await
+    }
+
+    pub async fn chain_with(
+        parent: &Path,
+        (encoding, settings): (Encoding, impl Fn(&str) -> String),
+        callers: Callers,
+        more: &str,
+    ) -> anyhow::Result<Self> {
+        let nodes = nodes_on_loopback(
+            [("branch", "shop"), ("hub", "monitor"), ("hq", "billing")],
+            settings,
+        )?;
         let links = ["branch", "hq"].map(|edge| {
             format!("[[links]]\nfrom = '{edge}'\nto = 'hub'\nencoding = '{encoding}'\n")
         });
@@ -185,8 +200,27 @@ impl Network {
         Usage::of(self.processes.get(node).and_then(Child::id).context("the node is not running")?)
     }
 
+    /// The CPU of all running nodes, and the memory of the largest.
+    pub fn total_usage(&self) -> anyhow::Result<Usage> {
+        self.processes.keys().try_fold(Usage::default(), |total, node| {
+            let Usage { cpu, memory } = self.usage(node)?;
+            Ok(Usage { cpu: total.cpu + cpu, memory: total.memory.max(memory) })
+        })
+    }
+
     pub async fn kill(&mut self, node: &str) -> anyhow::Result<()> {
         Ok(self.processes.remove(node).context("the node is not running")?.kill().await?)
+    }
+
+    /// Ends the nodes, and removes what they have in PostgreSQL.
+    pub async fn drop_schemas(mut self) -> anyhow::Result<()> {
+        for node in self.topology.clone().nodes.keys() {
+            self.kill(node.as_str()).await?;
+            if let Some(access) = Access::of(&self.topology, node)? {
+                tokio::task::spawn_blocking(|| Candidate::new(access).drop_schema()).await??;
+            }
+        }
+        Ok(())
     }
 
     pub fn wipe(&self, node: &str) -> std::io::Result<()> {

@@ -1,15 +1,13 @@
 //! `waystation run`: one node, until it is told to stop.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::http::{self, Exposure, Launch, Sources};
+use crate::http::{self, Addresses, Exposure, Launch, Sources};
 use crate::model::NodeName;
-use crate::topology::Topology;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,6 +27,8 @@ pub struct Arguments {
     stand_in: Option<std::net::SocketAddr>,
     #[command(flatten)]
     exposure: ExposureFlag,
+    #[command(flatten)]
+    addresses: Addresses,
 }
 
 #[derive(clap::Args)]
@@ -45,10 +45,10 @@ impl ExposureFlag {
 }
 
 pub async fn execute(
-    Arguments { file, node, data, keys, stand_in, exposure }: Arguments,
+    Arguments { file, node, data, keys, stand_in, exposure, addresses }: Arguments,
 ) -> anyhow::Result<()> {
-    let topology = Arc::new(Topology::load(&file)?);
-    let sources = Sources { topology: file, keys };
+    let sources = Sources { topology: file, keys, addresses };
+    let topology = sources.topology(&node)?;
     http::run(
         Launch { topology, sources, node, data, stand_in, exposure: exposure.get() },
         become_server()?,

@@ -1,5 +1,10 @@
-//! `waystation store`: backing a node's store up, restoring it, and checking it.
+//! `waystation store`: backing a node's store up, restoring it, checking it and moving it.
 
+use crate::model::NodeName;
+use crate::store::Access;
+use crate::store::migrate::{self, Moved};
+use crate::topology::Topology;
+use anyhow::Context;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -7,7 +12,7 @@ use anyhow::ensure;
 use super::admin::AdminFlags;
 use super::operate::Consent;
 use super::{bundle, say};
-use crate::store::{self, SqliteStore};
+use crate::store::{self, Sqlite};
 
 #[derive(clap::Subcommand)]
 pub enum Job {
@@ -34,6 +39,26 @@ pub enum Job {
         /// A backup, or a data folder
         path: PathBuf,
     },
+    /// Move a stopped node's store between its data folder and the PostgreSQL that its `store` names
+    Migrate {
+        /// The topology file
+        file: PathBuf,
+        /// Which of its nodes
+        #[arg(long, value_name = "NAME")]
+        node: NodeName,
+        /// The node's data folder
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+        /// Where the store is to be
+        #[arg(long)]
+        to: Kind,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Kind {
+    Postgres,
+    Sqlite,
 }
 
 pub async fn execute(job: Job) -> anyhow::Result<()> {
@@ -51,16 +76,32 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
                     data.display()
                 ))?;
             }
-            SqliteStore::restore(&file, &data)?;
+            Sqlite::restore(&file, &data)?;
             say!("Restored {}", data.display());
         }
         Job::Check { path } => check(&path)?,
+        Job::Migrate { file, node, data, to } => {
+            let access = Access::of(&Topology::load(&file)?, &node)?.with_context(|| {
+                format!(
+                    "node `{node}` has no `store`, which names the PostgreSQL to move to or from"
+                )
+            })?;
+            let migrate = move || match to {
+                Kind::Postgres => migrate::to_postgres(&data, &access),
+                Kind::Sqlite => migrate::to_sqlite(&access, &data),
+            };
+            let Moved { rows, original } = tokio::task::spawn_blocking(migrate).await??;
+            say!("Copied and verified {rows} rows. The original is now {original}");
+            if matches!(to, Kind::Sqlite) {
+                say!("Take `store` out of the topology before you start the node");
+            }
+        }
     }
     Ok(())
 }
 
 fn check(path: &std::path::Path) -> anyhow::Result<()> {
-    let (rows, faults) = SqliteStore::check(path)?;
+    let (rows, faults) = Sqlite::check(path)?;
     ensure!(faults.is_empty(), "{} is damaged:\n{}", path.display(), faults.join("\n"));
     say!("{} is sound: {rows} rows", path.display());
     Ok(())

@@ -1,5 +1,6 @@
 //! `waystation up`: a whole network in one process.
 
+use crate::http::Addresses;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -36,6 +37,7 @@ pub async fn execute(Arguments { file, data, keys, exposure }: Arguments) -> any
             sources: Sources {
                 topology: file.clone(),
                 keys: keys.as_ref().map(|keys| keys.join(name.as_str())),
+                addresses: Addresses::default(),
             },
             node: name.clone(),
             data: data.join(name.as_str()),

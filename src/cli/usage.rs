@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use bytesize::ByteSize;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub cpu: Duration,
     /// The most that it has held at once.

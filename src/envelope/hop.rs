@@ -1,5 +1,6 @@
 //! The store-and-forward envelope, which lives for one hop.
 
+use crate::soap::xml::Tag;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,8 @@ use crate::soap::xml::{Element, Writer};
 
 const NAMESPACE: &str = "urn:waystation:forward:1";
 const MAX_COVER_BYTES: usize = 64 * 1024;
+/// Up to here base64 is about as short as a MIME part with its headers, and quicker to read.
+const MAX_INLINE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
@@ -131,10 +134,16 @@ fn write_item<'a>(
 ) {
     let is_sealed = cargo.form == Form::Sealed;
     let path: Vec<_> = label.path.iter().map(NodeName::as_str).collect();
-    let part = |content_type: &str, body: &Bytes| Payload {
-        content_type: Some(content_type.to_owned()),
-        soap_action: None,
-        body: body.clone(),
+    let mut part = |tag: Tag, content_type: &str, body: &Bytes| {
+        let part = Payload {
+            content_type: Some(content_type.to_owned()),
+            soap_action: None,
+            body: body.clone(),
+        };
+        match body.len() <= MAX_INLINE_BYTES {
+            true => wrap(tag, &part, &mut Packer::new(Encoding::Text)),
+            false => wrap(tag, &part, packer),
+        }
     };
     xml.tag("Item")
         .attribute("kind", label.kind)
@@ -149,10 +158,10 @@ fn write_item<'a>(
         .optional("form", is_sealed.then_some(cargo.form))
         .children(|xml| {
             if !is_sealed || cover.replace(&cargo.header) != Some(&cargo.header) {
-                wrap(xml.tag("Transfer"), &part(Version::V12.media_type(), &cargo.header), packer);
+                part(xml.tag("Transfer"), Version::V12.media_type(), &cargo.header);
             }
             if let Some(payload) = &cargo.payload {
-                wrap(xml.tag("Payload"), &part("application/octet-stream", payload), packer);
+                part(xml.tag("Payload"), "application/octet-stream", payload);
             }
         });
 }

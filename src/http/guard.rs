@@ -1,5 +1,6 @@
 //! The topology and keys in force, and who a caller is by them. A reload replaces the whole guard.
 
+use super::signing::Signing;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub struct Guard {
     /// This node's own, by neighbour.
     pub links: HashMap<NodeName, LinkSettings>,
     keys: Option<Keyring>,
+    pub signing: Signing,
     pub acceptor: Option<TlsAcceptor>,
     /// By path. They can grant an identity, so they change with the rights.
     pub endpoints: HashMap<String, EndpointSettings>,
@@ -54,6 +56,7 @@ impl Guard {
             .map(|principal| (topology.certificate_name(&principal), principal));
         Ok(Self {
             me: me.clone(),
+            signing: Signing::default(),
             endpoints,
             settings: topology.node(me)?.clone(),
             links: topology

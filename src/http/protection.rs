@@ -4,6 +4,7 @@ use super::bulk;
 use crate::net::body::Reader;
 use crate::node::Node;
 use crate::queue::Return;
+use crate::security::Sealed;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,19 +93,15 @@ impl Guard {
         draft.header.seal = Some(seal);
         self.pack(node, &mut draft, rest).await?;
         let Draft { header, payload } = draft;
-        let guard = self.clone();
-        let work = move || {
-            let payload =
-                guard.keys()?.seal(&header, seal, &payload, &readers).map_err(unavailable)?;
-            Ok(Draft { header, payload })
-        };
-        if !seal.protection.signs() {
-            return work();
-        }
-        // A signature takes milliseconds, in which a worker would serve nobody else.
-        tokio::task::spawn_blocking(work)
-            .await
-            .map_err(|error| Refusal::Unavailable(error.to_string()))?
+        let payload =
+            match self.keys()?.seal(&header, seal, &payload, &readers).map_err(unavailable)? {
+                Sealed::Whole(payload) => payload,
+                Sealed::Unsigned(message) => self
+                    .sign((header.sender.clone(), header.to.clone()), message)
+                    .await
+                    .map_err(unavailable)?,
+            };
+        Ok(Draft { header, payload })
     }
 
     /// Checks a message against its policy once more, and gives it its application's payload.

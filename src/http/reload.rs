@@ -1,6 +1,8 @@
 //! Puts a topology and its keys in force: at the start, and again on SIGHUP or command. If anything
 //! is wrong with them, nothing changes.
 
+use crate::model::NodeName;
+use crate::topology::HostPort;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -23,6 +25,43 @@ const CERTIFICATE_WARNING: Duration = Duration::from_hours(30 * 24);
 pub struct Sources {
     pub topology: PathBuf,
     pub keys: Option<PathBuf>,
+    pub addresses: Addresses,
+}
+
+/// In place of the topology's, for one of several processes that are the same node.
+#[derive(Clone, Default, clap::Args)]
+pub struct Addresses {
+    /// In place of the node's `listen`, for a standby
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<HostPort>,
+    /// In place of its `peer_listen`
+    #[arg(long, value_name = "ADDRESS")]
+    peer_listen: Option<HostPort>,
+    /// In place of its `admin`
+    #[arg(long, value_name = "ADDRESS")]
+    admin: Option<HostPort>,
+}
+
+impl Sources {
+    pub fn topology(&self, me: &NodeName) -> anyhow::Result<Arc<Topology>> {
+        let (mut topology, Addresses { listen, peer_listen, admin }) =
+            (Topology::load(&self.topology)?, self.addresses.clone());
+        if let Some(node) = topology.nodes.get_mut(me) {
+            node.listen = listen.unwrap_or_else(|| node.listen.clone());
+            node.peer_listen = peer_listen.or(node.peer_listen.take());
+            node.admin = admin.or(node.admin.take());
+        }
+        Ok(topology.into())
+    }
+
+    pub(super) fn reread(&self, me: &NodeName, old: &Guard) -> anyhow::Result<Guard> {
+        let guard = Guard::load(me, self.topology(me)?, self.keys.as_deref())?;
+        ensure!(
+            guard.settings.has_place_of(&old.settings),
+            "a change to this node's addresses or store needs a restart"
+        );
+        Ok(guard)
+    }
 }
 
 /// The tasks that follow from one topology.
@@ -63,12 +102,7 @@ pub async fn reload(station: &Arc<Station>) -> anyhow::Result<()> {
 }
 
 fn prepare(station: &Station) -> anyhow::Result<(Guard, Shift)> {
-    let topology = Arc::new(Topology::load(&station.sources.topology)?);
-    let (guard, old) =
-        (Guard::load(&station.me, topology, station.sources.keys.as_deref())?, station.guard());
-    let is_same_place = guard.settings.listeners().eq(old.settings.listeners())
-        && guard.settings.disk_quota == old.settings.disk_quota;
-    ensure!(is_same_place, "a change to this node's addresses or store needs a restart");
+    let guard = station.sources.reread(&station.me, &station.guard())?;
     let shift = Shift::plan(station, &guard)?;
     Ok((guard, shift))
 }

@@ -1,5 +1,6 @@
 //! Which path leads where, on which listener.
 
+use super::guard::Guard;
 use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 
@@ -22,6 +23,15 @@ pub enum Audience {
     Peers,
     ApplicationsAndPeers,
     Operators,
+}
+
+impl Audience {
+    pub fn acceptor(self, guard: &Guard) -> Option<TlsAcceptor> {
+        // A monitor on the same machine is spared the CA.
+        let is_local_admin = self == Self::Operators
+            && guard.settings.admin.as_ref().is_some_and(HostPort::is_loopback);
+        guard.acceptor.clone().filter(|_| !is_local_admin)
+    }
 }
 
 pub struct Routes {
@@ -139,10 +149,7 @@ impl Handler for Routes {
     }
 
     fn acceptor(&self) -> Option<TlsAcceptor> {
-        // A monitor on the same machine is spared the CA.
-        let is_local_admin = self.audience == Audience::Operators
-            && self.station.guard().settings.admin.as_ref().is_some_and(HostPort::is_loopback);
-        self.station.guard().acceptor.clone().filter(|_| !is_local_admin)
+        self.audience.acceptor(&self.station.guard())
     }
 
     fn note_unreadable(&self, cause: &str) {

@@ -62,7 +62,7 @@ pub struct Station {
 impl Station {
     pub fn new(
         Launch { node: me, data, stand_in, sources, .. }: &Launch,
-        guard: Guard,
+        guard: Arc<Guard>,
         node: Node,
         (live, private_channel): (Arc<Live>, PrivateChannel),
         tasks: Tasks,
@@ -72,7 +72,7 @@ impl Station {
             crew: Mutex::default(),
             paused_links: watch::Sender::default(),
             retry: Notify::new(),
-            guards: watch::Sender::new(guard.into()),
+            guards: watch::Sender::new(guard),
             audit: Audit::new(data),
             tokens: Tokens::open(data)?,
             stand_in: *stand_in,

@@ -80,12 +80,17 @@ impl Kept {
 impl Ledger {
     pub fn keep_body(&mut self, body: Bytes) -> BodyRef {
         let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64, spool: None };
+        self.kept_bytes += reference.bytes;
         if self.durability == Durability::Volatile {
             self.volatile_bodies.insert(reference.id, body);
         } else {
             self.change_body(reference, Change::Insert(body));
         }
         reference
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        self.kept_bytes
     }
 
     /// Only its head, if it has parts.

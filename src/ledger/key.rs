@@ -128,7 +128,7 @@ impl Span {
         Self { end: beyond(last), ..self }
     }
 
-    pub(super) fn after(&self, key: &[u8]) -> Self {
+    pub fn after(&self, key: &[u8]) -> Self {
         Self { start: [key, &[0]].concat(), end: self.end.clone() }
     }
 

@@ -43,7 +43,11 @@ impl Storage for MemoryStorage {
         Ok(self.disk().bodies.get(&id).cloned())
     }
 
-    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
+    fn snapshot(&mut self) -> Result<super::Snapshot, StoreError> {
+        Err(StoreError::Failed("it has no file".into()))
+    }
+
+    fn commit(&mut self, changes: Changes) -> Result<(), StoreError> {
         fn apply<K: Ord + Clone, V: Clone>(
             stored: &mut BTreeMap<K, V>,
             changes: &BTreeMap<K, super::Change<V>>,

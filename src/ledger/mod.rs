@@ -70,6 +70,8 @@ pub struct Ledger {
     owes_sync: bool,
     spoiled: Option<StoreError>,
     serial: u64,
+    /// Of all bodies since the start.
+    kept_bytes: u64,
     /// Spares nodes that share no bodies a look-up for each body that they release.
     may_share_bodies: bool,
     /// The spools that are being freed.
@@ -88,6 +90,7 @@ impl Ledger {
             owes_sync: false,
             spoiled: None,
             serial: 0,
+            kept_bytes: 0,
             may_share_bodies: false,
             garbage: Vec::new(),
             set_aside: Vec::new(),
@@ -128,7 +131,7 @@ impl Ledger {
     pub fn get<K: Key, V: DeserializeOwned>(&mut self, table: &Table<K, V>, key: &K) -> Option<V> {
         let key = key.to_bytes();
         let volatile = self.volatile_rows.get(table.name).and_then(|rows| rows.get(&key));
-        let changed = self.changes.rows.get(table.name).and_then(|rows| rows.get(&key));
+        let changed = self.changes.row(table.name, &key);
         let row = match (volatile, changed) {
             (Some(row), _) => Cow::Borrowed(row),
             (None, Some(change)) => Cow::Borrowed(change.value()?),
@@ -155,7 +158,9 @@ impl Ledger {
         if limit == 0 {
             return Vec::new();
         }
-        let rows = self.changes.scan(self.storage.as_mut(), table.name, &span, limit);
+        let rows = self.changes.scan(table.name, &span, limit, |span, limit| {
+            self.storage.rows(table.name, span, limit)
+        });
         let mut rows = self.unless_failed(rows).unwrap_or_default();
         if let Some(volatile) = self.volatile_rows.get(table.name) {
             let volatile = span.of(volatile).take(limit);
@@ -229,6 +234,14 @@ impl Ledger {
         self.storage.snapshot()
     }
 
+    pub fn heartbeat(&self) -> Option<std::time::Duration> {
+        self.storage.heartbeat()
+    }
+
+    pub fn close(mut self) {
+        self.storage.close();
+    }
+
     pub fn tidy(&mut self) -> Tidiness {
         self.storage.tidy()
     }
@@ -239,7 +252,7 @@ impl Ledger {
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
+        self.changes.len() > 0
     }
 
     /// After an error, everything built on this ledger must be loaded again.
@@ -247,14 +260,14 @@ impl Ledger {
         if let Some(error) = &self.spoiled {
             return Err(error.clone());
         }
-        if self.has_changes() {
+        let committed = if self.has_changes() {
             let serial = self.serial;
             self.put(&SERIAL, &(), &serial);
-            let changes = std::mem::take(&mut self.changes);
-            self.storage
-                .commit(&changes)
-                .inspect_err(|error| self.spoiled = Some(error.clone()))?;
-        }
+            self.storage.commit(std::mem::take(&mut self.changes))
+        } else {
+            self.storage.confirm()
+        };
+        committed.inspect_err(|error| self.spoiled = Some(error.clone()))?;
         self.owes_sync = false;
         Ok(())
     }

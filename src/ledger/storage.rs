@@ -25,7 +25,17 @@ pub trait Storage: Send {
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 
     /// Applies all the changes or none, and returns only when they would survive a power cut.
-    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError>;
+    fn commit(&mut self, changes: Changes) -> Result<(), StoreError>;
+
+    /// If another process can take it over: how often `commit` or `confirm` must be called to keep it.
+    fn heartbeat(&self) -> Option<std::time::Duration> {
+        None
+    }
+
+    /// Succeeds only if it is still this process's own.
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// Why it should be given no new messages, if that is so.
     fn shortage(&self) -> Option<&'static str> {
@@ -37,9 +47,10 @@ pub trait Storage: Send {
         Tidiness::Done
     }
 
-    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
-        Err(StoreError::Failed("back this store up with its database's own tools".into()))
-    }
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError>;
+
+    /// For a stop that is not a crash.
+    fn close(&mut self) {}
 }
 
 /// A store's file, which stays as it is for as long as this is held.
@@ -60,6 +71,9 @@ pub enum StoreError {
     Failed(String),
     #[error("the store holds a damaged record in its table `{0}`")]
     Damaged(&'static str),
+    /// For good: another process may be using it.
+    #[error("this process has lost its store: {0}")]
+    Lost(String),
 }
 
 #[derive(Debug)]
@@ -78,17 +92,22 @@ impl<V> Change<V> {
         }
     }
 
-    /// Folds this change into an earlier one to the same row.
+    /// What an earlier change to the same row and this one come to together.
+    fn after(self, earlier: &Self) -> Option<Self> {
+        match (earlier, self) {
+            (Self::Insert(_), Self::Delete) => None,
+            (Self::Insert(_), Self::Insert(value) | Self::Put(value)) => Some(Self::Insert(value)),
+            (_, Self::Insert(value) | Self::Put(value)) => Some(Self::Put(value)),
+            (_, Self::Delete) => Some(Self::Delete),
+        }
+    }
+
     pub(super) fn record_in<K: Ord>(self, changes: &mut BTreeMap<K, Self>, key: K) {
         match changes.entry(key) {
             Entry::Vacant(row) => drop(row.insert(self)),
-            Entry::Occupied(mut row) => match (row.get(), self) {
-                (Self::Insert(_), Self::Delete) => drop(row.remove()),
-                (Self::Insert(_), Self::Insert(value) | Self::Put(value)) => {
-                    row.insert(Self::Insert(value));
-                }
-                (_, Self::Insert(value) | Self::Put(value)) => drop(row.insert(Self::Put(value))),
-                (_, Self::Delete) => drop(row.insert(Self::Delete)),
+            Entry::Occupied(mut row) => match self.after(row.get()) {
+                Some(both) => drop(row.insert(both)),
+                None => drop(row.remove()),
             },
         }
     }
@@ -101,27 +120,55 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub(super) fn is_empty(&self) -> bool {
-        self.bodies.is_empty() && self.rows.values().all(BTreeMap::is_empty)
+    pub fn len(&self) -> usize {
+        self.bodies.len() + self.rows.values().map(BTreeMap::len).sum::<usize>()
     }
 
-    /// The storage's rows as they will be after these changes.
-    pub(super) fn scan(
+    pub fn row(&self, table: &str, key: &[u8]) -> Option<&Change<Vec<u8>>> {
+        self.rows.get(table)?.get(key)
+    }
+
+    /// Adds later changes, and takes over from `older` what it has under the same keys.
+    pub fn absorb(&mut self, later: Self, older: &mut Self) {
+        fn merge<K: Ord, V>(
+            [into, older]: [&mut BTreeMap<K, Change<V>>; 2],
+            later: BTreeMap<K, Change<V>>,
+        ) {
+            for (key, change) in later {
+                match older.remove(&key) {
+                    Some(earlier) => into.extend(change.after(&earlier).map(|both| (key, both))),
+                    None => change.record_in(into, key),
+                }
+            }
+        }
+        for (table, rows) in later.rows {
+            merge(
+                [self.rows.entry(table).or_default(), older.rows.entry(table).or_default()],
+                rows,
+            );
+        }
+        merge([&mut self.bodies, &mut older.bodies], later.bodies);
+    }
+
+    /// The rows that `stored` gives, as they will be after these changes.
+    pub fn scan(
         &self,
-        storage: &mut dyn Storage,
-        table: &'static str,
+        table: &str,
         span: &Span,
         limit: usize,
+        mut stored: impl FnMut(&Span, usize) -> Result<Vec<Row>, StoreError>,
     ) -> Result<Vec<Row>, StoreError> {
-        let Some(changes) = self.rows.get(table) else {
-            return storage.rows(table, span, limit);
+        let Some(changes) =
+            self.rows.get(table).filter(|changes| span.of(changes).next().is_some())
+        else {
+            return stored(span, limit);
         };
         let mut rows = Vec::new();
         let mut rest = span.clone();
         let mut page_size = limit;
         // Deletions can empty a page, so go on until enough rows have survived.
         while rows.len() < limit {
-            let page = storage.rows(table, &rest, page_size)?;
+            let page = stored(&rest, page_size)?;
             let next =
                 page.last().filter(|_| page.len() == page_size).map(|(key, _)| rest.after(key));
             rows.extend(page.into_iter().filter(|(key, _)| !changes.contains_key(key)));
@@ -129,7 +176,11 @@ impl Changes {
             rest = next;
             page_size = page_size.saturating_mul(2);
         }
-        let written = span.of(changes).filter_map(|(key, change)| Some((key, change.value()?)));
+        let last = limit.checked_sub(1).and_then(|last| rows.get(last)).map(|(key, _)| key.clone());
+        let written = span
+            .of(changes)
+            .take_while(|(key, _)| last.as_ref().is_none_or(|last| *key < last))
+            .filter_map(|(key, change)| Some((key, change.value()?)));
         rows.extend(written.take(limit).map(|(key, value)| (key.clone(), value.clone())));
         rows.sort();
         rows.truncate(limit);

@@ -21,6 +21,7 @@ const BUDGET_PATIENCE: Duration = Duration::from_secs(3);
 const FREE_BYTES: usize = 80 * 1024;
 /// A compressed body is held whole while it is inflated.
 const MAX_COMPRESSED_BYTES: u64 = 64 << 20;
+const RESERVED_BYTES: usize = 4 << 20;
 const INFLATED_AT_ONCE: u64 = 256 * 1024;
 
 /// The memory that the requests being served may take together.
@@ -169,6 +170,10 @@ impl Reader {
             if first.is_empty() && joined.is_empty() {
                 first = piece;
             } else {
+                if joined.is_empty() {
+                    // Untouched, so a sender that announces more than it sends takes no memory by it.
+                    joined.reserve((self.announced as usize).min(bytes).min(RESERVED_BYTES));
+                }
                 joined.extend_from_slice(&std::mem::take(&mut first));
                 joined.extend_from_slice(&piece);
             }

@@ -33,6 +33,8 @@ pub const MAX_WAIT: Duration = Duration::from_mins(10);
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_HEADERS: usize = 100;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// A connection keeps its buffer while it is idle.
+const MAX_BUFFER_BYTES: usize = 72 * 1024;
 const IDLE_PATIENCE: Duration = Duration::from_mins(2);
 const LINGER: Duration = Duration::from_secs(2);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
@@ -148,6 +150,7 @@ fn converse(
                 .title_case_headers(true)
                 .max_headers(MAX_HEADERS)
                 .max_header_size(MAX_HEAD_BYTES)
+                .max_buf_size(MAX_BUFFER_BYTES)
                 .timer(TokioTimer::new())
                 .header_read_timeout(IDLE_PATIENCE)
                 .serve_connection(TokioIo::new(stream), service)

@@ -1,6 +1,8 @@
 //! The single writer: one thread applies every waiting command to the core, commits them in one
 //! transaction, and only then lets their answers go.
 
+use crate::ledger::StoreError;
+use std::collections::VecDeque;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::mpsc;
@@ -19,6 +21,9 @@ const MAX_DEFERRAL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const QUIET_BEFORE_TIDYING: Duration = Duration::from_millis(900);
 const MAX_COMMANDS_PER_ROUND: usize = 4096;
+/// A link moves one batch in several rounds. If each round took in all that waits, intake would
+/// outrun the links, and what could have passed through the log would be written again as a backlog.
+const INTAKE_BYTES_PER_ROUND: u64 = 128 * 1024;
 
 /// A command, and the request that awaits its answer.
 trait Job: Send {
@@ -52,6 +57,7 @@ impl<F: FnMut(&mut Core) -> Option<T> + Send, T: Send> Job for Pending<F, T> {
 
 enum Command {
     Run(Box<dyn Job>),
+    Intake(Box<dyn Job>),
     Wait(Box<dyn Job>, Topic, Duration),
     Stop,
 }
@@ -67,9 +73,29 @@ impl Node {
         T: Send + 'static,
         F: FnOnce(&mut Core) -> T + Send + 'static,
     {
+        self.once(command, Command::Run)
+    }
+
+    /// Like `run`, for new messages. It lets the work on older ones go first.
+    pub fn take_in<T, F>(&self, command: F) -> impl Future<Output = Result<T, Refusal>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Core) -> T + Send + 'static,
+    {
+        self.once(command, Command::Intake)
+    }
+
+    fn once<T, F>(
+        &self,
+        command: F,
+        kind: fn(Box<dyn Job>) -> Command,
+    ) -> impl Future<Output = Result<T, Refusal>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Core) -> T + Send + 'static,
+    {
         let mut command = Some(command);
-        let answer =
-            self.submit(move |core| command.take().map(|command| command(core)), Command::Run);
+        let answer = self.submit(move |core| command.take().map(|command| command(core)), kind);
         async { answer.get().await?.ok_or_else(stopping) }
     }
 
@@ -165,13 +191,19 @@ impl Clock {
 }
 
 fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
-    let mut waiters = Waiters::default();
+    let (mut waiters, mut intake) = (Waiters::default(), VecDeque::new());
     let (mut flush_at, mut tidy_at) = (Some(clock.now()), None);
     loop {
-        let deadline = [core.next_deadline(), waiters.next_deadline(), flush_at, tidy_at]
-            .into_iter()
-            .flatten()
-            .min();
+        let deadline = [
+            core.next_deadline(),
+            waiters.next_deadline(),
+            flush_at,
+            tidy_at,
+            intake.front().map(|_| core.now),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         let first =
             commands.recv_timeout(deadline.map_or(Duration::MAX, |at| at.since(clock.now())));
         let mut is_last = matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
@@ -185,18 +217,31 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
                     job.attempt(&mut core);
                     done.push(job);
                 }
+                Command::Intake(job) => intake.push_back(job),
                 Command::Wait(job, topic, patience) => waiters.add(job, topic, now + patience),
                 Command::Stop => is_last = true,
             }
         }
+        let limit = core.ledger.kept_bytes() + INTAKE_BYTES_PER_ROUND;
+        while core.ledger.kept_bytes() < limit
+            && let Some(mut job) = intake.pop_front()
+        {
+            job.attempt(&mut core);
+            done.push(job);
+        }
         waiters.serve(&mut core, &mut done);
 
         if is_last || core.ledger.owes_commit() || flush_at.is_some_and(|at| at <= now) {
-            (flush_at, tidy_at) = (None, Some(now + QUIET_BEFORE_TIDYING));
+            // So a process that was frozen learns whether it still has its store before it answers anyone.
+            flush_at = core.ledger.heartbeat().map(|interval| now + interval);
+            tidy_at = Some(now + QUIET_BEFORE_TIDYING);
             if let Err(error) = core.commit() {
-                tracing::error!(%error, "a commit failed; going back to what is on disk");
                 let refusal = Refusal::Unavailable(error.to_string());
                 done.into_iter().for_each(|job| job.answer(Err(refusal.clone())));
+                if matches!(error, StoreError::Lost(_)) {
+                    return tracing::error!("{error}");
+                }
+                tracing::error!(%error, "a commit failed; going back to what is on disk");
                 done = Vec::new();
                 std::thread::sleep(PAUSE_AFTER_FAILURE);
                 core = core.reload(unguessable());
@@ -204,12 +249,12 @@ fn write(mut core: Core, clock: &Clock, commands: &mpsc::Receiver<Command>) {
                 flush_at = Some(now);
             }
         } else if core.ledger.has_changes() {
-            flush_at.get_or_insert(now + MAX_DEFERRAL);
+            flush_at = flush_at.into_iter().chain([now + MAX_DEFERRAL]).min();
         }
         core.show_round(Instant::now());
         done.into_iter().for_each(|job| job.answer(Ok(())));
         if is_last {
-            return;
+            return core.ledger.close();
         }
         if tidy_at.is_some_and(|at| at <= now) {
             // While there is no room, this is also what notices that some has been made.

@@ -23,7 +23,8 @@ pub struct Certificate {
     pub name: String,
     pub expires: SystemTime,
     pub(super) parsed: x509_cert::Certificate,
-    public_key: Vec<u8>,
+    /// Parsed, and in DER. `None` unless it is RSA of a size that we take.
+    key: Option<(rsa::PublicKey, Vec<u8>)>,
 }
 
 impl Certificate {
@@ -33,11 +34,16 @@ impl Certificate {
         let parsed = x509_cert::Certificate::from_der(der).map_err(unreadable)?;
         let fields = parsed.tbs_certificate();
         let name = fields.subject().common_name().map_err(unreadable)?;
+        let key = fields.subject_public_key_info().to_der().map_err(unreadable)?;
         Ok(Self {
             der: der.to_vec().into(),
             name: name.map(|name| name.value().into_owned()).unwrap_or_default(),
             expires: SystemTime::UNIX_EPOCH + fields.validity().not_after.to_unix_duration(),
-            public_key: fields.subject_public_key_info().to_der().map_err(unreadable)?,
+            // The second library also refuses a short key.
+            key: rsa::PublicKey::from_public_key_der(&key)
+                .ok()
+                .filter(|_| PublicEncryptingKey::from_der(&key).is_ok())
+                .map(|parsed| (parsed, key)),
             parsed,
         })
     }
@@ -57,11 +63,8 @@ impl Certificate {
         Distrust::new(format_args!("the key of {:?} is not RSA of 2048 to 8192 bits", self.name))
     }
 
-    fn rsa(&self) -> Result<(rsa::PublicKey, PublicEncryptingKey), Distrust> {
-        let for_signatures = rsa::PublicKey::from_public_key_der(&self.public_key).ok();
-        // This one also refuses a short key.
-        let for_encryption = PublicEncryptingKey::from_der(&self.public_key).ok();
-        for_signatures.zip(for_encryption).ok_or_else(|| self.not_rsa())
+    fn rsa(&self) -> Result<&(rsa::PublicKey, Vec<u8>), Distrust> {
+        self.key.as_ref().ok_or_else(|| self.not_rsa())
     }
 
     pub(super) fn has_signed(&self, message: &[u8], signature: &[u8]) -> Result<bool, Distrust> {
@@ -71,7 +74,8 @@ impl Certificate {
     /// RSA-OAEP with SHA-1, the one variant that every XML Encryption library has. OAEP does not
     /// rest on the hash's resistance to collisions.
     pub(super) fn wrap(&self, secret: &[u8]) -> Result<Vec<u8>, Distrust> {
-        let key = OaepPublicEncryptingKey::new(self.rsa()?.1).map_err(|_| self.not_rsa())?;
+        let key = PublicEncryptingKey::from_der(&self.rsa()?.1).map_err(|_| self.not_rsa())?;
+        let key = OaepPublicEncryptingKey::new(key).map_err(|_| self.not_rsa())?;
         let mut wrapped = vec![0; key.ciphertext_size()];
         key.encrypt(&OAEP_SHA1_MGF1SHA1, secret, &mut wrapped, None).map_err(|_| self.not_rsa())?;
         Ok(wrapped)
@@ -103,7 +107,7 @@ impl PrivateKey {
     }
 
     pub fn belongs_to(&self, certificate: &Certificate) -> bool {
-        certificate.rsa().is_ok_and(|(public, _)| public == self.signing.to_public_key())
+        certificate.rsa().is_ok_and(|(public, _)| *public == self.signing.to_public_key())
     }
 
     pub(super) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Distrust> {

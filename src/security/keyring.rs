@@ -32,6 +32,8 @@ pub struct Keyring {
     peers: HashMap<String, Vec<Certificate>>,
     /// By digest, and by the days of age that they were allowed.
     vouched: Cache<([u8; 32], u64), Arc<Certificate>>,
+    /// Signatures that hold, since several messages may bring the same one.
+    pub(super) verified: Cache<[u8; 32], ()>,
     pub(super) covers: Covers,
     pub(super) content_keys: ContentKeys,
 }
@@ -80,6 +82,7 @@ impl Keyring {
             topology: topology.clone(),
             tls: (read_text(&folder.certificate(&node))?, read_text(&folder.key(&node))?),
             vouched: Cache::lasting(RECHECK),
+            verified: Cache::lasting(RECHECK),
             covers: Covers::default(),
             content_keys: ContentKeys::default(),
             trust,

@@ -20,6 +20,7 @@ pub use identity::Certificate;
 pub use keyring::Keyring;
 pub use packing::{Packer, Unpacker};
 pub use rights::{Callers, ChannelRight, Right, Rights};
+pub use sealed::{Sealed, Unsigned};
 
 /// Why something was not trusted, or could not be protected. It never quotes a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,6 +3,7 @@
 //! A sealed message is a WS-Security message that takes the place of the payload. It is encrypted
 //! and then signed, so nothing is decrypted before its signature holds.
 
+use super::signature::References;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,18 @@ pub(super) struct Secured {
     pub label: String,
     pub body: String,
     pub is_encrypted: bool,
+}
+
+/// A sealed message but for its signature.
+pub struct Unsigned {
+    secured: Secured,
+    packer: Packer,
+    references: References,
+}
+
+pub enum Sealed {
+    Whole(Payload),
+    Unsigned(Unsigned),
 }
 
 /// The same, as found in an envelope that was read.
@@ -90,7 +103,7 @@ impl Keyring {
         seal: Seal,
         payload: &Payload,
         readers: &[(Address, Arc<Certificate>)],
-    ) -> Result<Payload, Distrust> {
+    ) -> Result<Sealed, Distrust> {
         let mut packer = Packer::new(Encoding::Binary);
         let mut body = Writer::default();
         if seal.protection.encrypts() {
@@ -108,15 +121,33 @@ impl Keyring {
             body: std::mem::take(body.raw()),
             is_encrypted: seal.protection.encrypts(),
         };
-        let mut envelope = secured.write("");
-        if seal.protection.signs() {
-            let signer = self.identity(&Principal::Application(header.sender.clone()))?;
-            let root = Element::parse(&envelope)?;
-            let Found { label, body, .. } = Secured::find(&root, "Label")?;
-            let attachments = Attachments::numbered(packer.attachments.clone());
-            envelope = secured.write(&signature::sign(signer, &[label, body], &attachments)?);
+        let envelope = secured.write("");
+        if !seal.protection.signs() {
+            return Ok(Sealed::Whole(packer.finish(Version::V12, envelope)));
         }
-        Ok(packer.finish(Version::V12, envelope))
+        let root = Element::parse(&envelope)?;
+        let Found { label, body, .. } = Secured::find(&root, "Label")?;
+        let references = signature::references(
+            &[label, body],
+            &Attachments::numbered(packer.attachments.clone()),
+        )?;
+        Ok(Sealed::Unsigned(Unsigned { secured, packer, references }))
+    }
+
+    pub fn sign_together(
+        &self,
+        sender: &Address,
+        messages: Vec<Unsigned>,
+    ) -> Result<Vec<Payload>, Distrust> {
+        let signer = self.identity(&Principal::Application(sender.clone()))?;
+        let signatures = signature::sign_together(
+            signer,
+            &Vec::from_iter(messages.iter().map(|message| &message.references)),
+        )?;
+        let finish = |(Unsigned { secured, packer, .. }, signature): (_, String)| {
+            packer.finish(Version::V12, secured.write(&signature))
+        };
+        Ok(messages.into_iter().zip(signatures).map(finish).collect())
     }
 
     fn sealing_key(

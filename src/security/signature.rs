@@ -2,6 +2,9 @@
 //!
 //! A verifier names the very elements that it is going to use. No reference is ever looked up by
 //! its id, so a signed element that was moved aside cannot stand in for a forged one.
+//!
+//! Messages can share a signature. It then covers a `Manifest` that has one reference for each of
+//! them, to a second `Manifest` that is its own and covers its parts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,53 +25,102 @@ const X509_TOKEN: &str =
     "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-x509-token-profile-1.0#X509v3";
 const BASE64_TOKEN: &str = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-soap-message-security-1.0#Base64Binary";
 
+/// The URI and digest of each signed part.
+pub type References = Vec<(String, [u8; 32])>;
+
+pub fn references(parts: &[&Element], attachments: &Attachments) -> Result<References, Distrust> {
+    parts.iter().map(|part| Ok((reference_to(part)?, digest(part, attachments)))).collect()
+}
+
 /// The token and the signature over `parts`, as markup for a `wsse:Security` header.
 pub fn sign(
     signer: &Identity,
     parts: &[&Element],
     attachments: &Attachments,
 ) -> Result<String, Distrust> {
-    let mut references = Vec::new();
-    for part in parts {
-        references.push((reference_to(part)?, digest(part, attachments)));
-    }
-    let signed_info = Writer::document(|xml| write_signed_info(xml, &references));
-    let value = signer.key.sign(canonical(&Element::parse(&signed_info)?).as_bytes())?;
-    Ok(Writer::document(|xml| {
-        xml.tag("wsse:BinarySecurityToken")
-            .attribute("wsu:Id", "signer")
-            .attribute("ValueType", X509_TOKEN)
-            .attribute("EncodingType", BASE64_TOKEN)
-            .children(|xml| write_base64(xml, &signer.certificate.der));
-        xml.tag("Signature").attribute("xmlns", DSIG).children(|xml| {
-            xml.raw().push_str(&signed_info);
-            xml.tag("SignatureValue").children(|xml| write_base64(xml, &value));
-            xml.tag("KeyInfo").children(|xml| {
-                xml.tag("wsse:SecurityTokenReference").children(|xml| {
-                    xml.tag("wsse:Reference")
-                        .attribute("URI", "#signer")
-                        .attribute("ValueType", X509_TOKEN)
-                        .empty();
-                });
-            });
-        });
-    }))
+    Ok(Signature::new(signer, &references(parts, attachments)?)?.write(&[]))
 }
 
-fn write_signed_info(xml: &mut Writer, references: &[(String, [u8; 32])]) {
-    let method =
-        |xml: &mut Writer, name, algorithm| xml.tag(name).attribute("Algorithm", algorithm).empty();
-    xml.tag("SignedInfo").attribute("xmlns", DSIG).children(|xml| {
-        method(xml, "CanonicalizationMethod", EXCLUSIVE_C14N);
-        method(xml, "SignatureMethod", RSA_SHA256);
-        for (uri, digest) in references {
-            xml.tag("Reference").attribute("URI", uri).children(|xml| {
-                xml.tag("Transforms").children(|xml| method(xml, "Transform", EXCLUSIVE_C14N));
-                method(xml, "DigestMethod", SHA256);
-                xml.tag("DigestValue").children(|xml| write_base64(xml, digest));
+/// Like `sign`, for each of several messages, at the cost of one.
+pub fn sign_together(signer: &Identity, messages: &[&References]) -> Result<Vec<String>, Distrust> {
+    if let [lone] = messages {
+        return Ok(vec![Signature::new(signer, lone)?.write(&[])]);
+    }
+    let manifest = |id: &str, listed: &References| {
+        let markup = Writer::document(|xml| {
+            xml.tag("Manifest")
+                .attribute("xmlns", DSIG)
+                .attribute("Id", id)
+                .children(|xml| write_references(xml, listed));
+        });
+        let reference = references(&[&Element::parse(&markup)?], &Attachments::default())?;
+        Ok::<_, Distrust>((markup, reference))
+    };
+    let (own, all): (Vec<_>, Vec<_>) =
+        messages.iter().map(|parts| manifest("own", parts)).collect::<Result<_, _>>()?;
+    let (shared, reference) = manifest("shared", &all.concat())?;
+    let signature = Signature::new(signer, &reference)?;
+    Ok(own.iter().map(|own| signature.write(&[&shared, own])).collect())
+}
+
+struct Signature<'a> {
+    signer: &'a Identity,
+    signed_info: String,
+    value: Vec<u8>,
+}
+
+impl<'a> Signature<'a> {
+    fn new(signer: &'a Identity, references: &References) -> Result<Self, Distrust> {
+        let signed_info = Writer::document(|xml| {
+            xml.tag("SignedInfo").attribute("xmlns", DSIG).children(|xml| {
+                write_method(xml, "CanonicalizationMethod", EXCLUSIVE_C14N);
+                write_method(xml, "SignatureMethod", RSA_SHA256);
+                write_references(xml, references);
             });
-        }
-    });
+        });
+        let value = signer.key.sign(canonical(&Element::parse(&signed_info)?).as_bytes())?;
+        Ok(Self { signer, signed_info, value })
+    }
+
+    fn write(&self, manifests: &[&str]) -> String {
+        let Self { signer, signed_info, value } = self;
+        Writer::document(|xml| {
+            xml.tag("wsse:BinarySecurityToken")
+                .attribute("wsu:Id", "signer")
+                .attribute("ValueType", X509_TOKEN)
+                .attribute("EncodingType", BASE64_TOKEN)
+                .children(|xml| write_base64(xml, &signer.certificate.der));
+            xml.tag("Signature").attribute("xmlns", DSIG).children(|xml| {
+                xml.raw().push_str(signed_info);
+                xml.tag("SignatureValue").children(|xml| write_base64(xml, value));
+                xml.tag("KeyInfo").children(|xml| {
+                    xml.tag("wsse:SecurityTokenReference").children(|xml| {
+                        xml.tag("wsse:Reference")
+                            .attribute("URI", "#signer")
+                            .attribute("ValueType", X509_TOKEN)
+                            .empty();
+                    });
+                });
+                if !manifests.is_empty() {
+                    xml.tag("Object").children(|xml| xml.raw().extend(manifests.iter().copied()));
+                }
+            });
+        })
+    }
+}
+
+fn write_method(xml: &mut Writer, name: &str, algorithm: &str) {
+    xml.tag(name).attribute("Algorithm", algorithm).empty();
+}
+
+fn write_references(xml: &mut Writer, references: &References) {
+    for (uri, digest) in references {
+        xml.tag("Reference").attribute("URI", uri).children(|xml| {
+            xml.tag("Transforms").children(|xml| write_method(xml, "Transform", EXCLUSIVE_C14N));
+            write_method(xml, "DigestMethod", SHA256);
+            xml.tag("DigestValue").children(|xml| write_base64(xml, digest));
+        });
+    }
 }
 
 /// A signature that is yet to be checked, and who must have made it, how long ago.
@@ -97,29 +149,49 @@ impl Claim<'_> {
         check_method(signed_info.require(DSIG, "CanonicalizationMethod")?, EXCLUSIVE_C14N)?;
         check_method(signed_info.require(DSIG, "SignatureMethod")?, RSA_SHA256)?;
         let value = read_base64(signature.require(DSIG, "SignatureValue")?)?;
-        if !certificate.has_signed(canonical(signed_info).as_bytes(), &value)? {
-            return Err(Distrust::new("its signature does not verify"));
+        let signed = canonical(signed_info);
+        let fingerprint = Sha256::new()
+            .chain_update(Sha256::digest(&token))
+            .chain_update(Sha256::digest(&value))
+            .chain_update(&signed);
+        keyring.verified.get_or_make(fingerprint.finalize().into(), || {
+            certificate
+                .has_signed(signed.as_bytes(), &value)?
+                .then_some(())
+                .ok_or_else(|| Distrust::new("its signature does not verify"))
+        })?;
+
+        let mut trusted = signed_info;
+        for manifest in signature
+            .find(DSIG, "Object")
+            .into_iter()
+            .flat_map(|object| object.all(DSIG, "Manifest"))
+            .take(2)
+        {
+            check_listed(manifest, trusted, &Attachments::default())?;
+            trusted = manifest;
         }
-        for part in parts {
-            let uri = reference_to(part)?;
-            let reference = signed_info
-                .all(DSIG, "Reference")
-                .find(|found| found.attribute("URI") == Some(&uri));
-            let reference = reference
-                .ok_or_else(|| Distrust::new(format_args!("its {} is not signed", part.name)))?;
-            for transform in reference.require(DSIG, "Transforms")?.children() {
-                check_method(transform, EXCLUSIVE_C14N)?;
-            }
-            check_method(reference.require(DSIG, "DigestMethod")?, SHA256)?;
-            if read_base64(reference.require(DSIG, "DigestValue")?)? != digest(part, attachments) {
-                return Err(Distrust::new(format_args!(
-                    "its {} is not what was signed",
-                    part.name
-                )));
-            }
-        }
+        parts.iter().try_for_each(|part| check_listed(part, trusted, attachments))?;
         Ok(certificate)
     }
+}
+
+fn check_listed(part: &Element, list: &Element, attachments: &Attachments) -> Result<(), Distrust> {
+    let (uri, digest) = (reference_to(part)?, digest(part, attachments));
+    let mut fault = "is not signed";
+    for reference in
+        list.all(DSIG, "Reference").filter(|found| found.attribute("URI") == Some(&uri))
+    {
+        for transform in reference.require(DSIG, "Transforms")?.children() {
+            check_method(transform, EXCLUSIVE_C14N)?;
+        }
+        check_method(reference.require(DSIG, "DigestMethod")?, SHA256)?;
+        if read_base64(reference.require(DSIG, "DigestValue")?)? == digest {
+            return Ok(());
+        }
+        fault = "is not what was signed";
+    }
+    Err(Distrust::new(format_args!("its {} {fault}", part.name)))
 }
 
 fn check_method(method: &Element, algorithm: &str) -> Result<(), Distrust> {

@@ -1,3 +1,4 @@
+use super::Sealed;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
@@ -61,10 +62,28 @@ fn payload() -> Payload {
 const BOTH: Seal = Seal { protection: Protection::SignEncrypt, algorithm: Algorithm::Aes256Gcm };
 
 fn sealed(branch: &Keyring, seal: Seal) -> Payload {
+    sealed_together(branch, seal, &[header()]).remove(0)
+}
+
+fn sealed_together(branch: &Keyring, seal: Seal, headers: &[Header]) -> Vec<Payload> {
     let reader = |name| {
         (address(name), branch.certificate_of(&Principal::Application(address(name))).unwrap())
     };
-    branch.seal(&header(), seal, &payload(), &["audit@hq", "billing@hq"].map(reader)).unwrap()
+    let (mut whole, mut unsigned) = (Vec::new(), Vec::new());
+    for header in headers {
+        match branch
+            .seal(header, seal, &payload(), &["audit@hq", "billing@hq"].map(reader))
+            .unwrap()
+        {
+            Sealed::Whole(payload) => whole.push(payload),
+            Sealed::Unsigned(message) => unsigned.push(message),
+        }
+    }
+    if unsigned.is_empty() {
+        whole
+    } else {
+        branch.sign_together(&header().sender, unsigned).unwrap()
+    }
 }
 
 fn open(hq: &Keyring, header: &Header, seal: Seal, sealed: &Payload) -> Result<Payload, String> {
@@ -136,6 +155,36 @@ fn a_sealed_message_opens_only_as_it_was_sealed() {
         .replace(body, other_body)
         .replace("</s:Header>", &format!("<aside>{body}</aside></s:Header>"));
     assert!(refusal(&header(), &moved).contains("Body is not what was signed"));
+}
+
+#[test]
+fn messages_that_share_a_signature_cannot_lend_each_other_parts() {
+    let (_folder, [branch, _, hq]) = network();
+    let headers = ["a", "b", "c"].map(|key| Header { key: key.into(), ..header() });
+    let sealed = Vec::from_iter(sealed_together(&branch, BOTH, &headers).iter().map(inlined));
+    let open = |place: usize, xml: String| open(&hq, &headers[place], BOTH, &as_payload(xml));
+    for (place, xml) in sealed.iter().enumerate() {
+        assert_eq!(open(place, xml.clone()), Ok(payload()));
+        assert!(xml.contains(between(&sealed[0], "<SignatureValue", "</SignatureValue>")));
+    }
+    let borrow = |xml: &str, start, end| {
+        xml.replace(between(xml, start, end), between(&sealed[1], start, end))
+    };
+    let other_body = borrow(&sealed[0], "<s:Body", "</s:Body>");
+    assert!(open(0, other_body.clone()).unwrap_err().contains("Body is not what was signed"));
+    assert!(
+        open(0, borrow(&other_body, "<Object", "</Object>"))
+            .unwrap_err()
+            .contains("Label is not what was signed")
+    );
+
+    // A manifest of the forger's own, from a signature that is true but another.
+    let stranger = inlined(&sealed_together(&branch, BOTH, &headers)[0]);
+    let forged = stranger.replace(
+        between(&stranger, "<SignedInfo", "</SignatureValue>"),
+        between(&sealed[0], "<SignedInfo", "</SignatureValue>"),
+    );
+    assert!(open(0, forged).unwrap_err().contains("Manifest is not what was signed"));
 }
 
 fn transfer_from(origin: &str) -> Batch {
@@ -229,6 +278,9 @@ fn xmlsec(folder: &Path, arguments: &str, xml: &str) -> Option<Vec<u8>> {
 fn xmlsec_verifies_and_decrypts_what_we_seal() {
     let (folder, [branch, ..]) = network();
     let run = |arguments: &str, xml: &str| xmlsec(folder.path(), arguments, xml);
+    let shared = inlined(&sealed_together(&branch, BOTH, &[header(), header()])[1]);
+    assert!(run("--verify --pubkey-cert-pem branch/apps/shop.pem", &shared).is_some());
+    assert!(run("--verify --pubkey-cert-pem branch/apps/kiosk.pem", &shared).is_none());
     for algorithm in [Algorithm::Aes128Gcm, Algorithm::Aes256Gcm] {
         let xml = inlined(&sealed(&branch, Seal { algorithm, ..BOTH }));
         assert!(run("--verify --pubkey-cert-pem branch/apps/shop.pem", &xml).is_some());

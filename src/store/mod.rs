@@ -1,188 +1,171 @@
-//! The only place with SQL: keeps a ledger's tables in SQLite, in a folder that one process owns.
+//! The only place with SQL: keeps a ledger in SQLite or PostgreSQL.
+//!
+//! A commit is one record, appended to a log and synced. Its changes stay in memory for a while, and
+//! are then folded into the tables. By then most messages have come and gone, and cost no row.
 
-mod room;
-mod upkeep;
+mod folder;
+pub mod migrate;
+mod postgres;
+mod record;
+mod schema;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 
-use self::room::{Extent, Room};
-use std::fs::{File, TryLockError};
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
 use bytes::Bytes;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use rusqlite_migration::{M, Migrations};
 
+pub use self::folder::lock;
+pub use self::postgres::{Access, Candidate, is_refusal};
+pub use self::sqlite::{FILE, Sqlite};
 use crate::ledger::{Changes, Row, Snapshot, Span, Storage, StoreError, Tidiness};
 
-/// The format version is the number of these that have run. A released one is never edited.
-const MIGRATIONS: &[M] = &[M::up(include_str!("migrations/1.sql"))];
+/// Two generations are all that a store holds in memory, and all that a start has to read.
+const GENERATION_BYTES: u64 = 6 << 20;
+/// It bounds the pause for a fold, and the memory that small changes take.
+const GENERATION_CHANGES: usize = 8_000;
+const FOLDING_WHEN_FULL: Duration = Duration::from_millis(250);
 
-pub const FILE: &str = "waystation.db";
-/// A file with less than this unused is not shrunk.
-const KEPT_FREE_BYTES: u64 = 4 << 20;
-const MEASURED_BYTES: usize = 64 * 1024;
-const MEASURED_EVERY: Duration = Duration::from_millis(20);
+/// Tables, and a log of numbered commits that are not in them yet.
+pub trait Database: Send {
+    fn row(&mut self, table: &'static str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
 
-pub struct SqliteStore {
-    connection: Connection,
-    /// For snapshots. It stays open, since closing it would drop SQLite's lock on the same file.
-    file: Arc<File>,
-    /// How many pages the log may reach before a checkpoint.
-    log_pages: i64,
-    room: Room,
-    shortage: Option<&'static str>,
-    measured: Instant,
-    /// The system lets go of it when the process ends, however it ends.
-    _lock: File,
-}
+    fn rows(
+        &mut self,
+        table: &'static str,
+        span: &Span,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError>;
 
-/// Those of keys and values: all but `bodies`.
-fn tables() -> impl Iterator<Item = &'static str> {
-    let lines = include_str!("migrations/1.sql").lines().filter(|line| line.contains("(key "));
-    lines.filter_map(|line| line.split(' ').nth(2))
-}
+    /// `None` too if it fails its checksum.
+    fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 
-fn lock(folder: &Path) -> anyhow::Result<File> {
-    let unusable = || format!("cannot use the data folder {}", folder.display());
-    let lock = std::fs::create_dir_all(folder)
-        .and_then(|()| File::create(folder.join("lock")))
-        .with_context(unusable)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => {
-            bail!("the data folder {} is in use by another process", folder.display())
-        }
-        Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+    fn body_ids(&mut self, after: u64, limit: usize) -> Result<Vec<u64>, StoreError>;
+
+    /// The number of the last commit that was folded, and the records since.
+    fn unfolded(&mut self) -> Result<(u64, Vec<Bytes>), StoreError>;
+
+    /// Returns only when the record would survive a power cut.
+    fn append(&mut self, number: u64, record: &[u8]) -> Result<(), StoreError>;
+
+    /// In one transaction, applies the changes and drops the records up to `through`.
+    fn fold(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError>;
+
+    /// The most that it can spare for a generation of the log.
+    fn log_bytes(&self) -> u64 {
+        u64::MAX
     }
+
+    fn shortage(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn heartbeat(&self) -> Option<Duration> {
+        None
+    }
+
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Everything has been folded before any of these three is called.
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("back this store up with its database's own tools".into()))
+    }
+
+    fn close(&mut self) {}
 }
 
-impl SqliteStore {
-    pub fn open(folder: &Path, quota: Option<u64>) -> anyhow::Result<Self> {
-        let shown = folder.display();
-        let unusable = || format!("cannot use the data folder {shown}");
-        let lock = lock(folder)?;
-        let mut connection = Connection::open(folder.join(FILE)).with_context(unusable)?;
-        // First, so that the log's index is in memory and no transaction takes file locks.
-        connection.pragma_update(None, "locking_mode", "EXCLUSIVE").with_context(unusable)?;
-        let version: u32 = connection
-            .pragma_query_value(None, "user_version", |row| row.get(0))
-            .with_context(unusable)?;
-        if version as usize > MIGRATIONS.len() {
-            bail!(
-                "the store in {shown} has format version {version}, which is newer than this \
-                 Waystation's {}; run a newer Waystation",
-                MIGRATIONS.len()
-            );
-        }
-        connection.execute_batch(include_str!("settings.sql")).with_context(unusable)?;
-        Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).with_context(unusable)?;
-        connection.set_prepared_statement_cache_capacity(200);
-        let room = Room::new(folder, quota);
-        let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
-        let log_pages = (room.log_bytes().cast_signed() / page_bytes).max(1);
-        let file = File::open(folder.join(FILE)).with_context(unusable)?.into();
+pub struct Store<D> {
+    database: D,
+    /// No key is in both.
+    older: Changes,
+    newer: Changes,
+    /// The number of the last commit in the tables, in `older` and in `newer`.
+    folded: u64,
+    aged: u64,
+    last: u64,
+    newer_bytes: u64,
+    folded_at: Instant,
+    /// Spares flowing traffic any query, since its tables stay empty.
+    is_empty: BTreeMap<&'static str, bool>,
+}
+
+impl<D: Database> Store<D> {
+    pub fn open(mut database: D) -> Result<Self, StoreError> {
+        let (folded, records) = database.unfolded()?;
         let mut store = Self {
-            connection,
-            file,
-            log_pages,
-            room,
-            shortage: None,
-            measured: Instant::now(),
-            _lock: lock,
+            database,
+            older: Changes::default(),
+            newer: Changes::default(),
+            folded,
+            aged: folded,
+            last: folded,
+            newer_bytes: 0,
+            folded_at: Instant::now(),
+            is_empty: BTreeMap::new(),
         };
-        store.measure().with_context(unusable)?;
+        for record in records {
+            store
+                .remember(record::read(record.clone()).ok_or(StoreError::Damaged("log"))?, &record);
+        }
+        store.fold_if_possible();
         Ok(store)
     }
 
-    /// While a snapshot is out, commits go only to the log.
-    fn is_frozen(&self) -> bool {
-        Arc::strong_count(&self.file) > 1
+    fn into_database(mut self) -> Result<D, StoreError> {
+        self.fold_all().map(|()| self.database)
     }
 
-    /// Gives the bytes that the file holds and does not use.
-    fn measure(&mut self) -> rusqlite::Result<u64> {
-        self.connection.pragma_update(
-            None,
-            "wal_autocheckpoint",
-            if self.is_frozen() { 0 } else { self.log_pages },
-        )?;
-        let read = |name| {
-            self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
-        };
-        let (pages, free, size) =
-            (read("page_count")?, read("freelist_count")?, read("page_size")?);
-        let shortage =
-            self.room.shortage(Extent { used: (pages - free) * size, reusable: free * size });
-        if shortage != self.shortage {
-            tracing::warn!(
-                "{}",
-                shortage.map_or("there is room for new messages again".into(), |cause| format!(
-                    "{cause}; it takes no new messages"
-                ))
-            );
-        }
-        (self.shortage, self.measured) = (shortage, Instant::now());
-        Ok(free * size)
+    fn remember(&mut self, changes: Changes, record: &[u8]) {
+        self.newer.absorb(changes, &mut self.older);
+        self.newer_bytes += record.len() as u64;
+        self.last += 1;
     }
 
-    fn shrink(&mut self) -> rusqlite::Result<Tidiness> {
-        if self.measure()? < KEPT_FREE_BYTES || self.is_frozen() {
-            return Ok(Tidiness::Done);
+    fn fold_older(&mut self) -> Result<(), StoreError> {
+        if self.aged > self.folded {
+            self.is_empty
+                .retain(|table, _| self.older.rows.get(table).is_none_or(BTreeMap::is_empty));
+            self.database.fold(&self.older, self.aged)?;
         }
-        self.connection
-            .prepare_cached("PRAGMA incremental_vacuum(500)")?
-            .query_map([], |_| Ok(()))?
-            .try_for_each(|step| step)?;
-        if self.measure()? < KEPT_FREE_BYTES {
-            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-        }
-        Ok(Tidiness::MoreToDo)
+        self.older = std::mem::take(&mut self.newer);
+        (self.folded, self.aged, self.newer_bytes) = (self.aged, self.last, 0);
+        self.folded_at = Instant::now();
+        Ok(())
     }
 
-    fn write(&mut self, changes: &Changes) -> rusqlite::Result<()> {
-        let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
-            let mut put =
-                transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
-            let mut delete =
-                transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
-            for (key, change) in rows {
-                match change.value() {
-                    Some(value) => put.execute([key, value])?,
-                    None => delete.execute([key])?,
-                };
-            }
+    fn fold_all(&mut self) -> Result<(), StoreError> {
+        self.fold_older().and_then(|()| self.fold_older())
+    }
+
+    /// A failure loses nothing, and the commit that needs the room will report it.
+    fn fold_if_possible(&mut self) -> bool {
+        self.fold_all().inspect_err(|error| tracing::debug!(%error, "cannot fold the log")).is_ok()
+    }
+
+    fn is_empty(&mut self, table: &'static str) -> Result<bool, StoreError> {
+        if let Some(known) = self.is_empty.get(table) {
+            return Ok(*known);
         }
-        {
-            let mut put = transaction.prepare_cached("INSERT INTO bodies VALUES (?, ?, ?)")?;
-            let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
-            for (id, change) in &changes.bodies {
-                match change.value() {
-                    Some(bytes) => {
-                        put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
-                    }
-                    None => delete.execute([id.cast_signed()])?,
-                };
-            }
-        }
-        transaction.commit()
+        let is_empty = self.database.rows(table, &Span::all(), 1)?.is_empty();
+        self.is_empty.insert(table, is_empty);
+        Ok(is_empty)
     }
 }
 
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl Storage for SqliteStore {
+impl<D: Database> Storage for Store<D> {
     fn row(&mut self, table: &'static str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        let mut select =
-            self.connection.prepare_cached(&format!("SELECT value FROM {table} WHERE key = ?"))?;
-        Ok(select.query_row([key], |row| row.get(0)).optional()?)
+        if let Some(change) = self.newer.row(table, key).or_else(|| self.older.row(table, key)) {
+            return Ok(change.value().cloned());
+        }
+        if self.is_empty(table)? { Ok(None) } else { self.database.row(table, key) }
     }
 
     fn rows(
@@ -191,62 +174,60 @@ impl Storage for SqliteStore {
         span: &Span,
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
-        let sql = format!("SELECT key, value FROM {table} WHERE key >= ? AND key < ? ORDER BY key");
-        let mut select = self.connection.prepare_cached(&sql)?;
-        let rows =
-            select.query_map([&span.start, &span.end], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        Ok(rows.take(limit).collect::<Result<_, _>>()?)
+        let is_empty = self.is_empty(table)?;
+        self.newer.scan(table, span, limit, |span, limit| {
+            self.older.scan(table, span, limit, |span, limit| {
+                if is_empty { Ok(Vec::new()) } else { self.database.rows(table, span, limit) }
+            })
+        })
     }
 
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError> {
-        let mut select =
-            self.connection.prepare_cached("SELECT bytes, checksum FROM bodies WHERE id = ?")?;
-        let found = select.query_row([id.cast_signed()], |row| {
-            Ok((
-                row.get_ref(0)?.as_bytes().map(Bytes::copy_from_slice).ok(),
-                row.get::<_, u32>(1).ok(),
-            ))
-        });
-        Ok(found.optional()?.and_then(|(body, checksum)| {
-            body.filter(|body| Some(crc32fast::hash(body)) == checksum)
-        }))
+        match self.newer.bodies.get(&id).or_else(|| self.older.bodies.get(&id)) {
+            Some(change) => Ok(change.value().cloned()),
+            None => self.database.body(id),
+        }
     }
 
-    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        let written = self.write(changes);
-        if written
-            .as_ref()
-            .is_err_and(|error| error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull))
+    fn commit(&mut self, mut changes: Changes) -> Result<(), StoreError> {
+        if self.newer_bytes >= GENERATION_BYTES.min(self.database.log_bytes())
+            || self.newer.len() >= GENERATION_CHANGES
         {
-            self.room.drop_ballast();
+            self.fold_older()?;
         }
-        let bytes: usize =
-            changes.bodies.values().filter_map(|change| change.value()).map(Bytes::len).sum();
-        if written.is_err() || bytes >= MEASURED_BYTES || self.measured.elapsed() >= MEASURED_EVERY
-        {
-            // It is only a gauge, and what was committed must not be reported as failed.
-            let _ = self.measure();
+        let record = record::write(&mut changes);
+        self.database.append(self.last + 1, &record)?;
+        self.remember(changes, &record);
+        // Only a fold frees the space of what has been deleted.
+        if self.shortage().is_some() && self.folded_at.elapsed() >= FOLDING_WHEN_FULL {
+            self.fold_if_possible();
         }
-        Ok(written?)
+        Ok(())
     }
 
     fn shortage(&self) -> Option<&'static str> {
-        self.shortage
+        self.database.shortage()
     }
 
-    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
-        if self.is_frozen() {
-            return Err(StoreError::Failed("another backup is under way".into()));
-        }
-        self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-        let bytes =
-            self.file.metadata().map_err(|error| StoreError::Failed(error.to_string()))?.len();
-        let snapshot = Snapshot { file: self.file.clone(), bytes };
-        self.measure()?;
-        Ok(snapshot)
+    fn heartbeat(&self) -> Option<Duration> {
+        self.database.heartbeat()
+    }
+
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        self.database.confirm()
     }
 
     fn tidy(&mut self) -> Tidiness {
-        self.shrink().unwrap_or(Tidiness::Done)
+        if self.fold_if_possible() { self.database.tidy() } else { Tidiness::Done }
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        self.fold_all().and_then(|()| self.database.snapshot())
+    }
+
+    fn close(&mut self) {
+        if self.fold_if_possible() {
+            self.database.close();
+        }
     }
 }

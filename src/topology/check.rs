@@ -50,6 +50,9 @@ pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
     checker.certificate_names();
     for (name, node) in &topology.nodes {
         checker.node(name, node);
+        if let Some((key, cause)) = node.store_mistake() {
+            checker.report(top("nodes").at(name).at(key), cause);
+        }
     }
     checker.found
 }
@@ -181,7 +184,7 @@ impl Checker<'_> {
                 self.report(place.at("rate"), "rate is bytes a second, and at least 100");
             } else if link.proxy.as_ref().is_some_and(|proxy| proxy.0.scheme() != "http") {
                 self.report(place.at("proxy"), "a proxy's URL starts with http://");
-            } else if link.url.is_none()
+            } else if link.urls.is_empty()
                 && !link.offline
                 && address.is_some_and(HostPort::is_wildcard)
             {

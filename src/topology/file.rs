@@ -1,6 +1,8 @@
 //! The keys of a topology file, and their defaults. `docs/topology.md` explains each.
 
 use super::exchange::ExchangeSettings;
+use super::queue::Secret;
+use super::store::PostgresUrl;
 use crate::soap::select::Selector;
 use std::collections::BTreeMap;
 
@@ -69,6 +71,10 @@ pub struct NodeSettings {
     pub listen: HostPort,
     pub peer_listen: Option<HostPort>,
     pub admin: Option<HostPort>,
+    pub store: Option<PostgresUrl>,
+    pub store_password: Option<Secret>,
+    pub store_ca: Option<Secret>,
+    pub(super) store_schema: Option<NodeName>,
     /// Its store takes no new messages beyond it.
     pub disk_quota: Option<ByteSize>,
     /// What other nodes do to the messages for it.

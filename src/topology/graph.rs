@@ -148,7 +148,9 @@ fn draw_link(
         .attribute("r", 6)
         .attribute("fill", colour)
         .empty();
-    write_text(xml, (middle.0, middle.1 - 9.0), (12, colour), &label);
+    // High enough that a slanting line passes under the label's ends.
+    let rise = 9.0 + ((to.1 - from.1).abs() / 2.0).min(20.0);
+    write_text(xml, (middle.0, middle.1 - rise), (12, colour), &label);
 }
 
 fn write_text(xml: &mut Writer, (x, y): (f64, f64), (size, colour): (u8, &str), text: &str) {

@@ -116,8 +116,7 @@ impl Topology {
             }
             hosts.extend((!address.is_wildcard()).then(|| text(address.host.clone())));
         }
-        let urls =
-            self.links.iter().filter(|link| link.to == *node).filter_map(|link| link.url.as_ref());
+        let urls = self.links.iter().filter(|link| link.to == *node).flat_map(|link| &link.urls);
         hosts.extend(urls.filter_map(|url| Some(text(url.0.host()?.to_owned()))));
         hosts
     }

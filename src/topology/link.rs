@@ -18,7 +18,9 @@ pub struct LinkSettings {
     /// The side that dials.
     pub from: NodeName,
     pub to: NodeName,
-    pub url: Option<HttpUrl>,
+    /// Several for a node that has a standby.
+    #[serde(default, rename = "url", deserialize_with = "one_or_more")]
+    pub urls: Vec<HttpUrl>,
     cost: Option<NonZeroU32>,
     #[serde(default)]
     pub encoding: Encoding,
@@ -33,6 +35,22 @@ pub struct LinkSettings {
     pub proxy_basic: Option<Basic>,
     #[serde(default = "default_keepalive", deserialize_with = "duration")]
     pub keepalive: Duration,
+}
+
+fn one_or_more<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<HttpUrl>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a URL, or a list of them")]
+    enum Texts {
+        One(String),
+        More(Vec<String>),
+    }
+    let texts = match Texts::deserialize(deserializer)? {
+        Texts::One(text) => vec![text],
+        Texts::More(texts) => texts,
+    };
+    texts.iter().map(|text| text.parse().map_err(serde::de::Error::custom)).collect()
 }
 
 /// Just under the minute after which many proxies close a quiet connection.

@@ -11,6 +11,7 @@ mod link;
 mod mistake;
 mod queue;
 mod routes;
+mod store;
 mod values;
 
 use std::path::Path;

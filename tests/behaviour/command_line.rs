@@ -11,11 +11,12 @@ fn the_demo_runs() {
 }
 
 #[test]
-fn the_bench_verifies_what_it_measures() {
-    assert_has(
-        succeeds(waystation().args(["bench", "--messages", "500", "--senders", "7"])),
-        "verified",
-    );
+fn the_bench_reports_its_figures_as_json() {
+    let printed =
+        succeeds(waystation().args(["bench", "--messages", "200", "--senders", "7", "--json"]));
+    let figures: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(figures[0]["unit"], "messages/s");
+    assert!(figures[0]["value"].as_f64().unwrap() > 0.0);
 }
 
 #[test]

@@ -18,9 +18,29 @@ fn send_surely(network: &Network, text: &str) {
 #[tokio::test]
 async fn thousands_of_messages_outlive_kills_of_every_node_and_a_wiped_relay() {
     let network = Network::chain("[nodes.hq.queues.orders]");
+    outlive_kills(&network, || network.rebuild("hub")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; .ci/run installs it"]
+async fn so_they_do_on_postgres() {
+    let server = Postgres::new(free_port());
+    let network = Network::chain(
+        &(crate::postgres::stores(&server.url(), &["branch", "hub", "hq"])
+            + "nodes.hq.queues.orders = {}"),
+    );
+    let rebuild_relay = || {
+        network.kill("hub");
+        server.sql("DROP SCHEMA waystation_hub CASCADE").unwrap();
+        network.start("hub");
+    };
+    outlive_kills(&network, rebuild_relay).await;
+}
+
+async fn outlive_kills(network: &Network, rebuild_relay: impl Fn()) {
     let (accepted, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let counts: Vec<usize> = std::thread::scope(|scope| {
-        let (network, accepted, is_over) = (&network, &accepted, &is_over);
+        let (accepted, is_over) = (&accepted, &is_over);
         let sender = |name| {
             let numbers =
                 (0..).take_while(move |_| !is_over.load(SeqCst) && accepted.load(SeqCst) < 100_000);
@@ -49,10 +69,10 @@ async fn thousands_of_messages_outlive_kills_of_every_node_and_a_wiped_relay() {
             until("the relay holds messages", || {
                 network.metric("hub", "custody_items{destination=\"hq\"}") > 100
             });
-            network.rebuild("hub");
+            rebuild_relay();
             network.start("hq");
             let_some_pass();
-            network.rebuild("hub");
+            rebuild_relay();
         }
         is_over.store(true, SeqCst);
         senders.into_iter().map(|sender| sender.join().unwrap()).collect()
@@ -63,6 +83,10 @@ async fn thousands_of_messages_outlive_kills_of_every_node_and_a_wiped_relay() {
     assert!(total >= 2500);
     assert_eq!(network.depth("hq", "orders"), total as u64);
     let arrived = notes(&take(&mut network.client("hq"), "orders", total).await);
+    assert_each_sender_in_order(&arrived, counts);
+}
+
+pub fn assert_each_sender_in_order(arrived: &[String], counts: Vec<usize>) {
     for (name, count) in counts.into_iter().enumerate() {
         let numbers = arrived.iter().filter_map(|text| text.strip_prefix(&format!("{name} ")));
         assert!(

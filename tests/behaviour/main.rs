@@ -18,6 +18,7 @@ mod large_messages;
 mod manual;
 mod operating;
 mod policies;
+mod postgres;
 mod queue_service;
 mod refusals;
 mod replay;

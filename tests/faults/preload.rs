@@ -62,6 +62,16 @@ extern "C" fn pwrite64(file: c_int, bytes: *const c_void, count: usize, offset: 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn writev(file: c_int, pieces: *const c_void, count: c_int) -> isize {
+    type Write = extern "C" fn(c_int, *const c_void, c_int) -> isize;
+    if PathBuf::from(format!("/proc/self/fd/{file}")).is_file() && fails("disk-full", ENOSPC) {
+        -1
+    } else {
+        unsafe { real::<Write>(c"writev")(file, pieces, count) }
+    }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int {
     let result = unsafe {
         real::<extern "C" fn(c_int, &mut [i64; 2]) -> c_int>(c"clock_gettime")(clock, time)

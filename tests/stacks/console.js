@@ -15,7 +15,7 @@ async function main([url, token, observerToken, folder]) {
   const open = (name) => page.getByRole("link", { name, exact: true }).click();
 
   await page.goto(url);
-  await see("It is in the node's data folder", "sign-in");
+  await see("The token is in the node's data folder", "sign-in");
   await page.getByPlaceholder("Token").fill(token);
   await page.keyboard.press("Enter");
   await page.waitForFunction(() => globalThis.document.querySelector(".chart polyline")?.points.length > 4);

@@ -1,15 +1,17 @@
 //! One channel, many WebSocket subscribers, and a steady publisher two hops away.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
-use super::{PATIENCE, envelope};
+use super::traffic::envelope;
+use super::{PATIENCE, Report};
 use crate::cli::network::Network;
-use crate::cli::say;
+
 use crate::client::ChannelSocket;
 use crate::envelope::channel::{Frame, Subscribe};
 use crate::model::{Encoding, Options};
@@ -19,24 +21,16 @@ const SUBSCRIBERS: usize = 1000;
 const RATE: u32 = 100;
 const SECONDS: u32 = 30;
 
-pub async fn measure() -> anyhow::Result<()> {
+pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let topology = "[[nodes.hq.channels]]\npattern = 'prices'\nkeep = '5s'\npublish = ['*@branch']\nsubscribe = ['*']";
-    let chain = Network::chain(
-        &std::env::temp_dir(),
-        Encoding::Binary,
-        Callers::TakenAtTheirWord,
-        topology,
-    )
-    .await?;
+    let chain = Network::chain(data, Encoding::Binary, Callers::TakenAtTheirWord, topology).await?;
     let mut subscribers = JoinSet::new();
     for _ in 0..SUBSCRIBERS {
         let mut socket = chain.client("hq")?.channels().await?;
         socket.ask(Frame::Subscribe(Subscribe { channel: "prices".parse()?, from: None })).await?;
         subscribers.spawn(follow(socket));
     }
-    say!(
-        "{SUBSCRIBERS} subscribers, {RATE} messages/s of 1 KiB for {SECONDS} s, from two hops away"
-    );
+    report.begin(format!("{SUBSCRIBERS} subscribers, {RATE} messages/s"));
     let (mut branch, to, payload) =
         (chain.client("branch")?, "prices@hq".parse()?, envelope(ByteSize::kib(1)));
     let (mut pace, start, idle) =
@@ -45,10 +39,9 @@ pub async fn measure() -> anyhow::Result<()> {
         pace.tick().await;
         branch.send(&to, payload.clone(), &Options::default()).await?;
         if number % (10 * RATE) == 0 {
-            say!(
-                "after {} s the node's peak memory is {}",
-                number / RATE,
-                chain.usage("hq")?.memory
+            report.memory(
+                format!("peak memory after {} s", number / RATE),
+                chain.usage("hq")?.memory,
             );
         }
     }
@@ -56,18 +49,15 @@ pub async fn measure() -> anyhow::Result<()> {
         .await
         .context("a subscriber fell behind")?;
     let (digests, time) =
-        (digests.into_iter().collect::<anyhow::Result<Vec<_>>>()?, start.elapsed().as_secs_f64());
+        (digests.into_iter().collect::<anyhow::Result<Vec<_>>>()?, start.elapsed());
     ensure!(
         digests.windows(2).all(|pair| pair[0] == pair[1]),
         "the subscribers did not all see the same"
     );
-    say!(
-        "each got {:.1} messages/s, the same and with no gap; {} encodings for {} messages; the node used {:.2} cores",
-        f64::from(RATE * SECONDS) / time,
-        chain.metric("hq", "channel_encodings_total").await?,
-        RATE * SECONDS,
-        (chain.usage("hq")?.cpu - idle.cpu).as_secs_f64() / time
-    );
+    report.rate("to each, with no gap", RATE * SECONDS, time);
+    let encodings = chain.metric("hq", "channel_encodings_total").await? as f64;
+    report.add("encodings", encodings / f64::from(RATE * SECONDS), "a message");
+    report.add("CPU", (chain.usage("hq")?.cpu - idle.cpu).div_duration_f64(time), "cores");
     Ok(())
 }
 

@@ -1,13 +1,15 @@
 //! What pending conditions cost their origin: while nothing happens, and for each receipt.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
 
-use super::{PATIENCE, envelope};
+use super::traffic::envelope;
+use super::{PATIENCE, Report};
 use crate::cli::network::{Network, until};
-use crate::cli::say;
+
 use crate::client::Client;
 use crate::envelope::queue::Outgoing;
 use crate::model::{Address, Encoding, Outcome};
@@ -17,15 +19,9 @@ const PENDING: u64 = 100_000;
 const SAMPLES: usize = 500;
 const IDLE: Duration = Duration::from_secs(10);
 
-pub async fn measure() -> anyhow::Result<()> {
+pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let topology = "[nodes.hq.queues]\nparked = {}\nlive = {}\n[nodes.branch.conditions.done]\nevent = 'processed'\nwithin = '1h'";
-    let chain = Network::chain(
-        &std::env::temp_dir(),
-        Encoding::Binary,
-        Callers::TakenAtTheirWord,
-        topology,
-    )
-    .await?;
+    let chain = Network::chain(data, Encoding::Binary, Callers::TakenAtTheirWord, topology).await?;
     let (mut branch, mut hq) = (chain.client("branch")?, chain.client("hq")?);
     for pending in [0, PENDING] {
         let parked = watched("parked@hq")?;
@@ -39,15 +35,14 @@ pub async fn measure() -> anyhow::Result<()> {
             })
             .await?;
         }
-        let median = receipt_time(&mut branch, &mut hq).await?.as_secs_f64() * 1000.0;
+        let median = receipt_time(&mut branch, &mut hq).await?;
         let before = chain.usage("branch")?;
         tokio::time::sleep(IDLE).await;
         let after = chain.usage("branch")?;
-        say!(
-            "{pending:>6} pending: {median:.2} ms median from an acknowledgement to its outcome; the origin uses {} ms of CPU in {IDLE:?} idle, and {}",
-            (after.cpu - before.cpu).as_millis(),
-            after.memory
-        );
+        report.begin(format!("{pending} pending conditions"));
+        report.time("acknowledgement to outcome, p50", median);
+        report.time(format!("the origin's CPU in {IDLE:?} idle"), after.cpu - before.cpu);
+        report.memory("the origin's peak memory", after.memory);
     }
     Ok(())
 }

@@ -1,20 +1,22 @@
 //! `waystation bench`: the loads behind the published figures. `docs/performance.md` has the methods.
 
+mod backlog;
 mod channels;
 mod conditions;
+mod growth;
+mod push;
 mod relay;
+mod report;
 mod routing;
+mod traffic;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-
+use self::report::Report;
 use super::network::interruptible;
-use crate::model::Payload;
-use crate::soap::Version;
-use crate::soap::xml::Writer;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -23,10 +25,35 @@ pub struct Arguments {
     other: Option<Workload>,
     #[command(flatten)]
     relay: relay::Arguments,
+    /// A folder on the disk to measure [default: the temporary folder]
+    #[arg(long, value_name = "DIR", global = true)]
+    data: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
 enum Workload {
+    /// The relay in each of its published forms, and `push`
+    Suite,
+    /// Ordered pushes to a service that answers at once
+    Push,
+    /// Intake, restarts, memory and drain with a backlog
+    Backlog {
+        #[arg(default_value = "100000", value_parser = clap::value_parser!(u32).range(1000..))]
+        messages: u32,
+    },
+    /// The cost of a hop in a chain of nodes
+    Chain {
+        #[arg(default_value = "30", value_parser = clap::value_parser!(u16).range(2..=64))]
+        nodes: u16,
+    },
+    /// The cost of a hop between the spokes of a hub
+    Hub {
+        #[arg(default_value = "500", value_parser = clap::value_parser!(u16).range(2..=2000))]
+        spokes: u16,
+    },
     /// The cost of routing with 100 bindings, and with 100,000
     Routing,
     /// The cost of 100,000 pending delivery conditions
@@ -35,30 +62,28 @@ enum Workload {
     Channels,
 }
 
-pub async fn execute(Arguments { other, relay }: Arguments) -> anyhow::Result<()> {
+pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyhow::Result<()> {
     super::run::allow_many_connections();
-    match other {
-        None => interruptible(relay::measure(relay)).await,
-        Some(Workload::Routing) => routing::measure(),
-        Some(Workload::Channels) => interruptible(channels::measure()).await,
-        Some(Workload::Conditions) => interruptible(conditions::measure()).await,
-    }
-}
-
-fn envelope(size: ByteSize) -> Payload {
-    let write = |filler: &str| {
-        Writer::document(|xml| {
-            Version::V11.envelope(xml).children(|xml| {
-                xml.tag("s:Body")
-                    .children(|xml| xml.tag("Order").attribute("xmlns", "urn:bench").text(filler))
-            });
-        })
-    };
-    let filler = std::iter::repeat_with(fastrand::alphanumeric)
-        .take((size.as_u64() as usize).saturating_sub(write("").len()));
-    Payload {
-        content_type: Some(Version::V11.content_type()),
-        soap_action: Some("\"urn:bench/Order\"".into()),
-        body: write(&filler.collect::<String>()).into(),
-    }
+    let (data, mut report) = (&data.unwrap_or_else(std::env::temp_dir), Report::default());
+    interruptible(async {
+        let report = &mut report;
+        match other {
+            None => relay::measure(&relay, data, report).await,
+            Some(Workload::Suite) => {
+                for relay in relay.published() {
+                    relay::measure(&relay, data, report).await?;
+                }
+                push::measure(data, report).await
+            }
+            Some(Workload::Push) => push::measure(data, report).await,
+            Some(Workload::Backlog { messages }) => backlog::measure(messages, data, report).await,
+            Some(Workload::Chain { nodes }) => growth::chain(nodes.into(), data, report).await,
+            Some(Workload::Hub { spokes }) => growth::hub(spokes.into(), data, report).await,
+            Some(Workload::Routing) => routing::measure(report),
+            Some(Workload::Channels) => channels::measure(data, report).await,
+            Some(Workload::Conditions) => conditions::measure(data, report).await,
+        }
+    })
+    .await?;
+    if json { report.print_json() } else { report.print_table() }
 }

@@ -1,25 +1,23 @@
-//! Messages from `/send` to a queue two hops away.
+//! Messages from an application to a consumer two hops away.
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use tokio::task::JoinSet;
 
-use crate::cli::network::{Network, policy_line, until};
-use crate::cli::say;
-use crate::client::Client;
-use crate::model::{Address, Encoding, MessageId, Options, Payload, Protection};
+use super::traffic::{Entrance, Traffic};
+use super::{PATIENCE, Report};
+use crate::cli::network::{Network, policy_line};
+use crate::model::{Address, Encoding, Options, Protection};
 use crate::security::Callers;
 
-use super::{PATIENCE, envelope};
+const LATENCY_SAMPLES: u32 = 1000;
+/// They wait for the links to open.
+const WARM_UP: usize = 20;
 
-const LATENCY_SAMPLES: u32 = 300;
-
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     /// How many messages to send
@@ -28,9 +26,12 @@ pub struct Arguments {
     /// The size of each envelope
     #[arg(long, default_value = "1KiB")]
     size: ByteSize,
-    /// How many connections send at once, each waiting for its 202
-    #[arg(long, default_value = "256")]
-    senders: NonZeroU32,
+    /// How many connections send at once, each waiting for its answer
+    #[arg(long, default_value = "64", value_parser = clap::value_parser!(u32).range(1..=5000))]
+    senders: u32,
+    /// Use Enqueue with this many messages a request, and not /send
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    batch: Option<u16>,
     /// The encoding on the links: binary or text
     #[arg(long, default_value = "binary")]
     encoding: Encoding,
@@ -40,137 +41,106 @@ pub struct Arguments {
     /// Also give the queue a policy: sign, encrypt or sign-encrypt
     #[arg(long, value_name = "PROTECTION")]
     policy: Option<Protection>,
-    /// A folder on the disk to measure [default: the temporary folder]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
+    /// Keep all three stores in this PostgreSQL, in schemas that are dropped afterwards
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
 }
 
-pub async fn measure(
-    Arguments { messages, size, senders, encoding, keys, policy, data }: Arguments,
-) -> anyhow::Result<()> {
-    ensure!(size <= ByteSize::mib(64), "--size is over the limit of 64 MiB");
-    let (messages, senders) = (messages.get(), senders.get().min(messages.get()));
-    let (callers, protection) = match policy {
-        Some(protection) => (Callers::Checked, format!("keys and {protection}")),
-        None if keys => (Callers::Checked, "keys".into()),
-        None => (Callers::TakenAtTheirWord, "no keys".into()),
-    };
-    let chain = Network::chain(
-        &data.unwrap_or_else(std::env::temp_dir),
-        encoding,
-        callers,
-        &format!("[nodes.hq.queues.bench]\n{}", policy.map(policy_line).unwrap_or_default()),
-    )
-    .await?;
-    let (to, payload): (Address, _) = ("bench@hq".parse()?, envelope(size));
-    let mut hq = chain.client("hq")?;
-    say!(
-        "{messages} messages of {} bytes, {senders} senders, three nodes, {encoding} links, {protection}, synced at every hop",
-        payload.body.len()
-    );
-
-    let latencies = latencies(&mut chain.client("branch")?, &mut hq, &to, &payload).await?;
-    let percentile =
-        |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1000.0;
-    say!(
-        "one at a time   {:.2} ms median, {:.2} ms p99, from /send to a waiting consumer",
-        percentile(50),
-        percentile(99)
-    );
-
-    let rate = |start: Instant| f64::from(messages) / start.elapsed().as_secs_f64();
-    let start = Instant::now();
-    let mut tasks = JoinSet::new();
-    for sender in 0..senders {
-        let share = (messages + senders - 1 - sender) / senders;
-        tasks.spawn(send(chain.client("branch")?, to.clone(), payload.clone(), share));
+impl Arguments {
+    pub fn published(self) -> [Self; 5] {
+        let tenth = NonZeroU32::new(self.messages.get() / 10).unwrap_or(self.messages);
+        [
+            self.clone(),
+            Self { senders: 4, batch: Some(250), ..self.clone() },
+            Self { size: ByteSize::kib(64), messages: tenth, ..self.clone() },
+            Self { keys: true, ..self.clone() },
+            Self { policy: Some(Protection::SignEncrypt), messages: tenth, ..self.clone() },
+        ]
     }
-    let sent = tasks.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
-    say!("accepted        {:.0} messages/s", rate(start));
-    until("the messages to arrive", async || {
-        Ok(hq.queues().await?.iter().any(|queue| queue.depth >= messages.into()))
-    })
-    .await?;
-    say!(
-        "end to end      {:.0} messages/s, from the first /send to the last commit at the destination",
-        rate(start)
-    );
 
-    let start = Instant::now();
-    let arrived = drain(&mut hq, &to, &payload).await?;
-    say!("dequeued        {:.0} messages/s, acknowledged", rate(start));
-    verify(&sent, &arrived)?;
-    say!("verified        each arrived once, unchanged, in its sender's order");
+    fn title(&self) -> String {
+        let traits = [
+            Some(format!("{}, {} senders", self.size, self.senders)),
+            self.batch.map(|batch| format!("batches of {batch}")),
+            (self.encoding == Encoding::Text).then(|| "text".into()),
+            self.keys.then(|| "keys".into()),
+            self.store.as_ref().map(|_| "PostgreSQL".into()),
+            self.policy.map(|policy| policy.to_string()),
+        ];
+        Vec::from_iter(traits.into_iter().flatten()).join(", ")
+    }
+}
+
+pub async fn measure(load: &Arguments, data: &Path, report: &mut Report) -> anyhow::Result<()> {
+    ensure!(load.size <= ByteSize::mib(64), "--size is over the limit of 64 MiB");
+    let callers = if load.keys || load.policy.is_some() {
+        Callers::Checked
+    } else {
+        Callers::TakenAtTheirWord
+    };
+    let queue =
+        format!("[nodes.hq.queues.bench]\n{}", load.policy.map(policy_line).unwrap_or_default());
+    let run = fastrand::u32(..);
+    let settings = |node: &str| match &load.store {
+        Some(url) => format!(
+            "store = {}\nstore_schema = 'waystation_bench_{run}_{node}'\n",
+            toml::Value::from(url.as_str())
+        ),
+        None => String::new(),
+    };
+    let chain = Network::chain_with(data, (load.encoding, settings), callers, &queue).await?;
+    let measured = run_load(&chain, load, report).await;
+    chain.drop_schemas().await.and(measured)
+}
+
+async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> anyhow::Result<()> {
+    let (to, messages): (Address, _) = ("bench@hq".parse()?, load.messages.get());
+    let latencies = latencies(chain, &to, load.size, LATENCY_SAMPLES.min(messages)).await?;
+
+    let traffic = Traffic::new(load.size, load.senders);
+    let (mut receiver, mut hq) = (traffic.receiver(), chain.client("hq")?);
+    let entrance = load.batch.map_or(Entrance::Send, |batch| Entrance::Enqueue(batch.into()));
+    let (before, start) = (chain.total_usage()?, Instant::now());
+    tokio::try_join!(
+        traffic.send(|| chain.client("branch"), (entrance, &to), 0..messages),
+        receiver.consume(&mut hq, &to.name, messages)
+    )?;
+    let (taken, after) = (start.elapsed(), chain.total_usage()?);
+    ensure!(hq.peek(&to.name, 1).await?.is_empty(), "more arrived than were sent");
+
+    report.begin(load.title());
+    report.rate("sent, verified and acknowledged", messages, taken);
+    report.cpu("CPU a message, all nodes", after.cpu - before.cpu, messages);
+    report.memory("peak memory, largest node", after.memory);
+    for percent in [50, 99] {
+        report
+            .time(format!("one at a time, p{percent}"), latencies[latencies.len() * percent / 100]);
+    }
     Ok(())
 }
 
-/// Sorted. The first message, which waits for the links to open, is left out.
+/// From before a `/send` until a waiting consumer has the message. Sorted.
 async fn latencies(
-    branch: &mut Client,
-    hq: &mut Client,
+    chain: &Network,
     to: &Address,
-    payload: &Payload,
+    size: ByteSize,
+    samples: u32,
 ) -> anyhow::Result<Vec<Duration>> {
-    let (mut times, options) = (Vec::new(), Options::default());
-    for _ in 0..=LATENCY_SAMPLES {
-        let start = Instant::now();
-        let (received, _) = tokio::try_join!(
+    let (mut branch, mut hq, traffic) =
+        (chain.client("branch")?, chain.client("hq")?, Traffic::new(size, 1));
+    let (mut receiver, mut times, options) = (traffic.receiver(), Vec::new(), Options::default());
+    for number in 0..samples + WARM_UP as u32 {
+        let (message, start) = (traffic.message(number), Instant::now());
+        let (mut received, _) = tokio::try_join!(
             hq.dequeue(&to.name, 1, PATIENCE, PATIENCE),
-            branch.send(to, payload.clone(), &options)
+            branch.send(to, message, &options)
         )?;
         times.push(start.elapsed());
-        hq.acknowledge(&[received.first().context("a message did not arrive")?.lease.clone()])
-            .await?;
+        let received = received.pop().context("a message did not arrive")?;
+        receiver.check(&received.message.payload)?;
+        hq.acknowledge(&[received.lease]).await?;
     }
-    times.remove(0);
+    times.drain(..WARM_UP);
     times.sort();
     Ok(times)
-}
-
-async fn send(
-    mut client: Client,
-    to: Address,
-    payload: Payload,
-    count: u32,
-) -> anyhow::Result<Vec<MessageId>> {
-    let mut ids = Vec::new();
-    for _ in 0..count {
-        ids.push(client.send(&to, payload.clone(), &Options::default()).await?);
-    }
-    Ok(ids)
-}
-
-async fn drain(
-    hq: &mut Client,
-    queue: &Address,
-    expected: &Payload,
-) -> anyhow::Result<Vec<MessageId>> {
-    let mut arrived = Vec::new();
-    loop {
-        let batch = hq.dequeue(&queue.name, 1000, Duration::ZERO, PATIENCE).await?;
-        if batch.is_empty() {
-            return Ok(arrived);
-        }
-        ensure!(
-            batch.iter().all(|received| received.message.payload == *expected),
-            "a message changed on its way"
-        );
-        arrived.extend(batch.iter().map(|received| received.message.id));
-        hq.acknowledge(&batch.into_iter().map(|received| received.lease).collect::<Vec<_>>())
-            .await?;
-    }
-}
-
-fn verify(sent: &[Vec<MessageId>], arrived: &[MessageId]) -> anyhow::Result<()> {
-    let total: usize = sent.iter().map(Vec::len).sum();
-    ensure!(arrived.len() == total, "{total} were sent and {} arrived", arrived.len());
-    let places: HashMap<_, _> = arrived.iter().zip(0..).collect();
-    for ids in sent {
-        let order = ids.iter().map(|id| places.get(id).with_context(|| format!("{id} was lost")));
-        ensure!(
-            order.collect::<Result<Vec<&u64>, _>>()?.is_sorted(),
-            "a sender's messages arrived out of order"
-        );
-    }
-    Ok(())
 }

@@ -5,32 +5,32 @@ use std::time::Instant;
 
 use anyhow::ensure;
 
-use crate::cli::say;
+use super::Report;
 use crate::exchange::{Catalogue, Definition};
 use crate::ledger::Ledger;
 use crate::model::{Address, Binding, ExchangeKind, Properties};
-use crate::store::SqliteStore;
+use crate::store::Sqlite;
 use crate::topology::Topology;
 
 const MESSAGES: usize = 500_000;
 
-pub fn measure() -> anyhow::Result<()> {
-    say!(
-        "{MESSAGES} messages with keys drawn evenly from all bindings, each routed to its one queue"
-    );
+pub fn measure(report: &mut Report) -> anyhow::Result<()> {
     for kind in [ExchangeKind::Direct, ExchangeKind::Topic] {
-        let (few, many) = (nanoseconds_each(kind, 100)?, nanoseconds_each(kind, 100_000)?);
-        say!(
-            "{kind:<7} {few:>5.0} ns with 100 bindings, {many:>5.0} ns with 100,000: {:.2} times",
-            many / few
-        );
+        report.begin(format!("{kind} exchange"));
+        for bindings in [100, 100_000] {
+            report.add(
+                format!("one key among {bindings} bindings"),
+                nanoseconds_each(kind, bindings)?,
+                "ns",
+            );
+        }
     }
     Ok(())
 }
 
 fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> {
     let folder = tempfile::tempdir()?;
-    let mut ledger = Ledger::open(Box::new(SqliteStore::open(folder.path(), None)?));
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None)?));
     let (topology, exchange) =
         (Topology::parse("nodes.n.listen = '127.0.0.1:1'")?, "x@n".parse::<Address>()?);
     let mut catalogue = Catalogue::load(&mut ledger, &exchange.node, &topology);

@@ -67,27 +67,28 @@ impl Filter {
 const PAGE: u64 = 1000;
 
 pub(super) async fn execute(mut session: Session, job: Option<Job>) -> anyhow::Result<()> {
-    let (verb, done, Disposal { filter, consent }) = match job
-        .unwrap_or(Job::List { filter: Filter::default(), after: 0 })
-    {
-        Job::List { filter, after } => {
-            return session
-                .show(
-                    (
-                        Method::GET,
-                        &["dead-letters"],
-                        &filter.query([("after", after), ("max", PAGE)]),
-                    ),
-                    list,
-                )
-                .await;
-        }
-        Job::Show { id } => {
-            return session.show((Method::GET, &["dead-letters", &id.to_string()], &[]), show).await;
-        }
-        Job::Redrive(disposal) => ("redrive", "Redrove", disposal),
-        Job::Purge(disposal) => ("purge", "Purged", disposal),
-    };
+    let (verb, done, Disposal { filter, consent }) =
+        match job.unwrap_or(Job::List { filter: Filter::default(), after: 0 }) {
+            Job::List { filter, after } => {
+                return session
+                    .show(
+                        (
+                            Method::GET,
+                            &["dead-letters"],
+                            &filter.query([("after", after), ("max", PAGE)]),
+                        ),
+                        list,
+                    )
+                    .await;
+            }
+            Job::Show { id } => {
+                return session
+                    .show((Method::GET, &["dead-letters", &id.to_string()], &[]), show)
+                    .await;
+            }
+            Job::Redrive(disposal) => ("redrive", "Redrove", disposal),
+            Job::Purge(disposal) => ("purge", "Purged", disposal),
+        };
     let meant = session
         .ask::<Vec<LetterView>>(Method::GET, &["dead-letters"], &filter.query([("max", PAGE)]))
         .await?

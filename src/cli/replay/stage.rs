@@ -60,7 +60,9 @@ impl Stage {
         };
         let (mut listeners, mut reserved) = (BTreeMap::new(), Vec::new());
         for (name, node) in tables(&mut table, "nodes") {
-            node.retain(|key, _| !matches!(key, "peer_listen" | "store" | "disk_quota"));
+            node.retain(|key, _| {
+                !matches!(key, "peer_listen" | "disk_quota") && !key.starts_with("store")
+            });
             if let Some(service) = node.get_mut("channel_service").and_then(Value::as_table_mut) {
                 service.retain(|key, _| !key.starts_with("authenticator"));
             }

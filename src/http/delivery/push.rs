@@ -2,6 +2,9 @@
 
 use crate::http::bulk;
 use crate::model::{Draft, Refusal, ReplyKind};
+use crate::queue::Lease;
+use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +27,11 @@ const AFTER_FAILURE: Backoff =
     Backoff { first: Duration::from_millis(250), ceiling: Duration::from_secs(30) };
 const IN_OUTAGE: Backoff = Backoff { ceiling: Duration::from_secs(5), ..AFTER_FAILURE };
 const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
+
+/// A quick service would spend its time waiting for commits, so a worker takes several messages at
+/// once. It gives back those that it has not reached in this time, to keep to priorities and pauses.
+const RUN: Duration = Duration::from_millis(10);
+const MAX_RUN_MESSAGES: usize = 64;
 
 pub enum Recipient {
     Service(HttpUrl),
@@ -67,21 +75,60 @@ impl Pusher {
     }
 
     async fn work(&self, mut client: Client) {
-        let station = &self.station;
-        let mut outages = 0;
+        let (station, mut outages, mut appetite) = (&self.station, 0, 1);
         while !self.relieved.is_cancelled()
-            && let Some(Some((lease, mut delivery))) =
-                self.relieved.run_until_cancelled(super::next_message(station, &self.name)).await
+            && let Some(Some(taken)) = self
+                .relieved
+                .run_until_cancelled(super::next_messages(station, &self.name, appetite))
+                .await
         {
-            let receiver = self.receiver(&delivery);
-            let settlement = match station.open_or_reject(&mut delivery, &receiver).await {
-                Err(rejection) => rejection,
-                // A one-way operation's empty answer is nothing to call back with.
-                Ok(()) if delivery.message.payload.body.is_empty() => Settlement::Acknowledge,
-                Ok(()) => self.attempt(&mut client, &delivery, &mut outages).await,
-            };
-            // Not awaited: the next message is taken in the same commit, and never before it.
-            drop(station.node.run(move |core| core.settle(&lease, &receiver, settlement)));
+            let (mut run, end) = (VecDeque::from(taken), Instant::now() + RUN);
+            let mut settled = 0;
+            while let Some((lease, mut delivery)) = run.pop_front() {
+                let receiver = self.receiver(&delivery);
+                let settlement = {
+                    let mut handling =
+                        pin!(self.handle(&mut client, (&mut delivery, &receiver), &mut outages));
+                    match tokio::time::timeout_at(end, &mut handling).await {
+                        Ok(settlement) => settlement,
+                        Err(_) => {
+                            self.give_back(&mut run);
+                            handling.await
+                        }
+                    }
+                };
+                let is_kept = matches!(settlement, Settlement::Release(_));
+                // Not awaited: the next run is taken in the same commit, and never before it.
+                drop(station.node.run(move |core| core.settle(&lease, &receiver, settlement)));
+                match is_kept || Instant::now() >= end {
+                    true => self.give_back(&mut run),
+                    false => settled += 1,
+                }
+            }
+            appetite = if Instant::now() < end { appetite.max(2 * settled) } else { settled }
+                .clamp(1, MAX_RUN_MESSAGES);
+        }
+    }
+
+    fn give_back(&self, run: &mut VecDeque<(Lease, Delivery)>) {
+        for (lease, delivery) in run.drain(..) {
+            let (receiver, unseen) =
+                (self.receiver(&delivery), Settlement::Release(Return::Unseen));
+            drop(self.station.node.run(move |core| core.settle(&lease, &receiver, unseen)));
+        }
+    }
+
+    async fn handle(
+        &self,
+        client: &mut Client,
+        (delivery, receiver): (&mut Delivery, &Address),
+        outages: &mut u32,
+    ) -> Settlement {
+        match self.station.open_or_reject(delivery, receiver).await {
+            Err(rejection) => rejection,
+            // A one-way operation's empty answer is nothing to call back with.
+            Ok(()) if delivery.message.payload.body.is_empty() => Settlement::Acknowledge,
+            Ok(()) => self.attempt(client, delivery, outages).await,
         }
     }
 

@@ -65,7 +65,7 @@ pub async fn post(
                 upload.as_ref().map(|_| &mut reader),
             )
             .await?;
-        let accepted = station.node.run(|core| core.accept(submission)).await??;
+        let accepted = station.node.take_in(|core| core.accept(submission)).await??;
         station.counters.accepted.inc();
         drop((reader, upload));
         match path {

@@ -86,8 +86,13 @@ pub async fn import(
         file.write_all(&page).map_err(unusable)?;
     }
     file.rewind().map_err(unusable)?;
-    let (reader, Contents { from, to, receipts }) = BundleReader::open(&file)?;
-    let seal = tokio::task::block_in_place(|| reader.check())?;
+    let check = move || {
+        let (reader, contents) = BundleReader::open(&file)?;
+        let seal = reader.check()?;
+        Ok::<_, Refusal>((file, contents, seal))
+    };
+    let (mut file, Contents { from, to, receipts }, seal) =
+        tokio::task::spawn_blocking(check).await.map_err(|error| unusable(error.into()))??;
     if to != station.me {
         return Err(Refusal::Forbidden(format!(
             "the bundle is for `{to}`, and this is `{}`",

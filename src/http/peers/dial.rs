@@ -2,8 +2,10 @@
 
 use crate::forward::Loss;
 use crate::http::guard::Guard;
+use crate::model::{Batch, Parts};
 use crate::net::throttle::Throttle;
 use crate::net::tls;
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -33,10 +35,14 @@ const MAX_PATIENCE: Duration = Duration::from_mins(10);
 /// `Collect` keeps the link alive, so an idle `Forward` seldom needs to speak.
 const FORWARD_WAIT: Duration = Duration::from_hours(1);
 
+/// In one outage.
+const MAX_LOGGED_CAUSES: usize = 20;
+const STANDBY_POLL: Duration = Duration::from_secs(2);
+
 pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
     let mut rng = fastrand::Rng::new();
-    let mut dialler = Dialler { station: &station, link: &link, patience: PATIENCE };
-    let (mut failures, mut down_since, mut last_cause) = (0, Instant::now(), String::new());
+    let mut dialler = Dialler { station: &station, link: &link, patience: PATIENCE, choice: 0 };
+    let (mut failures, mut down_since, mut logged) = (0, Instant::now(), BTreeSet::new());
     loop {
         let mut paused = station.paused_links.subscribe();
         drop(paused.wait_for(|paused| !paused.contains(&link.to)).await);
@@ -55,7 +61,7 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
         };
         if began.elapsed() > EAGER.ceiling {
             (failures, down_since) = (0, Instant::now());
-            last_cause.clear();
+            logged.clear();
         }
         // Buffers on the way can hide a slow link's progress, so each stall earns more patience.
         let has_stalled =
@@ -63,10 +69,10 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
         dialler.patience =
             if has_stalled { MAX_PATIENCE.min(2 * dialler.patience) } else { PATIENCE };
 
+        dialler.choice = (dialler.choice + 1) % link.urls.len().max(1);
         let cause = format!("{error:#}");
-        if cause != last_cause {
+        if logged.len() < MAX_LOGGED_CAUSES && logged.insert(cause.clone()) {
             tracing::warn!(neighbour = %link.to, ?cause, "cannot use the link; trying again");
-            last_cause.clone_from(&cause);
         }
         let backoff = if down_since.elapsed() < EAGER_FOR { EAGER } else { PATIENT };
         let wait = backoff.wait(failures, &mut rng);
@@ -81,6 +87,16 @@ async fn report(station: &Station, link: &LinkSettings, cause: String, wait: Dur
     let _ = station.node.run(move |core| core.lose_link(&neighbour, None, loss)).await;
 }
 
+/// For how long buffers on the way can hide that a batch is moving, at 64 kbit/s.
+fn time_in_buffers(batch: &Batch<Parts>) -> Duration {
+    let bytes: usize = batch
+        .items
+        .iter()
+        .map(|item| 1000 + item.cargo.payload.as_ref().map_or(0, |payload| payload.len()))
+        .sum();
+    Duration::from_millis(bytes.min(512 * 1024) as u64 / 8)
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("dialling {0}")]
 struct NoGreeting(Url);
@@ -89,12 +105,14 @@ struct Dialler<'a> {
     station: &'a Station,
     link: &'a LinkSettings,
     patience: Duration,
+    /// Among the link's URLs.
+    choice: usize,
 }
 
 impl Dialler<'_> {
     async fn session(&self) -> anyhow::Result<Infallible> {
         let (guard, mut paused) = (self.station.guard(), self.station.paused_links.subscribe());
-        let url = self.url(&guard)?;
+        let url = self.url(&guard, self.choice, "link")?;
         let tls = match url.scheme() {
             _ if guard.has_keys() => Some(guard.connector_to(&self.link.to)?),
             "https" => Some(tls::connector(None, None)?),
@@ -119,8 +137,9 @@ impl Dialler<'_> {
             max_idle: MAX_IDLE,
             ..Settings::new(GREETING_PATIENCE, self.station.max_envelope_bytes())
         };
-        let (mut collector, mut forwarder) = (Client::new(settings.clone()), Client::new(settings));
-        forwarder.settings.patience = self.patience;
+        let (mut collector, mut forwarder) =
+            (Client::new(settings.clone()), Client::new(settings.clone()));
+
         // The link counts as up only once the neighbour has answered.
         let mut collected = self
             .collect(&mut collector, &url, Duration::ZERO, None)
@@ -140,6 +159,7 @@ impl Dialler<'_> {
                 let batch =
                     next_batch(self.station, &self.link.to, new_turn(), receipt, FORWARD_WAIT)
                         .await?;
+                forwarder.settings.patience = self.patience + time_in_buffers(&batch);
                 match self.exchange(&mut forwarder, &url, Operation::Forward(batch)).await? {
                     Operation::ForwardResponse(answer) => receipt = Some(answer),
                     other => bail!("it answered Forward with {}", other.name()),
@@ -149,12 +169,35 @@ impl Dialler<'_> {
         tokio::select! {
             failed = collecting => failed,
             failed = forwarding => failed,
+            failed = self.watch_standbys(&guard, settings) => failed,
             () = async { drop(paused.wait_for(|paused| paused.contains(&self.link.to)).await) } => bail!("an operator paused it"),
         }
     }
 
-    fn url(&self, guard: &Guard) -> anyhow::Result<Url> {
-        let mut url = match &self.link.url {
+    /// A frozen process keeps its connections open, so only its successor can tell that it is gone.
+    async fn watch_standbys(
+        &self,
+        guard: &Guard,
+        settings: Settings,
+    ) -> anyhow::Result<Infallible> {
+        let mut clients =
+            Vec::from_iter(self.link.urls.iter().map(|_| Client::new(settings.clone())));
+        let mut serves = async |choice: usize| {
+            let url = self.url(guard, choice, "healthz")?;
+            let answer = tokio::time::timeout(STANDBY_POLL, clients[choice].get(&url)).await;
+            anyhow::Ok(matches!(answer, Ok(Ok(reply)) if reply.status.is_success()))
+        };
+        for other in (0..self.link.urls.len()).filter(|other| *other != self.choice).cycle() {
+            tokio::time::sleep(STANDBY_POLL).await;
+            if serves(other).await? && !serves(self.choice).await? {
+                bail!("it has stopped serving, and {} has taken over", self.link.urls[other]);
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn url(&self, guard: &Guard, choice: usize, page: &str) -> anyhow::Result<Url> {
+        let mut url = match self.link.urls.get(choice) {
             Some(url) => url.0.clone(),
             None => {
                 format!("http://{}", self.station.topology().node(&self.link.to)?.peer_address())
@@ -166,7 +209,7 @@ impl Dialler<'_> {
             let port = url.port_or_known_default();
             let _ = url.set_scheme("https").and_then(|()| url.set_port(port));
         }
-        url.set_path(&format!("{}/link", url.path().trim_end_matches('/')));
+        url.set_path(&format!("{}/{page}", url.path().trim_end_matches('/')));
         Ok(url)
     }
 

@@ -1,5 +1,6 @@
 //! Putting messages in, taking them out, and settling them.
 
+use futures_util::future::join_all;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ const RESPONSE_BYTES: u64 = 4 << 20;
 impl Desk<'_> {
     pub(super) async fn enqueue(&self, Enqueue { messages }: Enqueue) -> Result<Enqueued, Refusal> {
         let submissions = self.submissions(messages).await?;
-        let accepted = self.station.node.run(|core| core.accept_all(submissions)).await??;
+        let accepted = self.station.node.take_in(|core| core.accept_all(submissions)).await??;
         self.station.counters.accepted.inc_by(accepted.len() as u64);
         Ok(Enqueued { ids: accepted.into_iter().map(|accepted| accepted.id()).collect() })
     }
@@ -35,14 +36,13 @@ impl Desk<'_> {
         messages: Vec<Outgoing>,
     ) -> Result<Vec<Submission>, Refusal> {
         check_batch(messages.len(), "messages")?;
-        let mut submissions = Vec::new();
-        for (message, place) in messages.into_iter().zip(1..) {
-            let submission = self.submission(message, None).await;
-            submissions.push(
-                submission.map_err(|refusal| refusal.within(format_args!("message {place}")))?,
-            );
-        }
-        Ok(submissions)
+        // Side by side, so that they can share signatures.
+        let submissions = messages.into_iter().zip(1..).map(async |(message, place)| {
+            self.submission(message, None)
+                .await
+                .map_err(|refusal| refusal.within(format_args!("message {place}")))
+        });
+        join_all(submissions).await.into_iter().collect()
     }
 
     /// With `terms`, it is a request even if it names no reply queue.

@@ -32,12 +32,19 @@ fn continues_name(c: char) -> bool {
 }
 
 pub fn is_ncname(name: &str) -> bool {
-    name.starts_with(starts_name) && name.chars().all(continues_name)
+    name.starts_with(starts_name)
+        && (name.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            || name.chars().all(continues_name))
+}
+
+/// For an ASCII byte. On the few bytes of a name or value, this is quicker than `split_once`.
+pub fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
+    text.bytes().position(|byte| byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// Splits `prefix:local`; the prefix is empty when there is none.
 pub fn split_name(name: &str) -> Result<(&str, &str), String> {
-    match name.bytes().position(|byte| byte == b':').map(|at| (&name[..at], &name[at + 1..])) {
+    match split_at_byte(name, b':') {
         Some((prefix, local)) if is_ncname(prefix) && is_ncname(local) => Ok((prefix, local)),
         None if is_ncname(name) => Ok(("", name)),
         _ => Err(format!("{name:?} is not an XML name")),

@@ -205,12 +205,13 @@ impl<'a> Reader<'a> {
         if self.open.len() >= MAX_DEPTH {
             return Err(format!("elements are nested over the depth limit of {MAX_DEPTH}"));
         }
-        let (full_name, mut rest) = tag.split_at(tag.find(is_space).unwrap_or(tag.len()));
+        let (full_name, mut rest) =
+            tag.split_at(tag.bytes().position(|byte| is_space(byte.into())).unwrap_or(tag.len()));
         let (prefix, name) = chars::split_name(full_name)?;
         let outer_declarations = self.scope.0.len();
         self.open.push(Open { name: full_name, outer_declarations });
 
-        let mut attributes = Vec::new();
+        let mut attributes = Vec::with_capacity(count_values(rest));
         while let Some((full_name, value)) = next_attribute(&mut rest)? {
             let value = attribute_value(value)?;
             match chars::split_name(full_name)? {
@@ -235,6 +236,11 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// A guess at a tag's attributes, which spares the list its growing.
+fn count_values(tag: &str) -> usize {
+    tag.bytes().filter(|byte| *byte == b'=').count().min(16)
+}
+
 fn has_cdata_end(text: &str) -> bool {
     memchr::memchr_iter(b'>', text.as_bytes()).any(|at| text[..at].ends_with("]]"))
 }
@@ -243,7 +249,8 @@ fn check_distinct<'a, T>(
     items: &'a [T],
     name: impl Fn(&'a T) -> (&'a str, &'a str),
 ) -> Result<(), String> {
-    if items.len() < 2 {
+    let is_new = |(place, item)| items[..place].iter().all(|earlier| name(earlier) != name(item));
+    if items.len() <= 16 && items.iter().enumerate().all(is_new) {
         return Ok(());
     }
     let mut names: Vec<_> = items.iter().map(name).collect();
@@ -264,10 +271,10 @@ fn next_attribute<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, &'a str)>, 
         return Err("attributes must have a space between them".into());
     }
     let parse = || {
-        let (name, value) = trimmed.split_once('=')?;
+        let (name, value) = chars::split_at_byte(trimmed, b'=')?;
         let value = value.trim_ascii_start();
-        let quote = value.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-        let (value, after) = value[1..].split_once(quote)?;
+        let quote = value.bytes().next().filter(|byte| matches!(byte, b'"' | b'\''))?;
+        let (value, after) = chars::split_at_byte(&value[1..], quote)?;
         Some((name.trim_ascii_end(), value, after))
     };
     let (name, value, after) = parse().ok_or("an attribute must be written name=\"value\"")?;

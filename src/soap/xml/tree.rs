@@ -70,6 +70,10 @@ impl<'a> Element<'a> {
                     Node::Element(Self::read_counting(reader, child, count)?)
                 }
             };
+            // Most elements have one node, and a vector would make room for four.
+            if nodes.is_empty() {
+                nodes.reserve_exact(1);
+            }
             nodes.push(node);
             *count += 1;
             if *count > MAX_NODES {

@@ -46,7 +46,9 @@ impl Writer {
 
 impl Tag<'_> {
     pub fn attribute(self, name: &str, value: impl Display) -> Self {
-        self.writer.text.extend([" ", name, "=\""]);
+        self.writer.text.push(' ');
+        self.writer.text.push_str(name);
+        self.writer.text.push_str("=\"");
         self.writer.escape(value, Place::Attribute);
         self.writer.text.push('"');
         self

@@ -3,6 +3,7 @@
 mod http;
 mod keys;
 mod network;
+mod postgres;
 mod service;
 mod wire;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use http::Http;
 pub use keys::{protected_orders, reveals};
 pub use network::{Network, free_port};
+pub use postgres::Postgres;
 pub use service::Service;
 use waystation::{Client, Payload, Received};
 pub use wire::{Conditions, Wire};

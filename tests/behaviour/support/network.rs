@@ -88,12 +88,16 @@ impl Network {
     }
 
     pub fn command(&self, node: &str) -> Command {
+        self.command_in(node, node)
+    }
+
+    pub fn command_in(&self, node: &str, data: &str) -> Command {
         let mut command = waystation();
         command
             .arg("run")
             .arg(self.path("topology.toml"))
             .args(["--node", node, "--data"])
-            .arg(self.path(node));
+            .arg(self.path(data));
         if self.path("keys").exists() {
             command.arg("--keys").arg(self.path("keys").join(node));
         }

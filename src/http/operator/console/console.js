@@ -84,7 +84,7 @@ async function show() {
     tell(sessionStorage.getItem("token") ? "That token is not this node's." : "");
     clearance = "";
     header.replaceChildren(element("strong", "Waystation"));
-    const hint = element("p.quiet", "It is in the node's data folder: operator.token, or observer.token to look only.");
+    const hint = element("p.quiet", "The token is in the node's data folder: operator.token, or observer.token to look only.");
     main.replaceChildren(card("Sign in", [], hint, form("password", "Token", "Sign in", signIn)));
   }
 }

@@ -93,7 +93,7 @@ async function deadLetters({ status, action }) {
 async function message({ subject, action }) {
   /** @type {{id: string, stops: Stop[]}} */
   const { id, stops } = await ask("GET", `trace?id=${encodeURIComponent(subject)}`);
-  /** @type {[string[]?, Letter[]]} */
+  /** @type {[string[] | null, Letter[]]} */
   const [envelopes, letters] = await Promise.all([ask("GET", `envelopes/${id}`), ask("GET", `dead-letters?id=${id}`)]);
   const rows = stops.flatMap(({ node, answered, events, waits }) => [
     ...events.map(([at, event]) => [node, new Date(at).toISOString().replace("T", " "), event]),

@@ -5,15 +5,19 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use rusqlite::{Connection, OpenFlags};
 
-use super::{FILE, SqliteStore, lock, tables};
-use crate::ledger::intact;
+use super::{FILE, Sqlite, lock, log};
+use crate::ledger::{Storage, intact};
+use crate::store::schema::tables;
 
 /// Enough to show the extent of it.
 const MAX_FAULTS: usize = 100;
 
-impl SqliteStore {
+impl Sqlite {
     /// Gives how many rows there are, and what is wrong.
     pub fn check(path: &Path) -> anyhow::Result<(u64, Vec<String>)> {
+        if path.join(FILE).exists() {
+            Self::open(path, None)?.close();
+        }
         let _lock = path.is_dir().then(|| lock(path)).transpose()?;
         let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
         examine(&file).with_context(|| format!("cannot check {}", file.display()))
@@ -24,9 +28,9 @@ impl SqliteStore {
         let mut copy = tempfile::NamedTempFile::new_in(folder)?;
         std::io::copy(&mut std::fs::File::open(backup)?, &mut copy)?;
         copy.as_file().sync_all()?;
-        // The old store's log would be played into the new one.
-        let log = folder.join(format!("{FILE}-wal"));
-        log.exists().then(|| std::fs::remove_file(&log)).transpose()?;
+        // The old store's logs would be played into the new one.
+        let logs = log::files(folder).into_iter().chain([folder.join(format!("{FILE}-wal"))]);
+        logs.filter(|log| log.exists()).try_for_each(std::fs::remove_file)?;
         copy.persist(folder.join(FILE))?;
         Ok(std::fs::File::open(folder)?.sync_all()?)
     }

@@ -14,6 +14,7 @@ pub struct Room {
     folder: PathBuf,
     quota: u64,
     has_ballast: bool,
+    disk_bytes: u64,
 }
 
 /// The bytes of a store's file.
@@ -29,23 +30,17 @@ impl Room {
             folder: folder.to_owned(),
             quota: quota.into_iter().chain(file_limit).min().unwrap_or(u64::MAX),
             has_ballast: false,
+            disk_bytes: disk(folder).1,
         }
     }
 
-    /// The most that the log should grow to between checkpoints.
+    /// The most that each of the two logs should grow to.
     pub fn log_bytes(&self) -> u64 {
-        (self.disk().1 / 32).min(self.quota / 4).min(MAX_BALLAST_BYTES / 2)
-    }
-
-    /// Free and total bytes.
-    fn disk(&self) -> (u64, u64) {
-        rustix::fs::statvfs(&self.folder).map_or((u64::MAX, u64::MAX), |disk| {
-            (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
-        })
+        (self.disk_bytes / 64).min(self.quota / 8).min(MAX_BALLAST_BYTES / 2)
     }
 
     pub fn shortage(&mut self, Extent { used, reusable }: Extent) -> Option<&'static str> {
-        let (free, total) = self.disk();
+        let (free, total) = disk(&self.folder);
         let (reserve, ballast) =
             (MAX_RESERVE_BYTES.min(total / 8), MAX_BALLAST_BYTES.min(total / 16));
         if !self.has_ballast && free > reserve + ballast {
@@ -72,4 +67,11 @@ impl Room {
         self.has_ballast = false;
         let _ = std::fs::remove_file(self.folder.join(BALLAST));
     }
+}
+
+/// Free and total bytes.
+fn disk(folder: &Path) -> (u64, u64) {
+    rustix::fs::statvfs(folder).map_or((u64::MAX, u64::MAX), |disk| {
+        (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
+    })
 }

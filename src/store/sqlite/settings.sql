@@ -1,9 +1,10 @@
--- Before the first table, so that the file can shrink.
+-- Before the first table. Large pages suit bodies, and the second line lets the file shrink.
+PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 -- A commit returns only when it is on the disk. macOS needs the second line for that.
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 -- In KiB. It holds the heads of busy tables, and does not grow with a backlog.
-PRAGMA cache_size = -16000;
+PRAGMA cache_size = -3000;
 PRAGMA journal_size_limit = 67108864;

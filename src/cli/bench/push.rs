@@ -1,0 +1,59 @@
+//! Messages pushed one by one, in order, to a service that answers at once.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use hyper::StatusCode;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use super::traffic::{Entrance, Receiver, Traffic};
+use super::{PATIENCE, Report};
+use crate::cli::network::Network;
+use crate::model::{Encoding, Payload};
+use crate::net::server::{self, Handler, Request, Response, Tasks};
+use crate::net::{self, Line};
+use crate::security::Callers;
+
+const MESSAGES: u32 = 50_000;
+
+struct Service {
+    receiver: Mutex<Receiver>,
+    /// Told when the last message has come, or a wrong one.
+    ending: mpsc::UnboundedSender<anyhow::Result<()>>,
+}
+
+impl Handler for Service {
+    async fn handle(&self, request: Request, _: &Line) -> Response {
+        let (head, body) = request.into_parts();
+        let body =
+            net::body::read_response(&head.headers, body, u64::MAX).await.unwrap_or_default();
+        let mut receiver = self.receiver.lock().unwrap_or_else(PoisonError::into_inner);
+        let checked = receiver.check(&net::payload(&head.headers, body));
+        if checked.is_err() || receiver.count == MESSAGES {
+            let _ = self.ending.send(checked);
+        }
+        server::respond_with(StatusCode::ACCEPTED, Payload::default())
+    }
+}
+
+pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
+    let (traffic, tasks) = (Traffic::new(ByteSize::kib(1), 64), Tasks::default());
+    let (listener, (ending, mut ended)) =
+        (TcpListener::bind("127.0.0.1:0").await?, mpsc::unbounded_channel());
+    let queue = format!("[nodes.hq.queues.bench]\ndeliver = 'http://{}/'", listener.local_addr()?);
+    server::serve(listener, Service { receiver: traffic.receiver().into(), ending }, &tasks);
+    let _serving = tasks.stopping.drop_guard();
+    let chain = Network::chain(data, Encoding::Binary, Callers::TakenAtTheirWord, &queue).await?;
+
+    let start = Instant::now();
+    traffic
+        .send(|| chain.client("branch"), (Entrance::Send, &"bench@hq".parse()?), 0..MESSAGES)
+        .await?;
+    tokio::time::timeout(PATIENCE, ended.recv()).await?.transpose()?;
+    report.begin("ordered push");
+    report.rate("sent, pushed and verified", MESSAGES, start.elapsed());
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! A process's ports. They stay open while it changes between active and standing by.
+
+use std::net::TcpListener;
+
+use anyhow::Context;
+
+use super::routes::Audience;
+use crate::net::server::{self, Handler, Tasks};
+use crate::topology::NodeSettings;
+
+pub struct Listeners(Vec<(TcpListener, Audience)>);
+
+impl Listeners {
+    pub async fn bind(settings: &NodeSettings) -> anyhow::Result<Self> {
+        let main = if settings.peer_listen.is_some() {
+            Audience::Applications
+        } else {
+            Audience::ApplicationsAndPeers
+        };
+        let wanted = [
+            (Some(&settings.listen), main),
+            (settings.peer_listen.as_ref(), Audience::Peers),
+            (settings.admin.as_ref(), Audience::Operators),
+        ];
+        let mut listeners = Vec::new();
+        for (address, audience) in
+            wanted.into_iter().filter_map(|(address, audience)| Some((address?, audience)))
+        {
+            let listener = tokio::net::TcpListener::bind(address.to_string())
+                .await
+                .with_context(|| format!("cannot listen on {address}"))?;
+            listeners.push((listener.into_std()?, audience));
+        }
+        Ok(Self(listeners))
+    }
+
+    /// Until the tasks are stopped.
+    pub fn serve<H: Handler>(
+        &self,
+        handler: impl Fn(Audience) -> H,
+        tasks: &Tasks,
+    ) -> std::io::Result<()> {
+        for (listener, audience) in &self.0 {
+            server::serve(listener.try_clone()?.try_into()?, handler(*audience), tasks);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Messages that wait for a signature together share one, if they are from one sender to one address.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{Semaphore, oneshot};
+
+use super::guard::Guard;
+use crate::model::{Address, Payload};
+use crate::security::{Distrust, Unsigned};
+
+/// Each of them lengthens all the others by 270 bytes.
+const MAX_SHARERS: usize = 20;
+
+type Waiting =
+    BTreeMap<(Address, Address), Vec<(Unsigned, oneshot::Sender<Result<Payload, Distrust>>)>>;
+
+pub struct Signing {
+    waiting: Mutex<Waiting>,
+    signers: Semaphore,
+}
+
+impl Default for Signing {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { waiting: Mutex::default(), signers: Semaphore::new(cores.div_ceil(2)) }
+    }
+}
+
+impl Signing {
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Guard {
+    pub(super) async fn sign(
+        self: &Arc<Self>,
+        parties: (Address, Address),
+        message: Unsigned,
+    ) -> Result<Payload, Distrust> {
+        let (guard, (requester, signed)) = (self.clone(), oneshot::channel());
+        self.signing.waiting().entry(parties.clone()).or_default().push((message, requester));
+        // A task, since it may be signing for others when this request is given up.
+        tokio::spawn(async move { guard.sign_waiting(parties).await });
+        signed.await.map_err(Distrust::new)?
+    }
+
+    async fn sign_waiting(self: &Arc<Self>, parties: (Address, Address)) {
+        let _signer = self.signing.signers.acquire().await;
+        let Some(mut first) = self.signing.waiting().remove(&parties) else { return };
+        if first.len() > MAX_SHARERS {
+            let rest = first.split_off(MAX_SHARERS);
+            self.signing.waiting().entry(parties.clone()).or_default().splice(..0, rest);
+        }
+        let (guard, (messages, requesters)): (_, (Vec<_>, Vec<_>)) =
+            (self.clone(), first.into_iter().unzip());
+        // A signature takes milliseconds, in which a worker would serve nobody else.
+        let _ = tokio::task::spawn_blocking(move || {
+            let signed = guard.keys().and_then(|keys| keys.sign_together(&parties.0, messages));
+            for (place, requester) in requesters.into_iter().enumerate() {
+                let _ = requester.send(
+                    signed
+                        .as_ref()
+                        .map(|payloads| payloads[place].clone())
+                        .map_err(Distrust::clone),
+                );
+            }
+        })
+        .await;
+    }
+}

@@ -1,0 +1,110 @@
+//! Moves a stopped node between SQLite and PostgreSQL. The copy is made under another name and read
+//! back, and only then takes its place. The original is renamed and never deleted.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+use super::postgres::Postgres;
+use super::{Access, Candidate, Database, FILE, Sqlite, schema};
+use crate::ledger::{Change, Changes, Span, intact};
+
+const PAGE: usize = 1000;
+const BODY_BYTES_AT_ONCE: usize = 8 << 20;
+
+pub struct Moved {
+    pub rows: usize,
+    /// Where the original now is.
+    pub original: String,
+}
+
+pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
+    ensure!(folder.join(FILE).exists(), "{} holds no store", folder.display());
+    let mut source = Sqlite::open(folder, None)?.into_database()?;
+    let schema = &access.schema;
+    ensure!(
+        !Candidate::new(access.clone()).has_schema()?,
+        "PostgreSQL has a schema `{schema}` already; drop it if it holds nothing that you need"
+    );
+    let staging = access.in_schema(format!("{schema}_incoming"));
+    Candidate::new(staging.clone()).drop_schema()?;
+    let mut target = lead(staging)?;
+    let rows = copy(&mut source, &mut target)?;
+    target.rename(schema)?;
+    source.close();
+    drop(source);
+    let original = folder.join(format!("{FILE}.until-{}", jiff::Timestamp::now().as_second()));
+    std::fs::rename(folder.join(FILE), &original)?;
+    File::open(folder)?.sync_all()?;
+    Ok(Moved { rows, original: original.display().to_string() })
+}
+
+pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
+    let (_lock, schema) = (super::lock(folder)?, &access.schema);
+    ensure!(!folder.join(FILE).exists(), "{} holds a store already", folder.display());
+    ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
+    let (mut source, staging) = (lead(access.clone())?, tempfile::tempdir_in(folder)?);
+    let rows = copy(&mut source, &mut Sqlite::open(staging.path(), None)?.into_database()?)?;
+    std::fs::rename(staging.path().join(FILE), folder.join(FILE))?;
+    File::open(folder)?.sync_all()?;
+    let original = format!("{schema}_until_{}", jiff::Timestamp::now().as_second());
+    source.rename(&original)?;
+    Ok(Moved { rows, original: format!("the schema `{original}`") })
+}
+
+fn lead(access: Access) -> anyhow::Result<Postgres> {
+    Ok(Candidate::new(access)
+        .try_to_lead()?
+        .context("a process of this node is running; stop them all")?
+        .into_database()?)
+}
+
+fn copy(source: &mut impl Database, target: &mut impl Database) -> anyhow::Result<usize> {
+    let copied = read_all(source, |page| Ok(target.fold(page, 0)?))?;
+    ensure!(
+        read_all(target, |_| Ok(()))? == copied,
+        "the copy differs from the original, which stays in use"
+    );
+    Ok(copied.0)
+}
+
+/// Gives the count of rows and bodies, and their digest.
+fn read_all(
+    database: &mut impl Database,
+    mut take: impl FnMut(&Changes) -> anyhow::Result<()>,
+) -> anyhow::Result<(usize, [u8; 32])> {
+    use sha2::{Digest, Sha256};
+    let (mut count, mut digest) = (0, Sha256::new());
+    let mut take = |mut page: Changes| {
+        count += page.len();
+        digest.update(super::record::write(&mut page));
+        take(&page)
+    };
+    for table in schema::tables() {
+        let mut span = Span::all();
+        while let rows @ [.., (last, _)] = &database.rows(table, &span, PAGE)?[..] {
+            ensure!(
+                rows.iter().all(|(key, value)| intact(key, value).is_some()),
+                "a row of `{table}` is damaged"
+            );
+            span = span.after(last);
+            let rows = rows.iter().map(|(key, value)| (key.clone(), Change::Put(value.clone())));
+            take(Changes { rows: [(table, rows.collect())].into(), ..Changes::default() })?;
+        }
+    }
+    let mut after = 0;
+    while let ids @ [_, ..] = &database.body_ids(after, PAGE)?[..] {
+        let (mut page, mut bytes) = (Changes::default(), 0);
+        for &id in ids {
+            let body = database.body(id)?.with_context(|| format!("the body {id} is damaged"))?;
+            (after, bytes) = (id, bytes + body.len());
+            page.bodies.insert(id, Change::Put(body));
+            if bytes >= BODY_BYTES_AT_ONCE {
+                break;
+            }
+        }
+        take(page)?;
+    }
+    Ok((count, digest.finalize().into()))
+}

@@ -1,0 +1,137 @@
+//! Which of a node's processes is active: the one whose session holds the lock. Each winner starts a
+//! new term, and every write names its term.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tokio::runtime::Runtime;
+
+use super::session::{Access, Session, Unfit};
+use super::{PATIENCE, Postgres};
+use crate::store::{Store, schema};
+
+const FIRST_TABLES: &str = "
+    CREATE TABLE log (number bigint PRIMARY KEY, record bytea NOT NULL);
+    CREATE TABLE bodies (key bytea PRIMARY KEY, value bytea NOT NULL) WITH (toast_tuple_target = 8160);
+    ALTER TABLE log ALTER record SET STORAGE EXTERNAL;
+    ALTER TABLE bodies ALTER value SET STORAGE EXTERNAL;";
+
+/// Drives connections on the thread that uses them, which spares each query two hand-overs.
+pub(super) struct Driver(Option<Runtime>);
+
+impl Driver {
+    pub fn wait<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let timed = async { tokio::time::timeout(PATIENCE, work).await };
+        let runtime = self.0.as_ref().context("it is closed")?;
+        runtime
+            .block_on(timed)
+            .with_context(|| format!("PostgreSQL did not answer in {PATIENCE:?}"))?
+    }
+}
+
+impl Drop for Driver {
+    /// A plain drop panics inside another runtime.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// Its methods block.
+pub struct Candidate {
+    access: Access,
+    connection: Option<(Session, Arc<Driver>)>,
+}
+
+impl Candidate {
+    pub fn new(access: Access) -> Self {
+        Self { access, connection: None }
+    }
+
+    /// An error drops the connection, and so the lock.
+    fn ask<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Session, &str) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let (mut session, driver) = match self.connection.take() {
+            Some(open) => open,
+            None => {
+                let driver = Driver(Some(
+                    tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+                ));
+                (driver.wait(Session::open(&self.access))?, driver.into())
+            }
+        };
+        let answer = driver.wait(work(&mut session, &self.access.schema))?;
+        self.connection = Some((session, driver));
+        Ok(answer)
+    }
+
+    /// `None` while another process is active.
+    pub fn try_to_lead(&mut self) -> anyhow::Result<Option<Store<Postgres>>> {
+        let term = self.ask(async |session, schema| match session.try_lock(None).await? {
+            true => begin_term(session, schema).await.map(Some),
+            false => Ok(None),
+        })?;
+        let Some((term, (session, driver))) =
+            term.and_then(|term| Some((term, self.connection.take()?)))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Store::open(Postgres::new(self.access.clone(), session, driver, term))?))
+    }
+
+    pub fn has_schema(&mut self) -> anyhow::Result<bool> {
+        self.ask(async |session, schema| has_schema(session, schema).await)
+    }
+
+    pub fn drop_schema(&mut self) -> anyhow::Result<()> {
+        self.ask(async |session, schema| {
+            Ok(session
+                .client
+                .batch_execute(&format!(r#"DROP SCHEMA IF EXISTS "{schema}" CASCADE"#))
+                .await?)
+        })
+    }
+}
+
+/// Whether the server has turned the node away, as opposed to being out of reach.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
+    // The classes of a wrong login, an unknown database and a missing privilege.
+    error.is::<Unfit>() || code.is_some_and(|code| ["28", "3D", "42"].contains(&&code.code()[..2]))
+}
+
+async fn has_schema(session: &Session, schema: &str) -> anyhow::Result<bool> {
+    Ok(session
+        .client
+        .query_opt("SELECT FROM pg_namespace WHERE nspname = $1", &[&schema])
+        .await?
+        .is_some())
+}
+
+/// Its commit also waits until a synchronous replica has all that the last term left.
+async fn begin_term(session: &mut Session, schema: &str) -> anyhow::Result<i64> {
+    let is_new = !has_schema(session, schema).await?;
+    let transaction = session.client.transaction().await?;
+    if is_new {
+        transaction.batch_execute(&format!(r#"CREATE SCHEMA "{schema}""#)).await?;
+    }
+    let state = "CREATE TABLE IF NOT EXISTS state AS SELECT 0 AS version, 0::bigint AS term, 0::bigint AS folded";
+    transaction.batch_execute(state).await?;
+    let version: i32 = transaction.query_one("SELECT version FROM state", &[]).await?.try_get(0)?;
+    if let Err(newer) = schema::check_version(version.cast_unsigned()) {
+        bail!(Unfit(newer.to_string()));
+    }
+    let create =
+        |table| format!("CREATE TABLE {table} (key bytea PRIMARY KEY, value bytea NOT NULL);");
+    for step in schema::migrations(FIRST_TABLES, create).iter().skip(version as usize) {
+        transaction.batch_execute(step).await?;
+    }
+    let newest = schema::VERSIONS.len() as i32;
+    let term = transaction
+        .query_one("UPDATE state SET version = $1, term = term + 1 RETURNING term", &[&newest])
+        .await?
+        .try_get(0)?;
+    transaction.commit().await?;
+    Ok(term)
+}

@@ -1,0 +1,146 @@
+//! A connection to the server that takes writes, and the lock that makes its holder the node.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sha2::{Digest, Sha256};
+use tokio_postgres::config::{LoadBalanceHosts, SslMode, TargetSessionAttrs};
+use tokio_postgres::{Client, Config, Error, NoTls, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::model::NodeName;
+use crate::net::tls;
+use crate::topology::Topology;
+
+/// A holder of the lock that has said nothing for this long is frozen or gone.
+const SILENCE: Duration = Duration::from_secs(4);
+const HOST_PATIENCE: Duration = Duration::from_secs(1);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Where a node's store is, with the secrets to reach it.
+#[derive(Clone)]
+pub struct Access {
+    config: Config,
+    tls: Option<MakeRustlsConnect>,
+    /// Of the characters of a node's name, so quotes around it make it safe in SQL.
+    pub schema: String,
+}
+
+impl Access {
+    /// `None` for a node on SQLite.
+    pub fn of(topology: &Topology, node: &NodeName) -> anyhow::Result<Option<Self>> {
+        let settings = topology.node(node)?;
+        let Some(mut config) = settings.store.clone().map(|url| url.0) else { return Ok(None) };
+        if let Some(password) = &settings.store_password {
+            config.password(password.read(&topology.folder).context("in `store_password`")?);
+        }
+        let ca = settings
+            .store_ca
+            .as_ref()
+            .map(|ca| ca.read(&topology.folder))
+            .transpose()
+            .context("in `store_ca`")?;
+        let tls = if ca.is_some() || config.get_ssl_mode() == SslMode::Require {
+            config.ssl_mode(SslMode::Require);
+            let mut tls =
+                rustls::ClientConfig::clone(tls::connector(ca.as_deref(), None)?.config());
+            tls.alpn_protocols = vec![b"postgresql".into()];
+            Some(MakeRustlsConnect::new(tls))
+        } else {
+            None
+        };
+        // In random order, so that a host which accepts and then hangs is not always in the way.
+        config
+            .target_session_attrs(TargetSessionAttrs::ReadWrite)
+            .load_balance_hosts(LoadBalanceHosts::Random)
+            .connect_timeout(HOST_PATIENCE)
+            .application_name(format!("waystation {node}"));
+        Ok(Some(Self { config, tls, schema: settings.schema(node) }))
+    }
+
+    pub fn in_schema(&self, schema: String) -> Self {
+        Self { schema, ..self.clone() }
+    }
+}
+
+/// What trying again will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(pub String);
+
+pub struct Session {
+    pub client: Client,
+    pub process: i32,
+    lock: i64,
+    statements: HashMap<String, Statement>,
+}
+
+impl Session {
+    pub async fn open(access: &Access) -> anyhow::Result<Self> {
+        tokio::time::timeout(CONNECT_PATIENCE, Self::connect(access))
+            .await
+            .with_context(|| format!("PostgreSQL did not answer in {CONNECT_PATIENCE:?}"))?
+    }
+
+    async fn connect(Access { config, tls, schema }: &Access) -> anyhow::Result<Self> {
+        let client = match tls {
+            Some(tls) => config
+                .connect(tls.clone())
+                .await
+                .map(|(client, driver)| (client, tokio::spawn(driver)).0),
+            None => {
+                config.connect(NoTls).await.map(|(client, driver)| (client, tokio::spawn(driver)).0)
+            }
+        };
+        let client = client.context("cannot connect to PostgreSQL")?;
+        for (setting, harm) in [
+            ("fsync", "a commit would not survive a power cut"),
+            ("synchronous_commit", "a commit would not survive a crash"),
+            ("track_activities", "a standby could not see that the active process is frozen"),
+        ] {
+            // Setting it to what it is keeps a reload of the server from changing it for this session.
+            let sql = match setting {
+                "synchronous_commit" => "SELECT set_config($1, current_setting($1), false)",
+                _ => "SELECT current_setting($1)",
+            };
+            let value: String = client.query_one(sql, &[&setting]).await?.try_get(0)?;
+            ensure!(value != "off", Unfit(format!("PostgreSQL has `{setting} = off`, so {harm}")));
+        }
+        // Every query is by key, and the planner's idea of a table that fills and empties is always old.
+        let settings = format!(
+            r#"SET search_path = "{schema}"; SET statement_timeout = 0; SET jit = off;
+               SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off"#
+        );
+        client.batch_execute(&settings).await?;
+        let process = client.query_one("SELECT pg_backend_pid()", &[]).await?.try_get(0)?;
+        let lock =
+            Sha256::digest(schema)[..7].iter().fold(0, |lock, byte| lock << 8 | i64::from(*byte));
+        Ok(Self { client, process, lock, statements: HashMap::new() })
+    }
+
+    pub async fn statement(&mut self, sql: &str) -> Result<Statement, Error> {
+        if let Some(known) = self.statements.get(sql) {
+            return Ok(known.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+
+    /// Ends a holder that is silent, or that is this process's own `earlier` session.
+    pub async fn try_lock(&mut self, earlier: Option<i32>) -> Result<bool, Error> {
+        let oust = self
+            .statement(
+                "SELECT pg_terminate_backend(pid, 1000) FROM pg_locks JOIN pg_stat_activity USING (pid)
+                 WHERE locktype = 'advisory' AND granted AND datname = current_database()
+                   AND classid::bigint << 32 | objid::bigint = $1
+                   AND (pid = $2 OR wait_event_type = 'Client'
+                        AND state_change < clock_timestamp() - make_interval(secs => $3))",
+            )
+            .await?;
+        self.client.execute(&oust, &[&self.lock, &earlier, &SILENCE.as_secs_f64()]).await?;
+        let lock = self.statement("SELECT pg_try_advisory_lock($1)").await?;
+        self.client.query_one(&lock, &[&self.lock]).await?.try_get(0)
+    }
+}

@@ -1,0 +1,70 @@
+//! One commit as the log holds it: each table's name and changes, an empty name, and the bodies.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::schema;
+use crate::ledger::{Change, Changes};
+
+/// In place of a value's length.
+const DELETED: u32 = u32::MAX;
+
+/// Afterwards the bodies are slices of the record, and no longer keep their requests' buffers alive.
+pub fn write(changes: &mut Changes) -> Bytes {
+    let bodies = changes.bodies.values().filter_map(Change::value);
+    let mut record =
+        Vec::with_capacity(bodies.map(Bytes::len).sum::<usize>() + 128 * changes.len());
+    for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
+        put(&mut record, Some(table));
+        record.put_u32(rows.len() as u32);
+        for (key, change) in rows {
+            put(&mut record, Some(key));
+            put(&mut record, change.value());
+        }
+    }
+    put(&mut record, Some(""));
+    let mut ends = Vec::with_capacity(changes.bodies.len());
+    for (id, change) in &changes.bodies {
+        record.put_u64(*id);
+        put(&mut record, change.value());
+        ends.push(record.len());
+    }
+    let record = Bytes::from(record);
+    for (change, end) in changes.bodies.values_mut().zip(ends) {
+        if let Change::Insert(body) | Change::Put(body) = change {
+            *body = record.slice(end - body.len()..end);
+        }
+    }
+    record
+}
+
+fn put(record: &mut Vec<u8>, value: Option<impl AsRef<[u8]>>) {
+    let value = value.as_ref().map(AsRef::as_ref);
+    record.put_u32(value.map_or(DELETED, |value| value.len() as u32));
+    record.extend_from_slice(value.unwrap_or_default());
+}
+
+/// It gives no `Insert`, since the tables may have an older row under the same key.
+pub fn read(mut record: Bytes) -> Option<Changes> {
+    let mut changes = Changes::default();
+    while let Some(name) = take(&mut record)?.filter(|name| !name.is_empty()) {
+        let rows = changes.rows.entry(schema::tables().find(|table| *table == name)?).or_default();
+        for _ in 0..record.try_get_u32().ok()? {
+            let (key, value) = (take(&mut record)??, take(&mut record)?);
+            rows.insert(
+                key.into(),
+                value.map_or(Change::Delete, |value| Change::Put(value.into())),
+            );
+        }
+    }
+    while let Ok(id) = record.try_get_u64() {
+        changes.bodies.insert(id, take(&mut record)?.map_or(Change::Delete, Change::Put));
+    }
+    Some(changes)
+}
+
+fn take(record: &mut Bytes) -> Option<Option<Bytes>> {
+    match record.try_get_u32().ok()? {
+        DELETED => Some(None),
+        length => (length as usize <= record.len()).then(|| Some(record.split_to(length as usize))),
+    }
+}

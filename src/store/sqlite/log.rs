@@ -1,0 +1,149 @@
+//! The log beside a SQLite file: two files that take turns, each overwritten from its start once
+//! its records are folded. A sync then has no metadata to write, and a record is written at once, where
+//! SQLite's own log takes two system calls for each page.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::ledger::StoreError;
+
+const NAMES: [&str; 2] = ["waystation.log0", "waystation.log1"];
+/// The mark, the record's number, its length and a CRC-32.
+const HEAD_BYTES: usize = 8 + 8 + 4 + 4;
+/// A file grows by this much at once, so that few syncs have a new length to write.
+static GROWTH: [u8; 256 * 1024] = [0; _];
+
+pub struct Log {
+    /// It starts each record. It is random and never leaves the store, so no message can imitate one.
+    mark: u64,
+    current: Segment,
+    spare: Segment,
+    /// What a failed append left must be overwritten, or its number could be in the log twice.
+    has_failed: bool,
+}
+
+struct Segment {
+    file: File,
+    length: u64,
+    /// Where its next record goes, and the number of the one before.
+    end: u64,
+    last: u64,
+}
+
+impl Log {
+    pub fn open(folder: &Path, mark: u64) -> io::Result<Self> {
+        let [current, spare] = NAMES.map(|name| {
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(folder.join(name))?;
+            // A process that was killed may have left a record that it had not synced.
+            file.sync_data()?;
+            io::Result::Ok(Segment { length: file.metadata()?.len(), file, end: 0, last: 0 })
+        });
+        let log = Self { mark, current: current?, spare: spare?, has_failed: false };
+        File::open(folder)?.sync_all().map(|()| log)
+    }
+
+    /// Only the last record can be torn, and nobody has heard of that one. Any other gap is damage.
+    pub fn read_after(&mut self, folded: u64) -> Result<Vec<Bytes>, StoreError> {
+        let mut records = BTreeMap::new();
+        for segment in [&mut self.current, &mut self.spare] {
+            let mut bytes = Vec::new();
+            segment.file.read_to_end(&mut bytes)?;
+            for at in memchr::memmem::find_iter(&bytes, &self.mark.to_be_bytes()) {
+                if let Some((number, record)) =
+                    parse(&bytes[at + 8..]).filter(|(number, _)| *number > folded)
+                {
+                    (segment.end, segment.last) = ((at + HEAD_BYTES + record.len()) as u64, number);
+                    records.insert(number, Bytes::copy_from_slice(record));
+                }
+            }
+        }
+        if self.spare.last > self.current.last {
+            std::mem::swap(&mut self.current, &mut self.spare);
+        }
+        if records.keys().zip(folded + 1..).any(|(found, due)| *found != due) {
+            return Err(StoreError::Failed(format!("{} or {} is damaged", NAMES[0], NAMES[1])));
+        }
+        Ok(records.into_values().collect())
+    }
+
+    pub fn append(&mut self, number: u64, record: &[u8]) -> io::Result<()> {
+        let mut head = Vec::with_capacity(HEAD_BYTES);
+        head.put_u64(self.mark);
+        head.put_u64(number);
+        head.put_u32(record.len().try_into().map_err(io::Error::other)?);
+        head.put_u32(checksum(number, record));
+        let segment = &mut self.current;
+        let end = segment.end + (HEAD_BYTES + record.len()) as u64;
+        let padding =
+            if end > segment.length && record.len() < GROWTH.len() / 4 { &GROWTH[..] } else { &[] };
+        let written = segment.write(&mut [&head, record, padding].map(IoSlice::new));
+        self.has_failed = written.is_err();
+        if let Err(error) = written {
+            // Its commit is refused, so a later start should not find it.
+            let _ = segment.write(&mut [IoSlice::new(&[0; HEAD_BYTES])]);
+            return Err(error);
+        }
+        segment.length = segment.length.max(end + padding.len() as u64);
+        (segment.end, segment.last) = (end, number);
+        Ok(())
+    }
+
+    /// The records up to `folded` are no longer needed.
+    pub fn release(&mut self, folded: u64) {
+        if self.spare.last <= folded && !self.has_failed {
+            std::mem::swap(&mut self.current, &mut self.spare);
+            self.current.end = 0;
+        }
+    }
+
+    /// For when every record has been released.
+    pub fn shrink(&mut self) -> io::Result<()> {
+        for segment in [&mut self.current, &mut self.spare] {
+            if segment.length > 4 * GROWTH.len() as u64 {
+                segment.length = 4 * GROWTH.len() as u64;
+                segment.file.set_len(segment.length)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn files(folder: &Path) -> [PathBuf; 2] {
+    NAMES.map(|name| folder.join(name))
+}
+
+impl Segment {
+    fn write(&mut self, mut pieces: &mut [IoSlice]) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(self.end))?;
+        while !pieces.is_empty() {
+            let written = self.file.write_vectored(pieces)?;
+            IoSlice::advance_slices(&mut pieces, written);
+        }
+        self.file.sync_data()
+    }
+}
+
+fn checksum(number: u64, record: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&number.to_be_bytes());
+    hasher.update(record);
+    hasher.finalize()
+}
+
+fn parse(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let (number, length, sum) =
+        (bytes.try_get_u64().ok()?, bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
+    bytes
+        .get(..length as usize)
+        .filter(|record| checksum(number, record) == sum)
+        .map(|record| (number, record))
+}

@@ -1,0 +1,280 @@
+//! A database in a folder that one process owns.
+
+mod log;
+mod room;
+mod upkeep;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite_migration::{M, Migrations};
+
+use self::log::Log;
+use self::room::{Extent, Room};
+use super::{Database, Store, lock, schema};
+use crate::ledger::{Changes, Row, Snapshot, Span, StoreError, Tidiness};
+
+const FIRST_TABLES: &str = "
+    CREATE TABLE bodies (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, bytes BLOB NOT NULL);
+    CREATE TABLE log (mark INTEGER NOT NULL, folded INTEGER NOT NULL);
+    INSERT INTO log VALUES (random(), 0);";
+pub const FILE: &str = "waystation.db";
+/// A file with less than this unused is not shrunk.
+const KEPT_FREE_BYTES: u64 = 4 << 20;
+
+const MEASURED_EVERY: Duration = Duration::from_millis(20);
+
+pub struct Sqlite {
+    folder: PathBuf,
+    connection: Connection,
+    log: Log,
+    /// For snapshots. It stays open, since closing it would drop SQLite's lock on the same file.
+    file: Arc<File>,
+    /// How many pages SQLite's own log may reach before a checkpoint.
+    log_pages: i64,
+    room: Room,
+    shortage: Option<&'static str>,
+    measured: Instant,
+    _lock: File,
+}
+
+fn migrate(connection: &mut Connection) -> anyhow::Result<()> {
+    schema::check_version(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
+    connection.execute_batch(include_str!("settings.sql"))?;
+    let create = |table| {
+        format!("CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;")
+    };
+    let steps = schema::migrations(FIRST_TABLES, create);
+    Ok(Migrations::from_iter(steps.iter().map(|step| M::up(step))).to_latest(connection)?)
+}
+
+impl Sqlite {
+    pub fn open(folder: &Path, quota: Option<u64>) -> anyhow::Result<Store<Self>> {
+        let lock = lock(folder)?;
+        let open = || anyhow::Ok(Store::open(Self::connect(folder, quota, lock)?)?);
+        open().with_context(|| format!("cannot use the data folder {}", folder.display()))
+    }
+
+    fn connect(folder: &Path, quota: Option<u64>, lock: File) -> anyhow::Result<Self> {
+        let mut connection = Connection::open(folder.join(FILE))?;
+        // First, so that the index of its log is in memory and no transaction takes file locks.
+        connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+        migrate(&mut connection)?;
+        let mark: i64 = connection.query_row("SELECT mark FROM log", [], |row| row.get(0))?;
+        connection.set_prepared_statement_cache_capacity(200);
+        let room = Room::new(folder, quota);
+        let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        let log_pages = (room.log_bytes().cast_signed() / page_bytes).max(1);
+        let file = File::open(folder.join(FILE))?.into();
+        let mut store = Self {
+            folder: folder.to_owned(),
+            log: Log::open(folder, mark.cast_unsigned())?,
+            connection,
+            file,
+            log_pages,
+            room,
+            shortage: None,
+            measured: Instant::now(),
+            _lock: lock,
+        };
+        store.measure()?;
+        Ok(store)
+    }
+
+    /// While a snapshot is out, folds go only to SQLite's own log.
+    fn is_frozen(&self) -> bool {
+        Arc::strong_count(&self.file) > 1
+    }
+
+    /// Gives the bytes that the file holds and does not use.
+    fn measure(&mut self) -> rusqlite::Result<u64> {
+        self.connection.pragma_update(
+            None,
+            "wal_autocheckpoint",
+            if self.is_frozen() { 0 } else { self.log_pages },
+        )?;
+        let read = |name| {
+            self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
+        };
+        let (pages, free, size) =
+            (read("page_count")?, read("freelist_count")?, read("page_size")?);
+        let shortage =
+            self.room.shortage(Extent { used: (pages - free) * size, reusable: free * size });
+        if shortage != self.shortage {
+            tracing::warn!(
+                "{}",
+                shortage.map_or("there is room for new messages again".into(), |cause| format!(
+                    "{cause}; it takes no new messages"
+                ))
+            );
+        }
+        (self.shortage, self.measured) = (shortage, Instant::now());
+        Ok(free * size)
+    }
+
+    fn shrink(&mut self) -> rusqlite::Result<Tidiness> {
+        if self.measure()? < KEPT_FREE_BYTES || self.is_frozen() {
+            return Ok(Tidiness::Done);
+        }
+        self.connection
+            .prepare_cached("PRAGMA incremental_vacuum(200)")?
+            .query_map([], |_| Ok(()))?
+            .try_for_each(|step| step)?;
+        if self.measure()? < KEPT_FREE_BYTES {
+            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        }
+        Ok(Tidiness::MoreToDo)
+    }
+
+    fn write(&mut self, changes: &Changes, through: u64) -> rusqlite::Result<()> {
+        let transaction =
+            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
+            let mut put =
+                transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
+            let mut delete =
+                transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
+            for (key, change) in rows {
+                match change.value() {
+                    Some(value) => put.execute([key, value])?,
+                    None => delete.execute([key])?,
+                };
+            }
+        }
+        {
+            let mut put = transaction.prepare_cached("REPLACE INTO bodies VALUES (?, ?, ?)")?;
+            let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
+            for (id, change) in &changes.bodies {
+                match change.value() {
+                    Some(bytes) => {
+                        put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
+                    }
+                    None => delete.execute([id.cast_signed()])?,
+                };
+            }
+        }
+        transaction.execute("UPDATE log SET folded = ?", [through.cast_signed()])?;
+        transaction.commit()
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl Database for Sqlite {
+    fn row(&mut self, table: &'static str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut select =
+            self.connection.prepare_cached(&format!("SELECT value FROM {table} WHERE key = ?"))?;
+        Ok(select.query_row([key], |row| row.get(0)).optional()?)
+    }
+
+    fn rows(
+        &mut self,
+        table: &'static str,
+        span: &Span,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        let sql = format!("SELECT key, value FROM {table} WHERE key >= ? AND key < ? ORDER BY key");
+        let mut select = self.connection.prepare_cached(&sql)?;
+        let rows =
+            select.query_map([&span.start, &span.end], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(rows.take(limit).collect::<Result<_, _>>()?)
+    }
+
+    fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError> {
+        let mut select =
+            self.connection.prepare_cached("SELECT bytes, checksum FROM bodies WHERE id = ?")?;
+        let found = select.query_row([id.cast_signed()], |row| {
+            Ok((
+                row.get_ref(0)?.as_bytes().map(Bytes::copy_from_slice).ok(),
+                row.get::<_, u32>(1).ok(),
+            ))
+        });
+        Ok(found.optional()?.and_then(|(body, checksum)| {
+            body.filter(|body| Some(crc32fast::hash(body)) == checksum)
+        }))
+    }
+
+    fn body_ids(&mut self, after: u64, limit: usize) -> Result<Vec<u64>, StoreError> {
+        let mut select =
+            self.connection.prepare_cached("SELECT id FROM bodies WHERE id > ? ORDER BY id")?;
+        let ids =
+            select.query_map([after.cast_signed()], |row| row.get(0).map(i64::cast_unsigned))?;
+        Ok(ids.take(limit).collect::<Result<_, _>>()?)
+    }
+
+    fn unfolded(&mut self) -> Result<(u64, Vec<Bytes>), StoreError> {
+        let folded = self
+            .connection
+            .query_row("SELECT folded FROM log", [], |row| row.get(0))
+            .map(i64::cast_unsigned)?;
+        Ok((folded, self.log.read_after(folded)?))
+    }
+
+    fn append(&mut self, number: u64, record: &[u8]) -> Result<(), StoreError> {
+        let written = self.log.append(number, record);
+        if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull) {
+            self.room.drop_ballast();
+        }
+        if written.is_err() || self.measured.elapsed() >= MEASURED_EVERY {
+            // It is only a gauge, and what was committed must not be reported as failed.
+            let _ = self.measure();
+        }
+        Ok(written?)
+    }
+
+    fn fold(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError> {
+        let written = self.write(changes, through);
+        match &written {
+            Ok(()) => self.log.release(through),
+            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {
+                self.room.drop_ballast()
+            }
+            Err(_) => {}
+        }
+        let _ = self.measure();
+        Ok(written?)
+    }
+
+    fn log_bytes(&self) -> u64 {
+        self.room.log_bytes() / 2
+    }
+
+    fn shortage(&self) -> Option<&'static str> {
+        self.shortage
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        if self.is_frozen() {
+            return Err(StoreError::Failed("another backup is under way".into()));
+        }
+        self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        let bytes = self.file.metadata()?.len();
+        let snapshot = Snapshot { file: self.file.clone(), bytes };
+        self.measure()?;
+        Ok(snapshot)
+    }
+
+    fn tidy(&mut self) -> Tidiness {
+        let _ = self.log.shrink();
+        self.shrink().unwrap_or(Tidiness::Done)
+    }
+
+    fn close(&mut self) {
+        log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
+    }
+}

@@ -1,0 +1,124 @@
+//! One suite for both databases. Dropping a store without closing it is a crash.
+
+#[path = "../../tests/behaviour/support/postgres.rs"]
+mod server;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use super::{Access, Candidate, Sqlite};
+use crate::ledger::{BodyRef, Ledger, Span, Storage, Table};
+use crate::topology::Topology;
+
+const TABLES: [Table<(u8, u64), (u32, BodyRef)>; 2] =
+    [Table::new("queue_entries"), Table::new("custody_items")];
+
+fn body_of(value: u32) -> bytes::Bytes {
+    value
+        .to_be_bytes()
+        .repeat(if value.is_multiple_of(8) { 60_000 } else { value as usize % 50 })
+        .into()
+}
+
+/// Enough is written for many generations, so rows are met in both of them and in the tables.
+fn acts_like_ordered_maps_through_folds_and_crashes(mut open: impl FnMut() -> Box<dyn Storage>) {
+    let (mut rng, mut ledger) = (fastrand::Rng::with_seed(7), Ledger::open(open()));
+    let mut expected = BTreeMap::new();
+    let mut committed = expected.clone();
+    for step in 0..20_000 {
+        let (place, key, value) = (rng.usize(..2), (rng.u8(254..), rng.u64(..150)), rng.u32(..));
+        let table = &TABLES[place];
+        match rng.u16(..3000) {
+            0..3 => {
+                drop(ledger);
+                (ledger, expected) = (Ledger::open(open()), committed.clone());
+            }
+            3 => drop(ledger.tidy()),
+            4..200 => {
+                ledger.commit().unwrap();
+                committed = expected.clone();
+            }
+            action => {
+                let taken = ledger.take(table, &key);
+                assert_eq!(
+                    taken.map(|(value, _)| value),
+                    expected.remove(&(place, key)),
+                    "step {step}"
+                );
+                if let Some((value, body)) = taken {
+                    assert!(ledger.body(body) == Ok(body_of(value)), "step {step}");
+                    ledger.release_body(body);
+                }
+                if action > 1400 {
+                    let body = ledger.keep_body(body_of(value));
+                    ledger.insert(table, &key, &(value, body));
+                    expected.insert((place, key), value);
+                }
+            }
+        }
+        let page = ledger
+            .scan(table, Span::prefix(&key.0).from(&key), 3)
+            .into_iter()
+            .map(|(key, (value, _))| (key, value));
+        let due = expected
+            .range((place, key)..=(place, (key.0, u64::MAX)))
+            .take(3)
+            .map(|((_, key), value)| (*key, *value));
+        assert_eq!(Vec::from_iter(page), Vec::from_iter(due), "step {step}");
+    }
+    ledger.commit().unwrap();
+    ledger.close();
+    let mut storage = open();
+    let bodies = (1..20_000).filter(|id| storage.body(*id).unwrap().is_some());
+    assert_eq!(bodies.count(), expected.len());
+}
+
+#[test]
+fn the_suite_passes_on_sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    acts_like_ordered_maps_through_folds_and_crashes(|| {
+        Box::new(Sqlite::open(folder.path(), None).unwrap())
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; .ci/run installs it"]
+fn the_suite_passes_on_postgres() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let server = server::Postgres::new(port);
+    let topology =
+        Topology::parse(&format!("[nodes.n]\nlisten = '127.0.0.1:1'\nstore = '{}'", server.url()))
+            .unwrap();
+    let mut candidate =
+        Candidate::new(Access::of(&topology, &"n".parse().unwrap()).unwrap().unwrap());
+    acts_like_ordered_maps_through_folds_and_crashes(|| {
+        Box::new(
+            std::iter::repeat_with(|| candidate.try_to_lead().unwrap()).flatten().next().unwrap(),
+        )
+    });
+}
+
+#[test]
+fn a_torn_last_record_is_dropped_and_an_earlier_damaged_one_is_named() {
+    const WORDS: Table<u8, String> = Table::new("queues");
+    let rows_after_damage_to = |word: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None).unwrap()));
+        for (key, word) in [(1, "first"), (2, "second")] {
+            ledger.put(&WORDS, &key, &word.into());
+            ledger.commit().unwrap();
+        }
+        drop(ledger);
+        let path = folder.path().join("waystation.log0");
+        let mut log = fs::read(&path).unwrap();
+        let at = memchr::memmem::find(&log, word.as_bytes()).unwrap();
+        log[at] ^= 1;
+        fs::write(path, log).unwrap();
+        Sqlite::open(folder.path(), None).map(|store| Ledger::open(Box::new(store)).all(&WORDS))
+    };
+    assert_eq!(rows_after_damage_to("second").unwrap(), [(1, "first".into())]);
+    assert!(
+        format!("{:#}", rows_after_damage_to("first").unwrap_err())
+            .contains("waystation.log1 is damaged")
+    );
+}
