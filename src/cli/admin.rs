@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::envelope::fault::Problem;
-use crate::http::operator::{Clearance, URL_FILE};
+use crate::http::operator::{Clearance, NODE_FILE, URL_FILE};
 use crate::model::{NodeName, Payload};
 use crate::net::client::{Client, Flow, Settings};
 use crate::net::{self, Body, tls};
@@ -63,12 +63,14 @@ impl AdminFlags {
         let below =
             std::fs::read_dir(&self.data).into_iter().flatten().flatten().map(|entry| entry.path());
         let is_meant = |folder: &PathBuf| {
-            self.node.as_ref().is_none_or(|node| folder.ends_with(node.as_str()))
+            self.node.as_ref().is_none_or(|node| {
+                read_text(&folder.join(NODE_FILE)).is_ok_and(|name| name.trim() == node.as_str())
+            })
         };
         let mut found = Vec::from_iter(
             below
-                .filter(is_meant)
                 .chain([self.data.clone()])
+                .filter(is_meant)
                 .filter(|folder| folder.join(URL_FILE).exists()),
         );
         found.sort();

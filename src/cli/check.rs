@@ -1,17 +1,24 @@
 //! `waystation check`: a topology's mistakes, or its routes.
 
+use crate::model::NodeName;
 use std::path::PathBuf;
 
 use super::say;
 use crate::topology::{Routes, Topology};
 
+/// The routes grow with its square.
+const MAX_NODES_SHOWN: usize = 100;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The topology file
     file: PathBuf,
+    /// Show only this node and its routes
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
 }
 
-pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
+pub fn execute(Arguments { file, node: only }: &Arguments) -> anyhow::Result<()> {
     let topology = Topology::load(file)?;
     say!(
         "The topology is valid. Nodes: {}, links: {}.",
@@ -21,7 +28,14 @@ pub fn execute(Arguments { file }: &Arguments) -> anyhow::Result<()> {
     for warning in topology.warnings() {
         say!("warning: {warning}");
     }
-    for (node, settings) in &topology.nodes {
+    only.as_ref().map(|node| topology.node(node)).transpose()?;
+    if only.is_none() && topology.nodes.len() > MAX_NODES_SHOWN {
+        say!("Give --node to see one node's routes.");
+        return Ok(());
+    }
+    for (node, settings) in
+        topology.nodes.iter().filter(|(node, _)| only.as_ref().is_none_or(|only| only == *node))
+    {
         say!("\n{node} listens on {}", settings.listen);
         for (name, queue) in &settings.queues {
             match &queue.deliver {

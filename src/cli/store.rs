@@ -5,6 +5,7 @@ use crate::store::Access;
 use crate::store::migrate::{self, Moved};
 use crate::topology::Topology;
 use anyhow::Context;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -26,7 +27,7 @@ pub enum Job {
     },
     /// Give a stopped node the store in a backup
     Restore {
-        /// The backup
+        /// The backup, or a copy of a data folder
         file: PathBuf,
         /// The node's data folder
         #[arg(long, value_name = "DIR")]
@@ -69,6 +70,7 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
             out.display()
         ),
         Job::Restore { file, data, consent } => {
+            check_folder(&data)?;
             check(&file)?;
             if data.join(store::FILE).exists() {
                 consent.ask(&format!(
@@ -81,6 +83,7 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
         }
         Job::Check { path } => check(&path)?,
         Job::Migrate { file, node, data, to } => {
+            check_folder(&data)?;
             let access = Access::of(&Topology::load(&file)?, &node)?.with_context(|| {
                 format!(
                     "node `{node}` has no `store`, which names the PostgreSQL to move to or from"
@@ -105,4 +108,26 @@ fn check(path: &std::path::Path) -> anyhow::Result<()> {
     ensure!(faults.is_empty(), "{} is damaged:\n{}", path.display(), faults.join("\n"));
     say!("{} is sound: {rows} rows", path.display());
     Ok(())
+}
+
+/// The node must find what is put there, and be able to write it.
+fn check_folder(data: &std::path::Path) -> anyhow::Result<()> {
+    let Ok(folder) = data.metadata() else { return Ok(()) };
+    ensure!(
+        folder.uid() == rustix::process::geteuid().as_raw(),
+        "{} is another user's; run this as the user that the node runs as",
+        data.display()
+    );
+    let inner = std::fs::read_dir(data)?
+        .flatten()
+        .map(|entry| entry.path())
+        .find(|inner| inner.join("lock").exists());
+    match inner.filter(|_| !data.join("lock").exists()) {
+        Some(inner) => anyhow::bail!(
+            "{} holds nodes' folders; name one, such as {}",
+            data.display(),
+            inner.display()
+        ),
+        None => Ok(()),
+    }
 }

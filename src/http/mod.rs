@@ -71,7 +71,7 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     let guard = Arc::new(Guard::load(me, topology.clone(), sources.keys.as_deref())?);
     let listen = async || {
         let listeners = Listeners::bind(settings).await?;
-        settings.admin.iter().try_for_each(|admin| announce(data, admin, sources))?;
+        settings.admin.iter().try_for_each(|admin| announce(data, me, admin, sources))?;
         anyhow::Ok(listeners)
     };
     if Access::of(topology, me)?.is_some() {
@@ -84,7 +84,7 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         standby::take_turns(&launch, guard, &listen().await?, &stop).await?;
     } else {
         let store = Sqlite::open(data, settings.disk_quota.map(|quota| quota.as_u64()))?;
-        let term = Term::begin(&launch, guard, Box::new(store), &stop)?;
+        let term = Term::begin(&launch, guard, store::claim(Box::new(store), me)?, &stop)?;
         let served = async { term.serve(&listen().await?).await }.await;
         term.drain().await.and(served)?;
     }
@@ -93,11 +93,12 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
 }
 
 /// Leaves in the data folder what the command line needs to reach the operator API.
-fn announce(data: &Path, admin: &HostPort, sources: &Sources) -> anyhow::Result<()> {
+fn announce(data: &Path, me: &NodeName, admin: &HostPort, sources: &Sources) -> anyhow::Result<()> {
     let keys = sources.keys.clone().map(NodeFolder).filter(|_| !admin.is_loopback());
     keys.iter().try_for_each(|keys| {
         write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)
     })?;
+    write(&data.join(operator::NODE_FILE), &format!("{me}\n"), Readers::Anyone)?;
     let host = if admin.is_wildcard() { "localhost".into() } else { admin.host.to_string() };
     let scheme = if keys.is_some() { "https" } else { "http" };
     write(

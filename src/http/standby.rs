@@ -1,5 +1,9 @@
 //! A process of a node on PostgreSQL: it stands by, leads when it can, and stands by again.
 
+use super::Sources;
+use super::audit::Audit;
+use super::operator::{Clearance, Tokens};
+use crate::model::NodeName;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,16 +22,20 @@ use super::term::Term;
 use crate::envelope::fault::Problem;
 use crate::ledger::Storage;
 use crate::model::Refusal;
-use crate::net::server::{Handler, Request, Response, Tasks, respond_text, respond_with};
+use crate::net::server::{Handler, Request, Response, Tasks, respond_as, respond_with};
 use crate::net::{self, Line};
 use crate::soap::media::Media;
 use crate::store::{self, Access, Candidate};
 
 const POLL: Duration = Duration::from_millis(200);
 
-struct Standing {
-    guard: Arc<Guard>,
-    cause: String,
+struct Standby {
+    me: NodeName,
+    sources: Sources,
+    tokens: Tokens,
+    audit: Audit,
+    guard: watch::Sender<Arc<Guard>>,
+    cause: watch::Sender<String>,
 }
 
 pub async fn take_turns(
@@ -36,31 +44,37 @@ pub async fn take_turns(
     listeners: &Listeners,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let (standing, mut ended) =
-        (watch::Sender::new(Standing { guard, cause: String::new() }), None::<Term>);
+    let standby = Arc::new(Standby {
+        me: launch.node.clone(),
+        sources: launch.sources.clone(),
+        tokens: Tokens::open(&launch.data)?,
+        audit: Audit::new(&launch.data),
+        guard: watch::Sender::new(guard),
+        cause: watch::Sender::default(),
+    });
+    let mut ended = None::<Term>;
     loop {
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-        standing.send_modify(|standing| standing.cause = "it is connecting to its store".into());
-        listeners.serve(|audience| Refuser { standing: standing.subscribe(), audience }, &tasks)?;
+        standby.cause.send_replace("it is connecting to its store".into());
+        listeners.serve(|audience| Refuser { standby: standby.clone(), audience }, &tasks)?;
         let patience = if ended.is_some() { Patience::WithAnything } else { Patience::WithOutages };
         if let Some(term) = ended.take() {
             term.drain().await?;
         }
-        let Some(store) =
-            stop.run_until_cancelled(stand_by(launch, &standing, patience)).await.transpose()?
+        let Some(store) = stop.run_until_cancelled(standby.wait(patience)).await.transpose()?
         else {
             return Ok(());
         };
         tasks.stopping.cancel();
 
-        let term = Term::begin(launch, standing.borrow().guard.clone(), store, stop)?;
+        let term = Term::begin(launch, standby.guard(), store, stop)?;
         match term.serve(listeners).await {
             // The store failed before the term could begin.
             Err(error) if error.is::<Refusal>() => tokio::time::sleep(5 * POLL).await,
             Err(error) => return term.drain().await.and(Err(error)),
             Ok(()) => {}
         }
-        standing.send_modify(|standing| standing.guard = term.station.guard());
+        standby.guard.send_replace(term.station.guard());
         ended = Some(term);
     }
 }
@@ -72,82 +86,107 @@ enum Patience {
     WithAnything,
 }
 
-async fn stand_by(
-    launch: &Launch,
-    standing: &watch::Sender<Standing>,
-    mut patience: Patience,
-) -> anyhow::Result<Box<dyn Storage>> {
-    let candidate_of = |guard: &Guard| {
-        anyhow::Ok(Candidate::new(
-            Access::of(&guard.rights.topology, &launch.node)?.context("the node has no `store`")?,
+impl Standby {
+    fn guard(&self) -> Arc<Guard> {
+        self.guard.borrow().clone()
+    }
+
+    fn candidate(&self, guard: &Guard) -> anyhow::Result<Candidate> {
+        Ok(Candidate::new(
+            Access::of(&guard.rights.topology, &self.me)?.context("the node has no `store`")?,
         ))
-    };
-    let (mut hangups, mut candidate) =
-        (signal(SignalKind::hangup())?, candidate_of(&standing.borrow().guard)?);
-    loop {
-        let attempt;
-        (attempt, candidate) =
-            tokio::task::spawn_blocking(|| (candidate.try_to_lead(), candidate)).await?;
-        let cause = match attempt {
-            Ok(Some(store)) => return Ok(Box::new(store)),
-            Err(error) if patience == Patience::WithOutages && store::is_refusal(&error) => {
-                return Err(error);
-            }
-            Err(error) => format!("{error:#}"),
-            Ok(None) => {
-                patience = Patience::WithAnything;
-                "another process is active".into()
-            }
-        };
-        if cause != standing.borrow().cause {
-            tracing::warn!(?cause, "standing by");
-            standing.send_modify(|standing| standing.cause = cause);
-        }
-        if tokio::time::timeout(POLL, hangups.recv()).await.is_ok() {
-            let reread = launch.sources.reread(&launch.node, &standing.borrow().guard);
-            match reread.and_then(|guard| Ok((candidate_of(&guard)?, guard))) {
-                Ok((renewed, guard)) => {
-                    candidate = renewed;
-                    standing.send_modify(|standing| standing.guard = guard.into());
-                    tracing::info!("reloaded the topology and keys");
+    }
+
+    async fn wait(&self, mut patience: Patience) -> anyhow::Result<Box<dyn Storage>> {
+        let (mut hangups, mut reloads) = (signal(SignalKind::hangup())?, self.guard.subscribe());
+        let mut candidate = self.candidate(&self.guard())?;
+        loop {
+            let me = self.me.clone();
+            let attempt;
+            (attempt, candidate) = tokio::task::spawn_blocking(move || {
+                let claim = |store| store::claim(Box::new(store), &me);
+                (candidate.try_to_lead().and_then(|store| store.map(claim).transpose()), candidate)
+            })
+            .await?;
+            let cause = match attempt {
+                Ok(Some(store)) => return Ok(store),
+                Err(error) if patience == Patience::WithOutages && store::is_refusal(&error) => {
+                    return Err(error);
                 }
-                Err(error) => {
-                    tracing::error!(cause = ?format!("{error:#}"), "cannot reload; nothing has changed")
+                Err(error) => format!("{error:#}"),
+                Ok(None) => {
+                    patience = Patience::WithAnything;
+                    "another process is active".into()
                 }
+            };
+            if self.cause.send_replace(cause.clone()) != cause {
+                tracing::warn!(?cause, "standing by");
+            }
+            tokio::select! {
+                () = tokio::time::sleep(POLL) => {}
+                _ = hangups.recv() => drop(self.reload("SIGHUP")),
+                _ = reloads.changed() => candidate = self.candidate(&self.guard())?,
             }
         }
+    }
+
+    fn reload(&self, by: &str) -> Result<(), Refusal> {
+        let guard = self
+            .sources
+            .reread(&self.me, &self.guard())
+            .and_then(|guard| self.candidate(&guard).map(|_| guard));
+        let guard = guard.map_err(|error| format!("{error:#}"));
+        self.audit.record(
+            "operator-change",
+            by,
+            guard.as_ref().map_or_else(|cause| format!("refused: {cause}"), |_| "reloaded".into()),
+        );
+        let guard = guard
+            .inspect_err(|cause| tracing::error!(?cause, "cannot reload; nothing has changed"))
+            .map_err(Refusal::Conflict)?;
+        self.guard.send_replace(guard.into());
+        tracing::info!("reloaded the topology and keys");
+        Ok(())
     }
 }
 
 struct Refuser {
-    standing: watch::Receiver<Standing>,
+    standby: Arc<Standby>,
     audience: Audience,
 }
 
 impl Handler for Refuser {
     async fn handle(&self, request: Request, _: &Line) -> Response {
-        // Only operators are told what PostgreSQL says.
-        let cause = match self.audience {
-            Audience::Operators => {
-                format!("this process stands by: {}", self.standing.borrow().cause)
+        let clearance = self
+            .standby
+            .tokens
+            .check(request.headers())
+            .ok()
+            .filter(|_| self.audience == Audience::Operators);
+        let refusal = match (clearance, request.method(), request.uri().path()) {
+            (Some(Clearance::Operator), &Method::POST, "/api/reload") => {
+                match self.standby.reload("the operator API") {
+                    Ok(()) => return respond_as(StatusCode::OK, "application/json", "null"),
+                    Err(refusal) => refusal,
+                }
             }
-            _ => "this process stands by".into(),
+            (Some(_), ..) => Refusal::Unavailable(format!(
+                "this process stands by: {}",
+                *self.standby.cause.borrow()
+            )),
+            (None, ..) => Refusal::Unavailable("this process stands by".into()),
         };
         let version =
             Media::parse(net::header(request.headers(), header::CONTENT_TYPE).as_deref()).version();
-        let mut response =
-            match request.method() == Method::POST && self.audience != Audience::Operators {
-                true => respond_with(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    Problem::from(&Refusal::Unavailable(cause)).write(version, None),
-                ),
-                false => respond_text(StatusCode::SERVICE_UNAVAILABLE, cause),
-            };
+        let mut response = respond_with(
+            StatusCode::SERVICE_UNAVAILABLE,
+            Problem::from(&refusal).write(version, None),
+        );
         net::add_header(response.headers_mut(), header::RETRY_AFTER, "1");
         response
     }
 
     fn acceptor(&self) -> Option<TlsAcceptor> {
-        self.audience.acceptor(&self.standing.borrow().guard)
+        self.audience.acceptor(&self.standby.guard())
     }
 }

@@ -61,6 +61,10 @@ impl Core {
         );
     }
 
+    pub fn is_paused(&self, queue: &Name) -> bool {
+        self.queues.is_paused(queue)
+    }
+
     pub fn switch_queue(&mut self, queue: &Name, switch: Switch) -> Result<(), Refusal> {
         self.queues.status(queue)?;
         match switch {

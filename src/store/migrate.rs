@@ -1,6 +1,7 @@
 //! Moves a stopped node between SQLite and PostgreSQL. The copy is made under another name and read
 //! back, and only then takes its place. The original is renamed and never deleted.
 
+use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::path::Path;
 
@@ -27,7 +28,8 @@ pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
         !Candidate::new(access.clone()).has_schema()?,
         "PostgreSQL has a schema `{schema}` already; drop it if it holds nothing that you need"
     );
-    let staging = access.in_schema(format!("{schema}_incoming"));
+    // No node's schema has a `$` in its name.
+    let staging = access.in_schema(format!("{schema}$incoming"));
     Candidate::new(staging.clone()).drop_schema()?;
     let mut target = lead(staging)?;
     let rows = copy(&mut source, &mut target)?;
@@ -45,10 +47,13 @@ pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
     ensure!(!folder.join(FILE).exists(), "{} holds a store already", folder.display());
     ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
     let (mut source, staging) = (lead(access.clone())?, tempfile::tempdir_in(folder)?);
-    let rows = copy(&mut source, &mut Sqlite::open(staging.path(), None)?.into_database()?)?;
+    let mut target = Sqlite::open(staging.path(), None)?.into_database()?;
+    let rows = copy(&mut source, &mut target)?;
+    target.close();
+    drop(target);
     std::fs::rename(staging.path().join(FILE), folder.join(FILE))?;
     File::open(folder)?.sync_all()?;
-    let original = format!("{schema}_until_{}", jiff::Timestamp::now().as_second());
+    let original = format!("{schema}$until_{}", jiff::Timestamp::now().as_second());
     source.rename(&original)?;
     Ok(Moved { rows, original: format!("the schema `{original}`") })
 }
@@ -74,7 +79,6 @@ fn read_all(
     database: &mut impl Database,
     mut take: impl FnMut(&Changes) -> anyhow::Result<()>,
 ) -> anyhow::Result<(usize, [u8; 32])> {
-    use sha2::{Digest, Sha256};
     let (mut count, mut digest) = (0, Sha256::new());
     let mut take = |mut page: Changes| {
         count += page.len();

@@ -3,8 +3,8 @@
 //! A commit is one record, appended to a log and synced. Its changes stay in memory for a while, and
 //! are then folded into the tables. By then most messages have come and gone, and cost no row.
 
-mod folder;
 pub mod migrate;
+mod ownership;
 mod postgres;
 mod record;
 mod schema;
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-pub use self::folder::lock;
+pub use self::ownership::{claim, lock};
 pub use self::postgres::{Access, Candidate, is_refusal};
 pub use self::sqlite::{FILE, Sqlite};
 use crate::ledger::{Changes, Row, Snapshot, Span, Storage, StoreError, Tidiness};
@@ -27,6 +27,11 @@ const GENERATION_BYTES: u64 = 6 << 20;
 /// It bounds the pause for a fold, and the memory that small changes take.
 const GENERATION_CHANGES: usize = 8_000;
 const FOLDING_WHEN_FULL: Duration = Duration::from_millis(250);
+
+/// What trying again will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unfit(String);
 
 /// Tables, and a log of numbered commits that are not in them yet.
 pub trait Database: Send {

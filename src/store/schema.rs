@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 /// The tables that each version adds. A released entry is never edited.
 pub const VERSIONS: &[&[&str]] = &[&[
+    "owner",
     "serial",
     "body_holders",
     "custody_tracks",

@@ -47,12 +47,10 @@ pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
         checker.reach();
     }
     checker.ports();
+    checker.stores();
     checker.certificate_names();
     for (name, node) in &topology.nodes {
         checker.node(name, node);
-        if let Some((key, cause)) = node.store_mistake() {
-            checker.report(top("nodes").at(name).at(key), cause);
-        }
     }
     checker.found
 }
@@ -216,6 +214,25 @@ impl Checker<'_> {
                 top("nodes").at(node),
                 format!("node `{node}` is unreachable from `{centre}`: {cause}"),
             );
+        }
+    }
+
+    fn stores(&mut self) {
+        let mut schemas = BTreeMap::<_, Vec<(_, _)>>::new();
+        for (name, node) in &self.topology.nodes {
+            if let Some((key, cause)) = node.store_mistake() {
+                self.report(top("nodes").at(name).at(key), cause);
+            }
+            let namesakes = schemas.entry(node.schema(name)).or_default();
+            if let Some((other, _)) =
+                namesakes.iter().find(|(_, store)| node.store.is_some() && *store == &node.store)
+            {
+                self.report(
+                    top("nodes").at(name).at("store"),
+                    format!("node `{other}` has the same database and schema"),
+                );
+            }
+            namesakes.push((name, &node.store));
         }
     }
 

@@ -137,3 +137,26 @@ fn concurrency_pushes_several_at_once() {
     (0..6).for_each(|number| drop(network.send(note(number))));
     service.wait_for(6);
 }
+
+#[tokio::test]
+async fn a_failure_in_a_run_of_quick_pushes_keeps_the_order_and_repeats_only_itself() {
+    let failed = std::sync::Mutex::new(std::collections::BTreeSet::new());
+    let service = Service::start(move |request| {
+        let number: u32 = text_of(&request.body, "note").parse().unwrap();
+        Http::answer(
+            if number % 100 == 50 && failed.lock().unwrap().insert(number) { 503 } else { 202 },
+            "",
+        )
+    });
+    let network = Network::single(&service.queue());
+    let message = |number| {
+        waystation::Outgoing::new(
+            "orders".parse::<waystation::Target>().unwrap(),
+            note_payload(number),
+        )
+    };
+    network.client("hq").enqueue((0..300).map(message).collect()).await.unwrap();
+    let due = (0..300)
+        .flat_map(|number| vec![number.to_string(); if number % 100 == 50 { 2 } else { 1 }]);
+    assert_eq!(service.wait_for_notes(303), Vec::from_iter(due));
+}

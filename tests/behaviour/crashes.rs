@@ -184,3 +184,22 @@ fn a_data_folder_in_use_or_of_a_newer_format_is_refused() {
     drop(store);
     assert_has(fails(&mut network.command("hq")), "format version 99, which is newer");
 }
+
+#[test]
+fn a_store_that_is_another_nodes_or_lacks_a_file_is_refused_and_left_as_it_is() {
+    let network = Network::chain("[nodes.hq.queues.orders]");
+    network.kill("hq");
+    assert_has(fails(&mut network.command_in("hub", "hq")), "the store is that of node `hq`");
+    let check = |path| fails(waystation().args(["store", "check"]).arg(network.path(path)));
+    assert_has(check("hq/waystation.db"), "not whole without the logs");
+    for (file, complaint) in
+        [("hq/waystation.log1", "log1 is missing"), ("hq/waystation.db", "is missing or empty")]
+    {
+        std::fs::rename(network.path(file), network.path("aside")).unwrap();
+        assert_has(fails(&mut network.command("hq")), complaint);
+        assert_has(check("hq"), complaint);
+        std::fs::rename(network.path("aside"), network.path(file)).unwrap();
+    }
+    network.start("hq");
+    assert_has(fails(network.operate("hq", "status").args(["--node", "hub"])), "no such node");
+}

@@ -331,3 +331,17 @@ async fn ten_thousand_calls_leave_no_reply_policy_or_queue() {
         }
     }
 }
+
+#[tokio::test]
+async fn messages_that_are_signed_together_each_open_as_themselves() {
+    let network = Network::plan_chain(&protected_orders("sign-encrypt")).with_keys().started();
+    let message = |number| {
+        waystation::Outgoing::new(
+            "orders@hq".parse::<waystation::Address>().unwrap(),
+            note_payload(number),
+        )
+    };
+    network.client_as("shop@branch").enqueue((0..50).map(message).collect()).await.unwrap();
+    let arrived = notes(&take(&mut network.client_as("billing@hq"), "orders", 50).await);
+    assert_eq!(arrived, Vec::from_iter((0..50).map(|number| number.to_string())));
+}

@@ -141,6 +141,10 @@ async fn a_standby_takes_over_from_a_killed_or_frozen_process_which_then_accepts
             let_some_pass();
             pair.launch(killed);
 
+            let standby = format!("{}{killed}", pair.node);
+            succeeds(&mut network.operate(&standby, "reload"));
+            assert_has(fails(&mut network.operate(&standby, "status")), "stands by");
+
             let frozen = pair.depose(Signal::STOP);
             let_some_pass();
             if pair.node == "hq" {
@@ -261,12 +265,16 @@ async fn a_store_moves_to_postgres_and_back() {
     network.kill("hq");
     assert_has(fails(&mut network.command("hq")), "move it with `waystation store migrate`");
     assert_has(succeeds(&mut migrate(&network, "postgres")), "Copied and verified");
+    fs::write(network.path("topology.toml"), &on_sqlite).unwrap();
+    assert_has(fails(&mut network.command("hq")), "was moved to PostgreSQL");
+    network.change("");
 
     network.start("hq");
     assert_eq!(send(&network, &texts[0]), first);
     send(&network, &texts[2]);
     network.kill("hq");
-    assert_has(succeeds(&mut migrate(&network, "sqlite")), "the schema `waystation_hq_until_");
+    assert_has(succeeds(&mut migrate(&network, "sqlite")), "the schema `waystation_hq$until_");
+    assert_has(fails(&mut network.command_in("hq", "standby")), "was moved to SQLite");
     fs::write(network.path("topology.toml"), on_sqlite).unwrap();
     network.start("hq");
     assert!(notes(&take(&mut network.client("hq"), "orders", 3).await) == texts);

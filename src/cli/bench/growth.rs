@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use futures_util::{TryStreamExt, stream};
+use futures_util::future::try_join_all;
 
 use super::Report;
 use super::traffic::{Entrance, Traffic};
@@ -23,10 +23,12 @@ async fn start(
     data: &Path,
     links: impl Iterator<Item = (usize, usize)>,
 ) -> anyhow::Result<Network> {
+    let links = Vec::from_iter(links);
+    let last = links.iter().map(|(from, to)| *from.max(to)).max().unwrap_or(0);
     let links = Vec::from_iter(
-        links.map(|(from, to)| format!("[[links]]\nfrom = 'n{from}'\nto = 'n{to}'\n")),
+        links.iter().map(|(from, to)| format!("[[links]]\nfrom = 'n{from}'\nto = 'n{to}'\n")),
     );
-    let names = Vec::from_iter((0..=links.len()).map(|index| format!("n{index}")));
+    let names = Vec::from_iter((0..=last).map(|index| format!("n{index}")));
     let nodes = nodes_on_loopback(names.iter().map(|name| (name.as_str(), "shop")), |_| {
         "queues.bench = {}\n".into()
     })?;
@@ -74,7 +76,7 @@ pub async fn hub(spokes: usize, data: &Path, report: &mut Report) -> anyhow::Res
             }
             anyhow::Ok(())
         };
-        stream::iter((0..at_once).map(Ok)).try_for_each_concurrent(None, lane).await
+        try_join_all((0..at_once).map(lane)).await
     };
     turns(spokes, 1).await?;
     report.begin(format!("hub with {spokes} spokes"));
@@ -83,6 +85,39 @@ pub async fn hub(spokes: usize, data: &Path, report: &mut Report) -> anyhow::Res
     report.cpu("CPU a message and node", network.total_usage()?.cpu - before, MESSAGES * 3);
     report.cpu("CPU a message on the hub", network.usage("n0")?.cpu - hub, MESSAGES);
     report.memory("peak memory of the hub", network.usage("n0")?.memory);
+    Ok(())
+}
+
+/// Every origin and destination dials every relay, and every origin sends to every destination.
+pub async fn spread(
+    (edges, relays): (usize, usize),
+    data: &Path,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let (origins, destinations, middle) =
+        (0..edges, edges..2 * edges, 2 * edges..2 * edges + relays);
+    let network =
+        start(data, (0..2 * edges).flat_map(|edge| middle.clone().map(move |relay| (edge, relay))))
+            .await?;
+    let each = MESSAGES / (edges * edges) as u32;
+    for shift in 0..edges {
+        try_join_all(
+            (0..edges)
+                .map(|origin| cross(&network, (origin, edges + (origin + shift) % edges), each)),
+        )
+        .await?;
+    }
+    report.begin(format!("{edges} by {relays} by {edges} nodes"));
+    for (role, nodes) in [("origin", origins), ("relay", middle), ("destination", destinations)] {
+        let used = nodes
+            .map(|node| Ok(network.usage(&format!("n{node}"))?.cpu))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        report.cpu(
+            format!("CPU a message of the network, busiest {role}"),
+            used.into_iter().max().unwrap_or_default(),
+            each * (edges * edges) as u32,
+        );
+    }
     Ok(())
 }
 

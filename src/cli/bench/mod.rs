@@ -54,6 +54,14 @@ enum Workload {
         #[arg(default_value = "500", value_parser = clap::value_parser!(u16).range(2..=2000))]
         spokes: u16,
     },
+    /// How work spreads over edge nodes, and over relays on equal paths
+    Spread {
+        /// Origins, and as many destinations
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=30))]
+        edges: u8,
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=30))]
+        relays: u8,
+    },
     /// The cost of routing with 100 bindings, and with 100,000
     Routing,
     /// The cost of 100,000 pending delivery conditions
@@ -79,6 +87,9 @@ pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyho
             Some(Workload::Backlog { messages }) => backlog::measure(messages, data, report).await,
             Some(Workload::Chain { nodes }) => growth::chain(nodes.into(), data, report).await,
             Some(Workload::Hub { spokes }) => growth::hub(spokes.into(), data, report).await,
+            Some(Workload::Spread { edges, relays }) => {
+                growth::spread((edges.into(), relays.into()), data, report).await
+            }
             Some(Workload::Routing) => routing::measure(report),
             Some(Workload::Channels) => channels::measure(data, report).await,
             Some(Workload::Conditions) => conditions::measure(data, report).await,

@@ -97,16 +97,18 @@ impl Pusher {
                         }
                     }
                 };
-                let is_kept = matches!(settlement, Settlement::Release(_));
+                // Nothing overtakes a message that goes back, and a crash repeats at most one call.
+                let ends_run = matches!(settlement, Settlement::Release(_))
+                    || matches!(delivery.message.header.role, Role::Request { .. });
                 // Not awaited: the next run is taken in the same commit, and never before it.
                 drop(station.node.run(move |core| core.settle(&lease, &receiver, settlement)));
-                match is_kept || Instant::now() >= end {
+                match ends_run || Instant::now() >= end {
                     true => self.give_back(&mut run),
                     false => settled += 1,
                 }
             }
-            appetite = if Instant::now() < end { appetite.max(2 * settled) } else { settled }
-                .clamp(1, MAX_RUN_MESSAGES);
+            appetite =
+                if Instant::now() < end { 2 * settled } else { settled }.clamp(1, MAX_RUN_MESSAGES);
         }
     }
 
@@ -139,7 +141,7 @@ impl Pusher {
         outages: &mut u32,
     ) -> Settlement {
         let end_of_life = Instant::now() + delivery.life_left();
-        if !self.sleep(self.next_slot(), end_of_life).await {
+        if !self.wait_for_slot(end_of_life).await {
             return Settlement::Release(Return::Unseen);
         }
         super::warn_if_stale(&self.station, delivery);
@@ -230,6 +232,17 @@ impl Pusher {
                 reply => return reply,
             }
         }
+    }
+
+    /// Says whether to push. During a wait the queue may have been paused, or taken over by a standby.
+    async fn wait_for_slot(&self, end_of_life: Instant) -> bool {
+        let (slot, queue) = (self.next_slot(), self.name.clone());
+        slot <= Instant::now()
+            || (self.sleep(slot, end_of_life).await
+                && matches!(
+                    self.station.node.run(move |core| core.is_paused(&queue)).await,
+                    Ok(false)
+                ))
     }
 
     /// Says whether `until` came before the message's end, and before the node's.

@@ -20,7 +20,7 @@ pub use bundles::Imported;
 pub use journey::{Echo, Journey, answer_question};
 pub use messages::{LetterView, MessageView};
 pub use record::Recorded;
-pub use tokens::{Clearance, Tokens, URL_FILE};
+pub use tokens::{Clearance, NODE_FILE, Tokens, URL_FILE};
 
 use super::bulk::PAGE_BYTES;
 use super::station::Station;

@@ -10,6 +10,7 @@ use crate::security::folder::{Readers, read_text, write};
 
 /// Tells the command line where the API is.
 pub const URL_FILE: &str = "admin.url";
+pub const NODE_FILE: &str = "node";
 
 keywords! {
     pub enum Clearance {

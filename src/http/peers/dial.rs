@@ -59,7 +59,7 @@ pub async fn keep_dialling(station: Arc<Station>, link: LinkSettings) {
                 continue;
             }
         };
-        if began.elapsed() > EAGER.ceiling {
+        if began.elapsed() > EAGER.ceiling && !error.is::<NoGreeting>() {
             (failures, down_since) = (0, Instant::now());
             logged.clear();
         }

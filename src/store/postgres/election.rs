@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use tokio::runtime::Runtime;
 
-use super::session::{Access, Session, Unfit};
+use super::session::{Access, Session};
 use super::{PATIENCE, Postgres};
-use crate::store::{Store, schema};
+use crate::store::{Store, Unfit, schema};
 
 const FIRST_TABLES: &str = "
     CREATE TABLE log (number bigint PRIMARY KEY, record bytea NOT NULL);
@@ -114,6 +114,14 @@ async fn begin_term(session: &mut Session, schema: &str) -> anyhow::Result<i64> 
     let is_new = !has_schema(session, schema).await?;
     let transaction = session.client.transaction().await?;
     if is_new {
+        let moved =
+            "SELECT nspname FROM pg_namespace WHERE starts_with(nspname, $1 || '$until') LIMIT 1";
+        if let Some(moved) = transaction.query_opt(moved, &[&schema]).await? {
+            let moved: String = moved.try_get(0)?;
+            bail!(Unfit(format!(
+                "this node's store was moved to SQLite; to begin anew here, drop the schema `{moved}`"
+            )));
+        }
         transaction.batch_execute(&format!(r#"CREATE SCHEMA "{schema}""#)).await?;
     }
     let state = "CREATE TABLE IF NOT EXISTS state AS SELECT 0 AS version, 0::bigint AS term, 0::bigint AS folded";

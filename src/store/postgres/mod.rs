@@ -7,6 +7,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::time::error::Elapsed;
 
 use anyhow::ensure;
 use bytes::Bytes;
@@ -14,13 +15,13 @@ use bytes::Bytes;
 use self::election::Driver;
 pub use self::election::{Candidate, is_refusal};
 pub use self::session::Access;
-use self::session::{Session, Unfit};
+use self::session::Session;
 use self::window::Window;
-use super::Database;
+use super::{Database, Unfit};
 use crate::ledger::{Change, Changes, Key, Row, Span, StoreError};
 
 /// For any one exchange with the server.
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(10);
 /// For getting a broken connection back, before the term is given up.
 const RESUMING: Duration = Duration::from_secs(3);
 const RESUME_PAUSE: Duration = Duration::from_millis(50);
@@ -55,7 +56,7 @@ impl Postgres {
         self.lost.clone().map_or(Ok(()), Err)?;
         let mut result = self.driver.wait(work(&mut self.session));
         let (first_failure, mut pause) = (Instant::now(), Duration::ZERO);
-        while result.as_ref().is_err_and(|error| !error.is::<Unfit>())
+        while result.as_ref().is_err_and(|error| !error.is::<Unfit>() && !error.is::<Elapsed>())
             && first_failure.elapsed() < RESUMING
         {
             std::thread::sleep(std::mem::replace(&mut pause, RESUME_PAUSE));

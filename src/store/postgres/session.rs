@@ -1,5 +1,6 @@
 //! A connection to the server that takes writes, and the lock that makes its holder the node.
 
+use crate::store::Unfit;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -63,11 +64,6 @@ impl Access {
         Self { schema, ..self.clone() }
     }
 }
-
-/// What trying again will not mend.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unfit(pub String);
 
 pub struct Session {
     pub client: Client,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use rusqlite_migration::{M, Migrations};
@@ -21,8 +21,8 @@ use crate::ledger::{Changes, Row, Snapshot, Span, StoreError, Tidiness};
 
 const FIRST_TABLES: &str = "
     CREATE TABLE bodies (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, bytes BLOB NOT NULL);
-    CREATE TABLE log (mark INTEGER NOT NULL, folded INTEGER NOT NULL);
-    INSERT INTO log VALUES (random(), 0);";
+    CREATE TABLE log (mark INTEGER NOT NULL, folded INTEGER NOT NULL, is_needed INTEGER NOT NULL);
+    INSERT INTO log VALUES (random(), 0, FALSE);";
 pub const FILE: &str = "waystation.db";
 /// A file with less than this unused is not shrunk.
 const KEPT_FREE_BYTES: u64 = 4 << 20;
@@ -43,6 +43,34 @@ pub struct Sqlite {
     _lock: File,
 }
 
+/// Whether the database is whole without the log beside it.
+#[derive(PartialEq, Eq)]
+enum LogUse {
+    Needed,
+    Spent,
+}
+
+/// A new store must not hide that the folder has had another.
+fn check_nothing_is_missing(folder: &Path) -> anyhow::Result<()> {
+    if folder.join(FILE).metadata().is_ok_and(|file| file.len() > 0) {
+        return Ok(());
+    }
+    if log::files(folder).iter().any(|file| file.exists()) {
+        bail!(
+            "{FILE} is missing or empty, though its logs are there; restore a backup, or empty the folder"
+        );
+    }
+    let mut names = std::fs::read_dir(folder)?
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned());
+    if let Some(moved) = names.find(|name| name.starts_with(&format!("{FILE}.until"))) {
+        bail!(
+            "its store was moved to PostgreSQL; give the node its `store`, or remove {moved} to begin anew"
+        );
+    }
+    Ok(())
+}
+
 fn migrate(connection: &mut Connection) -> anyhow::Result<()> {
     schema::check_version(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
     connection.execute_batch(include_str!("settings.sql"))?;
@@ -61,11 +89,19 @@ impl Sqlite {
     }
 
     fn connect(folder: &Path, quota: Option<u64>, lock: File) -> anyhow::Result<Self> {
+        check_nothing_is_missing(folder)?;
         let mut connection = Connection::open(folder.join(FILE))?;
         // First, so that the index of its log is in memory and no transaction takes file locks.
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
         migrate(&mut connection)?;
-        let mark: i64 = connection.query_row("SELECT mark FROM log", [], |row| row.get(0))?;
+        let (mark, is_needed): (i64, bool) =
+            connection.query_row("SELECT mark, is_needed FROM log", [], |row| row.try_into())?;
+        if let Some(missing) = log::files(folder).iter().find(|file| is_needed && !file.exists()) {
+            bail!(
+                "{} is missing, and may hold the last commits before a crash; put it back, or make it an empty file to go on without them",
+                missing.display()
+            );
+        }
         connection.set_prepared_statement_cache_capacity(200);
         let room = Room::new(folder, quota);
         let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
@@ -82,8 +118,14 @@ impl Sqlite {
             measured: Instant::now(),
             _lock: lock,
         };
+        store.note_log(LogUse::Needed)?;
         store.measure()?;
         Ok(store)
+    }
+
+    fn note_log(&self, log: LogUse) -> rusqlite::Result<usize> {
+        self.connection
+            .execute("UPDATE log SET is_needed = ?1 WHERE is_needed != ?1", [log == LogUse::Needed])
     }
 
     /// While a snapshot is out, folds go only to SQLite's own log.
@@ -262,11 +304,18 @@ impl Database for Sqlite {
         if self.is_frozen() {
             return Err(StoreError::Failed("another backup is under way".into()));
         }
-        self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-        let bytes = self.file.metadata()?.len();
-        let snapshot = Snapshot { file: self.file.clone(), bytes };
+        let settle = || {
+            self.note_log(LogUse::Spent)?;
+            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+            Ok::<_, StoreError>(Snapshot {
+                file: self.file.clone(),
+                bytes: self.file.metadata()?.len(),
+            })
+        };
+        let snapshot = settle();
         self.measure()?;
-        Ok(snapshot)
+        self.note_log(LogUse::Needed)?;
+        snapshot
     }
 
     fn tidy(&mut self) -> Tidiness {
@@ -275,6 +324,8 @@ impl Database for Sqlite {
     }
 
     fn close(&mut self) {
-        log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
+        if self.note_log(LogUse::Spent).is_ok() {
+            log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
+        }
     }
 }

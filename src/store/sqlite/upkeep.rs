@@ -15,7 +15,7 @@ const MAX_FAULTS: usize = 100;
 impl Sqlite {
     /// Gives how many rows there are, and what is wrong.
     pub fn check(path: &Path) -> anyhow::Result<(u64, Vec<String>)> {
-        if path.join(FILE).exists() {
+        if log::files(path).iter().any(|file| file.exists()) {
             Self::open(path, None)?.close();
         }
         let _lock = path.is_dir().then(|| lock(path)).transpose()?;
@@ -24,7 +24,8 @@ impl Sqlite {
     }
 
     pub fn restore(backup: &Path, folder: &Path) -> anyhow::Result<()> {
-        let _lock = lock(folder)?;
+        let (_lock, backup) =
+            (lock(folder)?, if backup.is_dir() { &backup.join(FILE) } else { backup });
         let mut copy = tempfile::NamedTempFile::new_in(folder)?;
         std::io::copy(&mut std::fs::File::open(backup)?, &mut copy)?;
         copy.as_file().sync_all()?;
@@ -47,6 +48,9 @@ fn examine(file: &Path) -> anyhow::Result<(u64, Vec<String>)> {
         .query_map([], |row| row.get(0))?
         .collect::<Result<_, _>>()?;
     faults.retain(|fault| fault != "ok");
+    if store.query_row("SELECT is_needed FROM log", [], |row| row.get(0))? {
+        faults.push("its node was not stopped cleanly, so it is not whole without the logs in its data folder".into());
+    }
     let mut count = 0;
     let mut scan =
         |sql: &str, fault: &dyn Fn(&rusqlite::Row) -> rusqlite::Result<Option<String>>| {
