@@ -115,9 +115,9 @@ impl Track {
         let held = Held { kind, priority, born: now - age, lifetime, path, bytes, parts, cover };
         ledger.insert(&HELD, &(self.id, slot), &held);
         self.items += 1;
-        self.bytes += bytes;
+        self.bytes += held.charge();
         self.cursor = self.cursor.min(slot);
-        bytes
+        held.charge()
     }
 
     /// Returns the bytes freed. If a crash undoes this, the item is only offered once more.
@@ -133,13 +133,18 @@ impl Track {
                 self.covers.release(ledger, cover);
             }
             self.items -= 1;
-            self.bytes -= held.bytes;
-            held.bytes
+            self.bytes -= held.charge();
+            held.charge()
         })
     }
 }
 
 impl Held {
+    /// Against the quota. A stream has at most three control items, and they must not keep its messages out.
+    fn charge(&self) -> u64 {
+        if self.kind == ItemKind::Message { self.bytes } else { 0 }
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.born + self.lifetime <= now
     }

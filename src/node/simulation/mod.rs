@@ -8,6 +8,9 @@ use std::collections::BTreeSet;
 
 use network::{Network, RemovedRule};
 
+/// 136: probes and acknowledgements filled a relay's quota.
+const SEEDS_THAT_FOUND_FAULTS: [u64; 1] = [136];
+
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("WAYSTATION_SEEDS")
         .map_or(25, |count| count.parse().expect("a number of seeds"))
@@ -40,9 +43,10 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(), String> {
 
 #[test]
 fn accepted_messages_arrive_once_and_in_order_or_are_dead_lettered() {
-    for seed in seeds() {
-        assert_eq!(run(seed, None), Ok(()), "seed {seed}");
-    }
+    let seeds = seeds().chain(SEEDS_THAT_FOUND_FAULTS);
+    let broken =
+        Vec::from_iter(seeds.filter_map(|seed| Some((seed, run(seed, None).err()?))).take(10));
+    assert_eq!(broken, []);
 }
 
 #[test]
