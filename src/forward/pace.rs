@@ -13,7 +13,9 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Pace {
+    /// The shortest, and that of the latest small batch.
     round_trip: Option<Duration>,
+    latest_trip: Duration,
     bytes_per_second: Option<f64>,
     batch_bytes: Option<u64>,
 }
@@ -30,6 +32,9 @@ impl Pace {
     pub fn note(&mut self, bytes: u64, taken: Duration) {
         let round_trip =
             *self.round_trip.insert(self.round_trip.map_or(taken, |least| least.min(taken)));
+        if bytes < LEAST_BYTES {
+            self.latest_trip = taken;
+        }
         if bytes >= self.batch_bytes() / 2 || (bytes >= LEAST_BYTES && taken > LEAST_PATIENCE) {
             let rate = *self
                 .bytes_per_second
@@ -49,7 +54,8 @@ impl Pace {
     /// After this long with no receipt, other ways are preferred.
     pub fn patience(&self, bytes: u64) -> Duration {
         let sending = self.bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate);
-        LEAST_PATIENCE
-            + 3 * (self.round_trip.unwrap_or_default() + Duration::from_secs_f64(sending))
+        let usual = self.round_trip.unwrap_or_default() + Duration::from_secs_f64(sending);
+        // Else a link that has become slower would be given up at every batch.
+        LEAST_PATIENCE + self.latest_trip.max(3 * usual)
     }
 }

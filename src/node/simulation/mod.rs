@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use network::{Network, RemovedRule};
 
-/// 136: probes and acknowledgements filled a relay's quota.
-const SEEDS_THAT_FOUND_FAULTS: [u64; 1] = [136];
+/// 136: probes and acknowledgements filled a relay's quota. 800: a link that had slowed flapped for ever.
+const SEEDS_THAT_FOUND_FAULTS: [u64; 2] = [136, 800];
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("WAYSTATION_SEEDS")
@@ -43,9 +43,23 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(), String> {
 
 #[test]
 fn accepted_messages_arrive_once_and_in_order_or_are_dead_lettered() {
-    let seeds = seeds().chain(SEEDS_THAT_FOUND_FAULTS);
-    let broken =
-        Vec::from_iter(seeds.filter_map(|seed| Some((seed, run(seed, None).err()?))).take(10));
+    let (seeds, cores) = (
+        seeds().chain(SEEDS_THAT_FOUND_FAULTS),
+        std::thread::available_parallelism().map_or(1, usize::from),
+    );
+    let faults = |core| {
+        seeds
+            .clone()
+            .skip(core)
+            .step_by(cores)
+            .filter_map(|seed| Some((seed, run(seed, None).err()?)))
+            .take(3)
+            .collect::<Vec<_>>()
+    };
+    let broken: Vec<_> = std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..cores).map(|core| scope.spawn(move || faults(core))));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     assert_eq!(broken, []);
 }
 
