@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::model::{LinkState, NodeName, Status, StreamId, Timestamp};
 use crate::topology::{LinkSettings, Routes, Topology};
 
+/// A reporter and its neighbour.
+type End = (NodeName, NodeName);
+
 struct Report {
     state: LinkState,
     /// The value of `changes` when it arrived.
@@ -15,8 +18,10 @@ struct Report {
 pub struct LinkMap {
     pub me: NodeName,
     topology: Arc<Topology>,
-    /// By reporter and neighbour. Both ends of every configured link have an entry.
-    reports: BTreeMap<(NodeName, NodeName), Report>,
+    /// Both ends of every configured link have an entry.
+    reports: BTreeMap<End, Report>,
+    /// By `Report::change`, so that a hub tells each spoke the news without reading every report.
+    news: BTreeMap<u64, End>,
     changes: u64,
     configured: Routes,
     live: Routes,
@@ -43,6 +48,7 @@ impl LinkMap {
             reports: reports.collect(),
             configured: Routes::from(&topology, &me, |_| true),
             live: Routes::default(),
+            news: BTreeMap::new(),
             changes: 0,
             is_stale: false,
             me: me.clone(),
@@ -80,7 +86,11 @@ impl LinkMap {
     fn record(&mut self, state: LinkState) {
         self.changes += 1;
         let (key, status) = ((state.reporter.clone(), state.neighbour.clone()), state.status);
+        self.news.insert(self.changes, key.clone());
         let old = self.reports.insert(key, Report { state, change: self.changes });
+        if let Some(old) = &old {
+            self.news.remove(&old.change);
+        }
         self.is_stale |= old.is_none_or(|old| old.state.status != status);
     }
 
@@ -89,11 +99,7 @@ impl LinkMap {
     }
 
     pub fn since(&self, changes: u64) -> Vec<LinkState> {
-        if changes == self.changes {
-            return Vec::new();
-        }
-        let newer = self.reports.values().filter(|report| report.change > changes);
-        newer.map(|report| report.state.clone()).collect()
+        self.news.range(changes + 1..).map(|(_, end)| self.reports[end].state.clone()).collect()
     }
 
     /// Brings the routes up to date, and says whether any link has changed.
