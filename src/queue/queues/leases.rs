@@ -1,0 +1,159 @@
+//! Lending messages to consumers, and taking them back.
+
+use std::time::Duration;
+
+use super::Queues;
+use crate::ledger::{Durability, Kept, Ledger};
+use crate::model::{Name, Refusal, Timestamp, Token};
+use crate::queue::line::{ENTRIES, Hold, Place};
+use crate::queue::{Entry, Lease};
+
+const MAX_LEASES_PER_QUEUE: usize = 100_000;
+
+/// How much a consumer takes at once, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub struct Appetite {
+    pub messages: usize,
+    /// The first message is taken whatever its size.
+    pub bytes: u64,
+    /// `None` for a push, which the node itself sees through.
+    pub lease: Option<Duration>,
+}
+
+/// How a leased message goes back.
+#[derive(Clone, Copy, Debug)]
+pub enum Return {
+    ToItsPlace,
+    /// To its place, as if it had not been taken: no service has seen it.
+    Unseen,
+    /// To its place, with one of its attempts used up.
+    Failed,
+    /// To the back of the queue, after this long.
+    Delayed(Duration),
+}
+
+impl Queues {
+    pub fn take(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        appetite: Appetite,
+        now: Timestamp,
+    ) -> Result<Vec<(Lease, Entry)>, Refusal> {
+        let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.line(name)?.leases.len());
+        self.keep_alive(name, now);
+        let wanted = if self.is_paused(name) { 0 } else { appetite.messages.min(room) };
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while let Some(line) = self.lines.get_mut(name).filter(|_| taken.len() < wanted) {
+            let page = line.front(ledger, name, wanted - taken.len());
+            if page.is_empty() {
+                break;
+            }
+            for (place, mut entry) in page {
+                bytes += entry.kept.size();
+                if bytes > appetite.bytes && !taken.is_empty() {
+                    return Ok(taken);
+                }
+                line.pass(place);
+                // The agenda is about to take it.
+                if entry.kept.expires() <= now {
+                    continue;
+                }
+                entry.deliveries = entry.deliveries.saturating_add(1);
+                ledger.with(Durability::Deferred, |ledger| {
+                    ledger.put(&ENTRIES, &(name.clone(), place), &entry)
+                });
+                let lease = Lease { queue: name.clone(), token: Token::random(&mut self.rng) };
+                let until = appetite.lease.map(|duration| now + duration);
+                line.lease(lease.token, Hold { place, until });
+                self.lapses.extend(until.map(|until| (until, lease.clone())));
+                taken.push((lease, entry));
+            }
+        }
+        Ok(taken)
+    }
+
+    pub fn check_lease(&self, lease: &Lease) -> Result<Place, Refusal> {
+        let hold = self.lines.get(&lease.queue).and_then(|line| line.leases.get(&lease.token));
+        hold.map(|hold| hold.place).ok_or(Refusal::StaleLease)
+    }
+
+    /// The message that a lease holds.
+    pub fn leased(&self, ledger: &mut Ledger, lease: &Lease) -> Result<Entry, Refusal> {
+        ledger
+            .get(&ENTRIES, &(lease.queue.clone(), self.check_lease(lease)?))
+            .ok_or(Refusal::StaleLease)
+    }
+
+    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Place, Refusal> {
+        let hold = self.lines.get_mut(&lease.queue).and_then(|line| line.unlease(lease.token));
+        let Hold { place, until } = hold.ok_or(Refusal::StaleLease)?;
+        until.map(|until| self.lapses.remove(&(until, lease.clone())));
+        Ok(place)
+    }
+
+    /// Takes a leased message out of its queue for good.
+    pub fn settle(&mut self, ledger: &mut Ledger, lease: &Lease) -> Result<Kept, Refusal> {
+        let entry = self.leased(ledger, lease)?;
+        let place = self.unlease(lease)?;
+        Ok(self.remove(ledger, &lease.queue, place, entry).kept)
+    }
+
+    pub fn release(
+        &mut self,
+        ledger: &mut Ledger,
+        lease: &Lease,
+        how: Return,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let mut entry = self.leased(ledger, lease)?;
+        let (name, place) = (&lease.queue, self.unlease(lease)?);
+        match how {
+            Return::ToItsPlace => {}
+            Return::Unseen => {
+                entry.deliveries -= 1;
+                ledger.with(Durability::Deferred, |ledger| {
+                    ledger.put(&ENTRIES, &(name.clone(), place), &entry)
+                });
+            }
+            Return::Failed => {
+                entry.failures += 1;
+                ledger.put(&ENTRIES, &(name.clone(), place), &entry);
+            }
+            Return::Delayed(delay) => {
+                let entry = self.remove(ledger, name, place, entry);
+                self.insert(ledger, name, entry, Some(now + delay));
+            }
+        }
+        self.stirred.insert(name.clone());
+        Ok(())
+    }
+
+    pub fn renew(&mut self, lease: &Lease, until: Timestamp) -> Result<(), Refusal> {
+        let place = self.unlease(lease)?;
+        if let Some(line) = self.lines.get_mut(&lease.queue) {
+            line.pass(place);
+            line.lease(lease.token, Hold { place, until: Some(until) });
+            self.lapses.insert((until, lease.clone()));
+        }
+        self.keep_alive(&lease.queue, until);
+        Ok(())
+    }
+
+    pub fn end_leases(&mut self, name: &Name) {
+        self.end_holds(name, |_| true);
+    }
+
+    pub fn end_pushes(&mut self, name: &Name) {
+        self.end_holds(name, |hold| hold.until.is_none());
+        self.stirred.insert(name.clone());
+    }
+
+    fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {
+        let leases = self.lines.get(name).into_iter().flat_map(|line| &line.leases);
+        let ended = leases.filter(|(_, hold)| is_ended(hold));
+        for token in Vec::from_iter(ended.map(|(token, _)| *token)) {
+            let _ = self.unlease(&Lease { queue: name.clone(), token });
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Which queues there are: declaring, pausing, listing and deleting them.
+
+use std::collections::BTreeMap;
+
+use super::{LINES, PAUSED, Queues};
+use crate::ledger::{Kept, Ledger};
+use crate::model::{Name, QueueKind, Refusal, Timestamp, nearest};
+use crate::queue::line::Line;
+use crate::queue::{Declaration, Maker, QueueStatus};
+
+const MAX_QUEUES: usize = 100_000;
+
+impl Queues {
+    /// A queue that has left the topology stays, as if declared, if it has messages.
+    pub fn configure(
+        &mut self,
+        ledger: &mut Ledger,
+        configured: BTreeMap<Name, (Declaration, Option<Name>)>,
+    ) {
+        self.lines.retain(|name, line| {
+            let has_left = line.maker == Maker::Topology && !configured.contains_key(name);
+            if has_left && line.depth() == 0 {
+                ledger.delete(&LINES, name);
+                return false;
+            }
+            line.maker = Maker::Application;
+            true
+        });
+        for (name, (declaration, owner)) in configured {
+            let line = self
+                .lines
+                .entry(name.clone())
+                .or_insert_with(|| Line::new(declaration, Maker::Topology));
+            line.idle_at.take().map(|at| self.idlers.remove(&(at, name)));
+            (line.declaration, line.maker, line.owner) = (declaration, Maker::Topology, owner);
+        }
+    }
+
+    /// Declaring a queue again, as it is, changes nothing.
+    pub fn declare(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        declaration: Declaration,
+        owner: &Name,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        match self.lines.get(name) {
+            Some(line) if line.declaration == declaration => {}
+            Some(_) => {
+                return Err(Refusal::Conflict(format!(
+                    "the queue `{name}` exists with other settings"
+                )));
+            }
+            None if self.lines.len() >= MAX_QUEUES => {
+                return Err(Refusal::Full(format!(
+                    "this node has its limit of {MAX_QUEUES} queues"
+                )));
+            }
+            None => {
+                let mut line = Line::new(declaration, Maker::Application);
+                line.owner = Some(owner.clone());
+                ledger.put(&LINES, name, &line);
+                self.lines.insert(name.clone(), line);
+            }
+        }
+        self.keep_alive(name, now);
+        Ok(())
+    }
+
+    pub fn check_deletable(&self, name: &Name) -> Result<(), Refusal> {
+        match self.line(name)?.maker {
+            Maker::Application => Ok(()),
+            Maker::Topology => Err(Refusal::Conflict(format!(
+                "the queue `{name}` is in the topology; remove it there"
+            ))),
+        }
+    }
+
+    /// Removes up to `limit` messages, leased ones too, and then the queue if that emptied it.
+    pub fn delete(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<Kept> {
+        self.end_leases(name);
+        let removed = self.purge(ledger, name, limit);
+        if removed.len() < limit
+            && let Some(line) = self.lines.remove(name)
+        {
+            ledger.delete(&LINES, name);
+            line.idle_at.map(|at| self.idlers.remove(&(at, name.clone())));
+            self.changed.insert(name.clone());
+            self.stirred.insert(name.clone());
+        }
+        removed
+    }
+
+    /// A temporary queue's idle time starts no sooner than `read_until`.
+    pub fn keep_alive(&mut self, name: &Name, read_until: Timestamp) {
+        let Some(line) =
+            self.lines.get_mut(name).filter(|line| line.declaration.kind == QueueKind::Temporary)
+        else {
+            return;
+        };
+        let at = line.idle_at.into_iter().fold(read_until + line.declaration.idle, Timestamp::max);
+        line.idle_at.replace(at).map(|old| self.idlers.remove(&(old, name.clone())));
+        self.idlers.insert((at, name.clone()));
+    }
+
+    /// A temporary queue that is due to be deleted.
+    pub fn idler(&self, now: Timestamp) -> Option<Name> {
+        self.idlers.first().filter(|(at, _)| *at <= now).map(|(_, name)| name.clone())
+    }
+
+    pub fn is_paused(&self, name: &Name) -> bool {
+        self.paused.contains(name)
+    }
+
+    pub fn pause(&mut self, ledger: &mut Ledger, name: &Name) {
+        ledger.put(&PAUSED, name, &());
+        self.paused.insert(name.clone());
+    }
+
+    pub fn resume(&mut self, ledger: &mut Ledger, name: &Name) {
+        ledger.delete(&PAUSED, name);
+        self.paused.remove(name);
+        self.stirred.insert(name.clone());
+    }
+
+    pub(super) fn line(&self, name: &Name) -> Result<&Line, Refusal> {
+        self.lines.get(name).ok_or_else(|| {
+            let known = self
+                .lines
+                .iter()
+                .filter(|(name, line)| line.maker == Maker::Topology && !name.is_reserved());
+            let hint = nearest(name.as_str(), known.map(|(name, _)| name.as_str()));
+            Refusal::UnknownAddress(format!("unknown queue `{name}`{hint}"))
+        })
+    }
+
+    pub fn has(&self, name: &Name) -> bool {
+        self.lines.contains_key(name)
+    }
+
+    pub fn owner(&self, name: &Name) -> Option<&Name> {
+        self.lines.get(name)?.owner.as_ref()
+    }
+
+    pub fn status(&self, name: &Name) -> Result<QueueStatus, Refusal> {
+        let line = self.line(name)?;
+        let Declaration { kind, max_length, .. } = line.declaration;
+        Ok(QueueStatus {
+            name: name.clone(),
+            kind,
+            max_length,
+            depth: line.depth(),
+            leased: line.leases.len() as u64,
+        })
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = QueueStatus> {
+        self.lines.keys().filter_map(|name| self.status(name).ok())
+    }
+}
