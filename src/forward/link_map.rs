@@ -6,6 +6,11 @@ use std::sync::Arc;
 use crate::model::{LinkState, NodeName, Status, StreamId, Timestamp};
 use crate::topology::{LinkSettings, Routes, Topology};
 
+/// Of a version, below the clock's milliseconds.
+const RANDOM_BITS: u32 = 20;
+/// In the year 2109. With any later clock, versions would outgrow what an envelope may state.
+const LATEST_CLOCK: Timestamp = Timestamp(1 << 42);
+
 /// A reporter and its neighbour.
 type End = (NodeName, NodeName);
 
@@ -28,11 +33,12 @@ pub struct LinkMap {
     configured: Routes,
     live: Routes,
     is_stale: bool,
+    rng: fastrand::Rng,
 }
 
 impl LinkMap {
     /// This node's own links start down, and everyone else's up.
-    pub fn new(me: NodeName, topology: Arc<Topology>, now: Timestamp) -> Self {
+    pub fn new(me: NodeName, topology: Arc<Topology>, rng: fastrand::Rng, now: Timestamp) -> Self {
         let ends =
             topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)]);
         let reports = ends.map(|(reporter, neighbour)| {
@@ -56,6 +62,7 @@ impl LinkMap {
             is_stale: false,
             me: me.clone(),
             topology: topology.clone(),
+            rng,
         };
         topology.neighbours(&me).for_each(|neighbour| map.report(neighbour, Status::Down, now));
         map
@@ -65,9 +72,16 @@ impl LinkMap {
     pub fn report(&mut self, neighbour: &NodeName, status: Status, now: Timestamp) {
         if let Some(known) = self.reports.get(&(self.me.clone(), neighbour.clone())) {
             // Starting from the clock makes versions rise across restarts, nearly always.
-            let version = now.0.max(known.state.version + 1);
-            self.record(LinkState { version, status, ..known.state.clone() }, now);
+            let least = known.state.version.max(now.min(LATEST_CLOCK).0 << RANDOM_BITS);
+            self.renew(LinkState { version: least, status, ..known.state.clone() }, now);
         }
+    }
+
+    /// The step is random, or else a node that is rebuilt, and boots with the same clock or outbids
+    /// the same report, would repeat a version, and nobody would see that it has started again.
+    fn renew(&mut self, mut state: LinkState, now: Timestamp) {
+        state.version += self.rng.u64(1..=1 << RANDOM_BITS);
+        self.record(state, now);
     }
 
     /// If this node knows better, it gives the change by which it came to.
@@ -83,7 +97,7 @@ impl LinkMap {
             }
         } else if heard != *known {
             // From an earlier life of this node, with a faster clock: outbid it.
-            self.record(LinkState { version: heard.version + 1, ..known.clone() }, now);
+            self.renew(LinkState { version: heard.version, ..known.clone() }, now);
         }
         None
     }
@@ -160,7 +174,8 @@ impl LinkMap {
 
     /// It keeps what it has heard of the links that are still there.
     pub fn reconfigure(&mut self, topology: Arc<Topology>, now: Timestamp) {
-        let old = std::mem::replace(self, Self::new(self.me.clone(), topology, now));
+        let new = Self::new(self.me.clone(), topology, self.rng.fork(), now);
+        let old = std::mem::replace(self, new);
         self.changes += old.changes;
         let heard = old
             .reports

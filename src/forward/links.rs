@@ -76,11 +76,11 @@ impl Links {
     pub fn new(
         me: &NodeName,
         topology: &Arc<Topology>,
-        rng: fastrand::Rng,
+        mut rng: fastrand::Rng,
         now: Timestamp,
     ) -> Self {
         Self {
-            map: LinkMap::new(me.clone(), topology.clone(), now),
+            map: LinkMap::new(me.clone(), topology.clone(), rng.fork(), now),
             links: topology
                 .neighbours(me)
                 .map(|neighbour| (neighbour.clone(), Link::default()))

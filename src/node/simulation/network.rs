@@ -142,9 +142,11 @@ impl Network {
         let rights = Rights { topology: self.topology.clone(), keys: None };
         let lies = self.removed == Some(RemovedRule::SyncBeforeAnswering);
         let synced = lies.then(|| storage.disk().clone());
-        // No system clock is anywhere near right.
-        let wall =
-            self.now + Duration::from_hours(self.rng.u64(..2000)) - Duration::from_hours(1000);
+        // No system clock is anywhere near right, and one with no battery always starts alike.
+        let wall = match self.rng.u64(..3000) {
+            hours @ ..2000 => self.now + Duration::from_hours(hours) - Duration::from_hours(1000),
+            _ => Timestamp(946_684_800_000),
+        };
         let boot =
             Uptime { boot: self.boots.to_string(), elapsed: self.now.since(Timestamp::default()) };
         let mut process =
