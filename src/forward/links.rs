@@ -299,3 +299,34 @@ impl Link {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Says whether there was any news.
+    fn tell(from: &mut Links, to: &mut Links, now: Timestamp) -> bool {
+        let link = from.links.get_mut(&to.map.me).unwrap();
+        let news = from.map.since(std::mem::replace(&mut link.told, from.map.changes()));
+        let is_news = !news.is_empty();
+        to.learn(&from.map.me, news, now);
+        is_news
+    }
+
+    #[test]
+    fn every_start_of_a_neighbour_shows_whatever_its_clock_says() {
+        let file = "nodes.ship.listen = '127.0.0.1:1'\nnodes.shore.listen = '127.0.0.1:2'\n\
+            links = [{ from = 'ship', to = 'shore' }]";
+        let topology = Arc::new(Topology::parse(file).unwrap());
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut start = |name: &str, clock| {
+            Links::new(&name.parse().unwrap(), &topology, rng.fork(), Timestamp(clock))
+        };
+        let (mut ship, mut starts) = (start("ship", 5000), BTreeSet::from([0]));
+        for clock in [5000, 5000, 1000, 1000, 9000, u64::MAX, u64::MAX] {
+            let (mut shore, now) = (start("shore", clock), Timestamp(clock));
+            while tell(&mut shore, &mut ship, now) | tell(&mut ship, &mut shore, now) {}
+            assert!(starts.insert(ship.map.start_of(&shore.map.me)), "unseen at {clock}");
+        }
+    }
+}

@@ -179,13 +179,6 @@ fn no_message_that_is_gone_is_called_delivered_and_nothing_wedges() {
 }
 
 #[test]
-fn a_destination_that_is_rebuilt_with_a_slower_clock_is_audited() {
-    for seed in [12717, 13965, 25548, 36717, 43728, 49117] {
-        assert_eq!(run(seed, None).err(), None, "seed {seed}");
-    }
-}
-
-#[test]
 fn the_first_seeds_lose_and_refuse_messages_and_a_loss_shows_only_by_its_rule() {
     let causes = BTreeSet::from_iter((0..40).flat_map(|seed| run(seed, None).unwrap()));
     assert_eq!(causes, ["lost", "refused"].into());
