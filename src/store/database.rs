@@ -16,6 +16,9 @@ pub trait Listing: Tables {
     fn format(&mut self) -> Result<u32, StoreError>;
 }
 
+/// Applies changes to the tables in one synced transaction, from any thread.
+pub type TableWriter = Box<dyn FnOnce(&Changes) -> Result<(), StoreError> + Send>;
+
 /// Tables, and a log of numbered commits that are not in them yet. Its `tidy`, `snapshot` and `close`
 /// are called only when the log is empty.
 pub trait Database: Upkeep + Send {
@@ -29,6 +32,11 @@ pub trait Database: Upkeep + Send {
 
     /// In one transaction, applies the changes and drops the records up to `through`.
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError>;
+
+    /// While one runs, there are only reads and appends.
+    fn table_writer(&self) -> Option<TableWriter> {
+        None
+    }
 
     /// The most that it can spare for a generation of the log.
     fn log_bytes(&self) -> u64 {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::database::Database;
+use super::early_write::EarlyWrite;
 use super::registry::{self, FORMAT};
 use super::{commit, upgrade};
 use crate::ledger::{
@@ -23,6 +24,8 @@ const MOST_SLICES: usize = 32;
 const CHECKPOINTS_WHEN_FULL: Duration = Duration::from_millis(250);
 
 pub struct Store<D> {
+    /// Of `older`, which keeps it all until then. It comes first, so that it is dropped first.
+    early_write: Option<EarlyWrite>,
     database: D,
     /// No key is in both.
     older: Changes,
@@ -60,6 +63,7 @@ impl<D: Database> Store<D> {
     pub(super) fn recover(mut database: D) -> Result<Self, StoreError> {
         let (checkpointed, records) = database.read_log()?;
         let mut store = Self {
+            early_write: None,
             database,
             older: Changes::default(),
             newer: Changes::default(),
@@ -98,9 +102,35 @@ impl<D: Database> Store<D> {
         if flows { 2 * GENERATION_CHANGES } else { GENERATION_CHANGES }
     }
 
+    fn generation_bytes(&self) -> u64 {
+        GENERATION_BYTES.min(self.database.log_bytes())
+    }
+
+    /// What is left of `older` late in the next generation is there to stay. If that is much, it goes
+    /// ahead as a slice would, while the rounds go on.
+    fn start_early_write(&mut self) {
+        if self.older.body_bytes() as u64 >= self.generation_bytes() / 8
+            && let Some(writer) = self.database.table_writer()
+        {
+            let writes = self.older.copy_writes(registry::tables_that_may_be_ahead());
+            self.early_write = Some(EarlyWrite::start(writer, writes));
+        }
+    }
+
+    fn finish_early_write(&mut self) {
+        if self.early_write.take().is_some_and(EarlyWrite::wait) {
+            let written = self.older.take_writes(registry::tables_that_may_be_ahead(), 1);
+            self.forget_emptiness(&written);
+        }
+    }
+
+    fn forget_emptiness(&mut self, changes: &Changes) {
+        self.is_empty.retain(|table, _| changes.rows.get(table).is_none_or(BTreeMap::is_empty));
+    }
+
     /// Takes changes out of `older`, or leaves them there if it fails.
     fn write_tables(&mut self, changes: Changes, through: u64) -> Result<(), StoreError> {
-        self.is_empty.retain(|table, _| changes.rows.get(table).is_none_or(BTreeMap::is_empty));
+        self.forget_emptiness(&changes);
         self.failures[1] = self.database.checkpoint(&changes, through).err();
         let Some(error) = &self.failures[1] else { return Ok(()) };
         self.older.absorb(changes, &mut Changes::default());
@@ -111,6 +141,7 @@ impl<D: Database> Store<D> {
     /// Messages and their indexes go ahead. Marks and removals wait for the last slice, or a salvage
     /// without the log could take a message of a later slice for one that it has.
     fn checkpoint_slice(&mut self) -> Result<(), StoreError> {
+        self.finish_early_write();
         if self.slices_left == 1 || self.older.len() <= GENERATION_CHANGES / MOST_SLICES {
             return self.checkpoint_older();
         }
@@ -127,6 +158,7 @@ impl<D: Database> Store<D> {
     }
 
     fn checkpoint_older(&mut self) -> Result<(), StoreError> {
+        self.finish_early_write();
         if self.aged > self.checkpointed {
             let older = std::mem::take(&mut self.older);
             self.write_tables(older, self.aged)?;
@@ -205,7 +237,11 @@ impl<D: Database> Storage for Store<D> {
         let record = commit::write(&mut changes);
         self.failures[0] = self.database.append(self.last + 1, &record).err();
         self.failures[0].clone().map_or(Ok(()), Err)?;
+        let (before, late) = (self.newer_bytes, self.generation_bytes() * 2 / 3);
         self.remember(changes, &record);
+        if (before + 1..=self.newer_bytes).contains(&late) {
+            self.start_early_write();
+        }
         // Only a checkpoint frees the space of what has been deleted.
         if self.shortage().is_some() && self.checkpointed_at.elapsed() >= CHECKPOINTS_WHEN_FULL {
             self.checkpoint_if_possible();

@@ -4,6 +4,7 @@
 mod commit;
 mod contents;
 mod database;
+mod early_write;
 mod generations;
 pub mod migrate;
 mod ownership;

@@ -92,6 +92,15 @@ fn the_suite_passes_on_sqlite() {
     });
 }
 
+/// Generations then fill by their bytes, and so are written early.
+#[test]
+fn the_suite_passes_on_sqlite_with_a_short_log() {
+    let folder = tempfile::tempdir().unwrap();
+    acts_like_ordered_maps_through_folds_and_crashes(|| {
+        Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap())
+    });
+}
+
 #[test]
 #[ignore = "needs PostgreSQL; .ci/run installs it"]
 fn the_suite_passes_on_postgres() {

@@ -14,12 +14,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior, params};
 
 use self::folder::{Head, LogUse};
 use self::log::Log;
 use self::room::{Extent, Room};
-use super::database::{Database, Listing};
+use super::database::{Database, Listing, TableWriter};
 use super::generations::Store;
 use super::ownership::lock;
 use super::registry::{self, FORMAT};
@@ -46,7 +47,8 @@ const MEASURED_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Sqlite {
     folder: PathBuf,
-    connection: Connection,
+    /// While a `TableWriter` has it, reads wait and appends do not.
+    connection: Arc<Mutex<Connection>>,
     log: Log,
     /// What the log held at the start, until that is asked for.
     unread: Vec<Bytes>,
@@ -142,7 +144,7 @@ impl Sqlite {
             unread,
             stamp: StampFile::open(&folder.join(STAMP), stamp)?,
             passes_for_whole: true,
-            connection,
+            connection: Arc::new(connection.into()),
             file,
             log_pages,
             room,
@@ -161,13 +163,13 @@ impl Sqlite {
         })
     }
 
-    /// Every change to the tables goes through here, so that the stamp knows of it.
+    /// Every change to the tables that the log cannot repeat goes through here, so that the stamp knows of it.
     fn revise(
         &mut self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> rusqlite::Result<()> {
-        let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut connection = self.connection.lock();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         change(&transaction)?;
         transaction.execute("UPDATE log SET revision = revision + 1", [])?;
         let Head { revision, checkpointed, .. } = Head::read(&transaction)?;
@@ -184,16 +186,19 @@ impl Sqlite {
     /// Gives the bytes that the file holds and does not use.
     fn measure(&mut self) -> rusqlite::Result<u64> {
         if self.passes_for_whole && !self.is_frozen() {
-            settle(&self.connection)?;
+            settle(&self.connection.lock())?;
             self.passes_for_whole = false;
         }
-        self.connection.pragma_update(
+        self.connection.lock().pragma_update(
             None,
             "wal_autocheckpoint",
             if self.is_frozen() { 0 } else { self.log_pages },
         )?;
         let read = |name| {
-            self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
+            self.connection
+                .lock()
+                .pragma_query_value(None, name, |row| row.get(0))
+                .map(i64::cast_unsigned)
         };
         let (pages, free, size) =
             (read("page_count")?, read("freelist_count")?, read("page_size")?);
@@ -222,13 +227,13 @@ impl Sqlite {
                 .try_for_each(|step| step)
         })?;
         if self.measure()? < KEPT_FREE_BYTES {
-            settle(&self.connection)?;
+            settle(&self.connection.lock())?;
         }
         Ok(Tidiness::MoreToDo)
     }
 }
 
-fn write(transaction: &Connection, changes: &Changes, through: u64) -> rusqlite::Result<()> {
+fn write(transaction: &Connection, changes: &Changes) -> rusqlite::Result<()> {
     for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
         let mut put = transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
         let mut delete =
@@ -240,19 +245,16 @@ fn write(transaction: &Connection, changes: &Changes, through: u64) -> rusqlite:
             };
         }
     }
-    {
-        let mut put = transaction.prepare_cached("REPLACE INTO bodies VALUES (?, ?, ?)")?;
-        let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
-        for (id, change) in &changes.bodies {
-            match change.value() {
-                Some(bytes) => {
-                    put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
-                }
-                None => delete.execute([id.cast_signed()])?,
-            };
-        }
+    let mut put = transaction.prepare_cached("REPLACE INTO bodies VALUES (?, ?, ?)")?;
+    let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
+    for (id, change) in &changes.bodies {
+        match change.value() {
+            Some(bytes) => {
+                put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
+            }
+            None => delete.execute([id.cast_signed()])?,
+        };
     }
-    transaction.execute("UPDATE log SET folded = ?", [through.cast_signed()])?;
     Ok(())
 }
 
@@ -276,7 +278,7 @@ impl Database for Sqlite {
     }
 
     fn read_log(&mut self) -> Result<(u64, Vec<Bytes>), StoreError> {
-        Ok((Head::read(&self.connection)?.checkpointed, std::mem::take(&mut self.unread)))
+        Ok((Head::read(&self.connection.lock())?.checkpointed, std::mem::take(&mut self.unread)))
     }
 
     fn append(&mut self, number: u64, record: &[u8]) -> Result<(), StoreError> {
@@ -287,7 +289,8 @@ impl Database for Sqlite {
         if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull) {
             self.room.drop_ballast();
         }
-        if written.is_err() || self.measured.elapsed() >= MEASURED_EVERY {
+        let is_due = self.measured.elapsed() >= MEASURED_EVERY && !self.connection.is_locked();
+        if written.is_err() || is_due {
             // It is only a gauge, and what was committed must not be reported as failed.
             let _ = self.measure();
         }
@@ -295,7 +298,10 @@ impl Database for Sqlite {
     }
 
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError> {
-        let written = self.revise(|transaction| write(transaction, changes, through));
+        let written = self.revise(|transaction| {
+            write(transaction, changes)?;
+            transaction.execute("UPDATE log SET folded = ?", [through.cast_signed()]).map(drop)
+        });
         match &written {
             // The log is about to be overwritten, and with it the other proof of these commits.
             Ok(()) => {
@@ -309,6 +315,16 @@ impl Database for Sqlite {
         }
         let _ = self.measure();
         Ok(written?)
+    }
+
+    fn table_writer(&self) -> Option<TableWriter> {
+        let connection = self.connection.clone();
+        Some(Box::new(move |changes| {
+            let mut connection = connection.lock();
+            let transaction = connection.transaction()?;
+            write(&transaction, changes)?;
+            Ok(transaction.commit()?)
+        }))
     }
 
     fn log_bytes(&self) -> u64 {
@@ -333,7 +349,7 @@ impl Upkeep for Sqlite {
     }
 
     fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
-        Ok(self.connection.pragma_update(None, "secure_delete", true)?)
+        Ok(self.connection.lock().pragma_update(None, "secure_delete", true)?)
     }
 
     fn scrub(&mut self) -> Result<(), StoreError> {
@@ -342,8 +358,8 @@ impl Upkeep for Sqlite {
                 "a backup is being taken; erase it again afterwards".into(),
             ));
         }
-        self.connection.pragma_update(None, "secure_delete", "FAST")?;
-        settle(&self.connection)?;
+        self.connection.lock().pragma_update(None, "secure_delete", "FAST")?;
+        settle(&self.connection.lock())?;
         Ok(self.log.wipe()?)
     }
 
@@ -357,7 +373,7 @@ impl Upkeep for Sqlite {
         }
         let mut take = || {
             self.note_log(LogUse::Spent)?;
-            settle(&self.connection)?;
+            settle(&self.connection.lock())?;
             Ok::<_, StoreError>(Snapshot {
                 file: self.file.clone(),
                 bytes: self.file.metadata()?.len(),
@@ -378,7 +394,7 @@ impl Upkeep for Sqlite {
     }
 
     fn close(&mut self) {
-        if self.note_log(LogUse::Spent).and_then(|()| settle(&self.connection)).is_ok() {
+        if self.note_log(LogUse::Spent).and_then(|()| settle(&self.connection.lock())).is_ok() {
             self.stamp.sync();
             log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
         }
