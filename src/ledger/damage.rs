@@ -34,7 +34,7 @@ impl Ledger {
             "a damaged row was moved to the table damaged_rows"
         );
         self.with(Durability::Deferred, |ledger| {
-            ledger.write(table.name, key.clone(), Change::Delete);
+            ledger.write(table.name, key[..].into(), Change::Delete);
             ledger.insert(&SET_ASIDE, &serial, &(table.name.into(), key.clone(), row));
         });
         self.set_aside.push((table.name, key));

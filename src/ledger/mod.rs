@@ -21,7 +21,7 @@ mod timers;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 pub use bodies::{BodyRef, EXTRA_HOLDERS, StoredMessage};
 pub use chunks::PARTS;
@@ -47,6 +47,7 @@ pub enum Durability {
     Volatile,
 }
 
+const BLOCK_BYTES: usize = 16 * 1024;
 const SERIAL: Table<(), u64> = Table::new("serial");
 
 pub const TABLES: &[&dyn AnyTable] = &[
@@ -61,7 +62,10 @@ pub const TABLES: &[&dyn AnyTable] = &[
 pub struct Ledger {
     storage: Box<dyn Storage>,
     changes: Changes,
-    row_buffer: Vec<u8>,
+    /// For one key or one row at a time.
+    buffer: Vec<u8>,
+    /// The changed rows are cut from it, which spares each an allocation.
+    block: BytesMut,
     volatile_rows: BTreeMap<&'static str, BTreeMap<Vec<u8>, Vec<u8>>>,
     volatile_bodies: BTreeMap<u64, Bytes>,
     durability: Durability,
@@ -84,7 +88,8 @@ impl Ledger {
         let mut ledger = Self {
             storage,
             changes: Changes::default(),
-            row_buffer: Vec::new(),
+            buffer: Vec::new(),
+            block: BytesMut::new(),
             volatile_rows: BTreeMap::new(),
             volatile_bodies: BTreeMap::new(),
             durability: Durability::Synced,
@@ -137,8 +142,8 @@ impl Ledger {
     }
 
     pub fn get<K: Key, V: Record>(&mut self, table: &Table<K, V>, key: &K) -> Option<V> {
-        let key = key.to_bytes();
-        let volatile = self.volatile_rows.get(table.name).and_then(|rows| rows.get(&key));
+        let key = self.row_key(key);
+        let volatile = self.volatile_rows.get(table.name).and_then(|rows| rows.get(&key[..]));
         let changed = self.changes.row(table.name, &key);
         let row = match (volatile, changed) {
             (Some(row), _) => Cow::Borrowed(&row[..]),
@@ -152,7 +157,7 @@ impl Ledger {
             Ok(value) => Some(value),
             Err(error) => {
                 let row = row.into_owned();
-                self.note_unreadable(table, (key, row), error);
+                self.note_unreadable(table, (key.to_vec(), row), error);
                 None
             }
         }
@@ -228,24 +233,35 @@ impl Ledger {
     /// Adds a row that is known not to exist. If it is deleted before the commit, the storage
     /// never hears of it.
     pub fn insert<K: Key, V: Record>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        let key = key.to_bytes();
+        let key = self.row_key(key);
         let row = self.encode(&key, value);
         self.write(table.name, key, Change::Insert(row));
     }
 
     pub fn put<K: Key, V: Record>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        let key = key.to_bytes();
+        let key = self.row_key(key);
         let row = self.encode(&key, value);
         self.write(table.name, key, Change::Put(row));
     }
 
+    fn row_key(&mut self, key: &impl Key) -> RowKey {
+        self.buffer.clear();
+        key.write(&mut self.buffer);
+        self.buffer[..].into()
+    }
+
     fn encode(&mut self, key: &[u8], record: &impl Record) -> Bytes {
-        table::overwrite_row(&mut self.row_buffer, key, record);
-        Bytes::copy_from_slice(&self.row_buffer)
+        table::overwrite_row(&mut self.buffer, key, record);
+        if self.block.capacity() < self.buffer.len() {
+            self.block.reserve(self.buffer.len().max(BLOCK_BYTES));
+        }
+        self.block.extend_from_slice(&self.buffer);
+        self.block.split().freeze()
     }
 
     pub fn delete<K: Key, V>(&mut self, table: &Table<K, V>, key: &K) {
-        self.write(table.name, key.to_bytes(), Change::Delete);
+        let key = self.row_key(key);
+        self.write(table.name, key, Change::Delete);
     }
 
     /// Deletes a row and returns it.
@@ -255,16 +271,19 @@ impl Ledger {
         Some(value)
     }
 
-    fn write(&mut self, table: &'static str, key: Vec<u8>, change: Change<Bytes>) {
-        let is_volatile = self.volatile_rows.get(table).is_some_and(|rows| rows.contains_key(&key));
+    fn write(&mut self, table: &'static str, key: RowKey, change: Change<Bytes>) {
+        let is_volatile =
+            self.volatile_rows.get(table).is_some_and(|rows| rows.contains_key(&key[..]));
         if is_volatile || self.durability == Durability::Volatile {
             let rows = self.volatile_rows.entry(table).or_default();
             match change {
-                Change::Insert(value) | Change::Put(value) => rows.insert(key, value.into()),
-                Change::Delete => rows.remove(&key),
+                Change::Insert(value) | Change::Put(value) => {
+                    rows.insert(key.to_vec(), value.to_vec())
+                }
+                Change::Delete => rows.remove(&key[..]),
             };
         } else {
-            change.record_in(self.changes.rows.entry(table).or_default(), key.into());
+            change.record_in(self.changes.rows.entry(table).or_default(), key);
             self.owes_sync |= self.durability == Durability::Synced;
         }
     }

@@ -228,12 +228,15 @@ impl Changes {
 
     /// Adds later changes, and takes over from `older` what it has under the same keys.
     pub fn absorb(&mut self, later: Self, older: &mut Self) {
-        fn merge<K: Ord, V>(
+        fn merge<K: Ord + Clone, V>(
             [into, older]: [&mut BTreeMap<K, Change<V>>; 2],
             later: BTreeMap<K, Change<V>>,
         ) {
+            // Most new keys are higher than any before, and need no search.
+            let highest = older.last_key_value().map(|(key, _)| key.clone());
             for (key, change) in later {
-                match older.remove(&key) {
+                let may_be_older = highest.as_ref().is_some_and(|highest| key <= *highest);
+                match may_be_older.then(|| older.remove(&key)).flatten() {
                     Some(earlier) => into.extend(change.after(&earlier).map(|both| (key, both))),
                     None => change.record_in(into, key),
                 }
