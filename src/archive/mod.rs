@@ -3,6 +3,7 @@
 
 mod entry;
 mod proofs;
+mod recent;
 mod refill;
 mod search;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use self::recent::Recent;
 use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
 use crate::model::{MessageId, Name, Timestamp};
 use crate::topology::ArchiveSettings;
@@ -62,6 +64,7 @@ pub struct Archive {
     touched: BTreeMap<MessageId, Box<(u64, Entry)>>,
     /// Those above this number are not in the ledger yet.
     written: u64,
+    recent: Recent,
 }
 
 impl Archive {
@@ -78,6 +81,7 @@ impl Archive {
             oldest,
             touched: BTreeMap::new(),
             written: totals.last,
+            recent: Recent::default(),
         }
     }
 
@@ -134,15 +138,22 @@ impl Archive {
     /// For any change that leaves its size and its labels as they are.
     pub fn touch(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<&mut Entry> {
         if !self.touched.contains_key(&id) {
-            let found = self.get(ledger, id)?;
-            self.touched.insert(id, found.into());
+            let found = self.recent.take(id).or_else(|| self.get(ledger, id).map(Box::new))?;
+            self.touched.insert(id, found);
         }
         self.touched.get_mut(&id).map(|it| &mut it.1)
+    }
+
+    /// As `touch`, for an id that is most likely new.
+    pub fn touch_if_repeated(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<&mut Entry> {
+        let may_be_here = self.touched.contains_key(&id) || self.recent.may_be_written(ledger, id);
+        may_be_here.then(|| self.touch(ledger, id))?
     }
 
     /// Leaves only its id, its parties, its times and its events.
     pub fn erase(&mut self, ledger: &mut Ledger, id: MessageId, event: Event) -> Option<Entry> {
         self.finish_round(ledger);
+        self.recent.take(id);
         let (number, mut entry) = self.get(ledger, id)?;
         entry.index_keys().for_each(|(name, value)| ledger.delete(&VALUES, &(name, value, number)));
         self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
@@ -162,13 +173,15 @@ impl Archive {
     }
 
     pub fn finish_round(&mut self, ledger: &mut Ledger) {
-        for (number, entry) in std::mem::take(&mut self.touched).into_values().map(|it| *it) {
-            if number > self.written {
-                ledger.insert(&ENTRIES, &number, &entry);
-                index(ledger, number, &entry);
+        for touched in std::mem::take(&mut self.touched).into_values() {
+            let (number, entry) = &*touched;
+            if *number > self.written {
+                ledger.insert(&ENTRIES, number, entry);
+                index(ledger, *number, entry);
             } else {
-                ledger.put(&ENTRIES, &number, &entry);
+                ledger.put(&ENTRIES, number, entry);
             }
+            self.recent.note_written(touched);
         }
         if self.written < self.totals.last {
             self.save_totals(ledger);
@@ -225,6 +238,7 @@ impl Archive {
     }
 
     fn remove(&mut self, ledger: &mut Ledger, number: u64, entry: &Entry) {
+        self.recent.take(entry.id());
         ledger.delete(&ENTRIES, &number);
         ledger.delete(&IDS, &entry.id());
         entry.carried.iter().for_each(|(position, _)| ledger.delete(&refill::CARRIED, position));

@@ -67,7 +67,7 @@ impl Archiving {
             request.reply = Some(*id);
         }
         if direction == Direction::Received
-            && let Some(known) = self.archive.touch(&mut round.ledger, *id)
+            && let Some(known) = self.archive.touch_if_repeated(&mut round.ledger, *id)
         {
             // An exchange's copy has come by a second way, or its origin has sent it again.
             known.open_copies += i64::from(known.direction == Direction::Received);
