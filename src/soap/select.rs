@@ -106,12 +106,10 @@ impl Path {
 
     fn value_of(&self, reader: &mut Reader, element: &Start) -> Result<Option<String>, XmlError> {
         if let Some(name) = &self.attribute {
-            reader.skip()?;
-            return Ok(element
-                .attributes
-                .iter()
-                .find(|found| found.name == name)
-                .map(|found| found.value.to_string()));
+            return match element.attributes.iter().find(|found| found.name == name) {
+                Some(found) => Ok(Some(found.value.to_string())),
+                None => reader.skip().map(|_| None),
+            };
         }
         let mut value = String::new();
         loop {
