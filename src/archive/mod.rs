@@ -6,6 +6,7 @@ mod proofs;
 mod recent;
 mod refill;
 mod search;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use crate::topology::ArchiveSettings;
 pub use self::entry::{BodyState, Direction, Entry, Event, Labels};
 pub use self::proofs::{Proofs, UnsignedProof};
 pub use self::search::{Search, Standing};
+pub use self::updates::{UnsentUpdates, Updates};
 
 /// Numbers rise, and are at least this many times the entry's time, so a time leads to a number.
 const NUMBERS_A_MILLISECOND: u64 = 1000;
@@ -31,7 +33,7 @@ const VALUES: Table<(Name, String, u64), ()> = Table::of_messages("archive_value
 const TOTALS: Table<(), Totals> = Table::new("archive_totals");
 
 pub const TABLES: &[&[&dyn AnyTable]] =
-    &[&[&ENTRIES, &IDS, &VALUES, &TOTALS, &refill::CARRIED], proofs::TABLES];
+    &[&[&ENTRIES, &IDS, &VALUES, &TOTALS, &refill::CARRIED, &updates::UNSENT], proofs::TABLES];
 
 const REMOVED_AT_ONCE: usize = 250;
 /// So that entries go some at a time.

@@ -1,24 +1,18 @@
 //! Keeps this node's archive, and tells other nodes' archives what becomes of their messages here.
 
-use std::collections::BTreeMap;
-
 use super::event::{Followed, MessageEvent};
 use super::round::{Round, WakeKey};
-use crate::archive::{Archive, Direction, Entry, Event, Labels, Proofs};
+use crate::archive::{Archive, Direction, Entry, Event, Labels, Proofs, Updates};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Extent, Message, MessageId, Milestone, News, NodeName, Notice, Payload, Priority, Role,
-    Timestamp, Update,
+    Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Timestamp, Update,
 };
 use crate::security::Unpacker;
-
-const MAX_IDS_PER_NOTICE: usize = 1000;
 
 pub struct Archiving {
     pub archive: Archive,
     pub proofs: Proofs,
-    /// This round's, by origin. They travel at their messages' priority, and so stay in order.
-    unsent: BTreeMap<(NodeName, Priority), Vec<(MessageId, Milestone)>>,
+    pub updates: Updates,
 }
 
 impl Archiving {
@@ -26,7 +20,7 @@ impl Archiving {
         let mut archiving = Self {
             archive: Archive::load(&mut round.ledger),
             proofs: Proofs::load(&mut round.ledger),
-            unsent: BTreeMap::new(),
+            updates: Updates::load(&mut round.ledger),
         };
         archiving.reconfigure(round);
         archiving
@@ -104,7 +98,7 @@ impl Archiving {
             round.wake(WakeKey::Proofs);
         }
         if let Some(origin) = origin.clone().filter(|_| what.change() != 0) {
-            self.unsent.entry(origin).or_default().push((*id, what.clone()));
+            self.updates.note(origin, *id, what.clone());
         }
         self.note(round, *id, what);
     }
@@ -125,28 +119,6 @@ impl Archiving {
                 entry.note(Event { at, node: Some(node.clone()), what: what.clone() });
             }
         }
-    }
-
-    pub fn take_unsent(&mut self, me: &NodeName) -> Vec<(NodeName, Priority, Notice)> {
-        let mut notices = Vec::new();
-        for ((origin, priority), all) in std::mem::take(&mut self.unsent) {
-            for some in all.chunks(MAX_IDS_PER_NOTICE) {
-                let updates = some.chunk_by(|a, b| a.1 == b.1).map(|alike| Update {
-                    what: alike[0].1.clone(),
-                    ids: alike.iter().map(|(id, _)| *id).collect(),
-                });
-                notices.push((
-                    origin.clone(),
-                    priority,
-                    Notice {
-                        about: some[0].0,
-                        at: me.clone(),
-                        news: News::Updates(updates.collect()),
-                    },
-                ));
-            }
-        }
-        notices
     }
 }
 

@@ -36,7 +36,7 @@ use super::monitor::{Live, Monitor};
 use super::round::{Round, WakeKey};
 use super::transport::Transport;
 use crate::ledger::{Ledger, Storage, StoreError};
-use crate::model::{Cause, NodeName, Notice, Reason, Timestamp};
+use crate::model::{Cause, NodeName, Reason, Timestamp};
 use crate::sequence::{Inbound, Outbound};
 
 pub use self::accept::Admission;
@@ -133,6 +133,7 @@ impl Core {
             self.conditions.next_deadline(),
             self.archiving.archive.next_deadline(),
             self.archiving.proofs.next_deadline(),
+            self.archiving.updates.next_deadline(),
             self.inbound.next_deadline(),
             self.outbound.next_deadline(),
             self.monitor.next_deadline(),
@@ -205,10 +206,7 @@ impl Core {
                 Unsent::Outcome(outcome) => self.enqueue(*outcome),
             });
         }
-        for (to, priority, Notice { about, news, .. }) in self.archiving.take_unsent(&self.round.me)
-        {
-            self.notify(&to, priority, about, news);
-        }
+        self.send_updates();
         self.archiving.archive.finish_round(&mut self.round.ledger);
         assert!(self.round.events.is_empty(), "an event has not reached its consumers");
         self.broker.finish_round(&mut self.round);

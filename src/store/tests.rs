@@ -155,7 +155,7 @@ fn the_tables_change_only_with_the_format() {
     let listed = names.len();
     names.sort();
     names.dedup();
-    assert_eq!((super::registry::FORMAT, listed, names.len()), (2, 92, 92));
+    assert_eq!((super::registry::FORMAT, listed, names.len()), (2, 93, 93));
 }
 
 #[test]

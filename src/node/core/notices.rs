@@ -1,6 +1,7 @@
 //! What nodes tell each other about messages.
 
 use super::Core;
+use crate::archive::UnsentUpdates;
 use crate::ledger::StoredMessage;
 use crate::model::{
     Address, Cause, Draft, Header, Message, MessageId, Name, News, NodeName, Notice, Payload,
@@ -38,17 +39,35 @@ impl Core {
         about: MessageId,
         news: News,
     ) {
+        self.notify_as_of(self.round.now, (node, priority), about, news);
+    }
+
+    pub(super) fn send_updates(&mut self) {
+        let due = self.archiving.updates.take_due(&mut self.round.ledger, self.round.now);
+        for UnsentUpdates { origin, priority, since, updates } in due {
+            let Some(&about) = updates.iter().flat_map(|it| &it.ids).next() else { continue };
+            self.notify_as_of(since, (&origin, priority), about, News::Updates(updates));
+        }
+    }
+
+    /// A notice's age tells its reader when its news happened.
+    fn notify_as_of(
+        &mut self,
+        born: Timestamp,
+        (node, priority): (&NodeName, Priority),
+        about: MessageId,
+        news: News,
+    ) {
         let notice = Notice { about, at: self.round.me.clone(), news };
         if *node == self.round.me {
-            return self.hear(notice, priority, self.round.wall);
+            return self.hear(notice, priority, self.round.wall_time(born));
         }
         let [from, to] =
             [&self.round.me, node].map(|node| Address::new(&Name::reserved("node"), node));
         let header = Header::new(from, to, Role::Notice(notice), CONTROL_LIFETIME);
-        self.originate(Draft {
-            header: Header { priority, ..header },
-            payload: Payload::default(),
-        });
+        let draft = Draft { header: Header { priority, ..header }, payload: Payload::default() };
+        let stored = StoredMessage { born, ..self.identify(draft) };
+        self.dispatch(stored, Self::enqueue);
     }
 
     /// `sent` is when, by this node's system clock.
