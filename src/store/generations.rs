@@ -36,6 +36,8 @@ pub struct Store<D> {
     last: u64,
     older_bytes: u64,
     newer_bytes: u64,
+    /// Of the bodies that `older` began with.
+    aged_body_bytes: usize,
     /// All that went into `newer`, also those that later ones have undone.
     newer_changes: usize,
     checkpointed_at: Instant,
@@ -72,6 +74,7 @@ impl<D: Database> Store<D> {
             last: checkpointed,
             older_bytes: 0,
             newer_bytes: 0,
+            aged_body_bytes: 0,
             newer_changes: 0,
             checkpointed_at: Instant::now(),
             slices_left: MOST_SLICES,
@@ -106,10 +109,12 @@ impl<D: Database> Store<D> {
         GENERATION_BYTES.min(self.database.log_bytes())
     }
 
-    /// What is left of `older` late in the next generation is there to stay. If that is much, it goes
+    /// If most of `older` is still there late in the next generation, it is there to stay. It then goes
     /// ahead as a slice would, while the rounds go on.
     fn start_early_write(&mut self) {
-        if self.older.body_bytes() as u64 >= self.generation_bytes() / 8
+        let left = self.older.body_bytes();
+        if left >= self.aged_body_bytes / 4 * 3
+            && left as u64 >= self.generation_bytes() / 8
             && let Some(writer) = self.database.table_writer()
         {
             let writes = self.older.copy_writes(registry::tables_that_may_be_ahead());
@@ -165,6 +170,7 @@ impl<D: Database> Store<D> {
         }
         self.slices_left = MOST_SLICES;
         self.older = std::mem::take(&mut self.newer);
+        self.aged_body_bytes = self.older.body_bytes();
         (self.older_bytes, self.newer_changes) = (self.newer_bytes, 0);
         (self.checkpointed, self.aged, self.newer_bytes) = (self.aged, self.last, 0);
         self.checkpointed_at = Instant::now();
