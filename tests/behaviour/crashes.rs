@@ -138,6 +138,33 @@ async fn an_origin_that_is_rebuilt_or_restored_is_not_taken_for_a_repeater() {
     assert_eq!(notes(&take(&mut network.client("hq"), "orders", 100).await), expected);
 }
 
+#[tokio::test]
+async fn a_backlog_outlives_kills_in_the_middle_of_its_checkpoints() {
+    let network = Network::single("[nodes.hq.queues.orders]");
+    let text = |number: usize| format!("{number:08}").repeat(5000);
+    let is_over = AtomicBool::new(false);
+    let send = |number: usize| {
+        let post = Http::post("/send/hq/orders", note(text(number)))
+            .with("Idempotency-Key", &number.to_string());
+        post.try_send(&network.address("hq")).is_ok_and(|it| it.status() == 202)
+    };
+    let sent = std::thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            let numbers = (0..5000).take_while(|_| !is_over.load(SeqCst));
+            numbers.inspect(|number| until("it is accepted", || send(*number))).count()
+        });
+        for _ in 0..3 {
+            until("a checkpoint is under way", || network.has_thread("hq", "checkpoint"));
+            network.restart("hq");
+        }
+        is_over.store(true, SeqCst);
+        sending.join().unwrap()
+    });
+    let taken = take(&mut network.client("hq"), "orders", sent).await;
+    assert!(notes(&taken).into_iter().eq((0..sent).map(text)));
+    assert_eq!(network.depth("hq", "orders"), sent as u64);
+}
+
 #[test]
 fn sigterm_lets_a_push_finish_and_exits_with_zero() {
     let (release, released) = mpsc::channel::<()>();
