@@ -176,16 +176,22 @@ impl Entry {
     /// What it counts for against the quota.
     pub fn bytes(&self) -> u64 {
         let message = &self.stored.message;
+        let key = self.key_value();
+        let values = self.labels.values.iter().chain(&key);
         let values: usize =
-            self.index_keys().map(|(name, value)| 2 * (name.as_str().len() + value.len())).sum();
+            values.map(|(name, value)| 2 * (name.as_str().len() + value.len())).sum();
         ROW_BYTES
             + self.stored.body().bytes
             + (message.header.label_bytes(&message.payload) + values) as u64
     }
 
     pub(super) fn index_keys(&self) -> impl Iterator<Item = (Name, String)> {
-        let key = Some(self.stored.message.header.key.as_str()).filter(|key| !key.is_empty());
-        self.labels.values.iter().cloned().chain(key.map(|key| (key_index(), searchable(key))))
+        self.labels.values.iter().cloned().chain(self.key_value())
+    }
+
+    fn key_value(&self) -> Option<(Name, String)> {
+        let key = self.stored.message.header.key.as_str();
+        (!key.is_empty()).then(|| (key_index(), searchable(key)))
     }
 }
 
