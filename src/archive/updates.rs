@@ -119,7 +119,7 @@ mod tests {
     use crate::model::{Position, StreamId};
 
     fn processed() -> Milestone {
-        Milestone::Processed("work".parse().unwrap(), "app".parse().unwrap())
+        Milestone::Processed("work".parse().unwrap(), "app@shore".parse().unwrap())
     }
 
     /// Gives each notice's time and numbers.
