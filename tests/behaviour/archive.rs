@@ -107,17 +107,9 @@ fn so_they_do_on_postgres() {
 #[test]
 fn every_accepted_message_is_in_it_once_through_kills_and_in_a_backup() {
     let network = Network::single(&(archives(&["hq"], "") + "[nodes.hq.queues.orders]"));
-    let send = |number: u32| {
-        Http::post("/send/hq/orders", note(number))
-            .with("Idempotency-Key", &number.to_string())
-            .try_send(&network.address("hq"))
-    };
+    let send = |number: u32| network.send_until_accepted("hq", &number.to_string(), note(number));
     std::thread::scope(|scope| {
-        let sending = scope.spawn(|| {
-            (0..600).for_each(|number| {
-                until("it is accepted", || send(number).is_ok_and(|it| it.status() == 202))
-            })
-        });
+        let sending = scope.spawn(|| (0..600).for_each(send));
         for held in [100, 250, 400] {
             until("more have come", || network.metric("hq", "archive_messages") > held);
             network.restart("hq");

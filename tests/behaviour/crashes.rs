@@ -7,12 +7,8 @@ use crate::support::*;
 
 const SENDERS: usize = 8;
 
-/// Sends until the node says yes. The key makes a retry after a lost answer harmless.
 fn send_surely(network: &Network, text: &str) {
-    let request = Http::post("/send/hq/orders", note(text)).with("Idempotency-Key", text);
-    until("a message is accepted", || {
-        request.try_send(&network.address("branch")).is_ok_and(|answer| answer.status() == 202)
-    });
+    network.send_until_accepted("branch", text, note(text));
 }
 
 #[tokio::test]
@@ -143,15 +139,13 @@ async fn a_backlog_outlives_kills_in_the_middle_of_its_checkpoints() {
     let network = Network::single("[nodes.hq.queues.orders]");
     let text = |number: usize| format!("{number:08}").repeat(5000);
     let is_over = AtomicBool::new(false);
-    let send = |number: usize| {
-        let post = Http::post("/send/hq/orders", note(text(number)))
-            .with("Idempotency-Key", &number.to_string());
-        post.try_send(&network.address("hq")).is_ok_and(|it| it.status() == 202)
+    let send = |number: &usize| {
+        network.send_until_accepted("hq", &number.to_string(), note(text(*number)))
     };
     let sent = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let numbers = (0..5000).take_while(|_| !is_over.load(SeqCst));
-            numbers.inspect(|number| until("it is accepted", || send(*number))).count()
+            numbers.inspect(send).count()
         });
         for _ in 0..3 {
             until("a checkpoint is under way", || network.has_thread("hq", "checkpoint"));

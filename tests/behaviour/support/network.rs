@@ -299,6 +299,14 @@ impl Network {
         command
     }
 
+    /// Sends until the node says yes. The key makes a retry after a lost answer harmless.
+    pub fn send_until_accepted(&self, node: &str, key: &str, envelope: String) {
+        let request = Http::post("/send/hq/orders", envelope).with("Idempotency-Key", key);
+        super::until("a message is accepted", || {
+            request.try_send(&self.address(node)).is_ok_and(|answer| answer.status() == 202)
+        });
+    }
+
     pub fn has_thread(&self, node: &str, name: &str) -> bool {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid(node).as_raw_nonzero()));
         threads.unwrap().flatten().any(|thread| {
