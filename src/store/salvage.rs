@@ -137,8 +137,14 @@ struct Holds {
 }
 
 impl Holds {
-    /// By the shape of a record's dump, so that a new table needs no word here.
-    fn add(&mut self, record: &Value, found: &mut impl FnMut(u64)) {
+    /// By the shape of a record's dump, so that a new table needs no word here. Each body is given
+    /// with the id of the message that it is in.
+    fn add<'a>(
+        &mut self,
+        record: &'a Value,
+        message: Option<&'a str>,
+        found: &mut Vec<(u64, Option<&'a str>)>,
+    ) {
         match record {
             Value::Object(fields)
                 if fields.keys().eq(["bytes", "chunks", "id"])
@@ -147,10 +153,13 @@ impl Holds {
                 let id = record["id"].as_u64().unwrap_or(0);
                 *self.bodies.entry(id).or_default() += 1;
                 self.chunks.extend(record["chunks"].as_u64());
-                found(id);
+                found.push((id, message));
             }
-            Value::Object(fields) => fields.values().for_each(|field| self.add(field, found)),
-            Value::Array(items) => items.iter().for_each(|item| self.add(item, found)),
+            Value::Object(fields) => {
+                let message = record["id"].as_str().or(message);
+                fields.values().for_each(|field| self.add(field, message, found));
+            }
+            Value::Array(items) => items.iter().for_each(|item| self.add(item, message, found)),
             _ => {}
         }
     }
@@ -175,15 +184,18 @@ fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn 
                     continue;
                 }
                 let mut ids = Vec::new();
-                holds.add(&record, &mut |id| ids.push(id));
-                for id in ids {
+                holds.add(&record, None, &mut ids);
+                for (id, message) in ids {
                     match remains.body(id) {
                         Some(body) if holds.bodies[&id] == 1 => {
                             bytes += body.len();
                             page.bodies.insert(id, Change::Put(body));
                         }
                         Some(_) => {}
-                        None => bodiless.push(name_of(table, &record)),
+                        None => bodiless.push(
+                            message
+                                .map_or_else(|| format!("one of `{}`", table.name()), Into::into),
+                        ),
                     }
                 }
                 if bytes > PAGE_BYTES {
@@ -209,11 +221,4 @@ fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn 
         .for_each(|(id, count)| ledger.put(&EXTRA_HOLDERS, id, &(count - 1)));
     ledger.commit()?;
     Ok(ledger.into_storage())
-}
-
-fn name_of(table: &dyn AnyTable, record: &Value) -> String {
-    let id = ["/stored/message/id", "/message/id"]
-        .iter()
-        .find_map(|path| record.pointer(path)?.as_str());
-    id.map_or_else(|| format!("one of `{}`", table.name()), str::to_owned)
 }
