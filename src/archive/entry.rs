@@ -65,7 +65,7 @@ pub fn searchable(value: &str) -> String {
     value[..value.floor_char_boundary(MAX_VALUE_BYTES)].replace('\0', " ")
 }
 
-#[derive(Clone, Serialize, Encode, Decode)]
+#[derive(Clone, PartialEq, Serialize, Encode, Decode)]
 pub struct Event {
     /// By the system's clock of the node that has the archive.
     #[n(0)]

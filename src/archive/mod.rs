@@ -1,22 +1,23 @@
 //! What a node has sent and received, kept after it has gone its way. It is in the ledger, so a message
 //! and its entry are one commit and share one body, and whatever covers the store covers it.
 
+mod entries;
 mod entry;
+mod page;
 mod proofs;
-mod recent;
 mod refill;
 mod search;
 mod updates;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use self::recent::Recent;
+use self::entries::{Entries, IDS, PAGES, VALUES};
+use self::page::Page;
 use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
-use crate::model::{MessageId, Name, Timestamp};
+use crate::model::{MessageId, Timestamp};
 use crate::topology::ArchiveSettings;
 
 pub use self::entry::{BodyState, Direction, Entry, Event, Labels};
@@ -26,16 +27,16 @@ pub use self::updates::{UnsentUpdates, Updates};
 
 /// Numbers rise, and are at least this many times the entry's time, so a time leads to a number.
 const NUMBERS_A_MILLISECOND: u64 = 1000;
-const ENTRIES: Table<u64, Entry> = Table::of_messages("archive_entries");
-const IDS: Table<MessageId, u64> = Table::of_messages("archive_ids");
-/// By the name of an index and a value.
-const VALUES: Table<(Name, String, u64), ()> = Table::of_messages("archive_values");
 const TOTALS: Table<(), Totals> = Table::new("archive_totals");
 
 pub const TABLES: &[&[&dyn AnyTable]] =
-    &[&[&ENTRIES, &IDS, &VALUES, &TOTALS, &refill::CARRIED, &updates::UNSENT], proofs::TABLES];
+    &[&[&PAGES, &IDS, &VALUES, &TOTALS, &refill::CARRIED, &updates::UNSENT], proofs::TABLES];
 
-const REMOVED_AT_ONCE: usize = 250;
+/// Of the messages that share a page, and so go together.
+const PAGE_BYTES: u64 = 64 * 1024;
+const PAGES_REMOVED_AT_ONCE: usize = 50;
+/// A full archive frees this part of its quota at a time.
+const PARTS_OF_A_QUOTA: u64 = 64;
 /// So that entries go some at a time.
 const SLACK: Duration = Duration::from_millis(500);
 
@@ -60,39 +61,34 @@ pub struct Archive {
     settings: Option<ArchiveSettings>,
     quota: u64,
     totals: Totals,
-    /// No later than the first entry's number and time.
+    /// No later than the first page's key and time.
     oldest: Option<(u64, Timestamp)>,
-    /// The entries that this round has changed. Each is written once, at its end.
-    touched: BTreeMap<MessageId, Box<(u64, Entry)>>,
-    /// Those above this number are not in the ledger yet.
+    entries: Entries,
+    /// The last number in the totals that the ledger has.
     written: u64,
-    recent: Recent,
 }
 
 impl Archive {
     pub fn load(ledger: &mut Ledger) -> Self {
         let totals = ledger.get(&TOTALS, &()).unwrap_or_default();
-        let oldest = ledger
-            .scan(&ENTRIES, Span::all(), 1)
-            .pop()
-            .map(|(number, entry)| (number, entry.kept_since));
         Self {
             settings: None,
             quota: u64::MAX,
             totals,
-            oldest,
-            touched: BTreeMap::new(),
+            oldest: oldest_from(ledger, 0),
+            entries: Entries::default(),
             written: totals.last,
-            recent: Recent::default(),
         }
     }
 
     /// For a salvage.
     pub fn recount(ledger: &mut Ledger) -> Result<u64, crate::ledger::StoreError> {
         let mut totals = Totals::default();
-        ledger.visit_all(&ENTRIES, |ledger, number, entry| {
-            totals.count_in(number, &entry);
-            index(ledger, number, &entry);
+        ledger.visit_all(&PAGES, |ledger, key, page| {
+            for (number, entry) in (key..).zip(&page.0) {
+                totals.count_in(number, entry.at, entry.bytes());
+            }
+            entries::index(ledger, key, &page);
         })?;
         ledger.put(&TOTALS, &(), &totals);
         Ok(totals.messages)
@@ -123,43 +119,42 @@ impl Archive {
         if entry.bytes() > self.quota / 2 {
             drop_body(ledger, &mut entry, BodyState::TooLarge);
         }
-        let number = (self.totals.last + 1).max(entry.at.0.saturating_mul(NUMBERS_A_MILLISECOND));
-        self.totals.count_in(number, &entry);
-        self.oldest.get_or_insert((number, entry.kept_since));
-        self.touched.insert(entry.id(), (number, entry).into());
+        let (at, kept_since, bytes) = (entry.at, entry.kept_since, entry.bytes());
+        let least = (self.totals.last + 1).max(number_at(at));
+        let number = self.entries.add(entry, least, PAGE_BYTES.min(self.quota / PARTS_OF_A_QUOTA));
+        self.totals.count_in(number, at, bytes);
+        self.oldest.get_or_insert((number, kept_since));
     }
 
-    pub fn get(&self, ledger: &mut Ledger, id: MessageId) -> Option<(u64, Entry)> {
+    fn number_of(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<u64> {
         self.oldest?;
-        self.touched.get(&id).map(|it| (**it).clone()).or_else(|| {
-            let number = ledger.get(&IDS, &id)?;
-            Some((number, ledger.get(&ENTRIES, &number)?))
-        })
+        self.entries.number_of(ledger, id)
+    }
+
+    pub fn get(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<(u64, Entry)> {
+        let number = self.number_of(ledger, id)?;
+        Some((number, self.entries.get(ledger, number)?.clone()))
     }
 
     /// For any change that leaves its size and its labels as they are.
     pub fn touch(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<&mut Entry> {
-        if !self.touched.contains_key(&id) {
-            let found = self.recent.take(id).or_else(|| self.get(ledger, id).map(Box::new))?;
-            self.touched.insert(id, found);
-        }
-        self.touched.get_mut(&id).map(|it| &mut it.1)
+        let number = self.number_of(ledger, id)?;
+        self.entries.touch(ledger, number)
     }
 
     /// As `touch`, for an id that is most likely new.
     pub fn touch_if_repeated(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<&mut Entry> {
-        let may_be_here = self.touched.contains_key(&id) || self.recent.may_be_written(ledger, id);
-        may_be_here.then(|| self.touch(ledger, id))?
+        self.entries.may_have(ledger, id).then(|| self.touch(ledger, id))?
     }
 
     /// Leaves only its id, its parties, its times and its events.
     pub fn erase(&mut self, ledger: &mut Ledger, id: MessageId, event: Event) -> Option<Entry> {
         self.finish_round(ledger);
-        self.recent.take(id);
-        let (number, mut entry) = self.get(ledger, id)?;
-        entry.index_keys().for_each(|(name, value)| ledger.delete(&VALUES, &(name, value, number)));
+        let number = self.number_of(ledger, id)?;
+        let entry = self.entries.touch(ledger, number)?;
+        entries::unindex_values(ledger, number, entry);
         self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
-        drop_body(ledger, &mut entry, BodyState::Erased);
+        drop_body(ledger, entry, BodyState::Erased);
         entry
             .carried
             .drain(..)
@@ -169,22 +164,13 @@ impl Archive {
             Default::default();
         entry.note(event);
         self.totals.bytes += entry.bytes();
-        ledger.put(&ENTRIES, &number, &entry);
+        let erased = entry.clone();
         self.save_totals(ledger);
-        Some(entry)
+        Some(erased)
     }
 
     pub fn finish_round(&mut self, ledger: &mut Ledger) {
-        for touched in std::mem::take(&mut self.touched).into_values() {
-            let (number, entry) = &*touched;
-            if *number > self.written {
-                ledger.insert(&ENTRIES, number, entry);
-                index(ledger, *number, entry);
-            } else {
-                ledger.put(&ENTRIES, number, entry);
-            }
-            self.recent.note_written(touched);
-        }
+        self.entries.finish_round(ledger);
         if self.written < self.totals.last {
             self.save_totals(ledger);
         }
@@ -210,28 +196,16 @@ impl Archive {
             return;
         };
         let outer = ledger.set_durability(Durability::Deferred);
-        for ((number, entry), removed) in ledger
-            .scan(&ENTRIES, Span::all().from(&first), REMOVED_AT_ONCE + 1)
-            .into_iter()
-            .zip(0..)
-        {
-            let has_expired = entry.kept_since + keep <= now;
-            if removed == REMOVED_AT_ONCE
-                || !(has_expired || self.totals.bytes > self.quota - self.quota / 64)
-            {
-                self.oldest = Some((number, entry.kept_since));
+        for (key, page) in ledger.scan(&PAGES, Span::all().from(&first), PAGES_REMOVED_AT_ONCE) {
+            let kept_since = page.kept_since();
+            let has_expired = kept_since + keep <= now;
+            if !has_expired && self.totals.bytes <= self.quota - self.quota / PARTS_OF_A_QUOTA {
                 break;
             }
-            self.totals.cut = (!has_expired).then_some(entry.kept_since);
-            self.remove(ledger, number, &entry);
+            self.totals.cut = (!has_expired).then_some(kept_since);
+            self.remove(ledger, key, &page);
         }
-        // A damaged row is left out of a page.
-        self.oldest = self.oldest.or_else(|| {
-            ledger
-                .scan(&ENTRIES, Span::all().from(&first), 1)
-                .pop()
-                .map(|(number, entry)| (number, entry.kept_since))
-        });
+        self.oldest = oldest_from(ledger, first);
         if self.oldest.is_none() {
             (self.totals.messages, self.totals.bytes) = (0, 0);
         }
@@ -239,15 +213,14 @@ impl Archive {
         ledger.set_durability(outer);
     }
 
-    fn remove(&mut self, ledger: &mut Ledger, number: u64, entry: &Entry) {
-        self.recent.take(entry.id());
-        ledger.delete(&ENTRIES, &number);
-        ledger.delete(&IDS, &entry.id());
-        entry.carried.iter().for_each(|(position, _)| ledger.delete(&refill::CARRIED, position));
-        entry.index_keys().for_each(|(name, value)| ledger.delete(&VALUES, &(name, value, number)));
-        ledger.release_body(entry.stored.body());
-        self.totals.messages = self.totals.messages.saturating_sub(1);
-        self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
+    fn remove(&mut self, ledger: &mut Ledger, key: u64, page: &Page) {
+        self.entries.remove(ledger, key, page);
+        for entry in &page.0 {
+            entry.carried.iter().for_each(|(at, _)| ledger.delete(&refill::CARRIED, at));
+            ledger.release_body(entry.stored.body());
+            self.totals.messages = self.totals.messages.saturating_sub(1);
+            self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
+        }
     }
 
     /// While it lacks entries that `keep` asks for.
@@ -260,18 +233,19 @@ impl Archive {
 }
 
 impl Totals {
-    fn count_in(&mut self, number: u64, entry: &Entry) {
-        (self.messages, self.bytes, self.last) =
-            (self.messages + 1, self.bytes + entry.bytes(), number);
-        self.lead = self.lead.max(number - entry.at.0.saturating_mul(NUMBERS_A_MILLISECOND));
+    fn count_in(&mut self, number: u64, at: Timestamp, bytes: u64) {
+        (self.messages, self.bytes, self.last) = (self.messages + 1, self.bytes + bytes, number);
+        self.lead = self.lead.max(number - number_at(at));
     }
 }
 
-fn index(ledger: &mut Ledger, number: u64, entry: &Entry) {
-    ledger.put(&IDS, &entry.id(), &number);
-    entry
-        .index_keys()
-        .for_each(|(name, value)| ledger.insert(&VALUES, &(name, value, number), &()));
+fn number_at(time: Timestamp) -> u64 {
+    time.0.saturating_mul(NUMBERS_A_MILLISECOND)
+}
+
+fn oldest_from(ledger: &mut Ledger, number: u64) -> Option<(u64, Timestamp)> {
+    let (key, entry) = entries::scan(ledger, number..=u64::MAX, 1).pop()?;
+    Some((key, entry.kept_since))
 }
 
 fn drop_body(ledger: &mut Ledger, entry: &mut Entry, why: BodyState) {

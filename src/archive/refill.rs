@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Archive, BodyState, IDS};
+use super::{Archive, BodyState};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
 use crate::model::{Header, MessageId, Position, Repeat, Role, StreamId, Timestamp};
 use crate::transfer::Accounted;
@@ -40,27 +40,17 @@ impl Archive {
         (stream, numbers): (StreamId, RangeInclusive<u64>),
         wall: Timestamp,
     ) -> (Vec<Accounted>, u64) {
-        self.finish_round(ledger);
         let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
-        let own = Vec::from_iter(
-            ledger
-                .scan(&IDS, span.clone(), PAGE)
-                .into_iter()
-                .map(|(id, _)| (id.position.number, id, None)),
-        );
+        let (own, through) = self.entries.ids_in(ledger, (stream, numbers), PAGE);
+        let own = own.into_iter().map(|id| (id.position.number, id, None));
         let carried = Vec::from_iter(
             ledger
                 .scan(&CARRIED, span, PAGE)
                 .into_iter()
                 .map(|(at, (id, born, header))| (at.number, id, Some((born, header)))),
         );
-        let through = [&own, &carried]
-            .iter()
-            .filter_map(|page| Some(page.get(PAGE - 1)?.0))
-            .fold(*numbers.end(), u64::min);
-        let mut sent = Vec::from_iter(
-            own.into_iter().chain(carried).filter(|(number, ..)| *number <= through),
-        );
+        let through = carried.get(PAGE - 1).map_or(through, |(last, ..)| through.min(*last));
+        let mut sent = Vec::from_iter(own.chain(carried).filter(|(number, ..)| *number <= through));
         sent.sort_by_key(|(number, ..)| *number);
         (
             sent.into_iter()

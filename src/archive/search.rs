@@ -1,7 +1,8 @@
 //! Finds entries, oldest first and a page at a time.
 
+use super::entries::{self, VALUES};
 use super::entry::{key_index, searchable};
-use super::{Archive, Direction, ENTRIES, Entry, NUMBERS_A_MILLISECOND, VALUES};
+use super::{Archive, Direction, Entry, number_at};
 use crate::ledger::{Ledger, Span};
 use crate::model::{Address, Invalid, MessageId, Milestone, Name, Timestamp, keywords, nearest};
 
@@ -80,7 +81,6 @@ impl Archive {
     ) -> Result<Page, Invalid> {
         self.finish_round(ledger);
         search.values.iter().try_for_each(|(name, _)| self.check_index(ledger, name))?;
-        let number_at = |at: Timestamp| at.0.saturating_mul(NUMBERS_A_MILLISECOND);
         let first = search.since.map_or(0, number_at).max(after.saturating_add(1));
         let last = search
             .until
@@ -108,13 +108,15 @@ impl Archive {
                     (
                         numbers
                             .iter()
-                            .filter_map(|number| Some((*number, ledger.get(&ENTRIES, number)?)))
+                            .filter_map(|&number| {
+                                Some((number, self.entries.get(ledger, number)?.clone()))
+                            })
                             .collect(),
                         numbers,
                     )
                 }
                 (None, None) => {
-                    let page = ledger.scan(&ENTRIES, Span::all().from(&first).through(&last), PAGE);
+                    let page = entries::scan(ledger, first..=last, PAGE);
                     let numbers = page.iter().map(|(number, _)| *number).collect();
                     (page, numbers)
                 }
@@ -163,7 +165,7 @@ impl Archive {
         }
         numbers
             .into_iter()
-            .filter_map(|number| Some(ledger.get(&ENTRIES, &number)?.id()))
+            .filter_map(|number| Some(self.entries.get(ledger, number)?.id()))
             .take(most)
             .collect()
     }

@@ -34,7 +34,7 @@ pub const NOT_SALVAGED: [&str; 24] = [
     "inbox_early",
     "inbox_expiries",
     "inbox_releasing",
-    "archive_ids",
+    "archive_id_ranges",
     "archive_values",
     "archive_totals",
     "inbox_reservations",

@@ -141,7 +141,7 @@ fn the_oldest_go_at_the_quota_which_is_said_and_all_go_after_keep() {
     until("it is empty", || network.metric("hq", "archive_messages") == 0);
     network.terminate("hq");
     assert_eq!(
-        ["bodies", "archive_values", "archive_ids"].map(|table| network.rows("hq", table)),
+        ["bodies", "archive_values", "archive_id_ranges"].map(|table| network.rows("hq", table)),
         [0; 3]
     );
 }
