@@ -32,9 +32,13 @@ fn continues_name(c: char) -> bool {
 }
 
 pub fn is_ncname(name: &str) -> bool {
-    name.starts_with(starts_name)
-        && (name.bytes().all(|byte| byte.is_ascii_alphanumeric())
-            || name.chars().all(continues_name))
+    name.starts_with(starts_name) && name.chars().all(continues_name)
+}
+
+/// How many ASCII letters and digits it starts with, if the first is a letter. Most names have no more.
+fn plain_length(name: &[u8]) -> Option<usize> {
+    let length = || name.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    name.first()?.is_ascii_alphabetic().then(length)
 }
 
 /// For an ASCII byte. On the few bytes of a name or value, this is quicker than `split_once`.
@@ -43,7 +47,18 @@ pub fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
 }
 
 /// Splits `prefix:local`; the prefix is empty when there is none.
+#[inline]
 pub fn split_name(name: &str) -> Result<(&str, &str), String> {
+    match plain_length(name.as_bytes()).map(|length| (length, &name.as_bytes()[length..])) {
+        Some((_, [])) => Ok(("", name)),
+        Some((colon, [b':', local @ ..])) if plain_length(local) == Some(local.len()) => {
+            Ok((&name[..colon], &name[colon + 1..]))
+        }
+        _ => split_any_name(name),
+    }
+}
+
+fn split_any_name(name: &str) -> Result<(&str, &str), String> {
     match split_at_byte(name, b':') {
         Some((prefix, local)) if is_ncname(prefix) && is_ncname(local) => Ok((prefix, local)),
         None if is_ncname(name) => Ok(("", name)),

@@ -68,6 +68,16 @@ pub enum Event<'a> {
     End,
 }
 
+/// An event whose start tag is yet to be checked. It is small, where a `Start` is costly to pass up.
+enum Token<'a> {
+    /// What is between its brackets, and where it begins.
+    Tag(&'a str, usize),
+    Text(Cow<'a, str>),
+    Instruction(&'a str),
+    Aside,
+    End,
+}
+
 struct Open<'a> {
     name: &'a str,
     outer_declarations: usize,
@@ -78,6 +88,8 @@ pub struct Reader<'a> {
     markup: quick_xml::Reader<&'a [u8]>,
     scope: Scope<'a>,
     open: Vec<Open<'a>>,
+    /// Of the last start tag.
+    attributes: Vec<Attribute<'a>>,
 }
 
 impl<'a> Reader<'a> {
@@ -93,7 +105,8 @@ impl<'a> Reader<'a> {
         let mut markup = quick_xml::Reader::from_str(text);
         markup.config_mut().enable_all_checks(true);
         markup.config_mut().expand_empty_elements = true;
-        let mut reader = Self { text, markup, scope: Scope::default(), open: Vec::new() };
+        let (scope, open, attributes) = Default::default();
+        let mut reader = Self { text, markup, scope, open, attributes };
         let root = reader.next_at_top()?.ok_or_else(|| reader.error("there is no XML element"))?;
         Ok((reader, root))
     }
@@ -108,8 +121,20 @@ impl<'a> Reader<'a> {
     }
 
     /// The next event inside the root element.
+    #[inline]
     pub fn next(&mut self) -> Result<Event<'a>, XmlError> {
-        self.event()?.ok_or_else(|| {
+        Ok(match self.token_inside()? {
+            Token::Tag(tag, offset) => Event::Start(self.start(tag, offset)?),
+            Token::Text(text) => Event::Text(text),
+            Token::Instruction(instruction) => Event::Instruction(instruction),
+            Token::Aside => Event::Aside,
+            Token::End => Event::End,
+        })
+    }
+
+    #[inline]
+    fn token_inside(&mut self) -> Result<Token<'a>, XmlError> {
+        self.token()?.ok_or_else(|| {
             let name = self.open.last().map_or("", |open| open.name);
             self.error(format!("the text ends before </{name}>"))
         })
@@ -118,10 +143,10 @@ impl<'a> Reader<'a> {
     /// The next child of the innermost open element, or `None` once that has closed.
     pub fn next_child(&mut self) -> Result<Option<Start<'a>>, XmlError> {
         loop {
-            match self.next()? {
-                Event::Start(start) => return Ok(Some(start)),
-                Event::End => return Ok(None),
-                Event::Text(_) | Event::Instruction(_) | Event::Aside => {}
+            match self.token_inside()? {
+                Token::Tag(tag, offset) => return self.start(tag, offset).map(Some),
+                Token::End => return Ok(None),
+                Token::Text(_) | Token::Instruction(_) | Token::Aside => {}
             }
         }
     }
@@ -133,7 +158,9 @@ impl<'a> Reader<'a> {
 
     fn close_to(&mut self, depth: usize) -> Result<(), XmlError> {
         while self.open.len() > depth {
-            self.next()?;
+            if let Token::Tag(tag, offset) = self.token_inside()? {
+                self.enter(tag).map_err(|cause| XmlError::at(self.text, offset, cause))?;
+            }
         }
         Ok(())
     }
@@ -158,10 +185,10 @@ impl<'a> Reader<'a> {
     fn next_at_top(&mut self) -> Result<Option<Start<'a>>, XmlError> {
         loop {
             let offset = self.offset();
-            match self.event()? {
+            match self.token()? {
                 None => return Ok(None),
-                Some(Event::Start(start)) => return Ok(Some(start)),
-                Some(Event::Text(_)) if !self.text[offset..self.offset()].chars().all(is_space) => {
+                Some(Token::Tag(tag, offset)) => return self.start(tag, offset).map(Some),
+                Some(Token::Text(_)) if !self.text[offset..self.offset()].chars().all(is_space) => {
                     return Err(XmlError::at(self.text, offset, "text outside any XML element"));
                 }
                 Some(_) => {}
@@ -169,82 +196,93 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn event(&mut self) -> Result<Option<Event<'a>>, XmlError> {
+    fn token(&mut self) -> Result<Option<Token<'a>>, XmlError> {
         let offset = self.offset();
         let markup = self.markup.read_event().map_err(|error| {
             let cause = format!("{:#}", anyhow::Error::from(error));
             XmlError::at(self.text, self.markup.error_position() as usize, cause)
         })?;
         let source = &self.text[offset..self.offset()];
-        let event = match markup {
+        let token = match markup {
             Markup::Eof => return Ok(None),
             Markup::Start(tag) | Markup::Empty(tag) => {
-                self.start(&source[1..=tag.len()], offset).map(Event::Start)
+                Ok(Token::Tag(&source[1..=tag.len()], offset))
             }
             Markup::End(_) => {
                 self.scope.0.truncate(self.open.pop().map_or(0, |open| open.outer_declarations));
-                Ok(Event::End)
+                Ok(Token::End)
             }
             Markup::Text(_) if has_cdata_end(source) => Err("]]> outside a CDATA section".into()),
-            Markup::Text(text) => Ok(Event::Text(text.xml10_content())),
-            Markup::CData(text) => Ok(Event::Text(text.xml10_content())),
+            Markup::Text(text) => Ok(Token::Text(text.xml10_content())),
+            Markup::CData(text) => Ok(Token::Text(text.xml10_content())),
             Markup::GeneralRef(name) => {
-                chars::reference(&name).map(|c| Event::Text(c.to_string().into()))
+                chars::reference(&name).map(|c| Token::Text(c.to_string().into()))
             }
-            Markup::Comment(_) => Ok(Event::Aside),
+            Markup::Comment(_) => Ok(Token::Aside),
             Markup::Decl(declaration) if offset == 0 => {
-                check_declaration(&declaration).map(|()| Event::Aside)
+                check_declaration(&declaration).map(|()| Token::Aside)
             }
             Markup::Decl(_) => Err("the XML declaration must be the very first thing".into()),
             Markup::PI(instruction) => match instruction.target() {
                 target if chars::is_ncname(target) && !target.eq_ignore_ascii_case("xml") => {
-                    Ok(Event::Instruction(&source[2..source.len() - 2]))
+                    Ok(Token::Instruction(&source[2..source.len() - 2]))
                 }
                 target => Err(format!("{target:?} cannot name a processing instruction")),
             },
             Markup::DocType(_) => Err("a DTD (DOCTYPE) is not allowed in SOAP".into()),
         };
-        event.map(Some).map_err(|cause| XmlError::at(self.text, offset, cause))
+        token.map(Some).map_err(|cause| XmlError::at(self.text, offset, cause))
     }
 
-    fn start(&mut self, tag: &'a str, offset: usize) -> Result<Start<'a>, String> {
+    #[inline]
+    fn start(&mut self, tag: &'a str, offset: usize) -> Result<Start<'a>, XmlError> {
+        let outer_declarations = self.scope.0.len();
+        let (prefix, name, namespace) =
+            self.enter(tag).map_err(|cause| XmlError::at(self.text, offset, cause))?;
+        let declarations = self.scope.0[outer_declarations..].to_vec();
+        let attributes = self.attributes.drain(..).collect();
+        Ok(Start { prefix, name, namespace, declarations, attributes, offset })
+    }
+
+    /// Checks a start tag, and gives its prefix, name and namespace.
+    #[inline]
+    fn enter(&mut self, tag: &'a str) -> Result<(&'a str, &'a str, Cow<'a, str>), String> {
         if self.open.len() >= MAX_DEPTH {
             return Err(format!("elements are nested over the depth limit of {MAX_DEPTH}"));
         }
-        let (full_name, mut rest) =
-            tag.split_at(tag.bytes().position(|byte| is_space(byte.into())).unwrap_or(tag.len()));
+        let (full_name, rest) =
+            tag.split_at(tag.bytes().position(|byte| byte <= b' ').unwrap_or(tag.len()));
         let (prefix, name) = chars::split_name(full_name)?;
-        let outer_declarations = self.scope.0.len();
-        self.open.push(Open { name: full_name, outer_declarations });
+        self.open.push(Open { name: full_name, outer_declarations: self.scope.0.len() });
+        self.attributes.clear();
+        if !rest.is_empty() {
+            self.read_attributes(rest)?;
+        }
+        Ok((prefix, name, self.scope.resolve(prefix)?))
+    }
 
-        let mut attributes = Vec::with_capacity(count_values(rest));
+    fn read_attributes(&mut self, mut rest: &'a str) -> Result<(), String> {
+        let Self { scope, attributes, .. } = self;
+        let outer_declarations = scope.0.len();
         while let Some((full_name, value)) = next_attribute(&mut rest)? {
             let value = attribute_value(value)?;
             match chars::split_name(full_name)? {
-                ("", "xmlns") => self.scope.declare("", value)?,
-                ("xmlns", prefix) => self.scope.declare(prefix, value)?,
+                ("", "xmlns") => scope.declare("", value)?,
+                ("xmlns", prefix) => scope.declare(prefix, value)?,
                 (prefix, name) => {
                     attributes.push(Attribute { prefix, name, namespace: "".into(), value });
                 }
             }
-            if attributes.len() + self.scope.0.len() - outer_declarations > MAX_ATTRIBUTES {
+            if attributes.len() + scope.0.len() - outer_declarations > MAX_ATTRIBUTES {
                 return Err(format!("over the limit of {MAX_ATTRIBUTES} attributes on an element"));
             }
         }
         for attribute in attributes.iter_mut().filter(|attribute| !attribute.prefix.is_empty()) {
-            attribute.namespace = self.scope.resolve(attribute.prefix)?;
+            attribute.namespace = scope.resolve(attribute.prefix)?;
         }
-        let declarations = self.scope.0[outer_declarations..].to_vec();
-        check_distinct(&attributes, |attribute| (attribute.name, &*attribute.namespace))?;
-        check_distinct(&declarations, |(prefix, _)| ("xmlns", *prefix))?;
-        let namespace = self.scope.resolve(prefix)?;
-        Ok(Start { prefix, name, namespace, declarations, attributes, offset })
+        check_distinct(attributes, |attribute| (attribute.name, &*attribute.namespace))?;
+        check_distinct(&scope.0[outer_declarations..], |(prefix, _)| ("xmlns", *prefix))
     }
-}
-
-/// A guess at a tag's attributes, which spares the list its growing.
-fn count_values(tag: &str) -> usize {
-    tag.bytes().filter(|byte| *byte == b'=').count().min(16)
 }
 
 fn has_cdata_end(text: &str) -> bool {
@@ -280,8 +318,8 @@ fn next_attribute<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, &'a str)>, 
         let (name, value) = chars::split_at_byte(trimmed, b'=')?;
         let value = value.trim_ascii_start();
         let quote = value.bytes().next().filter(|byte| matches!(byte, b'"' | b'\''))?;
-        let (value, after) = chars::split_at_byte(&value[1..], quote)?;
-        Some((name.trim_ascii_end(), value, after))
+        let end = 1 + memchr::memchr(quote, &value.as_bytes()[1..])?;
+        Some((name.trim_ascii_end(), &value[1..end], &value[end + 1..]))
     };
     let (name, value, after) = parse().ok_or("an attribute must be written name=\"value\"")?;
     *rest = after;
@@ -290,27 +328,30 @@ fn next_attribute<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, &'a str)>, 
 
 /// XML 1.0 section 3.3.3.
 fn attribute_value(raw: &str) -> Result<Cow<'_, str>, String> {
-    if !raw.bytes().fold(false, |found, b| found | (b < b' ') | (b == b'&') | (b == b'<')) {
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'&') | (byte == b'<');
+    if !raw.bytes().fold(false, |found, byte| found | is_special(byte)) {
         return Ok(raw.into());
     }
     let mut value = String::with_capacity(raw.len());
     let mut rest = raw;
-    while let Some(c) = rest.chars().next() {
-        rest = &rest[c.len_utf8()..];
-        match c {
-            '<' => return Err("an attribute value holds a raw <".into()),
-            '&' => {
+    while let Some(at) = rest.bytes().position(is_special) {
+        let special = rest.as_bytes()[at];
+        value.push_str(&rest[..at]);
+        rest = &rest[at + 1..];
+        match special {
+            b'<' => return Err("an attribute value holds a raw <".into()),
+            b'&' => {
                 let (name, after) =
-                    rest.split_once(';').ok_or("an attribute value holds a raw &")?;
+                    chars::split_at_byte(rest, b';').ok_or("an attribute value holds a raw &")?;
                 value.push(chars::reference(name)?);
                 rest = after;
             }
-            '\r' if rest.starts_with('\n') => {}
-            c if is_space(c) => value.push(' '),
-            c => value.push(c),
+            b'\r' if rest.starts_with('\n') => {}
+            // No other control character gets this far.
+            _ => value.push(' '),
         }
     }
-    Ok(value.into())
+    Ok((value + rest).into())
 }
 
 fn check_declaration(declaration: &str) -> Result<(), String> {

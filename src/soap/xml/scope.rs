@@ -29,6 +29,7 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
+    #[inline]
     pub fn resolve(&self, prefix: &str) -> Result<Cow<'a, str>, String> {
         match self.0.iter().rfind(|(declared, _)| is_same(declared, prefix)) {
             Some((_, uri)) => Ok(uri.clone()),
