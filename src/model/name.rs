@@ -3,9 +3,9 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use minicbor::{Decode, Encode};
+use smol_str::{SmolStr, format_smolstr};
 
 use super::{Invalid, serde_as_text, stored_as_text};
 
@@ -16,22 +16,24 @@ const TEMPORARY_PREFIX: &str = "temporary.";
 
 /// The name of a node: ASCII, because it also names a folder and a certificate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeName(Arc<str>);
+pub struct NodeName(SmolStr);
 
 /// The name of a queue, an exchange or an application on one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Arc<str>);
+pub struct Name(SmolStr);
 
 fn checked(
     text: &str,
     max_bytes: usize,
-    is_letter: fn(char) -> bool,
+    is_letter: impl Fn(char) -> bool + Copy,
     letters: &str,
-) -> Result<Arc<str>, Invalid> {
+) -> Result<SmolStr, Invalid> {
     if text.len() > max_bytes {
         return Err(Invalid::new(format!("a name has at most {max_bytes} bytes")));
     }
-    if text.starts_with(is_letter) && text.chars().all(|c| is_letter(c) || "-_.".contains(c)) {
+    if text.starts_with(is_letter)
+        && text.chars().all(|c| is_letter(c) || matches!(c, '-' | '_' | '.'))
+    {
         return Ok(text.into());
     }
     Err(Invalid::new(format!(
@@ -69,7 +71,7 @@ impl Name {
 
     /// A name in the node's own name space, which users cannot declare.
     pub(crate) fn reserved(suffix: impl fmt::Display) -> Self {
-        Self(format!("{RESERVED_PREFIX}{suffix}").into())
+        Self(format_smolstr!("{RESERVED_PREFIX}{suffix}"))
     }
 
     pub(crate) fn is_reserved(&self) -> bool {
