@@ -241,7 +241,8 @@ mod tests {
         let header = Header::new(from, to, Role::OneWay, Duration::ZERO);
         let payload = Payload { body: id.to_string().into(), ..Payload::default() };
         let values = vec![("order".parse().unwrap(), id.to_string())];
-        let stored = ledger.keep(Message { id, header, payload }, Timestamp(id.position.number));
+        let stored = ledger
+            .keep(Message { id, header: header.into(), payload }, Timestamp(id.position.number));
         Entry::new(stored, Direction::Sent, Labels { action: None, values }, Default::default())
     }
 

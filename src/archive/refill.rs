@@ -8,7 +8,7 @@ use crate::model::{Header, MessageId, Position, Repeat, Role, StreamId, Timestam
 use crate::transfer::Accounted;
 
 /// The messages that went under another number than that in their id, each with the birth and the header that it had then.
-pub const CARRIED: Table<Position, (MessageId, Timestamp, Header)> =
+pub const CARRIED: Table<Position, (MessageId, Timestamp, Box<Header>)> =
     Table::of_messages("archive_carried");
 
 /// The simulation's few messages must meet it too.
@@ -64,7 +64,7 @@ impl Archive {
     fn account(
         &mut self,
         ledger: &mut Ledger,
-        (number, id, header): (u64, MessageId, Option<(Timestamp, Header)>),
+        (number, id, header): (u64, MessageId, Option<(Timestamp, Box<Header>)>),
         wall: Timestamp,
     ) -> Option<Accounted> {
         let (_, entry) = self.get(ledger, id)?;
@@ -81,7 +81,7 @@ impl Archive {
             Role::OneWay if entry.body == BodyState::Kept => {
                 let mut stored = self.touch(ledger, id)?.again(Repeat::Refill, wall);
                 (stored.born, stored.message.header) =
-                    (born, Header { repeat: Some(Repeat::Refill), ..header });
+                    (born, Header { repeat: Some(Repeat::Refill), ..*header }.into());
                 ledger.share_body(stored.body());
                 Some(Accounted { numbers, resend: Some(stored) })
             }

@@ -360,7 +360,7 @@ fn read_progress(stream: &Element) -> Result<Progress, Invalid> {
     Ok(Progress { floor: number(stream, "floor")?, after, confirmed: confirmed.transpose()? })
 }
 
-fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
+fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Invalid> {
     let message = header.require(NAMESPACE, "Message")?;
     let relates_to = || urn_value(header.require(WSA, "RelatesTo")?, MESSAGE_URN);
     let lifetime = millis(message, "lifetime")?;
@@ -435,7 +435,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Header, Invalid> {
             }
         }
     }
-    Ok(read)
+    Ok(read.into())
 }
 
 fn read_acknowledgement(element: &Element) -> Result<Acknowledgement, Invalid> {

@@ -280,7 +280,7 @@ pub enum News {
 /// A message that has not been accepted yet.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    pub header: Header,
+    pub header: Box<Header>,
     pub payload: Payload,
 }
 
@@ -289,8 +289,9 @@ pub struct Message<Body = Bytes> {
     #[n(0)]
     #[serde(serialize_with = "super::serde_text")]
     pub id: MessageId,
+    /// Boxed, since a message is moved hundreds of times on its way through a node.
     #[n(1)]
-    pub header: Header,
+    pub header: Box<Header>,
     #[n(2)]
     pub payload: Payload<Body>,
 }

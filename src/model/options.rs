@@ -66,7 +66,7 @@ impl Address {
 impl Draft {
     /// Whether an application may send it.
     pub fn check(&self) -> Result<(), Refusal> {
-        let Header { to, properties, lifetime, delay, .. } = &self.header;
+        let Header { to, properties, lifetime, delay, .. } = &*self.header;
         to.check_addressable()?;
         let mut texts = properties.iter().flat_map(|(name, value)| [name, value]);
         let cause = if properties.len() > MAX_PROPERTIES {

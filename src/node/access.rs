@@ -147,7 +147,7 @@ impl Gate<'_> {
         &self,
         StoredMessage { message, reply_policy, .. }: &StoredMessage,
     ) -> Result<(), Refusal> {
-        let Header { to, sender, .. } = &message.header;
+        let Header { to, sender, .. } = &*message.header;
         match (reply_policy, self.reply_queues.get(&to.name)) {
             (Some(policy), Some(tenancy)) if policy.requester.name == tenancy.requester => Ok(()),
             (_, Some(_)) => {

@@ -237,6 +237,6 @@ fn own_reply(
         ReplyPolicy { requester, responders: Responders::AnyOn(round.me.clone()), asked: None };
     StoredMessage {
         reply_policy: Some(policy.into()),
-        ..round.ledger.keep(Message { id, header, payload }, round.now)
+        ..round.ledger.keep(Message { id, header: header.into(), payload }, round.now)
     }
 }

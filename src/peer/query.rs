@@ -82,7 +82,10 @@ impl Peers {
                 Header { key: HeaderKey::of(&query), priority: Priority::HIGHEST, ..header };
             let expecting = Some(Expecting::Call(ReturnPath::connection(Version::V12).into()));
             let payload = Payload { body, ..Payload::default() };
-            core.accept(&me, Submission { expecting, ..Draft { header, payload }.into() })
+            core.accept(
+                &me,
+                Submission { expecting, ..Draft { header: header.into(), payload }.into() },
+            )
         });
         let (id, session) = (accepted.await??.id(), self.service.own_session());
         let CallEnd::Replied(reply) = session.await_reply(id, timeout).await? else {

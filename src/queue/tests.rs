@@ -50,8 +50,10 @@ impl Bench {
         let mut header = Header::new(address.clone(), address, Role::OneWay, 100 * SECOND);
         adjust(&mut header);
         let payload = Payload { body: Bytes::from(text.to_owned()), ..Payload::default() };
-        let stored =
-            self.ledger.keep(Message { id: "1-1-1".parse().unwrap(), header, payload }, self.now);
+        let stored = self.ledger.keep(
+            Message { id: "1-1-1".parse().unwrap(), header: header.into(), payload },
+            self.now,
+        );
         self.queues.put(&mut self.ledger, &self.name, stored, self.now);
     }
 

@@ -27,6 +27,8 @@ async fn address(
     sender: &Session,
     Message { header, payload, .. }: Message,
 ) -> Result<Draft, Refusal> {
-    let header = Header { to: header.key.read()?, key: HeaderKey::default(), ..header };
-    Ok(sender.protect(Draft { header, payload }.into(), None, Rest::default()).await?.draft)
+    let header = Header { to: header.key.read()?, key: HeaderKey::default(), ..*header };
+    let mut submission = Draft { header: header.into(), payload }.into();
+    sender.protect(&mut submission, None, Rest::default()).await?;
+    Ok(submission.draft)
 }

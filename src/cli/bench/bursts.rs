@@ -86,7 +86,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let item = |&number: &u64| {
         let id = MessageId { position: Position { stream, number }, tag: 0 };
         let freight = Freight::Message(
-            Message { id, header: header.clone(), payload: payload.clone() }.into(),
+            Message { id, header: header.clone().into(), payload: payload.clone() }.into(),
         );
         let content = Content::Numbered {
             number,

@@ -29,7 +29,7 @@ impl Gate<'_> {
 
     /// No rule is needed for it: it was sent by this application, or for it alone.
     fn is_own_letter(&self, application: &Address, letter: &DeadLetter) -> bool {
-        let Header { sender, to, .. } = &letter.stored.message.header;
+        let Header { sender, to, .. } = &*letter.stored.message.header;
         let is_private = to.name.is_reserved() || to.name.is_temporary();
         let is_for_it = match &letter.stored.reply_policy {
             Some(policy) if is_private || policy.seal().is_some() => {

@@ -46,7 +46,7 @@ impl Broker {
             .flatten()
             .unwrap_or_default();
         let is_first_visit = visited.is_empty();
-        let Header { key, properties, to, .. } = &stored.message.header;
+        let Header { key, properties, to, .. } = &*stored.message.header;
         let routed =
             self.exchanges.router.route(&open, (key.as_str(), properties), &mut visited, |_| {});
         let is_lost =
@@ -95,7 +95,7 @@ impl Broker {
 
     /// Splits off the targets for which the forwarding node may not speak for the sender.
     pub fn vet_forwarder(&self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {
-        let Header { to, trail: Some(trail), .. } = &mut stored.message.header else {
+        let Header { to, trail: Some(trail), .. } = &mut *stored.message.header else {
             return vec![RoutedCopy::Here(stored)];
         };
         let targets: BTreeSet<Name> =

@@ -157,7 +157,7 @@ impl Broker {
             trail: Some(
                 Trail { forwarder: Some(round.me.clone()), ..Trail::starting_at(&home) }.into(),
             ),
-            ..header.clone()
+            ..*header.clone()
         };
         mirrored.next.iter().map(copy).collect()
     }

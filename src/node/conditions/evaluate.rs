@@ -213,7 +213,8 @@ impl Conditions {
             );
             let header = Header { key: HeaderKey::of(to), ..header };
             let payload = OutcomeNotice { id, outcome, reason: reason.clone() }.envelope();
-            let stored = round.ledger.keep(Message { id, header, payload }, round.now);
+            let stored =
+                round.ledger.keep(Message { id, header: header.into(), payload }, round.now);
             self.unsent.push(Unsent::Outcome(stored.into()));
         }
         let group =

@@ -178,7 +178,7 @@ impl Core {
         submissions: &[Submission],
     ) -> Result<(Permit<'a, Accept>, Vec<Novelty>), Refusal> {
         let permit =
-            self.gate().authorise_all(caller, submissions.iter().map(|it| &it.draft.header))?;
+            self.gate().authorise_all(caller, submissions.iter().map(|it| &*it.draft.header))?;
         let novelties = self.recognise_all(submissions)?;
         let mut by_address = BTreeMap::<_, u64>::new();
         let mut by_node = BTreeMap::<_, u64>::new();

@@ -146,7 +146,7 @@ impl Core {
             priority: Priority::HIGHEST,
             ..Header::new(me, to, Role::OneWay, CONTROL_LIFETIME)
         };
-        self.originate(Draft { header, payload: Payload::default() });
+        self.originate(Draft { header: header.into(), payload: Payload::default() });
     }
 
     pub(super) fn serve_binding_request(

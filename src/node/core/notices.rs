@@ -65,7 +65,8 @@ impl Core {
         let [from, to] =
             [&self.round.me, node].map(|node| Address::new(&Name::reserved("node"), node));
         let header = Header::new(from, to, Role::Notice(notice), CONTROL_LIFETIME);
-        let draft = Draft { header: Header { priority, ..header }, payload: Payload::default() };
+        let draft =
+            Draft { header: Header { priority, ..header }.into(), payload: Payload::default() };
         let stored = StoredMessage { born, ..self.identify(draft) };
         self.dispatch(stored, Self::enqueue);
     }

@@ -207,7 +207,7 @@ impl Core {
             if self.check_room(&header.to, 1, stored.body().bytes).is_ok() {
                 self.round.ledger.share_body(stored.body());
                 self.round.emit(&stored, Step::SentOn(header.to.node.clone()));
-                let message = Message { header, ..stored.message.clone() };
+                let message = Message { header: header.into(), ..stored.message.clone() };
                 self.send(&StoredMessage { message, ..stored.clone() });
             }
         }

@@ -182,7 +182,7 @@ impl Core {
     fn admit_held(&mut self, caller: &Caller, sequence: SequenceId, due: Vec<(u64, Held)>) {
         for (number, Held { mut stored, path, certificate, condition, outcome_to, labels }) in due {
             self.round.wake(WakeKey::Sequence(sequence));
-            let permit = match self.gate().authorise_all(caller, [&stored.message.header]) {
+            let permit = match self.gate().authorise_all(caller, [&*stored.message.header]) {
                 Ok(permit) => permit,
                 Err(refusal) => {
                     stored.message.id = self.mint_id(&caller.address);

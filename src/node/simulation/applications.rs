@@ -140,7 +140,10 @@ pub fn with_parts(network: &mut Network, mut header: Header, text: &str) -> Opti
         let (bytes, compression) = (text.len() as u64, Compression::None);
         header.packing = Some(Packing { bytes, compression, chunks, digest: None }.into());
     }
-    Some(Draft { header, payload: Payload { body: head.to_owned().into(), ..Payload::default() } })
+    Some(Draft {
+        header: header.into(),
+        payload: Payload { body: head.to_owned().into(), ..Payload::default() },
+    })
 }
 
 impl Applications {
@@ -388,5 +391,5 @@ fn answer(node: &NodeName, request: &Delivery) -> Settlement {
     let header = Header::new(at(node, "app"), reply_to.clone(), role, Duration::from_hours(100));
     let payload =
         Payload { body: number(request.clone()).to_string().into(), ..Payload::default() };
-    Settlement::Reply(Draft { header, payload }.into())
+    Settlement::Reply(Draft { header: header.into(), payload }.into())
 }

@@ -37,7 +37,11 @@ fn run(seed: u64) -> (Outcome, Outcome) {
     let header = Header::new(at(&origin, "app"), at(&far, "all"), Role::OneWay, 10 * WINDOW);
     let submission = Submission {
         condition_request: ConditionRequest::of(None, Some(condition), None),
-        ..Draft { header, payload: Payload { body: "1".into(), ..Payload::default() } }.into()
+        ..Draft {
+            header: header.into(),
+            payload: Payload { body: "1".into(), ..Payload::default() },
+        }
+        .into()
     };
     let sender = caller(&origin);
     let id = network

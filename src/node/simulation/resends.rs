@@ -24,8 +24,10 @@ fn send(network: &mut Network, history: &mut History, number: u64) {
     let header = Header::new(at(&origin, "app"), at(&far, "work"), Role::OneWay, lifetime);
     let payload = Payload { body: number.to_string().into(), ..Payload::default() };
     let own_id = OwnId { text: number.to_string(), kind: IdKind::IdempotencyKey, content: [0; 32] };
-    let (sender, submission) =
-        (caller(&origin), Submission { own_id: Some(own_id), ..Draft { header, payload }.into() });
+    let (sender, submission) = (
+        caller(&origin),
+        Submission { own_id: Some(own_id), ..Draft { header: header.into(), payload }.into() },
+    );
     match network.node(&origin).take_in(move |core| core.accept(&sender, submission)) {
         Some(Ok(admission)) => {
             history.resends +=

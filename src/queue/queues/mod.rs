@@ -173,7 +173,7 @@ impl Queues {
         stored: &StoredMessage,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let Header { sender, priority, delay, .. } = &stored.message.header;
+        let Header { sender, priority, delay, .. } = &*stored.message.header;
         if delay.is_zero() {
             return None;
         }

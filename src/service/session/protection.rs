@@ -20,11 +20,12 @@ impl Session {
     /// Packs a message, and seals it if its address has a policy.
     pub(in crate::service) async fn protect(
         &self,
-        mut submission: Submission,
+        submission: &mut Submission,
         algorithm: Option<Algorithm>,
         rest: Rest<'_>,
-    ) -> Result<Submission, Refusal> {
-        let (config, Header { sender, to, .. }) = (self.service.config(), &submission.draft.header);
+    ) -> Result<(), Refusal> {
+        let (config, Header { sender, to, .. }) =
+            (self.service.config(), &*submission.draft.header);
         config.rights.topology.node(&to.node)?;
         let policy = config.rights.check_put(&self.caller, to)?;
         if let Ok(keys) = config.keys()
@@ -37,8 +38,7 @@ impl Session {
                 let cause = format!("{to} has no policy, so `algorithm` would encrypt nothing");
                 return Err(Refusal::BadOption(Invalid::new(cause)));
             }
-            submission.draft = self.seal(&config, submission.draft, None, rest).await?;
-            return Ok(submission);
+            return self.seal(&config, &mut submission.draft, None, rest).await;
         };
         let seal = Seal { algorithm: algorithm.unwrap_or(policy.seal.algorithm), ..policy.seal };
         if !seal.meets(policy.seal) {
@@ -67,9 +67,7 @@ impl Session {
                 submission.certificate = Some(own.der.to_vec());
             }
         }
-        submission.draft =
-            self.seal(&config, submission.draft, Some((seal, readers)), rest).await?;
-        Ok(submission)
+        self.seal(&config, &mut submission.draft, Some((seal, readers)), rest).await
     }
 
     /// Checks the responder against the request's reply policy, and seals its answer as that asks.
@@ -104,39 +102,39 @@ impl Session {
             config.rights.topology.limits.ttl,
         );
         let header = Header::new(self.address().clone(), reply_to.clone(), role, lifetime);
-        let draft = Draft {
-            header: Header { priority: asked.priority, http_headers: headers, ..header },
+        let mut draft = Draft {
+            header: Header { priority: asked.priority, http_headers: headers, ..header }.into(),
             payload,
         };
         let sealing = match policy.seal() {
             Some(seal) => Some((seal, requester(&config, asked, age)?)),
             None => None,
         };
-        self.seal(&config, draft, sealing, rest).await
+        self.seal(&config, &mut draft, sealing, rest).await.map(|()| draft)
     }
 
     async fn seal(
         &self,
         config: &Arc<ActiveConfig>,
-        mut draft: Draft,
+        draft: &mut Draft,
         sealing: Option<(Seal, Readers)>,
         rest: Rest<'_>,
-    ) -> Result<Draft, Refusal> {
+    ) -> Result<(), Refusal> {
         draft.header.seal = sealing.as_ref().map(|(seal, _)| *seal);
         let to = &draft.header.to.node;
         let far = config.rights.topology.nodes.get(to).filter(|_| *to != config.me);
-        self.pack(&mut draft, far.map(|node| node.compression).unwrap_or_default(), rest).await?;
-        let Some((seal, readers)) = sealing else { return Ok(draft) };
+        self.pack(draft, far.map(|node| node.compression).unwrap_or_default(), rest).await?;
+        let Some((seal, readers)) = sealing else { return Ok(()) };
         let Draft { header, payload } = draft;
-        let payload =
-            match config.keys()?.seal(&header, seal, &payload, &readers).map_err(unavailable)? {
+        *payload =
+            match config.keys()?.seal(header, seal, payload, &readers).map_err(unavailable)? {
                 Sealed::Whole(payload) => payload,
                 Sealed::Unsigned(message) => {
                     let parties = (header.sender.clone(), header.to.clone());
                     Box::pin(config.sign(parties, message)).await.map_err(unavailable)?
                 }
             };
-        Ok(Draft { header, payload })
+        Ok(())
     }
 
     /// Checks a message against its policy once more, and gives it its application's payload.

@@ -26,7 +26,7 @@ use crate::soap::inspect::{Summary, inspect, inspect_start};
 pub struct Inspected {
     pub payload: Payload,
     /// `None` for one that is carried unread. Else it is SOAP, as far as it has been read.
-    pub summary: Option<Summary>,
+    pub summary: Option<Box<Summary>>,
     source: Option<Source>,
 }
 
@@ -117,8 +117,8 @@ impl Session {
         let upload = upload.transpose().map_err(busy).map_err(refused)?;
         let summary = match (dialect, extent) {
             (Dialect::Http, _) => refuse_empty(&payload).map(|()| None).map_err(refused)?,
-            (_, Extent::Part) => Some(inspect_start(&payload)?),
-            (_, Extent::Whole) => Some(inspect(&payload)?),
+            (_, Extent::Part) => Some(inspect_start(&payload)?.into()),
+            (_, Extent::Whole) => Some(inspect(&payload)?.into()),
         };
         Ok(Inspected { payload, summary, source: Some(Source { reader, upload }) })
     }
@@ -135,7 +135,7 @@ impl Session {
             .map_err(|refused| Invalid::new(format!("payload: {}", refused.refusal)))?;
         Ok(Inspected {
             payload: payload.labelled(summary.version),
-            summary: Some(summary),
+            summary: Some(summary.into()),
             source: None,
         })
     }
@@ -224,15 +224,15 @@ impl Session {
         let Inspected { payload, mut source, .. } = envelope;
         let header =
             options.header(self.address().clone(), to, self.service.topology().limits.ttl)?;
-        let draft = Draft { header: Header { http_headers, ..header }, payload };
+        let draft = Draft { header: Header { http_headers, ..header }.into(), payload };
         draft.check()?;
         let outcome_to = options.outcome_to.map(|to| to.seen_from(&self.service.me));
         let reader =
             source.as_mut().filter(|source| source.upload.is_some()).map(|it| &mut it.reader);
 
-        let mut digest = own_id.as_ref().map(|_| begin_digest(&draft, extent));
+        let mut digest = own_id.as_ref().map(|_| Box::new(begin_digest(&draft, extent)));
         let config = self.service.config();
-        let submission = Submission {
+        let mut submission = Submission {
             labels: config
                 .settings
                 .archive
@@ -242,8 +242,8 @@ impl Session {
             expecting,
             ..draft.into()
         };
-        let rest = Rest { reader, digest: digest.as_mut(), room_until: None };
-        let mut submission = self.protect(submission, options.algorithm, rest).await?;
+        let rest = Rest { reader, digest: digest.as_deref_mut(), room_until: None };
+        self.protect(&mut submission, options.algorithm, rest).await?;
         submission.own_id = own_id.zip(digest).map(|((text, kind), digest)| OwnId {
             text,
             kind,

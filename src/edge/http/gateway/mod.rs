@@ -40,11 +40,11 @@ pub async fn post(
     let (head, body) = request.into_parts();
     let (labels, body) = (net::payload(&head.headers, ()), Inbound::http(&head.headers, body));
     let mut envelope = session.read(labels, body, &dialect).await?;
-    let dialect = envelope.summary.as_ref().map_or(dialect, Summary::dialect);
+    let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
     let accept = async {
         check_single(&head.headers)?;
         let Entrance { mode, to, options, wait, reliable, .. } = entrance?
-            .with_message(&envelope.payload, envelope.summary.as_ref())
+            .with_message(&envelope.payload, envelope.summary.as_deref())
             .with_query(head.uri.query())?;
         let sequenced =
             reliable.as_ref().map(|_| wsrm::Request::take(&mut envelope)).transpose()?;
