@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio_rustls::TlsAcceptor;
@@ -51,7 +52,7 @@ impl Routes {
         let Admin { peers, edge, .. } = &*self.admin;
         let segments: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
         let reads = request.method() != Method::POST;
-        let media = net::header(request.headers(), "content-type");
+        let media = net::header(request.headers(), CONTENT_TYPE);
         let refuse =
             |refusal| edge.refuse(path, Dialect::of_content_type(media.as_deref()).refuse(refusal));
         // Boxed, or the future of every request would be as large as the largest.

@@ -17,7 +17,7 @@ use crate::model::Payload;
 pub use outgoing::Body;
 pub use socket::{Socket, Stream};
 
-const SOAP_ACTION: HeaderName = HeaderName::from_static("soapaction");
+pub const SOAP_ACTION: HeaderName = HeaderName::from_static("soapaction");
 pub const MESSAGE_ID: HeaderName = HeaderName::from_static("waystation-message-id");
 
 pub const DUPLICATE: HeaderName = HeaderName::from_static("waystation-duplicate");

@@ -75,7 +75,7 @@ impl ContentDigest {
         let boundary =
             media.parameter("boundary").filter(|_| media.essence.starts_with("multipart/"));
         digest.parts = boundary.as_deref().map(Parts::new);
-        digest.add(&media.essence);
+        digest.add(&*media.essence);
         for (name, value) in media.parameters() {
             match (&mut digest.parts, name.as_str()) {
                 (Some(_), "boundary") => {}

@@ -1,5 +1,7 @@
 //! What a `Content-Type` says about a SOAP message.
 
+use std::borrow::Cow;
+
 use super::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +15,7 @@ pub enum Packaging {
 
 pub struct Media<'a> {
     /// The type and subtype, in lower case.
-    pub essence: String,
+    pub essence: Cow<'a, str>,
     parameters: &'a str,
 }
 
@@ -54,7 +56,11 @@ impl<'a> Media<'a> {
     pub fn parse(content_type: Option<&'a str>) -> Self {
         let content_type = content_type.unwrap_or("");
         let (essence, parameters) = content_type.split_once(';').unwrap_or((content_type, ""));
-        Self { essence: essence.trim().to_ascii_lowercase(), parameters }
+        let mut essence = Cow::from(essence.trim());
+        if essence.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            essence.to_mut().make_ascii_lowercase();
+        }
+        Self { essence, parameters }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = (String, String)> {
@@ -62,6 +68,9 @@ impl<'a> Media<'a> {
     }
 
     pub fn parameter(&self, name: &str) -> Option<String> {
+        // Most that are asked for are not there, which is quicker to see than to parse.
+        let mut texts = self.parameters.as_bytes().windows(name.len());
+        texts.find(|text| text.eq_ignore_ascii_case(name.as_bytes()))?;
         let mut pairs =
             split_unquoted(self.parameters, ';').filter_map(|pair| pair.split_once('='));
         let found = pairs.find(|(it, _)| it.trim().eq_ignore_ascii_case(name));
@@ -69,11 +78,11 @@ impl<'a> Media<'a> {
     }
 
     pub fn is_html(&self) -> bool {
-        matches!(self.essence.as_str(), "text/html" | "application/xhtml+xml")
+        matches!(&*self.essence, "text/html" | "application/xhtml+xml")
     }
 
     pub fn packaging(&self) -> Packaging {
-        match self.essence.as_str() {
+        match &*self.essence {
             "multipart/related" => Packaging::Multipart,
             "application/dime" | "application/fastinfoset" | "application/soap+fastinfoset" => {
                 Packaging::Opaque
@@ -84,9 +93,9 @@ impl<'a> Media<'a> {
 
     /// The version that the header suggests, for when the envelope cannot be read.
     pub fn version(&self) -> Version {
-        let is_v12 = |media: &str| media.to_ascii_lowercase().starts_with("application/soap+");
+        let is_v12 = |media: &Media| media.essence.starts_with("application/soap+");
         let mut inner = ["start-info", "type"].into_iter().filter_map(|name| self.parameter(name));
-        if is_v12(&self.essence) || inner.any(|media| is_v12(&media)) {
+        if is_v12(self) || inner.any(|media| is_v12(&Media::parse(Some(&media)))) {
             Version::V12
         } else {
             Version::V11

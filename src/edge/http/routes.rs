@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 
 use super::gateway::{self, CookieScope, Entrance};
@@ -59,9 +60,7 @@ impl HttpEdge {
             endpoint.map_or_else(|| gateway::accept_in(request.uri().query()), |(_, it)| it.accept);
         let dialect = match accept {
             Accept::Any if segments != ["queue"] => Dialect::Http,
-            _ => {
-                Dialect::of_content_type(net::header(request.headers(), "content-type").as_deref())
-            }
+            _ => Dialect::of_content_type(net::header(request.headers(), CONTENT_TYPE).as_deref()),
         };
         let refused = |refusal| dialect.refuse(refusal);
         site.check_target(endpoint.map(|(_, it)| it)).map_err(refused)?;

@@ -8,6 +8,7 @@ mod wsdl;
 
 use std::sync::Arc;
 
+use hyper::header::{CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 
 use super::HttpEdge;
@@ -15,7 +16,7 @@ use crate::edge::wsrm;
 use crate::model::{AUTHORIZATION, Invalid, MessageId, Refusal};
 use crate::net::body::Inbound;
 use crate::net::server::{Request, Response, respond};
-use crate::net::{self, DUPLICATE, MESSAGE_ID, TRACE_HEADERS};
+use crate::net::{self, DUPLICATE, MESSAGE_ID, SOAP_ACTION, TRACE_HEADERS};
 use crate::node::{Admission, Expecting};
 use crate::queue::ReturnPath;
 use crate::service::{NewMessage, Session};
@@ -28,6 +29,8 @@ pub use self::cookies::CookieScope;
 pub use self::messages::{late_reply, proof, state};
 pub use self::options::{Entrance, accept_in};
 pub use self::wsdl::{respond_wsdl, wsdl};
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// `url` is that of an endpoint with sequences. A wrong address is refused only after the envelope is read, to answer in its SOAP version.
 pub async fn post(
@@ -62,7 +65,7 @@ pub async fn post(
             (EndpointMode::Call, None) => Some(ReturnPath::connection(Version::V12)),
         };
         let message = NewMessage {
-            idempotency_key: net::header(&head.headers, "idempotency-key"),
+            idempotency_key: net::header(&head.headers, IDEMPOTENCY_KEY),
             http_headers: passed_headers(
                 edge.service.topology().queue(&to),
                 session,
@@ -125,9 +128,10 @@ pub async fn post(
 
 /// Only one of each can be carried, and the node must not choose.
 fn check_single(headers: &HeaderMap) -> Result<(), Invalid> {
-    let differs =
-        |name: &&str| headers.get_all(*name).iter().any(|value| Some(value) != headers.get(*name));
-    match ["content-type", "soapaction", "idempotency-key"].into_iter().find(differs) {
+    let differs = |name: &HeaderName| {
+        headers.get_all(name).iter().skip(1).any(|value| Some(value) != headers.get(name))
+    };
+    match [CONTENT_TYPE, SOAP_ACTION, IDEMPOTENCY_KEY].into_iter().find(differs) {
         Some(name) => Err(Invalid::new(format!("the request has {name} headers that differ"))),
         None => Ok(()),
     }
