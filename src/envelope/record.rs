@@ -30,7 +30,10 @@ impl Reading {
     pub fn check_fields(&self, record: &Element, fields: &[&str]) -> Result<(), Invalid> {
         let is_stranger =
             |child: &&Element| child.namespace != record.namespace || !fields.contains(&child.name);
-        match record.children().find(is_stranger).filter(|_| self.strangers == Strangers::Refuse) {
+        if self.strangers == Strangers::Ignore {
+            return Ok(());
+        }
+        match record.children().find(is_stranger) {
             None => Ok(()),
             Some(child) if fields.contains(&child.name) => Err(Invalid::new(format!(
                 "{}/{} must be in the namespace {}",
@@ -116,15 +119,15 @@ pub trait Field: Sized {
     fn write_field(&self, xml: &mut Writer, name: &str, packer: &mut Packer);
 }
 
+/// A field's elements, but for those that are nil.
+fn given<'e, 'a>(record: &'e Element<'a>, name: &'e str) -> impl Iterator<Item = &'e Element<'a>> {
+    let is_nil = |element: &Element| matches!(element.attribute_in(XSI, "nil"), Some("true" | "1"));
+    record.all(&record.namespace, name).filter(move |element| !is_nil(element))
+}
+
 impl<T: Value> Field for Vec<T> {
     fn read_field(record: &Element, name: &str, reading: &mut Reading) -> Result<Self, Invalid> {
-        let is_given =
-            |element: &&Element| !matches!(element.attribute_in(XSI, "nil"), Some("true" | "1"));
-        record
-            .all(&record.namespace, name)
-            .filter(is_given)
-            .map(|element| T::read(element, reading))
-            .collect()
+        given(record, name).map(|element| T::read(element, reading)).collect()
     }
 
     fn write_field(&self, xml: &mut Writer, name: &str, packer: &mut Packer) {
@@ -134,11 +137,10 @@ impl<T: Value> Field for Vec<T> {
 
 impl<T: Value> Field for Option<T> {
     fn read_field(record: &Element, name: &str, reading: &mut Reading) -> Result<Self, Invalid> {
-        match Vec::read_field(record, name, reading)? {
-            values if values.len() > 1 => {
-                Err(Invalid::new(format!("{} has more than one `{name}`", record.name)))
-            }
-            mut values => Ok(values.pop()),
+        let mut elements = given(record, name);
+        match (elements.next(), elements.next()) {
+            (first, None) => first.map(|element| T::read(element, reading)).transpose(),
+            _ => Err(Invalid::new(format!("{} has more than one `{name}`", record.name))),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Whole SOAP messages that we write or read ourselves: an envelope, and binary content that is
 //! either base64 in it or an XOP attachment beside it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -106,20 +107,20 @@ impl Attachments {
             return read_base64(element).map(Bytes::from);
         };
         let id = content_id(include);
-        self.0.remove(&id).ok_or_else(|| {
+        self.0.remove(&*id).ok_or_else(|| {
             Invalid::new(format!("the attachment {id:?} is missing or is used twice"))
         })
     }
 
     /// The bytes that an element stands for, if it is an `xop:Include`.
     pub fn included_by(&self, element: &Element) -> Option<&Bytes> {
-        element.is(XOP, "Include").then(|| self.0.get(&content_id(element)))?
+        element.is(XOP, "Include").then(|| self.0.get(&*content_id(element)))?
     }
 }
 
-fn content_id(include: &Element) -> String {
+fn content_id<'a>(include: &'a Element) -> Cow<'a, str> {
     let href = include.attribute("href").unwrap_or("").trim_start_matches("cid:");
-    percent_encoding::percent_decode_str(href).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(href).decode_utf8_lossy()
 }
 
 /// A message that is meant for us, read whole.
