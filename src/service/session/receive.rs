@@ -200,8 +200,9 @@ impl Session {
 
     /// A service will refuse such a message, and its log will not say that waiting was the cause.
     pub fn warn_if_stale(&self, Delivery { message, age, .. }: &Delivery) {
-        // Fresh messages are spared the parsing.
-        if *age < Duration::from_millis(500) {
+        // Most messages are spared the parsing. Zeros are those of UTF-16.
+        let has = |text: &[u8]| memchr::memmem::find(&message.payload.body, text).is_some();
+        if *age < Duration::from_millis(500) || !(has(b"Expires") || has(b"\0")) {
             return;
         }
         let expires = inspect(&message.payload).ok().and_then(|summary| summary.security.expires);
