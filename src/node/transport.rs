@@ -123,6 +123,7 @@ impl Transport {
 
     /// Acknowledges what has come, and wakes the links that have something new to send.
     pub fn finish_round(&mut self, round: &mut Round) {
+        self.outbox.finish_round(&mut round.ledger);
         self.inbox.finish_round(&mut context(round, &mut self.custody));
         if self.links.map.reroute() {
             self.outbox.probe_soon(round.now);

@@ -46,6 +46,8 @@ pub struct Outbox {
     /// All streams, in the same order.
     places: BTreeMap<(Lane, u64), StreamId>,
     audits: BTreeSet<StreamId>,
+    /// Those that have taken messages in this round. Each is written once, at its end.
+    grown: BTreeSet<StreamId>,
     /// The streams that are being refilled, oldest first.
     refills: BTreeSet<(u64, StreamId)>,
     lost: Vec<refill::LostRun>,
@@ -69,6 +71,7 @@ impl Outbox {
             unsettled: BTreeMap::new(),
             places: BTreeMap::new(),
             audits: BTreeSet::new(),
+            grown: BTreeSet::new(),
             refills: BTreeSet::new(),
             lost: Vec::new(),
             bytes: BTreeMap::new(),
@@ -154,7 +157,7 @@ impl Outbox {
         stream.last += 1;
         (stream.released, stream.floor) = (stream.last, stream.last + 1);
         stream.last_used = context.now;
-        stream.save(context.ledger, id);
+        self.grown.insert(id);
     }
 
     pub fn send(&mut self, context: &mut Context, stored: &StoredMessage) -> Position {
@@ -178,11 +181,17 @@ impl Outbox {
         let Some(stream) = self.streams.get_mut(&position.stream) else { return };
         stream.messages += 1;
         stream.bytes += stored.body().bytes;
-        stream.save(context.ledger, position.stream);
+        self.grown.insert(position.stream);
         *self.bytes.entry(stream.destination.clone()).or_default() += stored.body().bytes;
         context.ledger.insert(&MESSAGES, &position, stored);
         self.expiries.add(context.ledger, stored.expires(), position);
         self.line_up(context, position, stored);
+    }
+
+    pub fn finish_round(&mut self, ledger: &mut Ledger) {
+        while let Some(id) = self.grown.pop_first() {
+            self.streams[&id].save(ledger, id);
+        }
     }
 
     fn line_up(&self, context: &mut Context, position: Position, stored: &StoredMessage) {
