@@ -96,6 +96,14 @@ pub struct Batch<C = Cargo> {
     pub capabilities: Option<Capabilities>,
 }
 
+impl Batch {
+    /// Whether it has items, and says nothing of its sender's own.
+    pub fn is_only_relayed(&self) -> bool {
+        let is_relayed = |item: &Item| matches!(item.cargo, Cargo::Encoded(_));
+        self.link_states.is_empty() && !self.items.is_empty() && self.items.iter().all(is_relayed)
+    }
+}
+
 impl<C> Batch<C> {
     pub fn of(id: Token, items: Vec<Item<C>>) -> Self {
         Self { id, items, link_states: Vec::new(), capabilities: None }

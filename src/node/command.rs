@@ -7,18 +7,21 @@ use tokio::sync::oneshot;
 
 use super::core::Core;
 use super::round::WakeKey;
-use crate::model::Refusal;
+use crate::model::{Batch, NodeName, Refusal};
 
 pub(super) trait Job: Send {
     /// Says whether it has its answer now.
     fn attempt(&mut self, core: &mut Core) -> bool;
     fn is_abandoned(&self) -> bool;
+    /// Whether its answer would be true even if the round's commit failed.
+    fn promises_nothing(&self) -> bool;
     fn answer(self: Box<Self>, commit: Result<(), Refusal>);
 }
 
 struct Pending<F, T> {
     attempt: F,
     result: Option<T>,
+    promises_nothing: fn(&T) -> bool,
     requester: oneshot::Sender<Result<Option<T>, Refusal>>,
 }
 
@@ -30,6 +33,10 @@ impl<F: FnMut(&mut Core) -> Option<T> + Send, T: Send> Job for Pending<F, T> {
 
     fn is_abandoned(&self) -> bool {
         self.requester.is_closed()
+    }
+
+    fn promises_nothing(&self) -> bool {
+        self.result.as_ref().is_some_and(self.promises_nothing)
     }
 
     fn answer(self: Box<Self>, commit: Result<(), Refusal>) {
@@ -77,7 +84,8 @@ impl Node {
         F: FnOnce(&mut Core) -> T + Send + 'static,
     {
         let mut command = Some(command);
-        let answer = self.submit(move |core| command.take().map(|command| command(core)), kind);
+        let answer =
+            self.submit(move |core| command.take().map(|command| command(core)), |_| false, kind);
         async { answer.get().await?.ok_or_else(stopping) }
     }
 
@@ -92,16 +100,33 @@ impl Node {
         T: Send + 'static,
         F: FnMut(&mut Core) -> Option<T> + Send + 'static,
     {
-        self.submit(attempt, |job| Command::Wait(job, key, timeout)).get()
+        self.submit(attempt, |_| false, |job| Command::Wait(job, key, timeout)).get()
+    }
+
+    /// Like `wait`, for a link. What is only relayed goes on while it is synced, since the node before
+    /// this one keeps it until then.
+    pub fn wait_for_batch<F>(
+        &self,
+        neighbour: NodeName,
+        timeout: Duration,
+        attempt: F,
+    ) -> impl Future<Output = Result<Option<Batch>, Refusal>> + use<F>
+    where
+        F: FnMut(&mut Core) -> Option<Batch> + Send + 'static,
+    {
+        let wait = |job| Command::Wait(job, WakeKey::Link(neighbour), timeout);
+        self.submit(attempt, Batch::is_only_relayed, wait).get()
     }
 
     fn submit<T: Send + 'static>(
         &self,
         attempt: impl FnMut(&mut Core) -> Option<T> + Send + 'static,
+        promises_nothing: fn(&T) -> bool,
         command: impl FnOnce(Box<dyn Job>) -> Command,
     ) -> Answer<T> {
         let (requester, answer) = oneshot::channel();
-        let _ = self.0.send(command(Box::new(Pending { attempt, result: None, requester })));
+        let pending = Pending { attempt, result: None, promises_nothing, requester };
+        let _ = self.0.send(command(Box::new(pending)));
         Answer(answer)
     }
 }

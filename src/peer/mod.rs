@@ -27,7 +27,7 @@ use crate::forward::Turn;
 use crate::model::{Batch, Encoding, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
-use crate::node::{Core, Node, WakeKey};
+use crate::node::{Core, Node};
 use crate::service::Service;
 use crate::topology::{LinkSettings, Opening};
 
@@ -157,7 +157,7 @@ impl Peers {
         generation: Option<Token>,
     ) -> Result<Batch<Parts>, Refusal> {
         let (to, mut first_try) = (neighbour.clone(), Some(receipt));
-        let offer = self.node.wait(WakeKey::Link(neighbour.clone()), wait, move |core| {
+        let offer = self.node.wait_for_batch(neighbour.clone(), wait, move |core| {
             if let Some(receipt) = first_try.take() {
                 core.begin_turn(&to, turn, receipt);
             }

@@ -10,6 +10,7 @@ mod packets;
 mod process;
 mod promises;
 mod recipients;
+mod relaying;
 mod resends;
 mod sequences;
 mod service;

@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::packets::{Envelopes, Packet};
-use super::process::Process;
+use super::process::{Process, Waiting};
 use crate::forward::{Loss, Turn};
 use crate::ledger::Uptime;
 use crate::ledger::memory::MemoryStorage;
 use crate::model::{
     Batch, Cargo, Content, Freight, ItemKind, NodeName, Receipt, StreamId, Timestamp,
 };
-use crate::node::{Rights, WakeKey};
+use crate::node::Rights;
 use crate::topology::Topology;
 
 pub const EDGES: [&str; 2] = ["ship", "shore"];
@@ -197,15 +197,18 @@ impl Network {
         self.nodes.values_mut().for_each(|process| process.sleep(duration));
     }
 
-    /// A long poll that is given up if it has nothing at once.
-    fn offer(&mut self, way: &Way) {
+    pub fn poll(&mut self, way: &Way) -> Waiting<Batch> {
         let (turn, mut receipt) = (Turn::random(&mut self.rng), Some(self.receipts.remove(way)));
         let (from, to) = way.clone();
-        let offer = self.node(&from).wait(WakeKey::Link(to.clone()), move |core| {
+        self.node(&from).wait_for_batch(to.clone(), move |core| {
             receipt.take().into_iter().for_each(|receipt| core.begin_turn(&to, turn, receipt));
             core.offer(&to, (turn, u64::MAX))
-        });
-        let Some(Ok(Some(mut batch))) = offer.now_or_never() else { return };
+        })
+    }
+
+    /// A long poll that is given up if it has nothing at once.
+    fn offer(&mut self, way: &Way) {
+        let Some(Ok(Some(mut batch))) = self.poll(way).now_or_never() else { return };
         for item in &batch.items {
             if let Cargo::Open(own) = &item.cargo
                 && item.label.kind == ItemKind::Message

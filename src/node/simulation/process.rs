@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::ledger::{Clock, Ledger, Uptime};
-use crate::model::{MAX_DURATION, NodeName, Refusal, Timestamp};
+use crate::model::{Batch, MAX_DURATION, NodeName, Refusal, Timestamp};
 use crate::node::command::Command;
 use crate::node::rounds::{Moment, Rounds};
 use crate::node::{Core, Node, Rights, WakeKey};
@@ -82,6 +82,16 @@ impl Process {
         attempt: impl FnMut(&mut Core) -> Option<T> + Send + 'static,
     ) -> Waiting<T> {
         let answer = self.node.wait(key, MAX_DURATION, attempt).boxed();
+        self.round();
+        answer
+    }
+
+    pub fn wait_for_batch(
+        &mut self,
+        neighbour: NodeName,
+        attempt: impl FnMut(&mut Core) -> Option<Batch> + Send + 'static,
+    ) -> Waiting<Batch> {
+        let answer = self.node.wait_for_batch(neighbour, MAX_DURATION, attempt).boxed();
         self.round();
         answer
     }
