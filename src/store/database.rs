@@ -17,7 +17,7 @@ pub trait Listing: Tables {
 }
 
 /// Applies changes to the tables in one synced transaction, from any thread.
-pub type TableWriter = Box<dyn FnOnce(&Changes) -> Result<(), StoreError> + Send>;
+pub type TableWriter = Box<dyn Fn(&Changes) -> Result<(), StoreError> + Send>;
 
 /// Tables, and a log of numbered commits that are not in them yet. Its `tidy`, `snapshot` and `close`
 /// are called only when the log is empty.

@@ -40,8 +40,8 @@ const CHECKED_BYTES: u64 = 64 << 20;
 /// A file with less than this unused is not shrunk.
 const KEPT_FREE_BYTES: u64 = 4 << 20;
 
-/// SQLite copies its own log into the file all at once, while the writer waits.
-const WAL_BYTES: u64 = 4 << 20;
+/// SQLite copies its own log into the file all at once, and commits wait behind that.
+const WAL_BYTES: u64 = 512 * 1024;
 
 const MEASURED_EVERY: Duration = Duration::from_millis(20);
 
