@@ -19,6 +19,7 @@ use crate::net::{self, MESSAGE_ID, tls};
 use crate::topology::HttpUrl;
 
 pub(crate) use channels::ChannelSocket;
+pub(crate) use queues::Unread;
 pub(crate) use raw::Posted;
 
 /// How much longer than a request's own wait a silent node is given.
@@ -84,6 +85,12 @@ impl Client {
             Some(tls::Identity { certificate: certificate.to_owned(), key: key.to_owned() });
         self.http.settings.tls = None;
         self
+    }
+
+    /// The same, with a connection of its own.
+    pub(crate) fn another(&self) -> Self {
+        let (node, ca, identity) = (self.node.clone(), self.ca.clone(), self.identity.clone());
+        Self { node, ca, identity, http: client::Client::new(self.http.settings.clone()) }
     }
 
     fn set_up_tls(&mut self) -> Result<(), Error> {

@@ -45,6 +45,16 @@ impl Client {
         wait: Duration,
         lease: Duration,
     ) -> Result<Vec<Received>, Error> {
+        self.dequeue_unread(queue, max, (wait, lease)).await?.read()
+    }
+
+    /// For a consumer that reads one answer while the node makes the next.
+    pub(crate) async fn dequeue_unread(
+        &mut self,
+        queue: &Name,
+        max: u32,
+        (wait, lease): (Duration, Duration),
+    ) -> Result<Unread, Error> {
         let request = op::Dequeue {
             queue: queue.clone(),
             max: Some(max),
@@ -52,7 +62,7 @@ impl Client {
             lease: Some(lease),
             encoding: Some(Encoding::Binary),
         };
-        Ok(self.ask_waiting(request, wait).await?.deliveries)
+        self.response_to(request, wait).await.map(Unread)
     }
 
     /// The first messages that nobody holds, without taking them.
@@ -179,11 +189,29 @@ impl Client {
         request: O,
         wait: Duration,
     ) -> Result<O::Response, Error> {
+        read::<O>(&self.response_to(request, wait).await?)
+    }
+
+    async fn response_to(
+        &mut self,
+        request: impl Operation,
+        wait: Duration,
+    ) -> Result<Payload, Error> {
         let reply =
             self.post(&self.url(&["queue"]), request.request(Encoding::Binary)?, wait).await?;
-        if !reply.status.is_success() {
-            return Err(unexpected(&reply));
-        }
-        O::read_response(&reply.payload).map_err(|refusal| Invalid::new(refusal.to_string()).into())
+        if reply.status.is_success() { Ok(reply.payload) } else { Err(unexpected(&reply)) }
+    }
+}
+
+fn read<O: Operation>(response: &Payload) -> Result<O::Response, Error> {
+    O::read_response(response).map_err(|refusal| Invalid::new(refusal.to_string()).into())
+}
+
+/// The answer to a `Dequeue`.
+pub(crate) struct Unread(Payload);
+
+impl Unread {
+    pub fn read(self) -> Result<Vec<Received>, Error> {
+        Ok(read::<op::Dequeue>(&self.0)?.deliveries)
     }
 }

@@ -1,14 +1,15 @@
-//! Requests as a fixture has them, and answers as they come.
+//! Requests as a fixture or a load generator has them, and answers as they come.
 
 use std::time::Duration;
 
 use hyper::Method;
+use url::Position;
 
 use super::{Client, Error, answer, message_id, option_pairs, unexpected, waiting};
 use crate::envelope::fault::Problem;
 use crate::fixture::Capture;
-use crate::model::{Answer, MessageId, Options, Payload};
-use crate::net;
+use crate::model::{Address, Answer, MessageId, Options, Payload};
+use crate::net::{self, Socket, Stream};
 
 pub struct Posted {
     pub id: Option<MessageId>,
@@ -17,6 +18,26 @@ pub struct Posted {
 }
 
 impl Client {
+    /// A bare connection, and the head of the request by which `send` would post this payload.
+    pub(crate) async fn open_to_send(
+        &mut self,
+        to: &Address,
+        options: &Options,
+        payload: &Payload,
+    ) -> anyhow::Result<(Socket, Box<dyn Stream>, Vec<u8>)> {
+        let (url, length) = (self.entrance("send", to, options, payload), payload.body.len());
+        let (target, host) = (&url[Position::BeforePath..], url.authority());
+        let start =
+            format!("POST {target} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\n");
+        let mut head = start.into_bytes();
+        for (name, value) in net::headers_of(payload).iter().chain(&self.http.settings.headers) {
+            head.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+        }
+        head.extend(b"\r\n");
+        let (socket, stream) = self.http.open(&url).await?;
+        Ok((socket, stream, head))
+    }
+
     /// Whatever `target` holds, the request goes to this node.
     pub(crate) async fn post_capture(
         &mut self,

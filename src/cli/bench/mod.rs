@@ -11,6 +11,7 @@ mod push;
 mod relay;
 mod report;
 mod routing;
+mod sender;
 mod sequences;
 mod traffic;
 

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
-use super::traffic::{Entrance, Traffic};
+use super::traffic::{Entrance, Traffic, stamp};
 use super::{Report, TIMEOUT};
 use crate::cli::network::{Keys, Network, policy_line, until};
-use crate::model::{Address, Encoding, Options, Protection};
+use crate::model::{Address, Encoding, Protection};
 
 const LATENCY_SAMPLES: u32 = 1000;
 /// They wait for the links to open.
@@ -148,20 +148,29 @@ async fn latencies(
     size: ByteSize,
     samples: u32,
 ) -> anyhow::Result<Vec<Duration>> {
-    let (mut branch, mut hq, traffic) =
-        (chain.client("branch")?, chain.client("hq")?, Traffic::new(size, 1));
-    let (mut receiver, mut times, options) = (traffic.receiver(), Vec::new(), Options::default());
+    let (mut hq, traffic) = (chain.client("hq")?, Traffic::new(size, 1));
+    let mut sender = traffic.sender(chain.client("branch")?, to).await?;
+    let (mut receiver, mut times) = (traffic.receiver(), Vec::new());
+    let (mut settler, mut lease) = (hq.another(), None);
     for number in 0..samples + WARM_UP as u32 {
-        let (message, start) = (traffic.message(number), Instant::now());
-        let (mut received, _) = tokio::try_join!(
-            hq.dequeue(&to.name, 1, TIMEOUT, TIMEOUT),
-            branch.send(to, message, &options)
-        )?;
+        // The consumer begins to wait while the last message is acknowledged.
+        let send = async {
+            if let Some(lease) = lease {
+                settler.acknowledge(&[lease]).await?;
+            }
+            let (stamp, start) = (stamp(number), Instant::now());
+            sender.send(&stamp).await.map(|()| start)
+        };
+        let take = async {
+            let taken = hq.dequeue(&to.name, 1, TIMEOUT, TIMEOUT).await?.pop();
+            taken.context("a message did not arrive")
+        };
+        let (received, start) = tokio::try_join!(take, send)?;
         times.push(start.elapsed());
-        let received = received.pop().context("a message did not arrive")?;
         receiver.check(&received.message.payload)?;
-        hq.acknowledge(&[received.lease]).await?;
+        lease = Some(received.lease);
     }
+    settler.acknowledge(lease.as_slice()).await?;
     times.drain(..WARM_UP);
     times.sort();
     Ok(times)

@@ -2,18 +2,24 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 
 use super::TIMEOUT;
-use crate::client::Client;
+use super::sender::Sender;
+use crate::client::{Client, Unread};
 use crate::envelope::queue::Outgoing;
 use crate::model::{Address, Name, Options, Payload};
 use crate::soap::Version;
 use crate::soap::xml::Writer;
 
 const STAMP: &str = "##########";
+const TAKEN_AT_ONCE: u32 = 1000;
+
+pub fn stamp(number: u32) -> String {
+    format!("{number:010}")
+}
 
 pub fn envelope(size: ByteSize) -> Payload {
     envelope_with(size, "")
@@ -72,8 +78,12 @@ impl Traffic {
 
     pub fn message(&self, number: u32) -> Payload {
         let mut body = self.template.body.to_vec();
-        body[self.stamp.clone()].copy_from_slice(format!("{number:010}").as_bytes());
+        body[self.stamp.clone()].copy_from_slice(stamp(number).as_bytes());
         self.template.clone().with_body(body.into())
+    }
+
+    pub async fn sender(&self, client: Client, to: &Address) -> anyhow::Result<Sender> {
+        Sender::open(client, (to, &self.options), (&self.template, &self.stamp)).await
     }
 
     /// Each sender has a connection of its own, and waits for each answer.
@@ -84,24 +94,48 @@ impl Traffic {
         numbers: Range<u32>,
     ) -> anyhow::Result<()> {
         let sender = async |first: u32| {
-            let (mut client, mut own) =
-                (connect()?, (first..numbers.end).step_by(self.senders as usize).peekable());
-            while own.peek().is_some() {
-                let mut messages = own.by_ref().map(|number| self.message(number));
-                match entrance {
-                    Entrance::Send => drop(
-                        client.send(to, messages.next().unwrap_or_default(), &self.options).await?,
-                    ),
-                    Entrance::Enqueue(batch) => {
-                        let batch =
-                            messages.take(batch).map(|payload| Outgoing::new(to.clone(), payload));
-                        client.enqueue(batch.collect()).await?;
-                    }
-                }
+            let own = (first..numbers.end).step_by(self.senders as usize);
+            match entrance {
+                Entrance::Send => self.send_singly(connect()?, to, own).await,
+                Entrance::Enqueue(batch) => self.enqueue(connect()?, (to, batch), own).await,
             }
-            anyhow::Ok(())
         };
         try_join_all(numbers.clone().take(self.senders as usize).map(sender)).await.map(drop)
+    }
+
+    async fn send_singly(
+        &self,
+        client: Client,
+        to: &Address,
+        numbers: impl Iterator<Item = u32>,
+    ) -> anyhow::Result<()> {
+        let mut sender = self.sender(client, to).await?;
+        let socket = sender.socket.clone();
+        let send_all = async {
+            for number in numbers {
+                sender.send(&stamp(number)).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            sent = send_all => sent,
+            () = socket.stalled(TIMEOUT) => bail!("a message had no answer for {TIMEOUT:?}"),
+        }
+    }
+
+    async fn enqueue(
+        &self,
+        mut client: Client,
+        (to, batch): (&Address, usize),
+        numbers: impl Iterator<Item = u32>,
+    ) -> anyhow::Result<()> {
+        let mut messages =
+            numbers.map(|number| Outgoing::new(to.clone(), self.message(number))).peekable();
+        while messages.peek().is_some() {
+            client.enqueue(messages.by_ref().take(batch).collect()).await?;
+        }
+        Ok(())
     }
 
     pub fn receiver(&self) -> Receiver {
@@ -133,21 +167,36 @@ impl Receiver {
         Ok(())
     }
 
-    /// Dequeues, checks and acknowledges until `total` have come since the start.
+    /// Until `total` have come since the start. It checks and acknowledges one batch while it takes the next.
     pub async fn consume(
         &mut self,
         client: &mut Client,
         queue: &Name,
         total: u32,
     ) -> anyhow::Result<()> {
+        let mut settler = client.another();
+        let mut taken = None;
         while self.count < total {
-            let batch =
-                client.dequeue(queue, (total - self.count).min(1000), TIMEOUT, TIMEOUT).await?;
-            ensure!(!batch.is_empty(), "only {} of {total} messages arrived", self.count);
-            batch.iter().try_for_each(|received| self.check(&received.message.payload))?;
-            client
-                .acknowledge(&Vec::from_iter(batch.into_iter().map(|received| received.lease)))
-                .await?;
+            // It must not ask for more than are sure to come.
+            let unasked =
+                (total - self.count).saturating_sub(taken.as_ref().map_or(0, |(_, most)| *most));
+            let most = unasked.min(TAKEN_AT_ONCE);
+            let take = async {
+                let next =
+                    (most > 0).then(|| client.dequeue_unread(queue, most, (TIMEOUT, TIMEOUT)));
+                anyhow::Ok(OptionFuture::from(next).await.transpose()?.map(|unread| (unread, most)))
+            };
+            let settle = async {
+                let Some((unread, _)) = taken else { return Ok(()) };
+                // So that the next request is out before this answer is read.
+                tokio::task::yield_now().await;
+                let batch = Unread::read(unread)?;
+                ensure!(!batch.is_empty(), "only {} of {total} messages arrived", self.count);
+                batch.iter().try_for_each(|received| self.check(&received.message.payload))?;
+                let leases = Vec::from_iter(batch.into_iter().map(|received| received.lease));
+                Ok(settler.acknowledge(&leases).await?)
+            };
+            (taken, _) = tokio::try_join!(take, settle)?;
         }
         Ok(())
     }
