@@ -43,7 +43,7 @@ pub struct Entries {
 impl Entries {
     /// Gives its number, which is no lower than `least`. A page takes no more than `page_bytes`, or one entry.
     pub fn add(&mut self, entry: Entry, least: u64, page_bytes: u64) -> u64 {
-        let (id, bytes) = (entry.id(), entry.bytes());
+        let (id, bytes) = (entry.id, entry.bytes());
         let has_room = |&(next, filled): &(u64, u64)| {
             next >= least && next != page_of(next) && filled + bytes <= page_bytes
         };
@@ -52,7 +52,7 @@ impl Entries {
         self.filling = Some((number + 1, filled + bytes));
         self.used.insert(page_of(number), Use::Begun);
         let Page(entries) = self.pages.entry(page_of(number)).or_default();
-        if !entries.last().is_some_and(|before| follows(before.id(), id)) {
+        if !entries.last().is_some_and(|before| follows(before.id, id)) {
             self.ids.insert(id, number);
         }
         entries.push(entry);
@@ -62,10 +62,16 @@ impl Entries {
         number
     }
 
+    /// In this round.
+    pub fn last_added(&self) -> Option<&Entry> {
+        let (next, _) = self.filling?;
+        self.pages.get(&page_of(next - 1))?.0.last()
+    }
+
     pub fn number_of(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<u64> {
         self.number_in_memory(id).or_else(|| {
             let mut candidates = numbers_at(ledger, id.position).into_iter();
-            candidates.find(|number| self.get(ledger, *number).is_some_and(|it| it.id() == id))
+            candidates.find(|number| self.get(ledger, *number).is_some_and(|it| it.id == id))
         })
     }
 
@@ -74,7 +80,7 @@ impl Entries {
         self.ids.range(earliest..=id).rev().find_map(|(first, number)| {
             let number = number + (id.position.number - first.position.number);
             let entry = self.pages.get(&page_of(number))?.0.get(place_of(number))?;
-            (entry.id() == id).then_some(number)
+            (entry.id == id).then_some(number)
         })
     }
 
@@ -178,7 +184,7 @@ impl Entries {
             }
         }
         let entries = ranges.iter().flat_map(|(_, it)| it.first_entry..it.first_entry + it.count);
-        let ids = entries.filter_map(|number| Some(self.get(ledger, number)?.id()));
+        let ids = entries.filter_map(|number| Some(self.get(ledger, number)?.id));
         (ids.filter(|id| (start..=through).contains(&id.position.number)).collect(), through)
     }
 }
@@ -232,18 +238,23 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::archive::{Direction, Event, Labels};
+    use crate::archive::{Arrival, Direction, Event, Labels};
     use crate::ledger::memory::MemoryStorage;
     use crate::model::{Header, Message, Milestone, Payload, Role, Timestamp};
 
-    fn entry(ledger: &mut Ledger, id: MessageId, sender: u8) -> Entry {
+    fn entry(ledger: &mut Ledger, id: MessageId, sender: u8, before: Option<&Entry>) -> Entry {
         let [from, to] = [sender, 9].map(|name| format!("{name}@ship").parse().unwrap());
         let header = Header::new(from, to, Role::OneWay, Duration::ZERO);
         let payload = Payload { body: id.to_string().into(), ..Payload::default() };
         let values = vec![("order".parse().unwrap(), id.to_string())];
         let stored = ledger
             .keep(Message { id, header: header.into(), payload }, Timestamp(id.position.number));
-        Entry::new(stored, Direction::Sent, Labels { action: None, values }, Default::default())
+        let (labels, (at, kept_since)) = (Labels { action: None, values }, Default::default());
+        let arrival =
+            Arrival { stored: &stored, direction: Direction::Sent, labels, at, kept_since };
+        let entry = Entry::new(arrival, before);
+        assert_eq!(entry.stored(), stored);
+        entry
     }
 
     fn shown(entry: &Entry) -> serde_json::Value {
@@ -278,7 +289,7 @@ mod tests {
                         entries.touch(&mut ledger, *number).unwrap().note(event);
                     }
                     (_, None) => {
-                        let new = entry(&mut ledger, id, u8::from(action == 0));
+                        let new = entry(&mut ledger, id, u8::from(action == 0), entries.last_added());
                         (last, before) = (entries.add(new.clone(), last + 1, u64::MAX), position);
                         expected.insert(id, (last, new));
                     }

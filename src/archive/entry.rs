@@ -1,12 +1,15 @@
 //! One message in an archive, with what has happened to it.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use crate::ledger::StoredMessage;
+use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{
-    Address, Extent, MessageId, Milestone, Name, NodeName, Payload, Position, Repeat, Timestamp,
-    keywords,
+    Address, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload, Position,
+    Repeat, ReplyPolicy, Timestamp, keywords, serde_text,
 };
 use crate::soap::select::Selector;
 use crate::topology::ArchiveSettings;
@@ -77,52 +80,93 @@ pub struct Event {
     pub what: Milestone,
 }
 
+/// What messages that come together mostly have in common.
 #[derive(Clone, Serialize, Encode, Decode)]
-pub struct Entry {
-    /// It holds the body, which is empty unless that is kept.
+pub struct Common {
     #[n(0)]
-    pub stored: StoredMessage,
+    pub header: Header,
     #[n(1)]
+    media: Payload<()>,
+    #[n(2)]
+    reply_policy: Option<Box<ReplyPolicy>>,
+    #[n(3)]
     pub direction: Direction,
     /// When it came, by the system's clock and by the node's own time.
-    #[n(2)]
-    pub at: Timestamp,
-    #[n(3)]
-    pub kept_since: Timestamp,
     #[n(4)]
-    pub labels: Labels,
+    pub at: Timestamp,
     #[n(5)]
-    pub body: BodyState,
+    pub kept_since: Timestamp,
     #[n(6)]
+    pub action: Option<String>,
+}
+
+/// A message as it comes to an archive.
+pub struct Arrival<'a> {
+    pub stored: &'a StoredMessage,
+    pub direction: Direction,
+    pub labels: Labels,
+    pub at: Timestamp,
+    pub kept_since: Timestamp,
+}
+
+impl Common {
+    fn is_of(&self, arrival: &Arrival) -> bool {
+        let Self { header, media, reply_policy, direction, at, kept_since, action } = self;
+        let Message { header: own_header, payload, .. } = &arrival.stored.message;
+        (*direction, *at, *kept_since) == (arrival.direction, arrival.at, arrival.kept_since)
+            && (header, reply_policy) == (&**own_header, &arrival.stored.reply_policy)
+            && (&media.content_type, &media.soap_action, action)
+                == (&payload.content_type, &payload.soap_action, &arrival.labels.action)
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Entry {
+    #[serde(serialize_with = "serde_text")]
+    pub id: MessageId,
+    pub common: Arc<Common>,
+    pub born: Timestamp,
+    /// It is empty unless the body is kept.
+    pub content: BodyRef,
+    pub body: BodyState,
+    /// Of the application's body.
+    pub size: u64,
+    pub values: Vec<(Name, String)>,
     pub events: Vec<Event>,
     /// How many of its copies have not ended, as far as this node has heard.
-    #[n(7)]
     pub open_copies: i64,
-    /// Of the application's body.
-    #[n(8)]
-    pub size: u64,
-    #[n(9)]
     pub reply: Option<MessageId>,
     /// Other numbers under which this node has sent it, each with the address of a copy.
-    #[n(10)]
     pub carried: Vec<(Position, Option<Address>)>,
 }
 
+impl Deref for Entry {
+    type Target = Common;
+
+    fn deref(&self) -> &Common {
+        &self.common
+    }
+}
+
 impl Entry {
-    pub fn new(
-        stored: StoredMessage,
-        direction: Direction,
-        labels: Labels,
-        (at, kept_since): (Timestamp, Timestamp),
-    ) -> Self {
+    /// It shares what it can with the one `before` it.
+    pub fn new(arrival: Arrival, before: Option<&Self>) -> Self {
+        let shared = before.filter(|before| before.is_of(&arrival)).map(|it| it.common.clone());
+        let Arrival { stored, direction, labels: Labels { action, values }, at, kept_since } =
+            arrival;
+        let common = shared.unwrap_or_else(|| {
+            let StoredMessage { message, reply_policy, .. } = stored.clone();
+            let (header, media) = (*message.header, message.payload.with_body(()));
+            Common { header, media, reply_policy, direction, at, kept_since, action }.into()
+        });
         Self {
-            size: stored.size(),
-            stored,
-            direction,
-            at,
-            kept_since,
-            labels,
+            id: stored.message.id,
+            common,
+            born: stored.born,
+            content: stored.body(),
             body: BodyState::Kept,
+            size: stored.size(),
+            values,
             events: Vec::new(),
             open_copies: 1,
             reply: None,
@@ -130,8 +174,19 @@ impl Entry {
         }
     }
 
-    pub fn id(&self) -> MessageId {
-        self.stored.message.id
+    /// It takes no hold on the body.
+    pub fn stored(&self) -> StoredMessage {
+        let (header, payload) = (self.header.clone().into(), self.media.clone());
+        StoredMessage {
+            message: Message { id: self.id, header, payload: payload.with_body(self.content) },
+            born: self.born,
+            reply_policy: self.reply_policy.clone(),
+            was_handed_over: false,
+        }
+    }
+
+    pub(super) fn header_mut(&mut self) -> &mut Header {
+        &mut Arc::make_mut(&mut self.common).header
     }
 
     pub fn note(&mut self, event: Event) {
@@ -144,7 +199,7 @@ impl Entry {
     pub fn again(&mut self, why: Repeat, at: Timestamp) -> StoredMessage {
         self.open_copies = self.open_copies.max(1);
         self.note(Event { at, node: None, what: Milestone::Repeated(why) });
-        let mut stored = StoredMessage { was_handed_over: true, ..self.stored.clone() };
+        let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
         stored.message.header.repeat = Some(why);
         stored
     }
@@ -164,7 +219,7 @@ impl Entry {
     /// In words, with the time of each step.
     pub fn journey(&self) -> Vec<(Timestamp, String)> {
         let first = match self.direction {
-            Direction::Received => format!("arrived from {}", self.stored.message.header.sender),
+            Direction::Received => format!("arrived from {}", self.header.sender),
             Direction::Sent | Direction::Local => "accepted".into(),
         };
         let later = self.events.iter().map(|Event { at, node, what }| {
@@ -175,22 +230,19 @@ impl Entry {
 
     /// What it counts for against the quota.
     pub fn bytes(&self) -> u64 {
-        let message = &self.stored.message;
         let key = self.key_value();
-        let values = self.labels.values.iter().chain(&key);
+        let values = self.values.iter().chain(&key);
         let values: usize =
             values.map(|(name, value)| 2 * (name.as_str().len() + value.len())).sum();
-        ROW_BYTES
-            + self.stored.body().bytes
-            + (message.header.label_bytes(&message.payload) + values) as u64
+        ROW_BYTES + self.content.bytes + (self.header.label_bytes(&self.media) + values) as u64
     }
 
     pub(super) fn index_keys(&self) -> impl Iterator<Item = (Name, String)> {
-        self.labels.values.iter().cloned().chain(self.key_value())
+        self.values.iter().cloned().chain(self.key_value())
     }
 
     fn key_value(&self) -> Option<(Name, String)> {
-        let key = self.stored.message.header.key.as_str();
+        let key = self.header.key.as_str();
         (!key.is_empty()).then(|| (key_index(), searchable(key)))
     }
 }

@@ -20,7 +20,7 @@ use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
 use crate::model::{MessageId, Timestamp};
 use crate::topology::ArchiveSettings;
 
-pub use self::entry::{BodyState, Direction, Entry, Event, Labels};
+pub use self::entry::{Arrival, BodyState, Direction, Entry, Event, Labels};
 pub use self::proofs::{Proofs, UnsignedProof};
 pub use self::search::{Search, Standing};
 pub use self::updates::{UnsentUpdates, Updates};
@@ -114,8 +114,9 @@ impl Archive {
     }
 
     /// It takes a hold of its own on the body. The id must be new here.
-    pub fn add(&mut self, ledger: &mut Ledger, mut entry: Entry) {
-        ledger.share_body(entry.stored.body());
+    pub fn add(&mut self, ledger: &mut Ledger, arrival: Arrival) {
+        let mut entry = Entry::new(arrival, self.entries.last_added());
+        ledger.share_body(entry.content);
         if entry.bytes() > self.quota / 2 {
             drop_body(ledger, &mut entry, BodyState::TooLarge);
         }
@@ -159,9 +160,9 @@ impl Archive {
             .carried
             .drain(..)
             .for_each(|(position, _)| ledger.delete(&refill::CARRIED, &position));
-        let header = &mut entry.stored.message.header;
-        (header.key, header.properties, header.http_headers, entry.labels.values) =
-            Default::default();
+        let header = entry.header_mut();
+        (header.key, header.properties, header.http_headers) = Default::default();
+        entry.values.clear();
         entry.note(event);
         self.totals.bytes += entry.bytes();
         let erased = entry.clone();
@@ -217,7 +218,7 @@ impl Archive {
         self.entries.remove(ledger, key, page);
         for entry in &page.0 {
             entry.carried.iter().for_each(|(at, _)| ledger.delete(&refill::CARRIED, at));
-            ledger.release_body(entry.stored.body());
+            ledger.release_body(entry.content);
             self.totals.messages = self.totals.messages.saturating_sub(1);
             self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
         }
@@ -249,8 +250,7 @@ fn oldest_from(ledger: &mut Ledger, number: u64) -> Option<(u64, Timestamp)> {
 }
 
 fn drop_body(ledger: &mut Ledger, entry: &mut Entry, why: BodyState) {
-    let message = &mut entry.stored.message;
     let empty = ledger.keep_body(bytes::Bytes::new());
-    ledger.release_body(std::mem::replace(&mut message.payload.body, empty));
-    (message.header.packing, entry.body) = (None, why);
+    ledger.release_body(std::mem::replace(&mut entry.content, empty));
+    (entry.header_mut().packing, entry.body) = (None, why);
 }

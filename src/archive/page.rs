@@ -1,14 +1,15 @@
-//! Entries that came together, as one row. They mostly have one sender and one fate, so each is stored
-//! as its difference from the one before.
+//! Entries that came together, as one row. They mostly have one sender and one fate, which it has once.
 
 use std::borrow::Cow;
+use std::mem::replace;
+use std::sync::Arc;
 
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::Serialize;
 
-use super::entry::{Entry, Event, Labels};
-use crate::ledger::{BodyRef, StoredMessage};
-use crate::model::{Message, MessageId, Name, Payload, Position, Timestamp};
+use super::entry::{BodyState, Common, Entry, Event};
+use crate::ledger::BodyRef;
+use crate::model::{Address, MessageId, Name, Position, Timestamp};
 
 /// A change to one entry rewrites them all. The simulation's few messages must meet it too.
 pub const MOST_ENTRIES: u64 = if cfg!(test) { 4 } else { 25 };
@@ -52,84 +53,58 @@ impl Page {
 
     pub fn id_ranges(&self, key: u64) -> impl Iterator<Item = (MessageId, IdRange)> {
         let mut next = key;
-        self.0.chunk_by(|before, entry| follows(before.id(), entry.id())).map(move |entries| {
+        self.0.chunk_by(|before, entry| follows(before.id, entry.id)).map(move |entries| {
             let range = IdRange { first_entry: next, count: entries.len() as u64 };
             next += range.count;
-            (entries[0].id(), range)
+            (entries[0].id, range)
         })
     }
 }
 
+/// An entry without what it has in common.
 #[derive(Encode, Decode)]
-struct Difference<'a> {
+struct Particulars<'a> {
     #[n(0)]
     id: MessageId,
     #[n(1)]
-    body: BodyRef,
-    #[n(2)]
     born: Timestamp,
+    #[n(2)]
+    content: BodyRef,
     #[n(3)]
-    size: u64,
+    body: BodyState,
     #[n(4)]
-    values: Cow<'a, [(Name, String)]>,
+    size: u64,
     #[n(5)]
-    open_copies: i64,
-    /// `None` if they are the same.
+    values: Cow<'a, [(Name, String)]>,
     #[n(6)]
+    open_copies: i64,
+    #[n(7)]
+    carried: Cow<'a, [(Position, Option<Address>)]>,
+    /// `None` if they are those of the entry before.
+    #[n(8)]
     events: Option<Cow<'a, [Event]>>,
+    #[n(9)]
+    reply: Option<MessageId>,
 }
 
-impl<'a> Difference<'a> {
-    /// Whether it can say all that differs. Every field is named, so that a new one is not forgotten.
-    fn suffices(before: &Entry, entry: &Entry) -> bool {
-        fn shared(entry: &Entry) -> impl PartialEq {
-            let Entry {
-                stored: StoredMessage { message, born: _, reply_policy, was_handed_over },
-                direction,
-                at,
-                kept_since,
-                labels: Labels { action, values: _ },
-                body,
-                events: _,
-                open_copies: _,
-                size: _,
-                reply,
-                carried,
-            } = entry;
-            let Message { id: _, header, payload } = message;
-            let Payload { content_type, soap_action, body: _ } = payload;
-            (
-                (header, content_type, soap_action, reply_policy, was_handed_over),
-                (direction, at, kept_since, action, body, reply, carried),
-            )
-        }
-        shared(before) == shared(entry)
+impl<'a> Particulars<'a> {
+    fn of(entry: &'a Entry, events_before: &[Event]) -> Self {
+        let Entry { id, born, content, body, size, open_copies, reply, .. } = *entry;
+        let (values, carried) = (entry.values[..].into(), entry.carried[..].into());
+        let events = (entry.events != events_before).then(|| entry.events[..].into());
+        Self { id, born, content, body, size, values, open_copies, carried, events, reply }
     }
 
-    fn between(before: &Entry, entry: &'a Entry) -> Self {
-        Self {
-            id: entry.id(),
-            body: entry.stored.body(),
-            born: entry.stored.born,
-            size: entry.size,
-            values: Cow::Borrowed(&entry.labels.values),
-            open_copies: entry.open_copies,
-            events: (entry.events != before.events).then(|| Cow::Borrowed(&entry.events[..])),
-        }
-    }
-
-    fn apply(self, mut entry: Entry) -> Entry {
-        let Self { id, body, born, size, values, open_copies, events } = self;
-        let stored = &mut entry.stored;
-        (stored.message.id, stored.message.payload.body, stored.born) = (id, body, born);
-        (entry.size, entry.labels.values, entry.open_copies) = (size, values.into(), open_copies);
-        entry.events = events.map_or(entry.events, Cow::into_owned);
-        entry
+    fn into_entry(self, common: Arc<Common>, events_before: &[Event]) -> Entry {
+        let Self { id, born, content, body, size, open_copies, reply, .. } = self;
+        let (values, carried) = (self.values.into(), self.carried.into());
+        let events = self.events.unwrap_or(events_before.into()).into();
+        Entry { id, common, born, content, body, size, values, events, open_copies, reply, carried }
     }
 }
 
-/// An entry, and those that follow it as differences.
-type Alike<'a, First> = (First, Vec<Difference<'a>>);
+/// Entries that follow each other, and what they have in common.
+type Group<'a, C> = (C, Vec<Particulars<'a>>);
 
 impl Encode<()> for Page {
     fn encode<W: encode::Write>(
@@ -137,23 +112,24 @@ impl Encode<()> for Page {
         encoder: &mut Encoder<W>,
         _: &mut (),
     ) -> Result<(), encode::Error<W::Error>> {
-        let groups = self.0.chunk_by(Difference::suffices).map(|alike| {
-            let rest = alike.windows(2).map(|pair| Difference::between(&pair[0], &pair[1]));
-            (&alike[0], rest.collect())
+        let mut before: &[Event] = &[];
+        let groups = self.0.chunk_by(|a, b| Arc::ptr_eq(&a.common, &b.common)).map(|group| {
+            let each = group.iter().map(|it| Particulars::of(it, replace(&mut before, &it.events)));
+            (&*group[0].common, each.collect())
         });
-        encoder.encode(Vec::<Alike<&Entry>>::from_iter(groups))?.ok()
+        encoder.encode(Vec::<Group<&Common>>::from_iter(groups))?.ok()
     }
 }
 
 impl Decode<'_, ()> for Page {
     fn decode(decoder: &mut Decoder<'_>, _: &mut ()) -> Result<Self, decode::Error> {
-        let mut entries = Vec::new();
-        for (mut entry, rest) in decoder.decode::<Vec<Alike<Entry>>>()? {
-            for difference in rest {
-                entries.push(entry.clone());
-                entry = difference.apply(entry);
+        let mut entries = Vec::<Entry>::new();
+        for (common, group) in decoder.decode::<Vec<Group<Common>>>()? {
+            let common = Arc::new(common);
+            for particulars in group {
+                let before = entries.last().map_or(&[][..], |before| &before.events);
+                entries.push(particulars.into_entry(common.clone(), before));
             }
-            entries.push(entry);
         }
         Ok(Self(entries))
     }

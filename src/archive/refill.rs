@@ -70,8 +70,7 @@ impl Archive {
         let (_, entry) = self.get(ledger, id)?;
         let was_sent_again =
             header.is_none() && entry.carried.iter().any(|(_, copy_for)| copy_for.is_none());
-        let (born, header) =
-            header.unwrap_or_else(|| (entry.stored.born, entry.stored.message.header.clone()));
+        let (born, header) = header.unwrap_or_else(|| (entry.born, entry.header.clone().into()));
         let numbers = number.saturating_sub(header.chunks().parts.into())..=number;
         match header.role {
             _ if was_sent_again || entry.reply.is_some() => {

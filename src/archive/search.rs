@@ -44,7 +44,7 @@ type Page = (Vec<(u64, Entry)>, Option<u64>);
 
 impl Search {
     fn includes(&self, entry: &Entry) -> bool {
-        let header = &entry.stored.message.header;
+        let header = &entry.header;
         let was_queued_in = |to: &Address| {
             entry.events.iter().any(|event| match &event.what {
                 Milestone::Queued(queue) | Milestone::Processed(queue, _) => {
@@ -55,16 +55,17 @@ impl Search {
         };
         self.values
             .iter()
-            .all(|(name, value)| entry.labels.values.contains(&(name.clone(), searchable(value))))
+            .all(|(name, value)| entry.values.contains(&(name.clone(), searchable(value))))
             && self.key.as_ref().is_none_or(|key| header.key.as_str() == key)
             && self.sender.as_ref().is_none_or(|sender| header.sender == *sender)
             && self
                 .to
                 .as_ref()
                 .is_none_or(|to| header.to == *to || header.addressed() == to || was_queued_in(to))
-            && self.action.as_ref().is_none_or(|action| {
-                entry.labels.action == Some(searchable(action.trim_matches('"')))
-            })
+            && self
+                .action
+                .as_ref()
+                .is_none_or(|action| entry.action == Some(searchable(action.trim_matches('"'))))
             && self.direction.is_none_or(|direction| entry.direction == direction)
             && self.since.is_none_or(|since| entry.at >= since)
             && self.until.is_none_or(|until| entry.at <= until)
@@ -165,7 +166,7 @@ impl Archive {
         }
         numbers
             .into_iter()
-            .filter_map(|number| Some(self.entries.get(ledger, number)?.id()))
+            .filter_map(|number| Some(self.entries.get(ledger, number)?.id))
             .take(most)
             .collect()
     }

@@ -2,7 +2,7 @@
 
 use super::event::{Followed, MessageEvent};
 use super::round::{Round, WakeKey};
-use crate::archive::{Archive, Direction, Entry, Event, Labels, Proofs, Updates};
+use crate::archive::{Archive, Arrival, Direction, Event, Labels, Proofs, Updates};
 use crate::ledger::StoredMessage;
 use crate::model::{
     Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Timestamp, Update,
@@ -69,7 +69,7 @@ impl Archiving {
         }
         self.archive.add(
             &mut round.ledger,
-            Entry::new(stored.clone(), direction, labels, (round.wall, round.now)),
+            Arrival { stored, direction, labels, at: round.wall, kept_since: round.now },
         );
     }
 
@@ -112,7 +112,7 @@ impl Archiving {
     ) {
         for id in ids {
             let Some(entry) = self.archive.touch(&mut round.ledger, id) else { continue };
-            let to = &entry.stored.message.header.to;
+            let to = &entry.header.to;
             if entry.direction != Direction::Received
                 && (to.node == *node || round.rights.topology.queue(to).is_none())
             {

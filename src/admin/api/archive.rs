@@ -49,7 +49,7 @@ pub struct ArchivedView {
 
 impl From<Archived> for ArchivedView {
     fn from(Archived { number, entry, state, hindrance }: Archived) -> Self {
-        let (id, header) = (entry.id().to_string(), entry.stored.message.header);
+        let (id, header) = (entry.id.to_string(), entry.header.clone());
         Self {
             number,
             id,
@@ -58,9 +58,9 @@ impl From<Archived> for ArchivedView {
             to: header.addressed().clone(),
             sender: header.sender,
             state,
-            action: entry.labels.action,
+            action: entry.action.clone(),
             key: header.key.into(),
-            index: entry.labels.values.into_iter().collect(),
+            index: entry.values.iter().cloned().collect(),
             bytes: entry.size,
             body: entry.body,
             reply_to_message: if let Role::Reply { relates_to, .. } = header.role {

@@ -82,7 +82,7 @@ impl Core {
             }
             Some(Milestone::Failed(_)) => Standing::DeadLettered,
             _ if entry.direction == Direction::Received => Standing::Delivered,
-            _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id()) {
+            _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
                 State::InTransit => Standing::InTransit,
                 State::Delivered => Standing::Delivered,
                 State::Replied => Standing::Replied,
@@ -93,14 +93,14 @@ impl Core {
 
     fn hindrance(&mut self, entry: &Entry) -> Option<&'static str> {
         let mut waits = || {
-            let position = self.calls.position_of(&mut self.round, entry.id());
+            let position = self.calls.position_of(&mut self.round, entry.id);
             let is_unsent = entry.direction == Direction::Sent
                 && self.transport.outbox().stored(&mut self.round.ledger, position).is_some();
             is_unsent
-                || !self.broker.queues().places_of(&mut self.round.ledger, entry.id()).is_empty()
+                || !self.broker.queues().places_of(&mut self.round.ledger, entry.id).is_empty()
         };
         match entry.body {
-            _ if !entry.stored.message.header.is_from_an_application() => Some("it is a reply"),
+            _ if !entry.header.is_from_an_application() => Some("it is a reply"),
             BodyState::Erased | BodyState::TooLarge => Some("the archive does not have its body"),
             BodyState::Kept => {
                 (!entry.has_ended() && waits()).then_some("it is still waiting on this node")
@@ -118,7 +118,7 @@ impl Core {
             .found
             .pop()
             .ok_or_else(|| not_archived(id))?;
-        let delivery = Delivery::load(&mut self.round, found.entry.stored.clone());
+        let delivery = Delivery::load(&mut self.round, found.entry.stored());
         Ok((found, delivery))
     }
 
@@ -152,12 +152,10 @@ impl Core {
     fn redeliver_one(&mut self, entry: Entry, into: Option<&Address>) -> Result<(), Refusal> {
         self.check_disk()?;
         match into {
-            Some(into) => self.check_diversion(&entry.stored, into)?,
-            None => {
-                self.check_room(&entry.stored.message.header.to, 1, entry.stored.body().bytes)?
-            }
+            Some(into) => self.check_diversion(&entry.stored(), into)?,
+            None => self.check_room(&entry.header.to, 1, entry.content.bytes)?,
         }
-        let (id, wall) = (entry.id(), self.round.wall);
+        let (id, wall) = (entry.id, self.round.wall);
         let mut stored = self
             .archiving
             .archive

@@ -56,7 +56,7 @@ impl Session {
     pub async fn erase(&self, id: MessageId, reason: String) -> Result<bool, Refusal> {
         let (found, _) = self.read_archived(id).await?;
         let is_elsewhere = self.run(move |core, caller| core.erase(caller, id, reason)).await?;
-        if found.entry.stored.message.header.chunks().parts > 0 {
+        if found.entry.header.chunks().parts > 0 {
             while self.service.node.run(|core| core.is_freeing_parts()).await? {
                 tokio::time::sleep(SCRUB_POLL).await;
             }
