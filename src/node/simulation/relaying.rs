@@ -5,33 +5,53 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::applications::{at, caller, edge_settings, edges, with_parts};
-use super::network::Network;
-use crate::model::{Header, NodeName, Role};
+use super::network::{Network, Way};
+use super::process::Waiting;
+use crate::model::{Batch, Header, ItemKind, NodeName, Role};
+use crate::node::Admission;
 use crate::security::codec::Codec;
 
+/// A poll that waits. One with no receipt would be told of the links at once.
+fn await_items(network: &mut Network, way: &Way) -> Waiting<Batch> {
+    (0..30).for_each(|_| network.flow_without("", Duration::from_millis(20)));
+    drop(network.poll(way));
+    network.flow_without("", Duration::ZERO);
+    network.poll(way)
+}
+
+fn send(network: &mut Network) -> Option<Admission> {
+    let [ship, shore] = edges();
+    let (from, to) = (at(&ship, "app"), at(&shore, "work"));
+    let header = Header::new(from, to, Role::OneWay, Duration::from_hours(1));
+    let (draft, sender) = (with_parts(network, header, "1").unwrap(), caller(&ship));
+    network.node(&ship).take_in(move |core| core.accept(&sender, draft.into()).unwrap())
+}
+
 #[test]
-fn a_relay_forwards_while_it_syncs_but_gives_no_receipt_and_an_origin_waits() {
-    let mut network = Network::chain(0, edge_settings);
-    (0..10).for_each(|_| network.flow_without("", Duration::from_millis(1)));
-    let ([ship, shore], [a, b]) = (edges(), ["a", "b"].map(|it| it.parse::<NodeName>().unwrap()));
-    let send = |network: &mut Network, fails| {
-        let (from, to) = (at(&ship, "app"), at(&shore, "work"));
-        let header = Header::new(from, to, Role::OneWay, Duration::from_hours(1));
-        let (draft, sender) = (with_parts(network, header, "1").unwrap(), caller(&ship));
-        let leaving = network.poll(&(ship.clone(), a.clone()));
-        network.nodes[&ship].storage.disk().fails_next_commit = fails;
-        network.node(&ship).take_in(move |core| core.accept(&sender, draft.into()));
-        leaving.now_or_never().unwrap()
-    };
+fn nothing_leaves_its_origin_before_it_is_on_disk() {
+    let (mut network, [ship, _]) = (Network::chain(0, edge_settings), edges());
+    let leaving = await_items(&mut network, &(ship.clone(), "a".parse().unwrap()));
+    network.nodes[&ship].storage.disk().fails_next_commit = true;
+    assert!(send(&mut network).is_none());
+    assert!(leaving.now_or_never().unwrap().is_err());
+}
 
-    let batch = send(&mut network, false).unwrap().unwrap();
+#[test]
+fn a_relay_forwards_while_it_syncs_but_gives_no_receipt() {
+    let (mut network, [ship, _]) = (Network::chain(0, edge_settings), edges());
+    let [relay, next] = ["a", "b"].map(|name| name.parse::<NodeName>().unwrap());
+    let coming = await_items(&mut network, &(ship.clone(), relay.clone()));
+    send(&mut network).unwrap();
+    let batch = coming.now_or_never().unwrap().unwrap().unwrap();
     let batch = Codec { me: &ship, keys: None }.encode(batch);
-    let (batch, _) = Codec { me: &a, keys: None }.decode(batch);
-    let (leaving, from) = (network.poll(&(a.clone(), b)), ship.clone());
-    network.nodes[&a].storage.disk().fails_next_commit = true;
-    assert_eq!(network.node(&a).run(move |core| core.receive(&from, batch)), None);
-    assert_eq!(leaving.now_or_never().unwrap().unwrap().unwrap().items.len(), 1);
+    let (batch, _) = Codec { me: &relay, keys: None }.decode(batch);
 
-    (0..10).for_each(|_| network.flow_without("", Duration::from_millis(20)));
-    assert!(send(&mut network, true).is_err());
+    let way = (relay.clone(), next);
+    drop(network.poll(&way));
+    network.flow_without("ship", Duration::ZERO);
+    let leaving = network.poll(&way);
+    network.nodes[&relay].storage.disk().fails_next_commit = true;
+    assert_eq!(network.node(&relay).run(move |core| core.receive(&ship, batch)), None);
+    let forwarded = leaving.now_or_never().unwrap().unwrap().unwrap();
+    assert_eq!(forwarded.items[0].label.kind, ItemKind::Message);
 }
