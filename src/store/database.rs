@@ -16,8 +16,8 @@ pub trait Listing: Tables {
     fn format(&mut self) -> Result<u32, StoreError>;
 }
 
-/// Applies changes to the tables in one synced transaction, from any thread.
-pub type TableWriter = Box<dyn Fn(&Changes) -> Result<(), StoreError> + Send>;
+/// Applies changes to the tables durably, but not all at once, from any thread.
+pub type TableWriter = Box<dyn FnOnce(Changes) -> Result<(), StoreError> + Send>;
 
 /// Tables, and a log of numbered commits that are not in them yet. Its `tidy`, `snapshot` and `close`
 /// are called only when the log is empty.
@@ -34,7 +34,7 @@ pub trait Database: Upkeep + Send {
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError>;
 
     /// While one runs, there are only reads and appends.
-    fn table_writer(&self) -> Option<TableWriter> {
+    fn table_writer(&mut self) -> Option<TableWriter> {
         None
     }
 

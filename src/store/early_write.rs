@@ -12,7 +12,7 @@ impl EarlyWrite {
     pub fn start(write: TableWriter, changes: Changes) -> Self {
         let (succeeded, outcome) = mpsc::channel();
         // The checkpoint does whatever fails here, and reports why if it fails too.
-        let job = move || drop(write(&changes).map(|()| succeeded.send(())));
+        let job = move || drop(write(changes).map(|()| succeeded.send(())));
         if cfg!(test) {
             // The simulated disk is one thread's own.
             job();

@@ -102,6 +102,28 @@ fn the_suite_passes_on_sqlite_with_a_short_log() {
 }
 
 #[test]
+fn a_store_that_has_grown_holds_still_for_a_backup_and_keeps_no_old_pages_after_a_scrub() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, journal] =
+        ["waystation.db", "waystation.db-journal"].map(|name| folder.path().join(name));
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap()));
+    let grow = |ledger: &mut Ledger| {
+        for _ in 0..70 {
+            ledger.keep_body(vec![7; 100_000].into());
+            ledger.commit().unwrap();
+        }
+        journal.exists()
+    };
+    assert!(grow(&mut ledger));
+    let (snapshot, copy) = (ledger.upkeep().snapshot().unwrap(), fs::read(&file).unwrap());
+    assert!(!grow(&mut ledger) && fs::read(&file).unwrap() == copy);
+    drop(snapshot);
+    assert!(grow(&mut ledger));
+    ledger.upkeep().scrub().unwrap();
+    assert!(!journal.exists());
+}
+
+#[test]
 #[ignore = "needs PostgreSQL; .ci/run installs it"]
 fn the_suite_passes_on_postgres() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

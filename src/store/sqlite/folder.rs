@@ -14,6 +14,8 @@ use crate::store::stamp::Stamp;
 
 pub const FILE: &str = "waystation.db";
 pub const WAL: &str = "waystation.db-wal";
+/// SQLite has this in place of its WAL while the store grows.
+const JOURNAL: &str = "waystation.db-journal";
 pub const STAMP: &str = "waystation.stamp";
 
 const ADVICE: &str = "Nothing was changed. Put the folder's files back as they were, keep what is intact with `waystation store salvage`, or go back to a backup with `waystation store restore`";
@@ -52,7 +54,7 @@ impl Head {
 
 /// All of a store's files but the database itself.
 pub fn companions(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    log::files(folder).into_iter().chain([folder.join(STAMP), folder.join(WAL)])
+    log::files(folder).into_iter().chain([STAMP, WAL, JOURNAL].map(|name| folder.join(name)))
 }
 
 /// Closing it leaves the files as they are, until `trust` is called. SQLite would else copy what it
@@ -70,7 +72,7 @@ pub fn trust(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 fn has_had_a_store(folder: &Path) -> bool {
-    companions(folder).any(|file| file.exists() && !file.ends_with(WAL))
+    companions(folder).any(|file| file.exists() && !file.ends_with(WAL) && !file.ends_with(JOURNAL))
 }
 
 /// A new store must not hide that the folder has had another.

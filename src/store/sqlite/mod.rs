@@ -1,6 +1,7 @@
 //! A database in a folder that one process owns.
 
 mod folder;
+mod journal;
 mod log;
 mod remains;
 mod room;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior, params};
 
 use self::folder::{Head, LogUse};
+use self::journal::Journal;
 use self::log::Log;
 use self::room::{Extent, Room};
 use super::database::{Database, Listing, TableWriter};
@@ -40,8 +42,11 @@ const CHECKED_BYTES: u64 = 64 << 20;
 /// A file with less than this unused is not shrunk.
 const KEPT_FREE_BYTES: u64 = 4 << 20;
 
-/// SQLite copies its own log into the file all at once, and commits wait behind that.
-const WAL_BYTES: u64 = 512 * 1024;
+/// SQLite copies its own log into the file all at once, while the writer waits.
+const WAL_BYTES: u64 = 4 << 20;
+/// Of an early write. The log's syncs wait behind whatever else the disk has been given. The tests'
+/// short generations must meet it too.
+const PART_BYTES: usize = if cfg!(test) { 64 * 1024 } else { 768 * 1024 };
 
 const MEASURED_EVERY: Duration = Duration::from_millis(20);
 
@@ -49,6 +54,8 @@ pub struct Sqlite {
     folder: PathBuf,
     /// While a `TableWriter` has it, reads wait and appends do not.
     connection: Arc<Mutex<Connection>>,
+    /// `None` after a switch that failed.
+    journal: Option<Journal>,
     log: Log,
     /// What the log held at the start, until that is asked for.
     unread: Vec<Bytes>,
@@ -140,6 +147,7 @@ impl Sqlite {
         let file = File::open(folder.join(FILE))?.into();
         let mut store = Self {
             folder: folder.to_owned(),
+            journal: Some(Journal::Wal),
             log,
             unread,
             stamp: StampFile::open(&folder.join(STAMP), stamp)?,
@@ -157,7 +165,7 @@ impl Sqlite {
         Ok(store)
     }
 
-    fn note_log(&mut self, log: LogUse) -> rusqlite::Result<()> {
+    fn note_log(&mut self, log: LogUse) -> Result<(), StoreError> {
         self.revise(|connection| {
             connection.execute("UPDATE log SET is_needed = ?", [log == LogUse::Needed]).map(drop)
         })
@@ -165,6 +173,14 @@ impl Sqlite {
 
     /// Every change to the tables that the log cannot repeat goes through here, so that the stamp knows of it.
     fn revise(
+        &mut self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<(), StoreError> {
+        self.use_journal(self.journal.unwrap_or(Journal::Wal))?;
+        self.commit_revision(change).map_err(|error| self.note_failure(error))
+    }
+
+    fn commit_revision(
         &mut self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> rusqlite::Result<()> {
@@ -175,6 +191,24 @@ impl Sqlite {
         let Head { revision, checkpointed, .. } = Head::read(&transaction)?;
         transaction.commit()?;
         self.stamp.advance(|stamp| (stamp.revision, stamp.checkpointed) = (revision, checkpointed));
+        Ok(())
+    }
+
+    fn note_failure(&mut self, error: rusqlite::Error) -> StoreError {
+        if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) {
+            self.room.drop_ballast();
+        }
+        error.into()
+    }
+
+    fn use_journal(&mut self, journal: Journal) -> Result<(), StoreError> {
+        if self.journal.take() != Some(journal) {
+            let switched = journal.switch_to(&self.connection.lock());
+            switched.map_err(|error| self.note_failure(error))?;
+            // SQLite would sync the new file's name too, but ignores a failure of that.
+            files::sync_folder(&self.folder)?;
+        }
+        self.journal = Some(journal);
         Ok(())
     }
 
@@ -216,7 +250,7 @@ impl Sqlite {
         Ok(free * size)
     }
 
-    fn shrink(&mut self) -> rusqlite::Result<Tidiness> {
+    fn shrink(&mut self) -> Result<Tidiness, StoreError> {
         if self.measure()? < KEPT_FREE_BYTES || self.is_frozen() {
             return Ok(Tidiness::Done);
         }
@@ -270,11 +304,11 @@ impl Database for Sqlite {
     }
 
     fn create_tables(&mut self) -> Result<(), StoreError> {
-        Ok(self.revise(|connection| connection.execute_batch(&create_tables()))?)
+        self.revise(|connection| connection.execute_batch(&create_tables()))
     }
 
     fn raise_format(&mut self) -> Result<(), StoreError> {
-        Ok(self.revise(|connection| connection.pragma_update(None, "user_version", FORMAT))?)
+        self.revise(|connection| connection.pragma_update(None, "user_version", FORMAT))
     }
 
     fn read_log(&mut self) -> Result<(u64, Vec<Bytes>), StoreError> {
@@ -302,28 +336,29 @@ impl Database for Sqlite {
             write(transaction, changes)?;
             transaction.execute("UPDATE log SET folded = ?", [through.cast_signed()]).map(drop)
         });
-        match &written {
+        if written.is_ok() {
             // The log is about to be overwritten, and with it the other proof of these commits.
-            Ok(()) => {
-                self.stamp.sync();
-                self.log.release(through);
-            }
-            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {
-                self.room.drop_ballast()
-            }
-            Err(_) => {}
+            self.stamp.sync();
+            self.log.release(through);
         }
         let _ = self.measure();
-        Ok(written?)
+        written
     }
 
-    fn table_writer(&self) -> Option<TableWriter> {
+    fn table_writer(&mut self) -> Option<TableWriter> {
+        if self.passes_for_whole {
+            return None;
+        }
+        self.use_journal(Journal::Rollback).ok()?;
         let connection = self.connection.clone();
-        Some(Box::new(move |changes| {
-            let mut connection = connection.lock();
-            let transaction = connection.transaction()?;
-            write(&transaction, changes)?;
-            Ok(transaction.commit()?)
+        Some(Box::new(move |mut changes| {
+            (1..=1 + changes.body_bytes() / PART_BYTES).rev().try_for_each(|parts| {
+                let part = changes.take_writes(registry::tables_that_may_be_ahead(), parts);
+                let mut connection = connection.lock();
+                let transaction = connection.transaction()?;
+                write(&transaction, &part)?;
+                Ok(transaction.commit()?)
+            })
         }))
     }
 
@@ -359,6 +394,8 @@ impl Upkeep for Sqlite {
             ));
         }
         self.connection.lock().pragma_update(None, "secure_delete", "FAST")?;
+        // A rollback journal has the pages as they were, until it is deleted.
+        self.use_journal(Journal::Wal)?;
         settle(&self.connection.lock())?;
         Ok(self.log.wipe()?)
     }
@@ -371,6 +408,7 @@ impl Upkeep for Sqlite {
         if self.is_frozen() {
             return Err(StoreError::Failed("another backup is under way".into()));
         }
+        self.use_journal(Journal::Wal)?;
         let mut take = || {
             self.note_log(LogUse::Spent)?;
             settle(&self.connection.lock())?;
@@ -390,11 +428,12 @@ impl Upkeep for Sqlite {
 
     fn tidy(&mut self) -> Tidiness {
         let _ = self.log.shrink();
-        self.shrink().unwrap_or(Tidiness::Done)
+        self.use_journal(Journal::Wal).and_then(|()| self.shrink()).unwrap_or(Tidiness::Done)
     }
 
     fn close(&mut self) {
-        if self.note_log(LogUse::Spent).and_then(|()| settle(&self.connection.lock())).is_ok() {
+        let noted = self.use_journal(Journal::Wal).and_then(|()| self.note_log(LogUse::Spent));
+        if noted.is_ok() && settle(&self.connection.lock()).is_ok() {
             self.stamp.sync();
             log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
         }

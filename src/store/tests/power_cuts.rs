@@ -14,8 +14,10 @@ use crate::store::{Sqlite, registry};
 
 /// It makes generations short, and SQLite's own checkpoints frequent.
 const QUOTA: Option<u64> = Some(2 << 20);
-const COMMITS: usize = 24;
-const BODIES: u64 = 12;
+const COMMITS: usize = 36;
+/// Small ones soon replace each other. The large ones stay for long enough to be written early.
+const SMALL_BODIES: u64 = 12;
+const BODIES: u64 = SMALL_BODIES + 5;
 
 /// Every row, and the first bodies.
 type Contents = (BTreeMap<&'static str, Vec<Row>>, Vec<Option<Bytes>>);
@@ -45,7 +47,9 @@ fn open(files: &Files) -> anyhow::Result<Contents> {
 
 fn commit_number(number: usize) -> Changes {
     let mut rng = fastrand::Rng::with_seed(number as u64);
-    let (mut changes, id, key) = (Changes::default(), rng.u64(1..=BODIES), vec![number as u8]);
+    let (mut changes, id, key) =
+        (Changes::default(), rng.u64(1..=SMALL_BODIES), vec![number as u8]);
+    let id = if number % 3 == 2 { BODIES - number as u64 % 5 } else { id };
     let rows = [
         (key.clone().into(), Change::Put(write_row(&key, &number).into())),
         (vec![rng.u8(..) % 40 + 100].into(), Change::Delete),
@@ -87,7 +91,7 @@ fn work(folder: &Path) {
         Disk::note_progress(number + 1);
         match number {
             8 => drop(store.tidy()),
-            12 => drop(store.snapshot()),
+            12 | 35 => drop(store.snapshot()),
             16 => {
                 store.close();
                 drop(store);
@@ -131,7 +135,7 @@ fn a_power_cut_at_any_sync_leaves_every_confirmed_commit() {
 
 #[test]
 fn without_any_one_kind_of_sync_a_power_cut_does_harm() {
-    for ignored in [".log", ".db-wal", ".db", "/"] {
+    for ignored in [".log", ".db-wal", ".db-journal", ".db", "/"] {
         let mut disk = Disk::default();
         disk.ignored = Some(ignored);
         assert!(
@@ -200,7 +204,12 @@ fn the_loss_the_cutting_or_a_flipped_bit_of_any_file_ends_whole_or_refused() {
     let mut refusals = 0;
     let killed = [3, 11, 15, 22]
         .map(|commits| disk.moments.iter().find(|it| it.progress == commits).unwrap());
-    for moment in killed.into_iter().chain(disk.moments.last()) {
+    let has_a_journal = |it: &&Moment| it.written().contains_key("waystation.db-journal");
+    let early = Vec::from_iter(
+        disk.moments.iter().filter(has_a_journal).filter(|it| it.progress > 0).step_by(3).take(5),
+    );
+    assert_eq!(early.len(), 5);
+    for moment in killed.into_iter().chain(early).chain(disk.moments.last()) {
         let files = moment.written();
         let (confirmed, whole) = (contents_after(moment.progress), open(&files).unwrap());
         for (name, bytes) in files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
