@@ -15,7 +15,7 @@ use crate::store::stamp::Stamp;
 pub const FILE: &str = "waystation.db";
 pub const WAL: &str = "waystation.db-wal";
 /// SQLite has this in place of its WAL while the store grows.
-const JOURNAL: &str = "waystation.db-journal";
+pub const JOURNAL: &str = "waystation.db-journal";
 pub const STAMP: &str = "waystation.stamp";
 
 const ADVICE: &str = "Nothing was changed. Put the folder's files back as they were, keep what is intact with `waystation store salvage`, or go back to a backup with `waystation store restore`";

@@ -91,6 +91,7 @@ fn prepare(connection: &mut Connection) -> anyhow::Result<()> {
     }
     connection.execute_batch(include_str!("settings.sql"))?;
     if format == 0 {
+        Journal::Wal.switch_to(connection)?;
         let tables = create_tables();
         connection.execute_batch(&format!(
             "BEGIN; {FIRST_TABLES} {tables} PRAGMA user_version = {FORMAT}; COMMIT;"
@@ -113,16 +114,19 @@ impl Sqlite {
 
     fn connect(folder: &Path, quota: Option<u64>, lock: File) -> anyhow::Result<Self> {
         folder::check_nothing_is_missing(folder)?;
+        let had_a_journal = folder.join(folder::JOURNAL).exists();
         let mut connection = folder::open_warily(&folder.join(FILE))?;
         folder::check_is_not_blank(&mut connection, folder)?;
         prepare(&mut connection)?;
         let head = Head::read(&connection).map_err(folder::damaged)?;
         let found = folder::verify(head, folder)?;
-        if folder.join(FILE).metadata()?.len() <= CHECKED_BYTES {
+        let may_be_half_written = Journal::of(&connection)? == Journal::Rollback && !had_a_journal;
+        if may_be_half_written || folder.join(FILE).metadata()?.len() <= CHECKED_BYTES {
             let faults = folder::structural_faults(&connection).map_err(folder::damaged)?;
             faults.first().map_or(Ok(()), |fault| Err(folder::damaged(fault)))?;
         }
         folder::trust(&connection)?;
+        Journal::Wal.switch_to(&connection)?;
         if !connection.column_exists(None::<&str>, "log", "revision")? {
             connection.execute_batch("ALTER TABLE log ADD revision INTEGER NOT NULL DEFAULT 0")?;
         }

@@ -1,4 +1,3 @@
-PRAGMA journal_mode = WAL;
 -- A commit returns only when it is on the disk. macOS needs the second line for that.
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;

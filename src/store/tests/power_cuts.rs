@@ -91,7 +91,10 @@ fn work(folder: &Path) {
         Disk::note_progress(number + 1);
         match number {
             8 => drop(store.tidy()),
-            12 | 35 => drop(store.snapshot()),
+            12 | 35 => {
+                let is_frozen = || folder.join("waystation.db-wal").exists();
+                assert!(store.snapshot().is_err() || is_frozen());
+            }
             16 => {
                 store.close();
                 drop(store);
