@@ -124,6 +124,22 @@ fn a_store_that_has_grown_holds_still_for_a_backup_and_keeps_no_old_pages_after_
 }
 
 #[test]
+fn a_long_row_that_is_rewritten_leaves_no_copy_for_an_erasure_to_miss() {
+    const PAGES: Table<u8, String> = Table::new("archive_pages");
+    let folder = tempfile::tempdir().unwrap();
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None).unwrap()));
+    let mut has_a_marker_after = |text: String| {
+        ledger.put(&PAGES, &1, &text);
+        ledger.commit().unwrap();
+        ledger.upkeep().scrub().unwrap();
+        let file = fs::read(folder.path().join("waystation.db")).unwrap();
+        memchr::memmem::find(&file, b"a-marker").is_some()
+    };
+    assert!(has_a_marker_after("a-marker".repeat(10_000)));
+    assert!(!has_a_marker_after(String::new()));
+}
+
+#[test]
 #[ignore = "needs PostgreSQL; .ci/run installs it"]
 fn the_suite_passes_on_postgres() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 
 use self::folder::{Head, LogUse};
 use self::journal::Journal;
@@ -271,31 +271,6 @@ impl Sqlite {
     }
 }
 
-fn write(transaction: &Connection, changes: &Changes) -> rusqlite::Result<()> {
-    for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
-        let mut put = transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
-        let mut delete =
-            transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
-        for (key, change) in rows {
-            match change.value() {
-                Some(value) => put.execute([&key[..], &value[..]])?,
-                None => delete.execute([&key[..]])?,
-            };
-        }
-    }
-    let mut put = transaction.prepare_cached("REPLACE INTO bodies VALUES (?, ?, ?)")?;
-    let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
-    for (id, change) in &changes.bodies {
-        match change.value() {
-            Some(bytes) => {
-                put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
-            }
-            None => delete.execute([id.cast_signed()])?,
-        };
-    }
-    Ok(())
-}
-
 impl From<std::io::Error> for StoreError {
     fn from(error: std::io::Error) -> Self {
         Self::Failed(error.to_string())
@@ -337,7 +312,7 @@ impl Database for Sqlite {
 
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError> {
         let written = self.revise(|transaction| {
-            write(transaction, changes)?;
+            tables::write(transaction, changes)?;
             transaction.execute("UPDATE log SET folded = ?", [through.cast_signed()]).map(drop)
         });
         if written.is_ok() {
@@ -360,7 +335,7 @@ impl Database for Sqlite {
                 let part = changes.take_writes(registry::tables_that_may_be_ahead(), parts);
                 let mut connection = connection.lock();
                 let transaction = connection.transaction()?;
-                write(&transaction, &part)?;
+                tables::write(&transaction, &part)?;
                 Ok(transaction.commit()?)
             })
         }))

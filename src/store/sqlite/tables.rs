@@ -1,12 +1,12 @@
-//! Reading the tables of a SQLite file.
+//! Reading and writing the tables of a SQLite file.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use crate::ledger::{Row, Span, StoreError, Tables};
+use crate::ledger::{Changes, Row, Span, StoreError, Tables};
 use crate::store::database::Listing;
 
 impl From<rusqlite::Error> for StoreError {
@@ -89,4 +89,45 @@ impl Listing for Arc<Mutex<Connection>> {
     fn body_ids(&mut self, after: u64, limit: usize) -> Result<Vec<u64>, StoreError> {
         self.lock().body_ids(after, limit)
     }
+}
+
+pub fn write(transaction: &Connection, changes: &Changes) -> rusqlite::Result<()> {
+    // A long row that is rewritten frees whole pages, which no later erasure of its message would reach.
+    let is_scrubbing =
+        transaction.pragma_query_value(None, "secure_delete", |row| row.get::<_, u8>(0))? == 1;
+    transaction.pragma_update(None, "secure_delete", true)?;
+    let written = write_rows(transaction, changes);
+    if !is_scrubbing {
+        transaction.pragma_update(None, "secure_delete", "FAST")?;
+    }
+    written.and_then(|()| write_bodies(transaction, changes))
+}
+
+fn write_rows(transaction: &Connection, changes: &Changes) -> rusqlite::Result<()> {
+    for (table, rows) in changes.rows.iter().filter(|(_, rows)| !rows.is_empty()) {
+        let mut put = transaction.prepare_cached(&format!("REPLACE INTO {table} VALUES (?, ?)"))?;
+        let mut delete =
+            transaction.prepare_cached(&format!("DELETE FROM {table} WHERE key = ?"))?;
+        for (key, change) in rows {
+            match change.value() {
+                Some(value) => put.execute([&key[..], &value[..]])?,
+                None => delete.execute([&key[..]])?,
+            };
+        }
+    }
+    Ok(())
+}
+
+fn write_bodies(transaction: &Connection, changes: &Changes) -> rusqlite::Result<()> {
+    let mut put = transaction.prepare_cached("REPLACE INTO bodies VALUES (?, ?, ?)")?;
+    let mut delete = transaction.prepare_cached("DELETE FROM bodies WHERE id = ?")?;
+    for (id, change) in &changes.bodies {
+        match change.value() {
+            Some(bytes) => {
+                put.execute(params![id.cast_signed(), crc32fast::hash(bytes), &bytes[..]])?
+            }
+            None => delete.execute([id.cast_signed()])?,
+        };
+    }
+    Ok(())
 }
