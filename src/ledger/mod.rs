@@ -303,7 +303,12 @@ impl Ledger {
 
     /// Whether answers must wait for a commit.
     pub fn owes_commit(&self) -> bool {
-        self.owes_sync || self.spoiled.is_some()
+        self.owes_sync || self.is_spoiled()
+    }
+
+    /// Whether a read has failed, so that nothing decided since can be trusted.
+    pub fn is_spoiled(&self) -> bool {
+        self.spoiled.is_some()
     }
 
     pub fn has_changes(&self) -> bool {

@@ -95,7 +95,9 @@ impl Rounds {
         self.waiters.serve(&mut self.core, now, &mut done);
         // Links and consumers are answered first, since the others get only confirmations.
         done.rotate_left(requests);
-        done.extract_if(.., |job| job.promises_nothing()).for_each(|job| job.answer(Ok(())));
+        if !self.core.ledger().is_spoiled() {
+            done.extract_if(.., |job| job.promises_nothing()).for_each(|job| job.answer(Ok(())));
+        }
 
         if is_last || self.core.ledger().owes_commit() || self.flush_at.is_some_and(|at| at <= now)
         {
