@@ -69,18 +69,21 @@ impl Entries {
     }
 
     pub fn number_of(&mut self, ledger: &mut Ledger, id: MessageId) -> Option<u64> {
-        self.number_in_memory(id).or_else(|| {
+        let in_memory = self.in_memory_at(id.position).find(|(_, found)| *found == id);
+        in_memory.map(|(number, _)| number).or_else(|| {
             let mut candidates = numbers_at(ledger, id.position).into_iter();
             candidates.find(|number| self.get(ledger, *number).is_some_and(|it| it.id == id))
         })
     }
 
-    fn number_in_memory(&self, id: MessageId) -> Option<u64> {
-        let earliest = MessageId { position: earliest_start(id.position), tag: 0 };
-        self.ids.range(earliest..=id).rev().find_map(|(first, number)| {
-            let number = number + (id.position.number - first.position.number);
+    /// As `numbers_at`, with each one's id.
+    fn in_memory_at(&self, position: Position) -> impl Iterator<Item = (u64, MessageId)> {
+        let earliest = MessageId { position: earliest_start(position), tag: 0 };
+        let near = self.ids.range(earliest..=MessageId { position, tag: u32::MAX }).rev();
+        near.filter_map(move |(first, number)| {
+            let number = number + (position.number - first.position.number);
             let entry = self.pages.get(&page_of(number))?.0.get(place_of(number))?;
-            (entry.id == id).then_some(number)
+            (entry.id.position == position).then_some((number, entry.id))
         })
     }
 
@@ -91,7 +94,7 @@ impl Entries {
             return number <= *highest;
         }
         let last = MessageId { position: Position { stream, number: u64::MAX }, tag: u32::MAX };
-        let is_used = self.number_in_memory(id).is_some()
+        let is_used = self.in_memory_at(id.position).next().is_some()
             || self.ids.range(MessageId { tag: 0, ..id }..=last).next().is_some()
             || !numbers_at(ledger, id.position).is_empty()
             || ledger.count(&IDS, Span::prefix(&stream).from(&id.position), 1) > 0;
