@@ -165,7 +165,8 @@ async fn latencies(
             let taken = hq.dequeue(&to.name, 1, TIMEOUT, TIMEOUT).await?.pop();
             taken.context("a message did not arrive")
         };
-        let (received, start) = tokio::try_join!(take, send)?;
+        let both = tokio::time::timeout(2 * TIMEOUT, async { tokio::try_join!(take, send) });
+        let (received, start) = both.await.context("a message had no answer")??;
         times.push(start.elapsed());
         receiver.check(&received.message.payload)?;
         lease = Some(received.lease);
