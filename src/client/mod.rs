@@ -19,7 +19,6 @@ use crate::net::{self, MESSAGE_ID, tls};
 use crate::topology::HttpUrl;
 
 pub(crate) use channels::ChannelSocket;
-pub(crate) use queues::Unread;
 pub(crate) use raw::Posted;
 
 /// How much longer than a request's own wait a silent node is given.

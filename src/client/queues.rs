@@ -45,7 +45,7 @@ impl Client {
         wait: Duration,
         lease: Duration,
     ) -> Result<Vec<Received>, Error> {
-        self.dequeue_unread(queue, max, (wait, lease)).await?.read()
+        Ok(read::<op::Dequeue>(&self.dequeue_unread(queue, max, (wait, lease)).await?)?.deliveries)
     }
 
     /// For a consumer that reads one answer while the node makes the next.
@@ -54,7 +54,7 @@ impl Client {
         queue: &Name,
         max: u32,
         (wait, lease): (Duration, Duration),
-    ) -> Result<Unread, Error> {
+    ) -> Result<Payload, Error> {
         let request = op::Dequeue {
             queue: queue.clone(),
             max: Some(max),
@@ -62,7 +62,7 @@ impl Client {
             lease: Some(lease),
             encoding: Some(Encoding::Binary),
         };
-        self.response_to(request, wait).await.map(Unread)
+        self.response_to(request, wait).await
     }
 
     /// The first messages that nobody holds, without taking them.
@@ -205,13 +205,4 @@ impl Client {
 
 fn read<O: Operation>(response: &Payload) -> Result<O::Response, Error> {
     O::read_response(response).map_err(|refusal| Invalid::new(refusal.to_string()).into())
-}
-
-/// The answer to a `Dequeue`.
-pub(crate) struct Unread(Payload);
-
-impl Unread {
-    pub fn read(self) -> Result<Vec<Received>, Error> {
-        Ok(read::<op::Dequeue>(&self.0)?.deliveries)
-    }
 }

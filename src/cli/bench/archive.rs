@@ -7,6 +7,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 
 use super::Report;
+use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::admin::ArchivedView;
 use crate::cli::network::{Keys, Network};
@@ -62,7 +63,7 @@ impl Filled {
         let chain = Network::chain(data, Encoding::Binary, Keys::None, &more).await?;
         let (traffic, to): (_, Address) = (Traffic::new(ByteSize::kib(1), 64), "bench@hq".parse()?);
         let (mut receiver, mut hq, start) =
-            (traffic.receiver(), chain.client("hq")?, Instant::now());
+            (Receiver::of(&traffic), chain.client("hq")?, Instant::now());
         tokio::try_join!(
             traffic.send(|| chain.client("branch"), (Entrance::Send, &to), 0..messages),
             receiver.consume(&mut hq, &to.name, messages)

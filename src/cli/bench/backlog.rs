@@ -6,6 +6,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 
 use super::Report;
+use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::cli::network::{Keys, Network, within};
 use crate::model::{Address, Encoding};
@@ -42,7 +43,7 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     report.rate("from the relay to the queue", total, start.elapsed());
     restart(&mut chain, "hq", report).await?;
 
-    let (mut receiver, mut hq) = (traffic.receiver(), chain.client("hq")?);
+    let (mut receiver, mut hq) = (Receiver::of(&traffic), chain.client("hq")?);
     for (count, figure) in [
         (sample, Some("drain, ahead of the backlog")),
         (backlog, None),

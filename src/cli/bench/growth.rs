@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 
 use super::Report;
+use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::cli::network::{Keys, Network, nodes_on_loopback};
 use crate::model::Address;
@@ -37,7 +38,7 @@ async fn start(
 async fn cross(network: &Network, (from, to): (usize, usize), messages: u32) -> anyhow::Result<()> {
     let (traffic, to): (_, Address) =
         (Traffic::new(ByteSize::kib(1), 1), format!("bench@n{to}").parse()?);
-    let (mut receiver, mut consumer) = (traffic.receiver(), network.client(to.node.as_str())?);
+    let (mut receiver, mut consumer) = (Receiver::of(&traffic), network.client(to.node.as_str())?);
     tokio::try_join!(
         traffic.send(
             || network.client(&format!("n{from}")),

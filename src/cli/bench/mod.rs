@@ -8,6 +8,7 @@ mod conditions;
 mod growth;
 mod keys;
 mod push;
+mod receiver;
 mod relay;
 mod report;
 mod routing;

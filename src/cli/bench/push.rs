@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use super::traffic::{Entrance, Receiver, Traffic};
+use super::receiver::Receiver;
+use super::traffic::{Entrance, Traffic};
 use super::{Report, TIMEOUT};
 use crate::cli::network::{Keys, Network};
 use crate::model::{Encoding, Payload};
@@ -43,7 +44,7 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let (listener, (ending, mut ended)) =
         (TcpListener::bind("127.0.0.1:0").await?, mpsc::unbounded_channel());
     let queue = format!("[nodes.hq.queues.bench]\ndeliver = 'http://{}/'", listener.local_addr()?);
-    server::serve(listener, Service { receiver: traffic.receiver().into(), ending }, &tasks);
+    server::serve(listener, Service { receiver: Receiver::of(&traffic).into(), ending }, &tasks);
     let _serving = tasks.stopping.drop_guard();
     let chain = Network::chain(data, Encoding::Binary, Keys::None, &queue).await?;
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
+use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic, stamp};
 use super::{Report, TIMEOUT};
 use crate::cli::network::{Keys, Network, policy_line, until};
@@ -107,7 +108,7 @@ async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> any
 
     let mut traffic = Traffic::new(load.size, load.senders);
     traffic.options.proof = load.proof;
-    let (mut receiver, mut hq) = (traffic.receiver(), chain.client("hq")?);
+    let (mut receiver, mut hq) = (Receiver::of(&traffic), chain.client("hq")?);
     let entrance = load.batch.map_or(Entrance::Send, |batch| Entrance::Enqueue(batch.into()));
     let (before, start) = (chain.total_usage()?, Instant::now());
     tokio::try_join!(
@@ -150,7 +151,7 @@ async fn latencies(
 ) -> anyhow::Result<Vec<Duration>> {
     let (mut hq, traffic) = (chain.client("hq")?, Traffic::new(size, 1));
     let mut sender = traffic.sender(chain.client("branch")?, to).await?;
-    let (mut receiver, mut times) = (traffic.receiver(), Vec::new());
+    let (mut receiver, mut times) = (Receiver::of(&traffic), Vec::new());
     let (mut settler, mut lease) = (hq.another(), None);
     for number in 0..samples + WARM_UP as u32 {
         // The consumer begins to wait while the last message is acknowledged.

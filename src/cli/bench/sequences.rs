@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 use url::Url;
 
+use super::receiver::Receiver;
 use super::traffic::Traffic;
 use super::{Report, TIMEOUT};
 use crate::cli::network::{Keys, Network};
@@ -65,7 +66,7 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
         let (url, mut hq, mut receiver, start) = (
             chain.url("branch")?.join(path)?,
             chain.client("hq")?,
-            traffic.receiver(),
+            Receiver::of(&traffic),
             Instant::now(),
         );
         tokio::try_join!(

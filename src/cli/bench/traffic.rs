@@ -1,21 +1,20 @@
-//! Numbered messages, those who send and take them, and the check that each came once, in order and whole.
+//! Numbered messages, and those who send them.
 
 use std::ops::Range;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::bail;
 use bytesize::ByteSize;
-use futures_util::future::{OptionFuture, try_join_all};
+use futures_util::future::try_join_all;
 
 use super::TIMEOUT;
 use super::sender::Sender;
-use crate::client::{Client, Unread};
+use crate::client::Client;
 use crate::envelope::queue::Outgoing;
-use crate::model::{Address, Name, Options, Payload};
+use crate::model::{Address, Options, Payload};
 use crate::soap::Version;
 use crate::soap::xml::Writer;
 
 const STAMP: &str = "##########";
-const TAKEN_AT_ONCE: u32 = 1000;
 
 pub fn stamp(number: u32) -> String {
     format!("{number:010}")
@@ -58,9 +57,9 @@ pub enum Entrance {
 /// Message `n` is sent by sender `n % senders`.
 #[derive(Clone)]
 pub struct Traffic {
-    template: Payload,
+    pub template: Payload,
     stamp: Range<usize>,
-    senders: u32,
+    pub senders: u32,
     pub options: Options,
 }
 
@@ -80,6 +79,14 @@ impl Traffic {
         let mut body = self.template.body.to_vec();
         body[self.stamp.clone()].copy_from_slice(stamp(number).as_bytes());
         self.template.clone().with_body(body.into())
+    }
+
+    /// `None` unless it is one of these messages, unchanged.
+    pub fn number_of(&self, body: &[u8]) -> Option<u32> {
+        let Self { template, stamp, .. } = self;
+        let is_same = body.get(..stamp.start) == template.body.get(..stamp.start)
+            && body.get(stamp.end..) == template.body.get(stamp.end..);
+        str::from_utf8(body.get(stamp.clone()).filter(|_| is_same)?).ok()?.parse().ok()
     }
 
     pub async fn sender(&self, client: Client, to: &Address) -> anyhow::Result<Sender> {
@@ -136,84 +143,5 @@ impl Traffic {
             client.enqueue(messages.by_ref().take(batch).collect()).await?;
         }
         Ok(())
-    }
-
-    pub fn receiver(&self) -> Receiver {
-        Receiver { traffic: self.clone(), due: (0..self.senders).collect(), count: 0 }
-    }
-}
-
-pub struct Receiver {
-    traffic: Traffic,
-    /// By sender.
-    due: Vec<u32>,
-    pub count: u32,
-}
-
-impl Receiver {
-    pub fn check(&mut self, payload: &Payload) -> anyhow::Result<()> {
-        let Traffic { template, stamp, senders, .. } = &self.traffic;
-        let number = || {
-            let is_same = payload.body.get(..stamp.start) == template.body.get(..stamp.start)
-                && payload.body.get(stamp.end..) == template.body.get(stamp.end..)
-                && (&payload.content_type, &payload.soap_action)
-                    == (&template.content_type, &template.soap_action);
-            str::from_utf8(payload.body.get(stamp.clone()).filter(|_| is_same)?).ok()?.parse().ok()
-        };
-        let number: u32 = number().context("a message changed on its way")?;
-        let due = &mut self.due[(number % senders) as usize];
-        ensure!(number == *due, "message {number} arrived when {due} was due");
-        (*due, self.count) = (number + senders, self.count + 1);
-        Ok(())
-    }
-
-    /// Until `total` have come since the start. It checks and acknowledges one batch while it takes the next.
-    pub async fn consume(
-        &mut self,
-        client: &mut Client,
-        queue: &Name,
-        total: u32,
-    ) -> anyhow::Result<()> {
-        let mut settler = client.another();
-        let mut taken = None;
-        while self.count < total {
-            // It must not ask for more than are sure to come.
-            let unasked =
-                (total - self.count).saturating_sub(taken.as_ref().map_or(0, |(_, most)| *most));
-            let most = unasked.min(TAKEN_AT_ONCE);
-            let take = async {
-                let next =
-                    (most > 0).then(|| client.dequeue_unread(queue, most, (TIMEOUT, TIMEOUT)));
-                anyhow::Ok(OptionFuture::from(next).await.transpose()?.map(|unread| (unread, most)))
-            };
-            let settle = async {
-                let Some((unread, _)) = taken else { return Ok(()) };
-                // So that the next request is out before this answer is read.
-                tokio::task::yield_now().await;
-                let batch = Unread::read(unread)?;
-                ensure!(!batch.is_empty(), "only {} of {total} messages arrived", self.count);
-                batch.iter().try_for_each(|received| self.check(&received.message.payload))?;
-                let leases = Vec::from_iter(batch.into_iter().map(|received| received.lease));
-                Ok(settler.acknowledge(&leases).await?)
-            };
-            (taken, _) = tokio::try_join!(take, settle)?;
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lost_repeated_or_changed_message_fails_the_run() {
-        let traffic = Traffic::new(ByteSize::kib(1), 2);
-        let passes = |numbers: &[u32]| {
-            let mut receiver = traffic.receiver();
-            numbers.iter().all(|number| receiver.check(&traffic.message(*number)).is_ok())
-        };
-        assert!(passes(&[1, 0, 2, 3]) && !passes(&[0, 4]) && !passes(&[0, 0]));
-        assert!(traffic.receiver().check(&Traffic::new(ByteSize::kib(1), 2).message(0)).is_err());
     }
 }
