@@ -105,7 +105,7 @@ pub struct Header {
     /// For a sender's resend: the message whose dead letter it replaces at its destination.
     #[n(13)]
     pub replaces: Option<MessageId>,
-    #[cbor(n(14), default)]
+    #[cbor(n(14), skip_if = "Vec::is_empty")]
     pub feedback: Vec<Feedback>,
     #[n(15)]
     pub repeat: Option<Repeat>,
@@ -305,5 +305,18 @@ impl<Body> Message<Body> {
 impl Draft {
     pub fn stored_bytes(&self) -> u64 {
         self.payload.body.len() as u64 + self.header.chunks().bytes
+    }
+}
+
+#[test]
+fn a_stored_header_keeps_the_fields_that_follow_an_empty_one() {
+    let address: Address = "orders@hq".parse().unwrap();
+    let plain = Header::new(address.clone(), address, Role::OneWay, Duration::ZERO);
+    let repeated = Header { repeat: Some(Repeat::Refill), ..plain.clone() };
+    for header in [plain, repeated] {
+        assert_eq!(
+            minicbor::decode::<Header>(&minicbor::to_vec(&header).unwrap()).unwrap(),
+            header
+        );
     }
 }
