@@ -255,3 +255,18 @@ async fn a_restored_or_rebuilt_destination_gets_again_what_had_not_ended_there()
     assert_eq!(network.depth("hq", "orders"), 4);
     assert_has(network.troubles("branch"), "of them again");
 }
+
+#[test]
+fn a_message_that_cannot_be_refilled_shows_why_it_is_dead() {
+    let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));
+    let (erased, _kept) = (network.send(note(1)), network.send(note(2)));
+    network.wait_until_released("branch", "hq");
+    succeeds(&mut archive(&network, "branch", &format!("erase {erased} --reason asked --yes")));
+    network.rebuild("hq");
+    network.wait_for_state(&erased, "dead-lettered");
+    assert_has(
+        succeeds(&mut archive(&network, "branch", &format!("show {erased}"))),
+        "reason: lost: its destination confirmed it",
+    );
+    assert!(search(&network, "branch", "--where order=2")[0]["reason"].is_null());
+}

@@ -30,6 +30,8 @@ pub struct ArchivedView {
     pub sender: Address,
     pub to: Address,
     pub state: Standing,
+    /// Why it was dead-lettered.
+    pub reason: Option<String>,
     pub action: Option<String>,
     pub key: String,
     pub index: BTreeMap<Name, String>,
@@ -48,7 +50,7 @@ pub struct ArchivedView {
 }
 
 impl From<Archived> for ArchivedView {
-    fn from(Archived { number, entry, state, hindrance }: Archived) -> Self {
+    fn from(Archived { number, entry, state, reason, hindrance }: Archived) -> Self {
         let (id, header) = (entry.id.to_string(), entry.header.clone());
         Self {
             number,
@@ -58,6 +60,7 @@ impl From<Archived> for ArchivedView {
             to: header.addressed().clone(),
             sender: header.sender,
             state,
+            reason: reason.map(|reason| reason.without_quotation().to_string()),
             action: entry.action.clone(),
             key: header.key.into(),
             index: entry.values.iter().cloned().collect(),

@@ -21,7 +21,7 @@
  * @typedef {{node: string, answered: boolean, events: [number, string][], waits: string[]}} Stop
  * @typedef {{id: string, stops: Stop[], others: string[], unreachable: string[]}} Journey
  * @typedef {{number: number, id: string, time: string, direction: string, sender: string, to: string, state: string,
- *   index: Record<string, string>, hindrance: string?, envelope?: string, reply?: {envelope?: string}}} Archived
+ *   reason: string?, index: Record<string, string>, hindrance: string?, envelope?: string, reply?: {envelope?: string}}} Archived
  * @typedef {{path: string, text: string, optional: boolean, state: string, detail: string}} Part
  * @typedef {{id: string, outcome: string, parts: Part[], members: {id: string, outcome: string}[]}} Assessment
  * @typedef {{id: string, requester: string, responders: string, protection: string?, way: string}} ReplyPolicy

@@ -60,7 +60,7 @@ export const message = {
         others.length > 0 && element("p.choices", "Later messages with the same value:", others.map(messageLink)),
       ),
       letters.map(letterCard),
-      archived && card(`In the archive: ${archived.state}`, redeliverButton(archived), element("pre", archived.envelope), archived.reply && [element("h3", "Its reply"), element("pre", archived.reply.envelope)]),
+      archived && card(`In the archive: ${archived.state}`, redeliverButton(archived), archived.reason && element("p.warn", archived.reason), element("pre", archived.envelope), archived.reply && [element("h3", "Its reply"), element("pre", archived.reply.envelope)]),
       envelopes?.map((text, layer) => card(LAYERS[layer], null, element("pre", text))).reverse(),
     ];
   },

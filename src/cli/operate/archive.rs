@@ -258,13 +258,28 @@ fn values(index: &std::collections::BTreeMap<crate::model::Name, String>) -> Str
 
 fn show(
     ArchivedView {
-        id, sender, to, state, action, key, index, bytes, journey, envelope, reply, ..
+        id,
+        sender,
+        to,
+        state,
+        reason,
+        action,
+        key,
+        index,
+        bytes,
+        journey,
+        envelope,
+        reply,
+        ..
     }: ArchivedView,
 ) -> anyhow::Result<()> {
     say!("{id} from {sender} to {to}: {bytes} bytes, {state}");
-    for (name, value) in
-        [("action", action.unwrap_or_default()), ("key", key), ("index", values(&index))]
-    {
+    for (name, value) in [
+        ("reason", reason.unwrap_or_default()),
+        ("action", action.unwrap_or_default()),
+        ("key", key),
+        ("index", values(&index)),
+    ] {
         if !value.is_empty() {
             say!("{name}: {}", printable(&value));
         }

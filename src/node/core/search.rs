@@ -9,7 +9,7 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::archive::{BodyState, Direction, Entry, Event, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{Address, MessageId, Milestone, Refusal, Repeat, Role};
+use crate::model::{Address, MessageId, Milestone, Reason, Refusal, Repeat, Role};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
@@ -21,6 +21,8 @@ pub struct Archived {
     pub number: u64,
     pub entry: Entry,
     pub state: Standing,
+    /// Of a dead letter. A lost or damaged message has no event that gives it.
+    pub reason: Option<Reason>,
     /// Why it would not be redelivered.
     pub hindrance: Option<&'static str>,
 }
@@ -55,11 +57,9 @@ impl Core {
             .archive
             .search(&mut self.round.ledger, search, after)
             .map_err(Refusal::BadOption)?;
-        let found = found.into_iter().map(|(number, entry)| Archived {
-            number,
-            state: self.standing(&entry),
-            hindrance: self.hindrance(&entry),
-            entry,
+        let found = found.into_iter().map(|(number, entry)| {
+            let (state, reason) = self.standing(&entry);
+            Archived { number, state, reason, hindrance: self.hindrance(&entry), entry }
         });
         Ok(Sweep {
             found: found.filter(|it| search.state.is_none_or(|state| it.state == state)).collect(),
@@ -67,26 +67,26 @@ impl Core {
         })
     }
 
-    fn standing(&mut self, entry: &Entry) -> Standing {
+    fn standing(&mut self, entry: &Entry) -> (Standing, Option<Reason>) {
         let last_end = entry
             .events
             .iter()
             .rfind(|event| event.what.change() < 0)
             .filter(|_| entry.has_ended());
         match last_end.map(|event| &event.what) {
-            _ if entry.reply.is_some() => Standing::Replied,
+            _ if entry.reply.is_some() => (Standing::Replied, None),
             _ if entry.processed().is_some()
                 && !matches!(last_end, Some(Event { what: Milestone::Failed(_), .. })) =>
             {
-                Standing::Processed
+                (Standing::Processed, None)
             }
-            Some(Milestone::Failed(_)) => Standing::DeadLettered,
-            _ if entry.direction == Direction::Received => Standing::Delivered,
+            Some(Milestone::Failed(reason)) => (Standing::DeadLettered, Some(reason.clone())),
+            _ if entry.direction == Direction::Received => (Standing::Delivered, None),
             _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
-                State::InTransit => Standing::InTransit,
-                State::Delivered => Standing::Delivered,
-                State::Replied => Standing::Replied,
-                State::DeadLettered { .. } => Standing::DeadLettered,
+                State::InTransit => (Standing::InTransit, None),
+                State::Delivered => (Standing::Delivered, None),
+                State::Replied => (Standing::Replied, None),
+                State::DeadLettered { reason, .. } => (Standing::DeadLettered, Some(reason)),
             },
         }
     }
