@@ -162,6 +162,9 @@ impl Core {
         for (stored, reason) in self.transport.tick(&mut self.round) {
             self.give_up(stored, reason);
         }
+        for stored in self.transport.expire_early(&mut self.round) {
+            self.arrive_expired(stored);
+        }
         for (stored, reason, answer) in self.broker.end_due_back_offs(&mut self.round) {
             self.dead_letter(stored, reason, answer);
         }

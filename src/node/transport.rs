@@ -8,8 +8,8 @@ use super::round::{Round, WakeKey};
 use crate::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Capability, Cause, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId,
-    Switch, Timestamp,
+    Capability, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId, Switch,
+    Timestamp,
 };
 use crate::transfer::{Accounted, Announcements, Context, Inbox, LostRun, Outbox};
 
@@ -82,11 +82,12 @@ impl Transport {
     pub fn tick(&mut self, round: &mut Round) -> Vec<(StoredMessage, Reason)> {
         self.custody.tick(&mut round.ledger, round.now);
         self.links.tick(&mut self.custody, round.now);
-        let mut expired = self.outbox.tick(&mut context(round, &mut self.custody));
-        let waited = "its lifetime ended while it waited for an earlier message";
-        let early = self.inbox.tick(&mut round.ledger, round.now).into_iter();
-        expired.extend(early.map(|stored| (stored, Reason::new(Cause::Expired, waited))));
-        expired
+        self.outbox.tick(&mut context(round, &mut self.custody))
+    }
+
+    /// Gives the early arrivals whose lifetime has ended.
+    pub fn expire_early(&mut self, round: &mut Round) -> Vec<StoredMessage> {
+        self.inbox.tick(&mut round.ledger, round.now)
     }
 
     /// Gives the early arrivals that the last round had no time to release.

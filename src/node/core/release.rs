@@ -41,12 +41,28 @@ impl Core {
                 ),
             );
         }
+        if let Some(stored) = self.note_arrival(stored) {
+            self.take_in_turn(stored, Arrival::FromAfar, Self::enqueue);
+        }
+    }
+
+    /// For one that came early, and whose turn did not come in time.
+    pub(super) fn arrive_expired(&mut self, stored: StoredMessage) {
+        if let Some(stored) = self.note_arrival(stored) {
+            let waited = "its lifetime ended while it waited for an earlier message";
+            self.give_up(stored, Reason::new(Cause::Expired, waited));
+        }
+    }
+
+    /// Also for one that is to be a dead letter, since a redrive does none of this. `None` if it is superseded.
+    fn note_arrival(&mut self, stored: StoredMessage) -> Option<StoredMessage> {
         self.archiving.keep(&mut self.round, &stored, Direction::Received, None);
         let copy = stored.watched();
-        match self.replace_original(stored) {
-            Some(stored) => self.take_in_turn(stored, Arrival::FromAfar, Self::enqueue),
-            None => copy.into_iter().for_each(|copy| self.round.emit_for(copy, Step::Routed)),
+        let kept = self.replace_original(stored);
+        if kept.is_none() {
+            copy.into_iter().for_each(|copy| self.round.emit_for(copy, Step::Routed));
         }
+        kept
     }
 
     /// An exchange can turn one message into thousands, so what comes to one may wait for a later round.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::applications::{at, caller, edge_settings, edges, number, take};
 use super::network::Network;
 use super::{promises, seeds};
+use crate::archive::Search;
+use crate::ledger::memory::MemoryStorage;
 use crate::model::{Cause, Draft, Header, NodeName, Payload, Reason, Role};
 use crate::node::{Caller, IdKind, OwnId, Settlement, Submission};
 use crate::queue::{Disposal, Selection};
@@ -18,9 +20,11 @@ struct History {
     superseded: u32,
 }
 
-fn send(network: &mut Network, history: &mut History, number: u64) {
+const SHORT: Duration = Duration::from_millis(500);
+const LONG: Duration = Duration::from_millis(1 << 30);
+
+fn send(network: &mut Network, history: &mut History, number: u64, lifetime: Duration) {
     let [origin, far] = edges();
-    let lifetime = Duration::from_millis(if network.rng.u8(..5) == 0 { 500 } else { 1 << 30 });
     let header = Header::new(at(&origin, "app"), at(&far, "work"), Role::OneWay, lifetime);
     let payload = Payload { body: number.to_string().into(), ..Payload::default() };
     let own_id = OwnId { text: number.to_string(), kind: IdKind::IdempotencyKey, content: [0; 32] };
@@ -55,12 +59,8 @@ fn consume(network: &mut Network, history: &mut History, settlement: Settlement)
     }
 }
 
-/// Nobody can know whether an unconfirmed message ran, so a careful operator leaves those.
-fn redrive(network: &mut Network, node: &NodeName) {
-    let selection = Selection {
-        cause: network.rng.choice([Cause::Rejected, Cause::Expired]),
-        ..Selection::default()
-    };
+fn redrive(network: &mut Network, node: &NodeName, cause: Option<Cause>) {
+    let selection = Selection { cause, ..Selection::default() };
     let operator = Caller::operator(node);
     network
         .node(node)
@@ -72,14 +72,21 @@ fn run(seed: u64) -> History {
     for step in 0..2000_u64 {
         let (edge, number) = (network.rng.choice(edges()).unwrap(), network.rng.u64(..=step / 100));
         match network.rng.u8(..60) {
-            0..10 => send(&mut network, &mut history, number),
+            0..10 => {
+                let lifetime = if network.rng.u8(..5) == 0 { SHORT } else { LONG };
+                send(&mut network, &mut history, number, lifetime);
+            }
             10..15 => consume(
                 &mut network,
                 &mut history,
                 Settlement::Reject(Reason::new(Cause::Rejected, "")),
             ),
             15 => consume(&mut network, &mut history, Settlement::Acknowledge),
-            16..19 => redrive(&mut network, &edge),
+            16..19 => {
+                // Nobody can know whether an unconfirmed message ran, so a careful operator leaves those.
+                let cause = network.rng.choice([Cause::Rejected, Cause::Expired]);
+                redrive(&mut network, &edge, cause);
+            }
             _ => network.step(),
         }
     }
@@ -108,4 +115,36 @@ fn a_resend_and_a_redrive_never_both_run_and_neither_loses_the_message() {
     let histories = Vec::from_iter(seeds(25).map(run));
     assert!(histories.iter().any(|it| it.resends > 0));
     assert!((0..500).any(|seed| run(seed).superseded > 0));
+}
+
+#[test]
+fn a_resend_that_expires_behind_a_gap_leaves_no_second_dead_letter() {
+    let flow = |network: &mut Network, cut, times| {
+        (0..times).for_each(|_| network.flow_without(cut, Duration::from_millis(20)));
+    };
+    let settings = |other: &str| edge_settings(other) + "archive = {}\n";
+    for is_redriven_first in [true, false] {
+        let (mut network, [_, far]) = (Network::chain(0, settings), edges());
+        let mut history = History::default();
+        send(&mut network, &mut history, 1, LONG);
+        flow(&mut network, "", 30);
+        consume(&mut network, &mut history, Settlement::Reject(Reason::new(Cause::Rejected, "")));
+        flow(&mut network, "", 30);
+        // The gap: a relay loses the next message with its disk.
+        send(&mut network, &mut history, 2, LONG);
+        flow(&mut network, "b", 2);
+        network.start("a".parse().unwrap(), MemoryStorage::default());
+        send(&mut network, &mut history, 1, SHORT);
+        flow(&mut network, "b", 3);
+        if is_redriven_first {
+            redrive(&mut network, &far, None);
+        }
+        flow(&mut network, "ship", 50);
+        redrive(&mut network, &far, None);
+        consume(&mut network, &mut history, Settlement::Acknowledge);
+        assert_eq!((history.resends, history.runs), (1, [(1, 1)].into()));
+        let (node, operator) = (network.node(&far), Caller::operator(&far));
+        let archived = node.run(move |core| core.search(&operator, &Search::default(), 0).unwrap());
+        assert_eq!(archived.unwrap().found.len(), 2);
+    }
 }
