@@ -13,8 +13,6 @@ pub const CLOCK: Table<(), Clock> = Table::new("clock");
 
 /// So no stored time is later than this after the noted one.
 const NOTED_EVERY: Duration = Duration::from_secs(1);
-/// Both readings of the uptime are rounded down.
-const UPTIME_ERROR: Duration = Duration::from_millis(20);
 
 /// For how long a machine has run. Nobody can set it, so it measures a pause between two processes.
 #[derive(Clone, Debug, Serialize, Encode, Decode)]
@@ -37,6 +35,9 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// Both readings of the uptime are rounded down, so a start adds this, or time could go back.
+    pub const UPTIME_ERROR: Duration = Duration::from_millis(20);
+
     /// A pause that the uptime cannot measure does not count, so messages outlast a machine that is off.
     pub fn resume(ledger: &mut Ledger, wall: Timestamp, uptime: Option<Uptime>) -> Self {
         let start = ledger.get(&CLOCK, &()).map_or(wall, |last| {
@@ -45,7 +46,7 @@ impl Clock {
                 .zip(uptime.as_ref())
                 .filter(|(then, now)| then.boot == now.boot)
                 .and_then(|(then, now)| now.elapsed.checked_sub(then.elapsed));
-            let measured = ran.map(|ran| last.start + ran + UPTIME_ERROR);
+            let measured = ran.map(|ran| last.start + ran + Self::UPTIME_ERROR);
             measured.filter(|now| *now >= last.noted).unwrap_or(last.noted + NOTED_EVERY)
         });
         Self { start, uptime, noted: Timestamp::default() }

@@ -41,6 +41,8 @@ pub struct Network {
     pub departures: BTreeMap<(StreamId, u64), u32>,
     /// How many of those departures were of a run.
     pub runs: u32,
+    /// When any node started.
+    pub starts: Vec<Timestamp>,
     /// A node that has another boot does not count the time for which it was off.
     pub boots: u64,
     pub envelopes: Envelopes,
@@ -127,6 +129,7 @@ impl Network {
             receipts: BTreeMap::new(),
             departures: BTreeMap::new(),
             runs: 0,
+            starts: Vec::new(),
             boots: 0,
             envelopes: Envelopes::Written,
         };
@@ -152,6 +155,7 @@ impl Network {
         let mut process =
             Process::start(node.clone(), rights, storage, self.rng.fork(), (wall, boot));
         process.synced = synced;
+        self.starts.push(self.now);
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::applications::{ATTEMPTS, History, KEYS, Kind, Sent, WINDOW, at, edges, number};
 use super::network::Network;
+use crate::ledger::Clock;
 use crate::ledger::memory::Disk;
-use crate::model::{Address, Cause, Outcome};
+use crate::model::{Address, Cause, Outcome, Timestamp};
 use crate::node::{Caller, Core};
 use crate::queue::{Disposal, Selection, Verdict};
 
@@ -61,7 +62,7 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
                 "{number} was processed, and is a dead letter too: {causes:?}"
             );
             if sent.kind == Kind::Conditional {
-                let is_timely = times.iter().any(|at| at.since(sent.at) < WINDOW);
+                let is_timely = times.iter().any(|at| greatest_age(history, sent, *at) < WINDOW);
                 match history.outcomes[number].as_slice() {
                     [Outcome::Success] => {}
                     [Outcome::Failure] => {
@@ -84,6 +85,12 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
             .map_err(|broken| format!("{number} {broken}"))?;
     }
     Ok(())
+}
+
+/// Each start of a node that holds it adds the clock's margin.
+fn greatest_age(history: &History, sent: &Sent, at: Timestamp) -> Duration {
+    let starts = history.starts.iter().filter(|start| (sent.at..=at).contains(start)).count();
+    at.since(sent.at) + Clock::UPTIME_ERROR * starts as u32
 }
 
 fn check_pushes(sent: &Sent, verdicts: &[Verdict], causes: &[Cause]) -> Result<(), String> {
