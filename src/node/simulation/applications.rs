@@ -65,8 +65,8 @@ pub struct Sent {
 pub struct History {
     /// How many runs left their origins before the network healed.
     pub runs: u32,
-    /// When any node started.
-    pub starts: Vec<Timestamp>,
+    /// When any node started again with its disk.
+    pub restarts: Vec<Timestamp>,
     pub sent: BTreeMap<u64, Sent>,
     /// By queue, in the order in which they were processed.
     pub processed: BTreeMap<Address, Vec<(u64, Timestamp)>>,

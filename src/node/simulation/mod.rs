@@ -37,7 +37,7 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(History, Dead), Strin
     }
     applications.history.runs = std::mem::take(&mut network.runs);
     let settled = heal_and_settle(&mut network, &mut applications);
-    applications.history.starts = std::mem::take(&mut network.starts);
+    applications.history.restarts = std::mem::take(&mut network.restarts);
     let dead = promises::dead_letters(&mut network);
     let kept = promises::check(&applications.history, &dead);
     settled.map_err(|unsettled| format!("{unsettled}; {kept:?}"))?;

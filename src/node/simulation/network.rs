@@ -41,8 +41,8 @@ pub struct Network {
     pub departures: BTreeMap<(StreamId, u64), u32>,
     /// How many of those departures were of a run.
     pub runs: u32,
-    /// When any node started.
-    pub starts: Vec<Timestamp>,
+    /// When any node started again with its disk.
+    pub restarts: Vec<Timestamp>,
     /// A node that has another boot does not count the time for which it was off.
     pub boots: u64,
     pub envelopes: Envelopes,
@@ -129,7 +129,7 @@ impl Network {
             receipts: BTreeMap::new(),
             departures: BTreeMap::new(),
             runs: 0,
-            starts: Vec::new(),
+            restarts: Vec::new(),
             boots: 0,
             envelopes: Envelopes::Written,
         };
@@ -155,7 +155,6 @@ impl Network {
         let mut process =
             Process::start(node.clone(), rights, storage, self.rng.fork(), (wall, boot));
         process.synced = synced;
-        self.starts.push(self.now);
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
     }
@@ -163,6 +162,7 @@ impl Network {
     fn cut_power(&mut self, node: NodeName) {
         let Process { storage, synced, .. } = self.nodes.remove(&node).unwrap();
         synced.into_iter().for_each(|synced| *storage.disk() = synced);
+        self.restarts.push(self.now);
         self.start(node, storage);
     }
 
@@ -273,6 +273,11 @@ impl Network {
             }
         }
         self.sleep(pause);
+    }
+
+    /// With just time enough between the turns for acknowledgements to fall due.
+    pub fn flow_briefly_without(&mut self, cut: &str, turns: usize) {
+        (0..turns).for_each(|_| self.flow_without(cut, Duration::from_millis(20)));
     }
 
     pub fn mend_disks(&mut self) {

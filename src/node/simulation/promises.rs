@@ -87,10 +87,10 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
     Ok(())
 }
 
-/// Each start of a node that holds it adds the clock's margin.
+/// Each restart of a node that holds it adds the clock's margin, and any node that keeps its disk may.
 fn greatest_age(history: &History, sent: &Sent, at: Timestamp) -> Duration {
-    let starts = history.starts.iter().filter(|start| (sent.at..=at).contains(start)).count();
-    at.since(sent.at) + Clock::UPTIME_ERROR * starts as u32
+    let restarts = history.restarts.iter().filter(|it| (sent.at..=at).contains(it)).count();
+    at.since(sent.at) + Clock::UPTIME_ERROR * restarts as u32
 }
 
 fn check_pushes(sent: &Sent, verdicts: &[Verdict], causes: &[Cause]) -> Result<(), String> {

@@ -13,7 +13,7 @@ use crate::security::codec::Codec;
 
 /// A poll that waits. One with no receipt would be told of the links at once.
 fn await_items(network: &mut Network, way: &Way) -> Waiting<Batch> {
-    (0..30).for_each(|_| network.flow_without("", Duration::from_millis(20)));
+    network.flow_briefly_without("", 30);
     drop(network.poll(way));
     network.flow_without("", Duration::ZERO);
     network.poll(way)

@@ -119,27 +119,24 @@ fn a_resend_and_a_redrive_never_both_run_and_neither_loses_the_message() {
 
 #[test]
 fn a_resend_that_expires_behind_a_gap_leaves_no_second_dead_letter() {
-    let flow = |network: &mut Network, cut, times| {
-        (0..times).for_each(|_| network.flow_without(cut, Duration::from_millis(20)));
-    };
     let settings = |other: &str| edge_settings(other) + "archive = {}\n";
     for is_redriven_first in [true, false] {
         let (mut network, [_, far]) = (Network::chain(0, settings), edges());
         let mut history = History::default();
         send(&mut network, &mut history, 1, LONG);
-        flow(&mut network, "", 30);
+        network.flow_briefly_without("", 30);
         consume(&mut network, &mut history, Settlement::Reject(Reason::new(Cause::Rejected, "")));
-        flow(&mut network, "", 30);
+        network.flow_briefly_without("", 30);
         // The gap: a relay loses the next message with its disk.
         send(&mut network, &mut history, 2, LONG);
-        flow(&mut network, "b", 2);
+        network.flow_briefly_without("b", 2);
         network.start("a".parse().unwrap(), MemoryStorage::default());
         send(&mut network, &mut history, 1, SHORT);
-        flow(&mut network, "b", 3);
+        network.flow_briefly_without("b", 3);
         if is_redriven_first {
             redrive(&mut network, &far, None);
         }
-        flow(&mut network, "ship", 50);
+        network.flow_briefly_without("ship", 50);
         redrive(&mut network, &far, None);
         consume(&mut network, &mut history, Settlement::Acknowledge);
         assert_eq!((history.resends, history.runs), (1, [(1, 1)].into()));
