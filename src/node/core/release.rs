@@ -32,6 +32,7 @@ impl Core {
 
     /// For a message from another node.
     pub(super) fn arrive(&mut self, stored: StoredMessage) {
+        // What is left of it must neither enter the archive, which can redeliver, nor replace a dead letter.
         if stored.lacks_its_parts() {
             return self.give_up(
                 stored,
