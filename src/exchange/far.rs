@@ -1,6 +1,6 @@
 //! The bindings that this node's applications ask for at other nodes' exchanges.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use minicbor::{Decode, Encode};
 use serde::Serialize;
@@ -53,17 +53,10 @@ enum Standing {
     Confirmed,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Contact {
-    NotTried,
-    /// It has been sent something that any release answers.
-    Tried,
-}
-
 pub struct FarBindings {
     requests: Expiring<MessageId, Request>,
     /// The nodes that have unsent notices.
-    waiting: BTreeMap<NodeName, Contact>,
+    waiting: BTreeSet<NodeName>,
 }
 
 fn key(exchange: &Address, binding: &Binding) -> BindingKey {
@@ -74,7 +67,7 @@ impl FarBindings {
     pub fn load<'a>(ledger: &mut Ledger, nodes: impl Iterator<Item = &'a NodeName>) -> Self {
         let requests = Expiring::load(ledger, REQUESTS);
         let waiting = nodes.filter(|node| ledger.count(&UNSENT, Span::prefix(*node), 1) > 0);
-        Self { requests, waiting: waiting.map(|node| (node.clone(), Contact::NotTried)).collect() }
+        Self { requests, waiting: waiting.cloned().collect() }
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -168,15 +161,11 @@ impl FarBindings {
     fn line_up(&mut self, ledger: &mut Ledger, node: &NodeName, notice: Unsent) {
         let key = (node.clone(), ledger.next_serial());
         ledger.insert(&UNSENT, &key, &notice);
-        self.waiting.entry(node.clone()).or_insert(Contact::NotTried);
+        self.waiting.insert(node.clone());
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = (&NodeName, Contact)> {
-        self.waiting.iter().map(|(node, contact)| (node, *contact))
-    }
-
-    pub fn note_tried(&mut self, node: &NodeName) {
-        self.waiting.insert(node.clone(), Contact::Tried);
+    pub fn waiting(&self) -> impl Iterator<Item = &NodeName> {
+        self.waiting.iter()
     }
 
     pub fn take_unsent(&mut self, ledger: &mut Ledger, node: &NodeName) -> Vec<Unsent> {

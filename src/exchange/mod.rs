@@ -10,7 +10,7 @@ mod topics;
 
 pub use backlog::{Arrival, Backlog};
 pub use catalogue::{Catalogue, DeclaredRoute, ExchangeStatus, VISITS};
-pub use far::{Contact, FarBindings};
+pub use far::FarBindings;
 pub use matcher::Matcher;
 pub use router::{Definition, Router};
 pub use survey::Survey;

@@ -49,6 +49,11 @@ impl Capabilities {
     pub fn has(&self, capability: Capability) -> bool {
         self.0.contains(capability.as_str())
     }
+
+    /// Of those that this release knows.
+    pub fn has_all(&self) -> bool {
+        Capability::WORDS.iter().all(|word| self.0.contains(*word))
+    }
 }
 
 impl fmt::Display for Capabilities {

@@ -3,6 +3,7 @@
 mod accept;
 mod archive;
 mod bindings;
+mod capabilities;
 mod conditions;
 mod consume;
 mod duplicates;
@@ -196,6 +197,7 @@ impl Core {
         }
         self.inbound.finish_round(&mut self.round.ledger);
         self.send_binding_notices();
+        self.ask_for_capabilities();
         loop {
             self.spread_events();
             let unsent = self.conditions.take_unsent();

@@ -22,8 +22,8 @@ pub struct Transport {
     outbox: Outbox,
     inbox: Inbox,
     announcements: Announcements,
-    /// For each destination, the start of it that was last audited.
-    audited: BTreeMap<NodeName, u64>,
+    /// For each node that this one deals with, the start of it that was last seen.
+    starts: BTreeMap<NodeName, u64>,
     map_changes: u64,
 }
 
@@ -60,7 +60,7 @@ impl Transport {
             ),
             inbox: Inbox::load(ledger),
             announcements: Announcements::load(ledger),
-            audited: BTreeMap::new(),
+            starts: BTreeMap::new(),
             map_changes: 0,
         }
     }
@@ -75,7 +75,8 @@ impl Transport {
             [self.custody.next_deadline(), self.links.next_deadline()],
             [self.outbox.next_deadline(), self.inbox.next_deadline()],
         );
-        forward.into_iter().chain(transfer).flatten().min()
+        let pings = self.announcements.has_nodes_to_ask().then(Timestamp::default);
+        forward.into_iter().chain(transfer).chain([pings]).flatten().min()
     }
 
     /// Gives up the messages whose lifetime has ended on the way.
@@ -103,21 +104,24 @@ impl Transport {
         self.outbox.take_lost()
     }
 
-    /// A node that has started again may have been restored, and no message need follow to show it.
-    fn audit_new_starts(&mut self, now: Timestamp) {
+    /// A node that has started again may have been restored or upgraded, and no message need follow to show it.
+    fn check_new_starts(&mut self, round: &Round) {
         let map = &self.links.map;
         if std::mem::replace(&mut self.map_changes, map.changes()) == map.changes() {
             return;
         }
-        for node in
-            Vec::from_iter(self.outbox.destinations().filter(|node| **node != map.me).cloned())
-        {
+        let known = self.outbox.destinations().chain(self.announcements.all().keys());
+        for node in BTreeSet::from_iter(known.filter(|node| **node != map.me).cloned()) {
             let start = map.start_of(&node);
-            if start > 0
-                && self.audited.insert(node.clone(), start) != Some(start)
-                && self.announcements.has(&node, Capability::Audits)
-            {
-                self.outbox.audit_all(now, &node);
+            if start == 0 || self.starts.insert(node.clone(), start) == Some(start) {
+                continue;
+            }
+            if self.announcements.has(&node, Capability::Audits) {
+                self.outbox.audit_all(round.now, &node);
+            }
+            // A neighbour says what it knows whenever its link comes up.
+            if round.topology().link(&round.me, &node).is_none() {
+                self.announcements.note_start(&node);
             }
         }
     }
@@ -129,7 +133,7 @@ impl Transport {
         if self.links.map.reroute() {
             self.outbox.probe_soon(round.now);
         }
-        self.audit_new_starts(round.now);
+        self.check_new_starts(round);
         let tracks = self.custody.finish_round(&mut round.ledger);
         let hops = tracks
             .iter()
@@ -148,6 +152,10 @@ impl Transport {
 
     pub fn announcements(&self) -> &Announcements {
         &self.announcements
+    }
+
+    pub fn announcements_mut(&mut self) -> &mut Announcements {
+        &mut self.announcements
     }
 
     pub fn custody(&self) -> &Custody {

@@ -293,7 +293,7 @@ impl Dialler<'_> {
 
     async fn knows(&self, capability: Capability) -> anyhow::Result<bool> {
         let neighbour = self.link.to.clone();
-        Ok(self.peers.node.run(move |core| core.require(&neighbour, capability)).await?.is_ok())
+        Ok(self.peers.node.run(move |core| core.knows(&neighbour, capability)).await? == Some(true))
     }
 
     async fn share(&self, client: &mut Client, url: &Url) -> anyhow::Result<Shared> {

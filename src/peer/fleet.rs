@@ -86,7 +86,7 @@ impl Peers {
     pub async fn knows_reports(&self, node: &NodeName) -> Result<bool, QueryError> {
         let knows = async || {
             let node = node.clone();
-            self.node.run(move |core| core.require(&node, Capability::Fleet).is_ok()).await
+            self.node.run(move |core| core.knows(&node, Capability::Fleet) == Some(true)).await
         };
         if !knows().await? {
             self.ask(node, Query::Ping, TIMEOUT).await?;

@@ -72,11 +72,10 @@ impl Peers {
     ) -> Result<Bytes, QueryError> {
         let (me, to) = (Caller::node(&self.service.me), Address::new(&describe_queue(), node));
         let accepted = self.node.run(move |core| {
-            let query = match query.needs().map_or(Ok(()), |needed| core.require(&to.node, needed))
-            {
-                Ok(()) => query,
-                Err(refusal) => query.older().ok_or(refusal)?,
-            };
+            let is_too_new = |needed| core.knows(&to.node, needed) != Some(true);
+            let query =
+                query.older().filter(|_| query.needs().is_some_and(is_too_new)).unwrap_or(query);
+            query.needs().map_or(Ok(()), |needed| core.require(&to.node, needed))?;
             let header = Header::new(me.address.clone(), to, Role::OneWay, timeout);
             let header =
                 Header { key: HeaderKey::of(&query), priority: Priority::HIGHEST, ..header };

@@ -114,6 +114,20 @@ fn a_chain_with_keys_works_at_every_step_of_an_upgrade_in_any_order() {
     }
 }
 
+/// With nothing left on its way, `hq` has no cause of its own to speak to `branch`.
+fn upgrade_in_silence(network: &Network) {
+    network.wait_until_released("branch", "hq");
+    network.wait_until_released("hq", "branch");
+    for node in NODES {
+        let held = |to| network.metric(node, &format!("custody_items{{destination=\"{to}\"}}"));
+        until("it holds nothing", || held("hq") + held("branch") == 0);
+    }
+    // After a kill it might repeat its last acknowledgement.
+    network.terminate("hq");
+    network.start("hq");
+    until("branch has heard of the upgrade", || capabilities(network, "branch")["hq"] != json!([]));
+}
+
 #[test]
 #[ignore = "builds the last release from the git history"]
 fn a_resend_is_refused_until_the_node_with_the_dead_letter_can_replace_it() {
@@ -128,10 +142,9 @@ fn a_resend_is_refused_until_the_node_with_the_dead_letter_can_replace_it() {
     };
     network.wait_for_state(&send().id(), "dead-lettered");
     assert_has(send().text(), "lacks `resend`; upgrade that node");
-    network.restart("hq");
-    network.wait_for_state(&network.send(note(2)), "dead-lettered");
+    upgrade_in_silence(&network);
     network.wait_for_state(&send().id(), "dead-lettered");
-    assert_eq!((service.posts().len(), network.metric("hq", "dead_letters")), (3, 2));
+    assert_eq!((service.posts().len(), network.metric("hq", "dead_letters")), (2, 1));
 }
 
 #[test]
@@ -151,6 +164,6 @@ fn a_far_binding_is_refused_by_name_until_the_exchanges_node_is_upgraded() {
     };
     assert_has(fails(&mut bind()), "lacks `far-bindings`; upgrade that node");
     assert_eq!(network.metric("hq", "dead_letters"), 0);
-    network.restart("hq");
-    until("it is bound", || bind().output().unwrap().status.success());
+    upgrade_in_silence(&network);
+    succeeds(&mut bind());
 }

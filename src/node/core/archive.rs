@@ -18,10 +18,7 @@ impl Core {
         if header.is_from_an_application() {
             header.feedback.push(Feedback::Updates);
             // An older node gives only the receipts of conditions, which cost far more.
-            if matches!(
-                self.require(&header.to.node, Capability::Updates),
-                Err(Refusal::Conflict(_))
-            ) {
+            if self.knows(&header.to.node, Capability::Updates) == Some(false) {
                 header.watch.get_or_insert_default();
             }
         }
@@ -64,7 +61,7 @@ impl Core {
         (node, at): (&NodeName, Timestamp),
         reports: &[Report],
     ) {
-        if !self.round.has_archive || self.require(node, Capability::Updates).is_ok() {
+        if !self.round.has_archive || self.knows(node, Capability::Updates) == Some(true) {
             return;
         }
         for Report { what, .. } in reports {

@@ -1,14 +1,12 @@
 //! Lets applications bind, unbind and list bindings: at once here, and by notices on a far node.
 
 use super::Core;
-use crate::exchange::Contact;
 use crate::model::{
-    Address, Binding, BindingAnswer, BindingOperation, BindingRequest, Capability, Draft, Header,
-    HeaderKey, MessageId, Name, News, NodeName, Payload, Priority, Query, Refusal, Role, Timestamp,
+    Address, Binding, BindingAnswer, BindingOperation, BindingRequest, Capability, MessageId, Name,
+    News, NodeName, Priority, Refusal, Timestamp,
 };
 use crate::node::access::actions::{Bind, Feed, OwnAffairs, Receive};
 use crate::node::access::{Caller, Proof};
-use crate::node::own_queues::describe_queue;
 use crate::node::round::WakeKey;
 use crate::transfer::CONTROL_LIFETIME;
 
@@ -100,53 +98,32 @@ impl Core {
         result.map_err(|refusal| refusal.within(format_args!("at `{}`", request.exchange.node)))
     }
 
-    fn can_tell(&self, node: &NodeName) -> bool {
-        !matches!(self.require(node, Capability::FarBindings), Err(Refusal::Unavailable(_)))
-    }
-
     pub(super) fn binding_notices_due(&self) -> Option<Timestamp> {
         let mut waiting = self.broker.far_bindings.waiting();
         waiting
-            .any(|(node, contact)| contact == Contact::NotTried || self.can_tell(node))
+            .any(|node| self.knows(node, Capability::FarBindings).is_some())
             .then_some(self.round.now)
     }
 
     pub(super) fn send_binding_notices(&mut self) {
-        let waiting = Vec::from_iter(
-            self.broker.far_bindings.waiting().map(|(node, contact)| (node.clone(), contact)),
-        );
-        for (node, contact) in waiting {
-            if self.can_tell(&node) {
-                self.send_binding_notices_to(&node);
-            } else if contact == Contact::NotTried {
-                self.broker.far_bindings.note_tried(&node);
-                self.ping(&node);
+        for node in Vec::from_iter(self.broker.far_bindings.waiting().cloned()) {
+            match self.require(&node, Capability::FarBindings) {
+                Err(Refusal::Unavailable(_)) => {}
+                known => self.send_binding_notices_to(&node, known),
             }
         }
     }
 
-    fn send_binding_notices_to(&mut self, node: &NodeName) {
+    fn send_binding_notices_to(&mut self, node: &NodeName, known: Result<(), Refusal>) {
         for notice in self.broker.far_bindings.take_unsent(&mut self.round.ledger, node) {
             let id =
                 notice.id.unwrap_or_else(|| self.mint_id(&Caller::node(&self.round.me).address));
-            match self.require(node, Capability::FarBindings) {
+            match known.clone() {
                 // One priority keeps them in order, and ahead of any backlog.
                 Ok(()) => self.notify(node, Priority::HIGHEST, id, notice.news),
                 Err(too_old) => self.hear_binding_answer(id, node, Err(too_old).into()),
             }
         }
-    }
-
-    /// Its acknowledgement says what the node knows.
-    fn ping(&mut self, node: &NodeName) {
-        let (me, to) =
-            (Caller::node(&self.round.me).address, Address::new(&describe_queue(), node));
-        let header = Header {
-            key: HeaderKey::of(&Query::Ping),
-            priority: Priority::HIGHEST,
-            ..Header::new(me, to, Role::OneWay, CONTROL_LIFETIME)
-        };
-        self.originate(Draft { header: header.into(), payload: Payload::default() });
     }
 
     pub(super) fn serve_binding_request(

@@ -2,7 +2,7 @@
 
 use super::Core;
 use crate::forward::{BULLETINS, Loss, Turn};
-use crate::model::{Batch, Bulletin, Capability, NodeName, Receipt, Refusal, Subject};
+use crate::model::{Batch, Bulletin, NodeName, Receipt, Subject};
 
 impl Core {
     /// The receipt may be given out once the round is committed.
@@ -10,14 +10,6 @@ impl Core {
         let (receipt, arrived) = self.transport.receive(&mut self.round, neighbour, batch);
         arrived.into_iter().for_each(|stored| self.arrive(stored));
         receipt
-    }
-
-    /// For a feature that needs the other side.
-    pub fn require(&self, node: &NodeName, capability: Capability) -> Result<(), Refusal> {
-        if *node == self.round.me {
-            return Ok(());
-        }
-        self.transport.announcements().require(node, capability)
     }
 
     pub fn bulletins(&mut self) -> Vec<Bulletin> {

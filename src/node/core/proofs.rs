@@ -16,7 +16,7 @@ const BYTES_AT_ONCE: u64 = 4 << 20;
 
 impl Core {
     /// A node that has not been heard from may yet turn out to be too old, which `proof` then says.
-    pub(super) fn check_proof_can_come(&self, header: &Header) -> Result<(), Refusal> {
+    pub(super) fn check_proof_can_come(&mut self, header: &Header) -> Result<(), Refusal> {
         match header.feedback.contains(&Feedback::Proof) {
             true if self.round.rights.keys.is_none() => Err(Refusal::BadOption(Invalid::new(
                 format!("`proof` needs keys, and node `{}` runs without --keys", self.round.me),
@@ -26,10 +26,9 @@ impl Core {
         }
     }
 
-    fn check_can_prove(&self, node: &NodeName) -> Result<(), Refusal> {
-        self.require(node, Capability::Proofs).or_else(|refusal| {
-            if matches!(refusal, Refusal::Conflict(_)) { Err(refusal) } else { Ok(()) }
-        })
+    fn check_can_prove(&mut self, node: &NodeName) -> Result<(), Refusal> {
+        self.knows(node, Capability::Proofs)
+            .map_or(Ok(()), |_| self.require(node, Capability::Proofs))
     }
 
     /// The oldest, each with its number.
@@ -99,8 +98,12 @@ impl Core {
     ) -> Result<Option<String>, Refusal> {
         self.check_sender(caller, id)?;
         let proof = self.archiving.proofs.document(&mut self.round.ledger, id, queue);
-        let destination =
-            self.transport.outbox().destination(id.position.stream).filter(|_| proof.is_none());
-        destination.into_iter().try_for_each(|node| self.check_can_prove(node)).map(|()| proof)
+        let destination = self
+            .transport
+            .outbox()
+            .destination(id.position.stream)
+            .filter(|_| proof.is_none())
+            .cloned();
+        destination.iter().try_for_each(|node| self.check_can_prove(node)).map(|()| proof)
     }
 }

@@ -5,6 +5,7 @@
 
 mod applications;
 mod bad_nights;
+mod capabilities;
 mod network;
 mod packets;
 mod process;

@@ -58,8 +58,14 @@ impl Transport {
 
     /// Only of the topology's nodes, which bounds what is kept.
     fn hear(&mut self, round: &mut Round, node: &NodeName, capabilities: Option<Capabilities>) {
-        if let Some(capabilities) = capabilities.filter(|_| round.topology().node(node).is_ok()) {
-            self.announcements.hear(&mut round.ledger, node, capabilities);
+        let Some(capabilities) = capabilities.filter(|_| round.topology().node(node).is_ok())
+        else {
+            return;
+        };
+        let earlier = self.announcements.hear(&mut round.ledger, node, capabilities);
+        // Its start may have been seen while it was still taken for too old to audit.
+        if earlier.is_some() && self.announcements.has(node, Capability::Audits) {
+            self.outbox.audit_all(round.now, node);
         }
     }
 

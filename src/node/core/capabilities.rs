@@ -1,0 +1,44 @@
+//! What other nodes know, for the features that need the other side.
+
+use super::Core;
+use crate::model::{
+    Address, Capability, Draft, Header, HeaderKey, NodeName, Payload, Priority, Query, Refusal,
+    Role,
+};
+use crate::node::access::Caller;
+use crate::node::own_queues::describe_queue;
+use crate::transfer::CONTROL_LIFETIME;
+
+impl Core {
+    /// `None` until that node has been heard from.
+    pub fn knows(&self, node: &NodeName, capability: Capability) -> Option<bool> {
+        if *node == self.round.me {
+            return Some(true);
+        }
+        self.transport.announcements().knows(node, capability)
+    }
+
+    pub fn require(&mut self, node: &NodeName, capability: Capability) -> Result<(), Refusal> {
+        if *node == self.round.me {
+            return Ok(());
+        }
+        self.transport.announcements_mut().require(node, capability)
+    }
+
+    /// A ping's acknowledgement says what the node knows.
+    pub(super) fn ask_for_capabilities(&mut self) {
+        for node in self.transport.announcements_mut().take_nodes_to_ask() {
+            if self.round.topology().node(&node).is_err() {
+                continue;
+            }
+            let (me, to) =
+                (Caller::node(&self.round.me).address, Address::new(&describe_queue(), &node));
+            let header = Header {
+                key: HeaderKey::of(&Query::Ping),
+                priority: Priority::HIGHEST,
+                ..Header::new(me, to, Role::OneWay, CONTROL_LIFETIME)
+            };
+            self.originate(Draft { header: header.into(), payload: Payload::default() });
+        }
+    }
+}
