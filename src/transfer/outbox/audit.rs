@@ -9,9 +9,11 @@ impl Outbox {
         self.bytes.keys()
     }
 
-    /// For a destination that has started again. If it has the latest streams, it has all of them.
+    /// For a destination that has started again. If it has the latest streams that it has confirmed, it has all of them.
     pub fn audit_all(&mut self, now: Timestamp, destination: &NodeName) {
-        let streams = self.places.iter().filter(|(((node, _), _), _)| node == destination);
+        let is_begun = |id| self.streams.get(id).is_some_and(|stream| stream.released > 0);
+        let streams =
+            self.places.iter().filter(|(((node, _), _), id)| node == destination && is_begun(*id));
         let latest = std::collections::BTreeMap::from_iter(
             streams.map(|(((_, priority), _), id)| (*priority, *id)),
         );
