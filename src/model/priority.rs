@@ -17,6 +17,7 @@ use super::Invalid;
 pub struct Priority(u8);
 
 impl Priority {
+    pub(crate) const LOWEST: Self = Self(0);
     pub(crate) const HIGHEST: Self = Self(9);
 
     /// Sorts the most urgent first.

@@ -22,8 +22,8 @@ pub struct Transport {
     outbox: Outbox,
     inbox: Inbox,
     announcements: Announcements,
-    /// For each node that this one deals with, the start of it that was last seen.
-    starts: BTreeMap<NodeName, u64>,
+    /// For each destination, the start of it that was last audited.
+    audited: BTreeMap<NodeName, u64>,
     map_changes: u64,
 }
 
@@ -60,7 +60,7 @@ impl Transport {
             ),
             inbox: Inbox::load(ledger),
             announcements: Announcements::load(ledger),
-            starts: BTreeMap::new(),
+            audited: BTreeMap::new(),
             map_changes: 0,
         }
     }
@@ -105,25 +105,26 @@ impl Transport {
     }
 
     /// A node that has started again may have been restored or upgraded, and no message need follow to show it.
-    fn check_new_starts(&mut self, round: &Round) {
+    fn check_new_starts(&mut self, now: Timestamp) {
         let map = &self.links.map;
         if std::mem::replace(&mut self.map_changes, map.changes()) == map.changes() {
             return;
         }
-        let known = self.outbox.destinations().chain(self.announcements.all().keys());
-        for node in BTreeSet::from_iter(known.filter(|node| **node != map.me).cloned()) {
+        for node in
+            Vec::from_iter(self.outbox.destinations().filter(|node| **node != map.me).cloned())
+        {
             let start = map.start_of(&node);
-            if start == 0 || self.starts.insert(node.clone(), start) == Some(start) {
-                continue;
-            }
-            if self.announcements.has(&node, Capability::Audits) {
-                self.outbox.audit_all(round.now, &node);
-            }
-            // A neighbour says what it knows whenever its link comes up.
-            if round.topology().link(&round.me, &node).is_none() {
-                self.announcements.note_start(&node);
+            if start > 0
+                && self.audited.insert(node.clone(), start) != Some(start)
+                && self.announcements.has(&node, Capability::Audits)
+            {
+                self.outbox.audit_all(now, &node);
             }
         }
+        // A neighbour says what it knows when its link comes up, and a ping for a node that is away would only wait.
+        self.announcements.note_starts(|node| {
+            Some(map.start_of(node)).filter(|start| *start > 0 && map.is_reached_by_relay(node))
+        });
     }
 
     /// Acknowledges what has come, and wakes the links that have something new to send.
@@ -133,7 +134,7 @@ impl Transport {
         if self.links.map.reroute() {
             self.outbox.probe_soon(round.now);
         }
-        self.check_new_starts(round);
+        self.check_new_starts(round.now);
         let tracks = self.custody.finish_round(&mut round.ledger);
         let hops = tracks
             .iter()

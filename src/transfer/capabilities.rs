@@ -13,28 +13,29 @@ pub struct Announcements {
     heard: BTreeMap<NodeName, Capabilities>,
     /// A far node speaks only when it has traffic, so it has to be asked whether it has been upgraded.
     to_ask: BTreeSet<NodeName>,
-    unanswered: BTreeSet<NodeName>,
+    /// The start of each older node after which it was last asked.
+    starts: BTreeMap<NodeName, u64>,
 }
 
 impl Announcements {
     pub fn load(ledger: &mut Ledger) -> Self {
         let heard = ledger.all(&CAPABILITIES).into_iter().collect();
-        Self { heard, to_ask: BTreeSet::new(), unanswered: BTreeSet::new() }
+        Self { heard, to_ask: BTreeSet::new(), starts: BTreeMap::new() }
     }
 
-    /// Gives what the node had said before, if that was something else.
+    /// Says whether that is news.
     pub fn hear(
         &mut self,
         ledger: &mut Ledger,
         node: &NodeName,
         capabilities: Capabilities,
-    ) -> Option<Capabilities> {
-        self.unanswered.remove(node);
-        if self.heard.get(node) == Some(&capabilities) {
-            return None;
+    ) -> bool {
+        let is_news = self.heard.get(node) != Some(&capabilities);
+        if is_news {
+            ledger.put(&CAPABILITIES, node, &capabilities);
+            self.heard.insert(node.clone(), capabilities);
         }
-        ledger.put(&CAPABILITIES, node, &capabilities);
-        self.heard.insert(node.clone(), capabilities)
+        is_news
     }
 
     /// `None` until the node has been heard from.
@@ -57,16 +58,18 @@ impl Announcements {
                 "`{node}` has not yet said whether it knows `{capability}`"
             )),
         };
-        if !self.unanswered.contains(node) {
-            self.to_ask.insert(node.clone());
-        }
+        self.to_ask.insert(node.clone());
         Err(refusal)
     }
 
-    /// An answer that is still on its way may be from before that start.
-    pub fn note_start(&mut self, node: &NodeName) {
-        if self.heard.get(node).is_some_and(|known| !known.has_all()) {
-            self.to_ask.insert(node.clone());
+    /// An older node that has started again is to be asked, unless `start_of` gives `None` for it.
+    pub fn note_starts(&mut self, start_of: impl Fn(&NodeName) -> Option<u64>) {
+        for (node, _) in self.heard.iter().filter(|(_, known)| !known.has_all()) {
+            if let Some(start) = start_of(node)
+                && self.starts.insert(node.clone(), start) != Some(start)
+            {
+                self.to_ask.insert(node.clone());
+            }
         }
     }
 
@@ -75,7 +78,6 @@ impl Announcements {
     }
 
     pub fn take_nodes_to_ask(&mut self) -> BTreeSet<NodeName> {
-        self.unanswered.extend(self.to_ask.iter().cloned());
         std::mem::take(&mut self.to_ask)
     }
 

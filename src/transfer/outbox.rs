@@ -110,6 +110,11 @@ impl Outbox {
         self.bytes.get(destination).copied().unwrap_or(0)
     }
 
+    pub fn awaits_acknowledgement_from(&self, destination: &NodeName) -> bool {
+        let first = ((destination.clone(), Priority::LOWEST), 0);
+        self.unsettled.range(first..).next().is_some_and(|(((node, _), _), _)| node == destination)
+    }
+
     /// The number of such messages, by destination.
     pub fn backlog(&self) -> BTreeMap<NodeName, u64> {
         let mut backlog = BTreeMap::new();

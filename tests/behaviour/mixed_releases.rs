@@ -114,18 +114,45 @@ fn a_chain_with_keys_works_at_every_step_of_an_upgrade_in_any_order() {
     }
 }
 
-/// With nothing left on its way, `hq` has no cause of its own to speak to `branch`.
-fn upgrade_in_silence(network: &Network) {
+fn wait_for_silence(network: &Network) {
     network.wait_until_released("branch", "hq");
     network.wait_until_released("hq", "branch");
     for node in NODES {
         let held = |to| network.metric(node, &format!("custody_items{{destination=\"{to}\"}}"));
         until("it holds nothing", || held("hq") + held("branch") == 0);
     }
+}
+
+/// With nothing left on its way, `hq` has no cause of its own to speak to `branch`.
+fn upgrade_in_silence(network: &Network) {
+    wait_for_silence(network);
     // After a kill it might repeat its last acknowledgement.
     network.terminate("hq");
     network.start("hq");
-    until("branch has heard of the upgrade", || capabilities(network, "branch")["hq"] != json!([]));
+    until("each has heard of the other", || {
+        [("branch", "hq"), ("hq", "branch")]
+            .iter()
+            .all(|(node, far)| capabilities(network, node)[far].get(0).is_some())
+    });
+    assert_eq!(network.troubles("hq"), "");
+}
+
+#[test]
+#[ignore = "builds the last release from the git history"]
+fn a_destination_that_is_rebuilt_with_the_new_release_is_found_to_have_lost_its_messages() {
+    let network = Network::plan_chain("nodes.hq.queues.orders = {}");
+    ["hub", "branch"].into_iter().for_each(|node| network.start(node));
+    network.start_with("hq", &mut released(&network.command("hq")));
+    // At a ping's own priority, and in an earlier stream than the ping's.
+    let id = network.ask("branch", Http::post("/send/hq/orders?priority=9", note(1))).id();
+    network.wait_for_state(&id, "delivered");
+    wait_for_silence(&network);
+    network.terminate("branch");
+    network.rebuild("hq");
+    network.start("branch");
+    until("the loss is known", || {
+        network.troubles("branch").contains("`hq` has gone back in time")
+    });
 }
 
 #[test]

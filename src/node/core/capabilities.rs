@@ -1,5 +1,7 @@
 //! What other nodes know, for the features that need the other side.
 
+use std::collections::BTreeSet;
+
 use super::Core;
 use crate::model::{
     Address, Capability, Draft, Header, HeaderKey, NodeName, Payload, Priority, Query, Refusal,
@@ -18,6 +20,11 @@ impl Core {
         self.transport.announcements().knows(node, capability)
     }
 
+    pub fn nodes_that_know(&self, capability: Capability) -> BTreeSet<NodeName> {
+        let heard = self.transport.announcements().all().iter();
+        heard.filter(|(_, known)| known.has(capability)).map(|(node, _)| node.clone()).collect()
+    }
+
     pub fn require(&mut self, node: &NodeName, capability: Capability) -> Result<(), Refusal> {
         if *node == self.round.me {
             return Ok(());
@@ -25,10 +32,12 @@ impl Core {
         self.transport.announcements_mut().require(node, capability)
     }
 
-    /// A ping's acknowledgement says what the node knows.
+    /// Any acknowledgement says what the node knows, so a ping goes only where none is to come.
     pub(super) fn ask_for_capabilities(&mut self) {
         for node in self.transport.announcements_mut().take_nodes_to_ask() {
-            if self.round.topology().node(&node).is_err() {
+            if self.round.topology().node(&node).is_err()
+                || self.transport.outbox().awaits_acknowledgement_from(&node)
+            {
                 continue;
             }
             let (me, to) =

@@ -166,7 +166,7 @@ Refusal::NotFound(format!("no acknowledged request {id} awaits a reply here: it 
         about: MessageId,
         news: News,
     ) {
-        if self.require(node, Capability::LateReplies).is_ok() {
+        if self.knows(node, Capability::LateReplies) == Some(true) {
             self.notify(node, priority, about, news);
         }
     }

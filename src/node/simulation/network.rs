@@ -159,7 +159,7 @@ impl Network {
         self.nodes.insert(node, process);
     }
 
-    fn cut_power(&mut self, node: NodeName) {
+    pub fn cut_power(&mut self, node: NodeName) {
         let Process { storage, synced, .. } = self.nodes.remove(&node).unwrap();
         synced.into_iter().for_each(|synced| *storage.disk() = synced);
         self.restarts.push(self.now);

@@ -58,13 +58,11 @@ impl Transport {
 
     /// Only of the topology's nodes, which bounds what is kept.
     fn hear(&mut self, round: &mut Round, node: &NodeName, capabilities: Option<Capabilities>) {
-        let Some(capabilities) = capabilities.filter(|_| round.topology().node(node).is_ok())
-        else {
-            return;
-        };
-        let earlier = self.announcements.hear(&mut round.ledger, node, capabilities);
-        // Its start may have been seen while it was still taken for too old to audit.
-        if earlier.is_some() && self.announcements.has(node, Capability::Audits) {
+        if let Some(capabilities) = capabilities.filter(|_| round.topology().node(node).is_ok())
+            && self.announcements.hear(&mut round.ledger, node, capabilities)
+            && self.announcements.has(node, Capability::Audits)
+        {
+            // It may have been rebuilt, and its start seen while it was not known to take audits.
             self.outbox.audit_all(round.now, node);
         }
     }
