@@ -131,8 +131,11 @@ impl Peers {
         }
         if watchers.contains(me) {
             let (reports, inquiries) = (self.node.run(Core::reports).await?, self.inquiries());
+            let able = self.node.run(|core| core.nodes_that_know(Capability::Fleet)).await?;
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
-                Some(inquiry) => matches!(inquiry, Inquiry::Unanswered { .. }),
+                Some(Inquiry::Unanswered { .. }) => true,
+                Some(Inquiry::TooOld) => able.contains(*node),
+                Some(Inquiry::Refused(_)) => false,
                 None => !reports.contains_key(*node),
             };
             join_all(others().filter(is_due).map(|node| self.inquire(node.clone()))).await;
