@@ -59,6 +59,8 @@ pub async fn upgrade(
     let limit = Some(service.config().settings.channel_service.frame_size.as_u64() as usize);
     let config = WebSocketConfig::default()
         .read_buffer_size(4096)
+        // It never shrinks, and one stall fills it for every subscriber at once.
+        .write_buffer_size(8192)
         .max_message_size(limit)
         .max_frame_size(limit);
     connection.hand_over(async move {
