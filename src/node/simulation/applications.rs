@@ -177,13 +177,13 @@ impl Applications {
         }
     }
 
-    /// Everyone does its job well. It says whether any of them still waits.
-    pub fn catch_up(&mut self, network: &mut Network) -> bool {
+    /// Every consumer does its job well. It says whether any of them still waits.
+    pub fn catch_up(&mut self, network: &mut Network, service: Service) -> bool {
         for edge in edges() {
             self.consume(network, &edge);
             self.borrow(network, &edge);
             for queue in PUSHED.repeat(3) {
-                self.push(network, &at(&edge, queue), Service::Healthy);
+                self.push(network, &at(&edge, queue), service);
             }
         }
         while !self.held.is_empty() {

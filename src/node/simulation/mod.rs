@@ -21,6 +21,7 @@ use std::time::Duration;
 use self::applications::{Applications, History, Kind, edge_settings};
 use self::network::{Network, RemovedRule};
 use self::promises::Dead;
+use self::service::Service;
 use crate::model::{Cause, Outcome};
 use crate::queue::Verdict;
 
@@ -49,10 +50,12 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(History, Dead), Strin
 
 fn heal_and_settle(network: &mut Network, applications: &mut Applications) -> Result<(), String> {
     network.mend_disks();
-    for _ in 0..300 {
+    for turn in 0..300 {
+        // The services mend last, since only a message that is barred for long is overtaken.
+        let service = if turn < 20 { Service::Unreliable } else { Service::Healthy };
         network.flow_without("", Duration::from_secs(3));
         let is_quiet = network.is_quiet();
-        if !applications.catch_up(network) && is_quiet {
+        if !applications.catch_up(network, service) && is_quiet {
             return Ok(());
         }
     }
