@@ -51,11 +51,12 @@ fn write_element(
         element.declarations.iter().map(|(prefix, uri)| (qualified("xmlns", prefix), uri));
     let attributes =
         element.attributes.iter().map(|found| (qualified(found.prefix, found.name), &found.value));
-    let attributes: String =
-        declarations.chain(attributes).map(|(name, value)| format!(" {name}={value:?}")).collect();
+    let attributes: String = (declarations.chain(attributes))
+        .map(|(name, value)| format!(" {name}=\"{}\"", shown(&value.replace('"', "&quot;"))))
+        .collect();
     let abridged = abridge(element);
     let children = Vec::from_iter(element.children().filter(|_| abridged.is_none()));
-    let text = abridged.unwrap_or_else(|| element.text().chars().map(shown).collect());
+    let text = abridged.unwrap_or_else(|| shown(&element.text()));
     // Writing to a String cannot fail.
     let _ = write!(lines, "{indent}<{name}{attributes}>{text}");
     if !children.is_empty() {
@@ -66,6 +67,21 @@ fn write_element(
     let _ = writeln!(lines, "</{name}>");
 }
 
-fn shown(c: char) -> String {
-    if c.is_control() { c.escape_default().collect() } else { c.into() }
+fn shown(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attribute_reads_as_it_was_written_and_keeps_to_its_line() {
+        let root = Element::parse(r#"<a size='12"' path="C:\in" note="1&#10;2"/>"#).unwrap();
+        assert_eq!(
+            outline_element(&root, &|_| None).trim_end(),
+            r#"<a size="12&quot;" path="C:\in" note="1\n2"></a>"#
+        );
+    }
 }
