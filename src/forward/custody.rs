@@ -368,6 +368,8 @@ impl Custody {
                     Some(track) if track.items > 0 => ledger.put(&TRACKS, &track.id, track),
                     Some(track) => {
                         ledger.delete(&TRACKS, &track.id);
+                        // What is left was a damaged row's, whose size is unknown.
+                        destination.bytes -= track.bytes;
                         destination.tracks.remove(&key);
                         if destination.tracks.is_empty() {
                             self.destinations.remove(&key.destination);
@@ -418,5 +420,46 @@ impl Custody {
         self.destinations.iter().map(|(name, destination)| {
             (name, destination.tracks.values().map(Track::count).sum(), destination.bytes)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::memory::MemoryStorage;
+    use crate::model::{Label, Parts, Priority, StreamId};
+
+    #[test]
+    fn a_damaged_run_leaves_the_counts_once_its_stream_is_empty() {
+        let (storage, now) = (MemoryStorage::default(), Timestamp::default());
+        let mut ledger = Ledger::open(Box::new(storage.clone()));
+        let mut custody = Custody::load(&mut ledger, u64::MAX, now);
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2 {
+            let label = Label {
+                kind: ItemKind::Message,
+                origin: "branch".parse().unwrap(),
+                destination: "hq".parse().unwrap(),
+                stream: StreamId::random(&mut rng),
+                number: 5,
+                earlier: 4,
+                priority: Priority::LOWEST,
+                age: Duration::ZERO,
+                lifetime: Duration::from_hours(1),
+                path: Vec::new(),
+            };
+            let parts = Parts { payload: Some(vec![0; 5000].into()), ..Parts::default() };
+            custody.hold(&mut ledger, Item { label, cargo: Load::Relayed(parts) }, now).unwrap();
+        }
+        custody.finish_round(&mut ledger);
+        ledger.commit().unwrap();
+        let totals = |custody: &Custody| custody.backlog().map(|it| (it.1, it.2)).next().unwrap();
+        let (messages, bytes) = totals(&custody);
+
+        *storage.disk().tables.get_mut("custody_items").unwrap().values_mut().next().unwrap() =
+            vec![0];
+        assert_eq!(custody.offer(&mut ledger, |_| true, u64::MAX, now).len(), 1);
+        custody.finish_round(&mut ledger);
+        assert_eq!(totals(&custody), (messages / 2, bytes / 2));
     }
 }

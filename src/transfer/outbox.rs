@@ -292,8 +292,8 @@ impl Outbox {
     pub fn take_given_up(&mut self, ledger: &mut Ledger) -> Vec<(StoredMessage, Reason)> {
         for position in ledger.take_set_aside(&MESSAGES) {
             ledger.put(&LOST, &position, &());
-            if let Some(stream) = self.streams.get_mut(&position.stream) {
-                stream.messages -= 1;
+            self.count_out(position.stream, 0);
+            if let Some(stream) = self.streams.get(&position.stream) {
                 stream.save(ledger, position.stream);
             }
         }
@@ -305,13 +305,16 @@ impl Outbox {
 
     fn forget(&mut self, ledger: &mut Ledger, position: Position, stored: &StoredMessage) {
         ledger.delete(&MESSAGES, &position);
-        if let Some(stream) = self.streams.get_mut(&position.stream) {
-            stream.messages -= 1;
-            stream.bytes -= stored.body().bytes;
-            self.bytes
-                .entry(stream.destination.clone())
-                .and_modify(|bytes| *bytes -= stored.body().bytes);
-        }
+        self.count_out(position.stream, stored.body().bytes);
+    }
+
+    /// A damaged row's size is unknown, so its share of the quota goes with its stream's last message.
+    fn count_out(&mut self, id: StreamId, bytes: u64) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.messages -= 1;
+        let freed = if stream.messages == 0 { stream.bytes } else { bytes };
+        stream.bytes -= freed;
+        self.bytes.entry(stream.destination.clone()).and_modify(|bytes| *bytes -= freed);
     }
 
     /// Restarts every back-off, for when the way may have opened or changed.

@@ -147,6 +147,26 @@ async fn a_damaged_message_is_set_aside_and_the_rest_flow() {
     assert_has(fails(&mut network.command("hq")), "not a database");
 }
 
+#[test]
+fn a_damaged_row_gives_back_its_share_of_the_origins_quota() {
+    let network = Network::plan_chain(&format!("limits.destination_quota = '100KB'\n{ORDERS}"));
+    let filler = "x".repeat(60_000);
+    network.start("branch");
+    network.send(note(&filler));
+    network.send(note("intact"));
+    assert_has(post(&network, "branch", &filler).text(), "holds its quota");
+    damage(
+        &network,
+        "branch",
+        "UPDATE outbox_messages SET value = x'00' WHERE key = (SELECT min(key) FROM outbox_messages)",
+    );
+    for node in ["branch", "hub", "hq"] {
+        network.start(node);
+    }
+    network.wait_until_released("branch", "hq");
+    assert_eq!(post(&network, "branch", &filler).status(), 202);
+}
+
 #[tokio::test]
 async fn a_relays_wrong_or_stepping_clock_expires_nothing() {
     let network = Network::plan_chain(ORDERS);
