@@ -163,22 +163,31 @@ impl Ledger {
         }
     }
 
-    /// The first `limit` rows of the span, in key order.
+    /// The first `limit` intact rows of the span, in key order. Fewer mean that it has no more.
     pub fn scan<K: Key, V: Record>(
         &mut self,
         table: &Table<K, V>,
-        span: Span,
+        mut span: Span,
         limit: usize,
     ) -> Vec<(K, V)> {
-        let rows = self.rows(table.name, &span, limit);
-        let mut typed = Vec::with_capacity(rows.len());
-        for (key, row) in rows {
-            match table::read_entry(&key, &row) {
-                Ok(entry) => typed.push(entry),
-                Err(error) => self.note_unreadable(table, (key, row), error),
+        let mut typed = Vec::new();
+        loop {
+            let rows = self.rows(table.name, &span, limit - typed.len());
+            let read = typed.len() + rows.len();
+            typed.reserve(rows.len());
+            for (key, row) in &rows {
+                match table::read_entry(key, row) {
+                    Ok(entry) => typed.push(entry),
+                    Err(error) => self.note_unreadable(table, (key.clone(), row.clone()), error),
+                }
+            }
+            match rows.last() {
+                Some((last, _)) if typed.len() < read && !self.is_spoiled() => {
+                    span = span.after(last)
+                }
+                _ => return typed,
             }
         }
-        typed
     }
 
     /// Up to `limit`.
@@ -378,6 +387,20 @@ mod tests {
         assert_eq!(ledger.get(&MISREAD, &(1, 1)), None);
         assert_eq!(ledger.get(&NUMBERS, &(1, 1)), Some(77));
         assert!(matches!(ledger.commit(), Err(StoreError::Undecodable { table: "numbers", .. })));
+    }
+
+    #[test]
+    fn a_damaged_row_does_not_shorten_a_page() {
+        const MESSAGES: Table<u8, u32> = Table::of_messages("numbers");
+        let storage = MemoryStorage::default();
+        let mut ledger = Ledger::open(Box::new(storage.clone()));
+        (0..6).for_each(|key| ledger.put(&MESSAGES, &key, &7));
+        ledger.commit().unwrap();
+        for key in [0, 1, 3] {
+            storage.disk().tables.get_mut("numbers").unwrap().insert(vec![key], vec![0]);
+        }
+        assert_eq!(ledger.scan(&MESSAGES, Span::all(), 2), [(2, 7), (4, 7)]);
+        assert_eq!(ledger.take_set_aside(&MESSAGES), [0, 1, 3]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 
+use crate::queue_service::outgoing;
 use crate::support::*;
 
 const ORDERS: &str = "nodes.hq.queues.orders = {}";
@@ -165,6 +166,30 @@ fn a_damaged_row_gives_back_its_share_of_the_origins_quota() {
     }
     network.wait_until_released("branch", "hq");
     assert_eq!(post(&network, "branch", &filler).status(), 202);
+}
+
+#[tokio::test]
+async fn a_damaged_row_leaves_none_of_a_large_backlog_unconfirmed() {
+    const BACKLOG: u64 = 2400;
+    let network = Network::plan_chain(ORDERS);
+    network.start("branch");
+    network.start("hub");
+    for _ in 0..BACKLOG / 800 {
+        network.client("branch").enqueue(vec![outgoing("orders@hq", "late"); 800]).await.unwrap();
+    }
+    until("the relay has them", || {
+        network.metric("hub", "custody_items{destination=\"hq\"}") >= BACKLOG
+    });
+    damage(
+        &network,
+        "branch",
+        "UPDATE outbox_messages SET value = x'00' WHERE key = (SELECT min(key) FROM outbox_messages)",
+    );
+    // So that one acknowledgement covers them all.
+    network.start("hq");
+    until("they have arrived", || network.depth("hq", "orders") == BACKLOG);
+    network.start("branch");
+    network.wait_until_released("branch", "hq");
 }
 
 #[tokio::test]

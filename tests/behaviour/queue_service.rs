@@ -16,7 +16,7 @@ fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
-fn outgoing(to: &str, text: impl std::fmt::Display) -> Outgoing {
+pub fn outgoing(to: &str, text: impl std::fmt::Display) -> Outgoing {
     Outgoing::new(to.parse::<Target>().unwrap(), note_payload(text))
 }
 
