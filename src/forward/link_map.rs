@@ -10,6 +10,8 @@ use crate::topology::{LinkSettings, Routes, Topology};
 const RANDOM_BITS: u32 = 20;
 /// In the year 2109. With any later clock, versions would outgrow what an envelope may state.
 const LATEST_CLOCK: Timestamp = Timestamp(1 << 42);
+/// No node comes near it, and one that outbid a much higher version would have its batches refused.
+const MAX_VERSION: u64 = 3 << 61;
 
 /// A reporter and its neighbour.
 type End = (NodeName, NodeName);
@@ -90,6 +92,9 @@ impl LinkMap {
             self.reports.get(&(heard.reporter.clone(), heard.neighbour.clone()))?;
         if heard.version < known.version {
             return Some(*change);
+        }
+        if heard.version > MAX_VERSION {
+            return None;
         }
         if heard.reporter != self.me {
             if heard.version > known.version {

@@ -313,11 +313,25 @@ mod tests {
         is_news
     }
 
-    #[test]
-    fn every_start_of_a_neighbour_shows_whatever_its_clock_says() {
+    fn ship_and_shore() -> Arc<Topology> {
         let file = "nodes.ship.listen = '127.0.0.1:1'\nnodes.shore.listen = '127.0.0.1:2'\n\
             links = [{ from = 'ship', to = 'shore' }]";
-        let topology = Arc::new(Topology::parse(file).unwrap());
+        Arc::new(Topology::parse(file).unwrap())
+    }
+
+    #[test]
+    fn a_wrong_report_cannot_raise_a_version_beyond_what_envelopes_may_state() {
+        let (most, now) = (crate::model::Position::MAX_NUMBER, Timestamp(5000));
+        let rng = fastrand::Rng::with_seed(0);
+        let mut ship = Links::new(&"ship".parse().unwrap(), &ship_and_shore(), rng, now);
+        let own = ship.map.since(0).pop().unwrap();
+        ship.map.learn(LinkState { version: most, ..own }, now);
+        assert!(ship.map.since(0).pop().unwrap().version <= most);
+    }
+
+    #[test]
+    fn every_start_of_a_neighbour_shows_whatever_its_clock_says() {
+        let topology = ship_and_shore();
         let mut rng = fastrand::Rng::with_seed(0);
         let mut start = |name: &str, clock| {
             Links::new(&name.parse().unwrap(), &topology, rng.fork(), Timestamp(clock))
