@@ -180,21 +180,39 @@ impl Keyring {
 
     pub(super) fn list_warnings(&self) -> impl Iterator<Item = String> {
         let stale = self.trust.lists().iter().filter_map(|list| {
-let due = Timestamp::from(list.next_update.filter(|due| *due < SystemTime::now())?);
-Some(format!("the revocation list of \"{}\" has been out of date since {due}; it still counts, but get the current one", list.issuer))
-});
-        let strange = self.directory.strange_issuers().iter().map(|issuer| format!("no CA that this node knows has signed the revocation list of \"{issuer}\", so it is not passed on"));
+            let due = Timestamp::from(list.next_update.filter(|due| *due < SystemTime::now())?);
+            Some(format!(
+                "the revocation list of \"{}\" has been out of date since {due}; \
+                 it still counts, but get the current one",
+                list.issuer
+            ))
+        });
+        let strange = self.directory.strange_issuers().iter().map(|issuer| {
+            format!(
+                "no CA that this node knows has signed the revocation list of \"{issuer}\", \
+                 so it is not passed on"
+            )
+        });
         stale.chain(strange)
     }
 
     /// None of it keeps a node from running.
     pub fn warnings(&self) -> Vec<String> {
         let certificates = self.own_certificates().filter_map(|(principal, certificate)| {
-if self.revoked.contains(principal) {
-return Some(format!("the certificate of {principal} is revoked, so it can do nothing; give it a new key"));
-}
-(certificate.expires < SystemTime::now() + EXPIRY_WARNING).then(|| format!("the certificate of {principal} expires at {}; renew it with `waystation keys` or `waystation enrol`", Timestamp::from(certificate.expires)))
-});
+            if self.revoked.contains(principal) {
+                return Some(format!(
+                    "the certificate of {principal} is revoked, so it can do nothing; \
+                     give it a new key"
+                ));
+            }
+            (certificate.expires < SystemTime::now() + EXPIRY_WARNING).then(|| {
+                format!(
+                    "the certificate of {principal} expires at {}; \
+                     renew it with `waystation keys` or `waystation enrol`",
+                    Timestamp::from(certificate.expires)
+                )
+            })
+        });
         certificates
             .chain(self.list_warnings())
             .chain(self.held.misplaced_keys.clone())

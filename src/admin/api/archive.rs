@@ -142,10 +142,16 @@ impl Query {
 pub fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
     let civil = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse()?);
     match text.parse::<jiff::Timestamp>().or_else(|_| civil()) {
-Ok(time) => Ok(Timestamp(time.as_millisecond().max(0).cast_unsigned())),
-Err(_) => parse_duration(text).map(|ago| Timestamp::from(std::time::SystemTime::now()) - ago)
-.map_err(|_| Invalid::new(format!("{text:?} is neither a time such as 2026-03-01 or 2026-03-01T14:00+01:00, nor an age such as 2h"))),
-}
+        Ok(time) => Ok(Timestamp(time.as_millisecond().max(0).cast_unsigned())),
+        Err(_) => parse_duration(text)
+            .map(|ago| Timestamp::from(std::time::SystemTime::now()) - ago)
+            .map_err(|_| {
+                Invalid::new(format!(
+                    "{text:?} is neither a time such as 2026-03-01 or \
+                     2026-03-01T14:00+01:00, nor an age such as 2h"
+                ))
+            }),
+    }
 }
 
 pub(super) async fn search(it: Cleared<Uri>) -> Answer {
