@@ -35,7 +35,15 @@ pub fn execute(Arguments { proof, ca, payload, revoked, signer }: Arguments) -> 
     let mut trust = Trust::new(&certificates_in(&ca)?)?;
     trust.learn_revocations(revoked.as_deref().map(lists_in).transpose()?.unwrap_or_default());
     let (Statement { id, sender, address, queue, sha256, time, result }, certificate) =
-        verify_proof(read_text(&proof)?.trim(), trust).context("the proof does not hold")?;
+        verify_proof(read_text(&proof)?.trim(), &mut trust).context("the proof does not hold")?;
+    if let Some(revoked) = revoked {
+        ensure!(
+            trust.has_list_for(&certificate),
+            "{} has no list from the CA that issued the certificate of {:?}, so it cannot show whether that is revoked",
+            revoked.display(),
+            certificate.name
+        );
+    }
     let due = signer.unwrap_or_else(|| queue.node.to_string());
     ensure!(
         certificate.name == due,

@@ -122,6 +122,13 @@ impl Trust {
         &self.lists
     }
 
+    /// Whether any of its lists is one that could revoke this certificate itself.
+    pub fn has_list_for(&self, certificate: &Certificate) -> bool {
+        (self.roots.iter().chain(&self.intermediates))
+            .filter(|ca| certificate.is_issued_by(ca))
+            .any(|ca| self.lists.iter().any(|list| list.is_from(ca)))
+    }
+
     /// It must be in date now, or have been `age` ago, when it was used. Revocation has no grace.
     pub fn check(&self, certificate: &Certificate, age: Duration) -> Result<(), VerifyError> {
         let now = SystemTime::now();

@@ -84,6 +84,17 @@ async fn a_proof_holds_for_its_own_bytes_and_result_alone() {
         ),
         "not from this network's CA",
     );
+    let revoke = |network: &Network, node| {
+        succeeds(network.keys_command().args(["--revoke", node]));
+        network.path("keys/ca.crl")
+    };
+    fetch(&network, &ids[1], &bodies[1]);
+    succeeds(verify(&network).arg("--revoked").arg(revoke(&network, "hub")));
+    for (list, cause) in
+        [(revoke(&network, "hq"), "is revoked"), (revoke(&other, "hq"), "has no list from the CA")]
+    {
+        assert_has(fails(verify(&network).arg("--revoked").arg(list)), cause);
+    }
 }
 
 #[tokio::test]

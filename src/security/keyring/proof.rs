@@ -37,7 +37,10 @@ impl Keyring {
 }
 
 /// Gives what was signed, and the certificate that signed it. Whose that is, is the caller's to judge.
-pub fn verify_proof(text: &str, mut trust: Trust) -> Result<(Statement, Certificate), VerifyError> {
+pub fn verify_proof(
+    text: &str,
+    trust: &mut Trust,
+) -> Result<(Statement, Certificate), VerifyError> {
     let root = Element::parse(text)?;
     let (receipt, signature) =
         (root.require(NAMESPACE, "Receipt")?, root.require(DSIG, "Signature")?);
