@@ -243,7 +243,7 @@ mod tests {
     use super::*;
     use crate::archive::{Arrival, Direction, Event, Labels};
     use crate::ledger::memory::MemoryStorage;
-    use crate::model::{Header, Message, Milestone, Payload, Role, Timestamp};
+    use crate::model::{Header, Message, Milestone, Payload, Role, Sending, Timestamp};
 
     fn entry(ledger: &mut Ledger, id: MessageId, sender: u8, before: Option<&Entry>) -> Entry {
         let [from, to] = [sender, 9].map(|name| format!("{name}@ship").parse().unwrap());
@@ -262,6 +262,20 @@ mod tests {
 
     fn shown(entry: &Entry) -> serde_json::Value {
         serde_json::to_value(entry).unwrap()
+    }
+
+    #[test]
+    fn a_third_nodes_news_ends_nothing_before_that_of_the_exchange() {
+        let mut ledger = Ledger::open(Box::new(MemoryStorage::default()));
+        let id = MessageId { position: Position { stream: StreamId(1), number: 1 }, tag: 0 };
+        let mut entry = entry(&mut ledger, id, 0, None);
+        let mut hear = |node: &str, what: Milestone| {
+            entry.tally(Sending::Original).hear(&what, &format!("news@{node}").parse().unwrap());
+            entry.note(Event { at: Timestamp(1), node: node.parse().ok(), what });
+            entry.has_ended()
+        };
+        assert!(!hear("third", Milestone::Published("news".parse().unwrap())));
+        assert!(hear("ship", Milestone::CopiedFor("third".parse().unwrap())));
     }
 
     proptest! {

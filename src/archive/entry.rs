@@ -6,10 +6,11 @@ use std::sync::Arc;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
+use super::tally::Tally;
 use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{
     Address, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload, Position,
-    Repeat, ReplyPolicy, Timestamp, keywords, serde_text,
+    Repeat, ReplyPolicy, Sending, Timestamp, keywords, serde_text,
 };
 use crate::soap::select::Selector;
 use crate::topology::ArchiveSettings;
@@ -133,11 +134,22 @@ pub struct Entry {
     pub size: u64,
     pub values: Vec<(Name, String)>,
     pub events: Vec<Event>,
-    /// How many of its copies have not ended, as far as this node has heard.
-    pub open_copies: i64,
+    /// By `Sending`.
+    pub(super) tallies: [Tally; 2],
     pub reply: Option<MessageId>,
-    /// Other numbers under which this node has sent it, each with the address of a copy.
-    pub carried: Vec<(Position, Option<Address>)>,
+    pub carried: Vec<Carried>,
+}
+
+/// Another number than that in its id, under which this node has sent a message.
+#[derive(Clone, Serialize, Encode, Decode)]
+pub struct Carried {
+    #[n(0)]
+    pub position: Position,
+    #[n(1)]
+    pub sending: Sending,
+    /// `None` if it takes the place of the message as it was accepted.
+    #[n(2)]
+    pub to: Option<Address>,
 }
 
 impl Deref for Entry {
@@ -154,11 +166,13 @@ impl Entry {
         let shared = before.filter(|before| before.is_of(&arrival)).map(|it| it.common.clone());
         let Arrival { stored, direction, labels: Labels { action, values }, at, kept_since } =
             arrival;
-        let common = shared.unwrap_or_else(|| {
+        let common: Arc<Common> = shared.unwrap_or_else(|| {
             let StoredMessage { message, reply_policy, .. } = stored.clone();
             let (header, media) = (*message.header, message.payload.with_body(()));
             Common { header, media, reply_policy, direction, at, kept_since, action }.into()
         });
+        let mut tallies: [Tally; 2] = Default::default();
+        tallies[common.header.sending() as usize] = Tally::of_one();
         Self {
             id: stored.message.id,
             common,
@@ -168,7 +182,7 @@ impl Entry {
             size: stored.size(),
             values,
             events: Vec::new(),
-            open_copies: 1,
+            tallies,
             reply: None,
             carried: Vec::new(),
         }
@@ -190,30 +204,46 @@ impl Entry {
     }
 
     pub fn note(&mut self, event: Event) {
-        self.open_copies += event.what.change();
         self.events.truncate(MAX_EVENTS - 1);
         self.events.push(event);
     }
 
     /// The message as it is sent again. It keeps its age, by which its seal is judged.
     pub fn again(&mut self, why: Repeat, at: Timestamp) -> StoredMessage {
-        self.open_copies = self.open_copies.max(1);
         self.note(Event { at, node: None, what: Milestone::Repeated(why) });
         let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
         stored.message.header.repeat = Some(why);
         stored
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.open_copies <= 0
+    pub fn tally(&mut self, sending: Sending) -> &mut Tally {
+        &mut self.tallies[sending as usize]
     }
 
-    /// Once all of its copies have ended: when the last was processed.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended_as(Sending::Original) && self.has_ended_as(Sending::Redelivery)
+    }
+
+    pub(super) fn has_ended_as(&self, sending: Sending) -> bool {
+        self.tallies[sending as usize].has_ended()
+            && (sending == Sending::Redelivery || self.knows_of_its_copies())
+    }
+
+    /// A third node's news can overtake that of the exchange which made its copy, and perhaps others.
+    fn knows_of_its_copies(&self) -> bool {
+        let is_firsthand = |Event { node, what, .. }: &Event| match node {
+            Some(node) => *node == self.header.to.node,
+            None => what.is_an_end(),
+        };
+        self.direction != Direction::Sent || self.events.iter().any(is_firsthand)
+    }
+
+    /// Once all of the original's copies have ended: when it was last processed.
     pub fn processed(&self) -> Option<&Event> {
         self.events
             .iter()
             .rfind(|event| matches!(event.what, Milestone::Processed(..)))
-            .filter(|_| self.has_ended())
+            .filter(|_| self.has_ended_as(Sending::Original))
     }
 
     /// In words, with the time of each step.

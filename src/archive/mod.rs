@@ -7,6 +7,7 @@ mod page;
 mod proofs;
 mod refill;
 mod search;
+mod tally;
 mod updates;
 
 use std::time::Duration;
@@ -159,7 +160,7 @@ impl Archive {
         entry
             .carried
             .drain(..)
-            .for_each(|(position, _)| ledger.delete(&refill::CARRIED, &position));
+            .for_each(|carried| ledger.delete(&refill::CARRIED, &carried.position));
         let header = entry.header_mut();
         (header.key, header.properties, header.http_headers) = Default::default();
         entry.values.clear();
@@ -217,7 +218,7 @@ impl Archive {
     fn remove(&mut self, ledger: &mut Ledger, key: u64, page: &Page) {
         self.entries.remove(ledger, key, page);
         for entry in &page.0 {
-            entry.carried.iter().for_each(|(at, _)| ledger.delete(&refill::CARRIED, at));
+            entry.carried.iter().for_each(|it| ledger.delete(&refill::CARRIED, &it.position));
             ledger.release_body(entry.content);
             self.totals.messages = self.totals.messages.saturating_sub(1);
             self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());

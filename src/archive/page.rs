@@ -7,9 +7,10 @@ use std::sync::Arc;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::Serialize;
 
-use super::entry::{BodyState, Common, Entry, Event};
+use super::entry::{BodyState, Carried, Common, Entry, Event};
+use super::tally::Tally;
 use crate::ledger::BodyRef;
-use crate::model::{Address, MessageId, Name, Position, Timestamp};
+use crate::model::{MessageId, Name, Position, Timestamp};
 
 /// A change to one entry rewrites them all. The simulation's few messages must meet it too.
 pub const MOST_ENTRIES: u64 = if cfg!(test) { 4 } else { 25 };
@@ -77,9 +78,9 @@ struct Particulars<'a> {
     #[n(5)]
     values: Cow<'a, [(Name, String)]>,
     #[n(6)]
-    open_copies: i64,
+    tallies: Cow<'a, [Tally; 2]>,
     #[n(7)]
-    carried: Cow<'a, [(Position, Option<Address>)]>,
+    carried: Cow<'a, [Carried]>,
     /// `None` if they are those of the entry before.
     #[n(8)]
     events: Option<Cow<'a, [Event]>>,
@@ -89,17 +90,19 @@ struct Particulars<'a> {
 
 impl<'a> Particulars<'a> {
     fn of(entry: &'a Entry, events_before: &[Event]) -> Self {
-        let Entry { id, born, content, body, size, open_copies, reply, .. } = *entry;
+        let Entry { id, born, content, body, size, reply, .. } = *entry;
+        let tallies = Cow::Borrowed(&entry.tallies);
         let (values, carried) = (entry.values[..].into(), entry.carried[..].into());
         let events = (entry.events != events_before).then(|| entry.events[..].into());
-        Self { id, born, content, body, size, values, open_copies, carried, events, reply }
+        Self { id, born, content, body, size, values, tallies, carried, events, reply }
     }
 
     fn into_entry(self, common: Arc<Common>, events_before: &[Event]) -> Entry {
-        let Self { id, born, content, body, size, open_copies, reply, .. } = self;
+        let Self { id, born, content, body, size, reply, .. } = self;
+        let tallies = self.tallies.into_owned();
         let (values, carried) = (self.values.into(), self.carried.into());
         let events = self.events.unwrap_or(events_before.into()).into();
-        Entry { id, common, born, content, body, size, values, events, open_copies, reply, carried }
+        Entry { id, common, born, content, body, size, values, events, tallies, reply, carried }
     }
 }
 

@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use crate::ledger::{Ledger, Span, Table};
-use crate::model::{MessageId, Milestone, NodeName, Priority, Timestamp, Update};
+use crate::model::{CopyId, MessageId, Milestone, NodeName, Priority, Timestamp, Update};
 
 pub const UNSENT: Table<u64, UnsentUpdates> = Table::of_messages("archive_unsent_updates");
 
@@ -42,7 +42,7 @@ impl UnsentUpdates {
 
 pub struct Updates {
     /// This round's.
-    noted: BTreeMap<(NodeName, Priority), Vec<(MessageId, Milestone)>>,
+    noted: BTreeMap<(NodeName, Priority), Vec<(MessageId, (CopyId, Milestone))>>,
     has_rows: bool,
     next_notice: Timestamp,
 }
@@ -53,7 +53,7 @@ impl Updates {
         Self { noted: BTreeMap::new(), has_rows, next_notice: Timestamp::default() }
     }
 
-    pub fn note(&mut self, origin: (NodeName, Priority), id: MessageId, what: Milestone) {
+    pub fn note(&mut self, origin: (NodeName, Priority), id: MessageId, what: (CopyId, Milestone)) {
         self.noted.entry(origin).or_default().push((id, what));
     }
 
@@ -85,9 +85,9 @@ impl Updates {
         let mut unsent = Vec::new();
         for ((origin, priority), all) in std::mem::take(&mut self.noted) {
             for some in all.chunks(MAX_IDS_PER_NOTICE) {
-                let updates = some.chunk_by(|a, b| a.1 == b.1).map(|alike| Update {
-                    what: alike[0].1.clone(),
-                    ids: alike.iter().map(|(id, _)| *id).collect(),
+                let updates = some.chunk_by(|a, b| a.1 == b.1).map(|alike| {
+                    let (copy, what) = alike[0].1.clone();
+                    Update { what, copy, ids: alike.iter().map(|(id, _)| *id).collect() }
                 });
                 let (origin, updates) = (origin.clone(), updates.collect());
                 unsent.push(UnsentUpdates { origin, priority, since: now, updates });
@@ -116,7 +116,7 @@ fn merged(mut all: Vec<UnsentUpdates>) -> Vec<UnsentUpdates> {
 mod tests {
     use super::*;
     use crate::ledger::memory::MemoryStorage;
-    use crate::model::{Position, StreamId};
+    use crate::model::{Position, Sending, StreamId};
 
     fn processed() -> Milestone {
         Milestone::Processed("work".parse().unwrap(), "app@shore".parse().unwrap())
@@ -130,7 +130,8 @@ mod tests {
     ) -> Vec<(u64, Vec<u64>)> {
         for (number, what) in noted {
             let id = MessageId { position: Position { stream: StreamId(1), number }, tag: 0 };
-            updates.note(("ship".parse().unwrap(), Priority::default()), id, what);
+            let copy = CopyId { sending: Sending::Original, to: "work@shore".parse().unwrap() };
+            updates.note(("ship".parse().unwrap(), Priority::default()), id, (copy, what));
         }
         let due = updates.take_due(ledger, Timestamp(millis));
         ledger.commit().unwrap();

@@ -3,7 +3,7 @@
 use super::far_binding::{read_answer, read_request, write_answer, write_request};
 use super::millis;
 use crate::model::{
-    Happening, Invalid, Milestone, News, Notice, Reason, Report, SignedStatements, Update,
+    CopyId, Happening, Invalid, Milestone, News, Notice, Reason, Report, SignedStatements, Update,
 };
 use crate::soap::xml::{Element, Tag, Writer};
 
@@ -135,9 +135,10 @@ fn read_report(element: &Element) -> Result<Report, Invalid> {
     Ok(Report { age: millis(element, "age")?, what })
 }
 
-fn write_update(xml: &mut Writer, Update { what, ids }: &Update) {
+fn write_update(xml: &mut Writer, Update { what, ids, copy }: &Update) {
     let ids = Vec::from_iter(ids.iter().map(ToString::to_string)).join(" ");
     let tag = xml.tag("Update").attribute("ids", ids);
+    let tag = tag.attribute("sending", copy.sending).attribute("to", &copy.to);
     match what {
         Milestone::Copied(copies) => {
             tag.attribute("what", "copied").attribute("copies", copies).empty()
@@ -150,6 +151,9 @@ fn write_update(xml: &mut Writer, Update { what, ids }: &Update) {
         }
         Milestone::Failed(reason) => write_reason(tag.attribute("what", "failed"), reason),
         Milestone::Redriven => tag.attribute("what", "redriven").empty(),
+        Milestone::CopiedFor(node) => {
+            tag.attribute("what", "forwarded").attribute("name", node).empty()
+        }
         _ => tag.attribute("what", "other").empty(),
     }
 }
@@ -164,8 +168,10 @@ fn read_update(element: &Element) -> Result<Option<Update>, Invalid> {
         }
         Some("failed") => Milestone::Failed(read_reason(element)?),
         Some("redriven") => Milestone::Redriven,
+        Some("forwarded") => Milestone::CopiedFor(element.required("name")?),
         _ => return Ok(None),
     };
     let ids = element.attribute("ids").unwrap_or("").split_ascii_whitespace().map(str::parse);
-    Ok(Some(Update { what, ids: ids.collect::<Result<_, _>>()? }))
+    let copy = CopyId { sending: element.required("sending")?, to: element.required("to")? };
+    Ok(Some(Update { what, ids: ids.collect::<Result<_, _>>()?, copy }))
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Address, BindingAnswer, BindingRequest, Chunks, Feedback, HeaderKey, MessageId, Name, NodeName,
-    Packing, Priority, Properties, Reason, Repeat, Report, Seal, SignedStatements, Trail, Update,
-    Watch, keywords,
+    Packing, Priority, Properties, Reason, Repeat, Report, Seal, Sending, SignedStatements, Trail,
+    Update, Watch, keywords,
 };
 
 /// The property by which a mended message names its original.
@@ -136,6 +136,13 @@ impl Header {
     /// Where its sender sent it, which for a copy is an exchange.
     pub fn addressed(&self) -> &Address {
         self.trail.as_ref().map_or(&self.to, |trail| &trail.addressed)
+    }
+
+    pub fn sending(&self) -> Sending {
+        match self.repeat {
+            Some(Repeat::Redelivery) => Sending::Redelivery,
+            Some(Repeat::Refill) | None => Sending::Original,
+        }
     }
 
     pub fn chunks(&self) -> Chunks {

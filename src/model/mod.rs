@@ -58,7 +58,7 @@ pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, optional_text, p
 pub use transfer::{
     Acknowledgement, Behind, Confirmed, Content, Freight, Gaps, ItemKind, Progress, Transfer, Whole,
 };
-pub use update::{Feedback, Milestone, Repeat, Update};
+pub use update::{CopyId, Feedback, Milestone, Repeat, Sending, Update};
 
 /// Gives a field-less enum one spelling for files, URLs, XML, JSON and the store.
 macro_rules! keywords {

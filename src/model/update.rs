@@ -23,6 +23,23 @@ keywords! {
     }
 }
 
+keywords! {
+    /// A redelivery has a fate of its own, while a refill stands in for what was lost.
+    pub enum Sending {
+        Original = "original",
+        Redelivery = "redelivery",
+    }
+}
+
+/// Tells one of a message's copies from the others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
+pub struct CopyId {
+    #[n(0)]
+    pub sending: Sending,
+    #[n(1)]
+    pub to: Address,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 pub enum Milestone {
     /// An exchange has put this many copies in the place of one.
@@ -55,10 +72,17 @@ impl Milestone {
     pub fn change(&self) -> i64 {
         match self {
             Self::Copied(copies) => i64::from(*copies) - 1,
-            Self::Published(_) | Self::Processed(..) | Self::Failed(_) => -1,
             Self::Redriven => 1,
-            _ => 0,
+            _ => -i64::from(self.is_an_end()),
         }
+    }
+
+    pub fn is_an_end(&self) -> bool {
+        matches!(self, Self::Published(_) | Self::Processed(..) | Self::Failed(_))
+    }
+
+    pub fn concerns_the_origin(&self) -> bool {
+        self.change() != 0 || matches!(self, Self::CopiedFor(_))
     }
 }
 
@@ -85,4 +109,7 @@ pub struct Update {
     pub what: Milestone,
     #[n(1)]
     pub ids: Vec<MessageId>,
+    /// To which copy of each.
+    #[n(2)]
+    pub copy: CopyId,
 }

@@ -5,7 +5,7 @@ use super::round::{Round, WakeKey};
 use crate::archive::{Archive, Arrival, Direction, Event, Labels, Proofs, Updates};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Timestamp, Update,
+    Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Sending, Timestamp, Update,
 };
 use crate::security::Unpacker;
 
@@ -64,7 +64,9 @@ impl Archiving {
             && let Some(known) = self.archive.touch_if_repeated(&mut round.ledger, *id)
         {
             // An exchange's copy has come by a second way, or its origin has sent it again.
-            known.open_copies += i64::from(known.direction == Direction::Received);
+            if known.direction == Direction::Received {
+                known.tally(header.sending()).add(1);
+            }
             return;
         }
         self.archive.add(
@@ -73,12 +75,12 @@ impl Archiving {
         );
     }
 
-    pub fn note(&mut self, round: &mut Round, id: MessageId, what: Milestone) {
+    pub fn note(&mut self, round: &mut Round, id: MessageId, sending: Sending, what: Milestone) {
         if let Some(entry) = self.archive.touch(&mut round.ledger, id) {
             // What becomes of it there is told to its origin alone.
-            entry.open_copies -= i64::from(
-                entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_)),
-            );
+            let has_left =
+                entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_));
+            entry.tally(sending).add(what.change() - i64::from(has_left));
             entry.note(Event { at: round.wall, node: None, what });
         }
     }
@@ -88,7 +90,7 @@ impl Archiving {
         round: &mut Round,
         MessageEvent { followed, step, .. }: &MessageEvent,
     ) {
-        let Some((Followed { id, origin, proof }, what)) =
+        let Some((Followed { id, copy, origin, proof }, what)) =
             followed.as_ref().and_then(|it| Some((it, step.milestone()?)))
         else {
             return;
@@ -97,10 +99,10 @@ impl Archiving {
             self.proofs.owe(&mut round.ledger, proof);
             round.wake(WakeKey::Proofs);
         }
-        if let Some(origin) = origin.clone().filter(|_| what.change() != 0) {
-            self.updates.note(origin, *id, what.clone());
+        if let Some(origin) = origin.clone().filter(|_| what.concerns_the_origin()) {
+            self.updates.note(origin, *id, (copy.clone(), what.clone()));
         }
-        self.note(round, *id, what);
+        self.note(round, *id, copy.sending, what);
     }
 
     /// Only the node that it was sent to is believed, until that has made copies for others.
@@ -108,7 +110,7 @@ impl Archiving {
         &mut self,
         round: &mut Round,
         (node, at): (&NodeName, Timestamp),
-        Update { what, ids }: Update,
+        Update { what, ids, copy }: Update,
     ) {
         for id in ids {
             let Some(entry) = self.archive.touch(&mut round.ledger, id) else { continue };
@@ -116,6 +118,7 @@ impl Archiving {
             if entry.direction != Direction::Received
                 && (to.node == *node || round.rights.topology.queue(to).is_none())
             {
+                entry.tally(copy.sending).hear(&what, &copy.to);
                 entry.note(Event { at, node: Some(node.clone()), what: what.clone() });
             }
         }

@@ -2,8 +2,8 @@
 //! consume it before the same commit.
 
 use crate::model::{
-    Address, Ending, Event, MessageId, Milestone, Name, NodeName, Position, Priority, Reason,
-    Watched,
+    Address, CopyId, Ending, Event, MessageId, Milestone, Name, NodeName, Position, Priority,
+    Reason, Watched,
 };
 
 pub struct MessageEvent {
@@ -18,6 +18,7 @@ pub struct MessageEvent {
 
 pub struct Followed {
     pub id: MessageId,
+    pub copy: CopyId,
     /// Where updates are to go, and at what priority.
     pub origin: Option<(NodeName, Priority)>,
     /// It has ended here, and its sender wants proof. This holds its body.

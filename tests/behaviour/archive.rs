@@ -256,6 +256,59 @@ async fn a_restored_or_rebuilt_destination_gets_again_what_had_not_ended_there()
     assert_has(network.troubles("branch"), "of them again");
 }
 
+/// `fan@hq` copies to the pushed queue `orders`, and to `audit`, which nobody reads.
+fn fanned_out(service: &Service) -> Network {
+    let fan = "[nodes.hq.queues.audit]\n[nodes.hq.exchanges.fan]\ntype = 'fanout'\n\
+        bindings = [{ to = 'orders' }, { to = 'audit' }]\n";
+    Network::chain(&(archives(&["branch", "hq"], "") + fan + &service.queue()))
+}
+
+fn send_to_fan(network: &Network) -> String {
+    let id = network.ask("branch", Http::post("/send/hq/fan", note(1))).id();
+    network.wait_until_released("branch", "hq");
+    id
+}
+
+fn wait_for_news(network: &Network, id: &str, news: &str, times: usize) {
+    let journey = || succeeds(&mut archive(network, "branch", &format!("show {id}")));
+    until("the origin has heard", || journey().matches(news).count() >= times);
+}
+
+async fn waits_for_its_last_copy_through_a_refill(network: &Network, id: &str) {
+    assert!(network.wait_for_state(id, "delivered")["processed"].is_null());
+    network.rebuild("hq");
+    let mut hq = network.client("hq");
+    let lease = take(&mut hq, "audit", 1).await.remove(0).lease;
+    hq.acknowledge(&[lease]).await.unwrap();
+    until("it is processed", || network.wait_for_state(id, "delivered")["processed"].is_string());
+}
+
+#[tokio::test]
+async fn a_copy_that_is_processed_again_after_a_restore_does_not_stand_for_another() {
+    let service = Service::accepting();
+    let network = fanned_out(&service);
+    network.run("hq", "pause queue orders");
+    let id = send_to_fan(&network);
+    network.back_up("hq");
+    network.run("hq", "resume queue orders");
+    wait_for_news(&network, &id, "removed from orders", 1);
+    network.restore("hq");
+    network.run("hq", "resume queue orders");
+    wait_for_news(&network, &id, "removed from orders", 2);
+    waits_for_its_last_copy_through_a_refill(&network, &id).await;
+}
+
+#[tokio::test]
+async fn nor_does_a_redelivery() {
+    let service = Service::accepting();
+    let network = fanned_out(&service);
+    let id = send_to_fan(&network);
+    wait_for_news(&network, &id, "removed from orders", 1);
+    network.run("branch", &format!("archive redeliver {id} --into orders@hq --yes"));
+    wait_for_news(&network, &id, "removed from orders", 2);
+    waits_for_its_last_copy_through_a_refill(&network, &id).await;
+}
+
 #[test]
 fn a_message_that_cannot_be_refilled_shows_why_it_is_dead() {
     let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));

@@ -4,8 +4,8 @@ use super::Core;
 use crate::archive::{Direction, Labels};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Capability, Event, Feedback, Happening, Manner, MessageId, Milestone, NodeName, Refusal,
-    Report, Timestamp, Update,
+    Capability, CopyId, Event, Feedback, Happening, Manner, MessageId, Milestone, NodeName,
+    Refusal, Report, Sending, Timestamp, Update,
 };
 use crate::node::access::Caller;
 
@@ -65,18 +65,22 @@ impl Core {
             return;
         }
         for Report { what, .. } in reports {
-            let what = match what {
+            let (queue, what) = match what {
                 Happening::Handled {
                     queue,
                     recipient,
                     event: Event::Processed,
                     manner: Manner::Implicit,
                     ..
-                } => Milestone::Processed(queue.name.clone(), recipient.clone()),
-                Happening::Lost { reason, .. } => Milestone::Failed(reason.without_quotation()),
+                } => (queue, Milestone::Processed(queue.name.clone(), recipient.clone())),
+                Happening::Lost { queue, reason } => {
+                    (queue, Milestone::Failed(reason.without_quotation()))
+                }
                 _ => continue,
             };
-            self.archiving.hear(&mut self.round, (node, at), Update { what, ids: vec![id] });
+            // A redelivery asks for no receipts.
+            let copy = CopyId { sending: Sending::Original, to: queue.clone() };
+            self.archiving.hear(&mut self.round, (node, at), Update { what, copy, ids: vec![id] });
         }
     }
 

@@ -9,7 +9,7 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::archive::{BodyState, Direction, Entry, Event, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{Address, MessageId, Milestone, Reason, Refusal, Repeat, Role};
+use crate::model::{Address, MessageId, Milestone, Reason, Refusal, Repeat, Role, Sending};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
@@ -75,12 +75,8 @@ impl Core {
             .filter(|_| entry.has_ended());
         match last_end.map(|event| &event.what) {
             _ if entry.reply.is_some() => (Standing::Replied, None),
-            _ if entry.processed().is_some()
-                && !matches!(last_end, Some(Event { what: Milestone::Failed(_), .. })) =>
-            {
-                (Standing::Processed, None)
-            }
             Some(Milestone::Failed(reason)) => (Standing::DeadLettered, Some(reason.clone())),
+            Some(_) if entry.processed().is_some() => (Standing::Processed, None),
             _ if entry.direction == Direction::Received => (Standing::Delivered, None),
             _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
                 State::InTransit => (Standing::InTransit, None),
@@ -156,12 +152,10 @@ impl Core {
             None => self.check_room(&entry.header.to, 1, entry.content.bytes)?,
         }
         let (id, wall) = (entry.id, self.round.wall);
-        let mut stored = self
-            .archiving
-            .archive
-            .touch(&mut self.round.ledger, id)
-            .ok_or(Refusal::Damaged)?
-            .again(Repeat::Redelivery, wall);
+        let kept =
+            self.archiving.archive.touch(&mut self.round.ledger, id).ok_or(Refusal::Damaged)?;
+        kept.tally(Sending::Redelivery).reopen();
+        let mut stored = kept.again(Repeat::Redelivery, wall);
         self.round.ledger.share_body(stored.body());
         let (age, header) = (stored.age(self.round.now), &mut stored.message.header);
         // Its caller and its conditions had their answers long ago.
