@@ -10,7 +10,7 @@ use super::tally::Tally;
 use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{
     Address, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload, Position,
-    Repeat, ReplyPolicy, Sending, Timestamp, keywords, serde_text,
+    Reason, Repeat, ReplyPolicy, Sending, Timestamp, keywords, serde_text,
 };
 use crate::soap::select::Selector;
 use crate::topology::ArchiveSettings;
@@ -214,6 +214,18 @@ impl Entry {
         let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
         stored.message.header.repeat = Some(why);
         stored
+    }
+
+    /// For an original that is gone, with no node left to say so.
+    pub fn give_up(&mut self, reason: Reason, at: Timestamp) {
+        if !self.has_ended_as(Sending::Original) {
+            *self.tally(Sending::Original) = Tally::default();
+            self.note(Event { at, node: None, what: Milestone::Failed(reason) });
+        }
+    }
+
+    pub fn was_redelivered(&self) -> bool {
+        self.events.iter().any(|event| event.what == Milestone::Repeated(Repeat::Redelivery))
     }
 
     pub fn tally(&mut self, sending: Sending) -> &mut Tally {

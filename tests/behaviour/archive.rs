@@ -309,6 +309,59 @@ async fn nor_does_a_redelivery() {
     waits_for_its_last_copy_through_a_refill(&network, &id).await;
 }
 
+#[tokio::test]
+async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
+    let service = Service::start(|_| Http::answer(200, note("answer")));
+    let network = fanned_out(&service);
+    let (id, call) = (network.send(note(1)), network.call(note(2)).id());
+    wait_until_processed(&network, 1);
+    network.run("branch", "archive redeliver --into typo@hq --count 2");
+    [&id, &call].iter().for_each(|id| wait_for_news(&network, id, "ended as unroutable", 1));
+    assert_eq!(orders(&network, "branch", "--state dead-lettered"), ["1"]);
+    network.wait_for_state(&id, "delivered");
+    network.wait_for_state(&call, "replied");
+
+    network.run("branch", "archive redeliver --into audit@hq --count 2");
+    network.wait_until_released("branch", "hq");
+    network.rebuild("hq");
+    assert_eq!(notes(&take(&mut network.client("hq"), "audit", 2).await), ["1", "2"]);
+
+    network.wait_until_released("branch", "hq");
+    network.kill("hub");
+    network.terminate("branch");
+    network.start("branch");
+    network.run("branch", &format!("archive redeliver {id} --yes"));
+    assert_has(
+        fails(&mut archive(&network, "branch", &format!("redeliver {id} -y"))),
+        "still waiting",
+    );
+    network.run("branch", &format!("messages cancel {id} --yes"));
+    network.wait_for_state(&id, "delivered");
+}
+
+#[test]
+fn a_senders_resend_does_not_repeat_a_dead_letter_that_was_redelivered() {
+    let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));
+    let send =
+        || network.ask("branch", Http::post("/send/hq/typo", note(1)).with("Idempotency-Key", "k"));
+    let id = send().id();
+    network.wait_for_state(&id, "dead-lettered");
+    network.run("branch", &format!("archive redeliver {id} --into orders@hq --yes"));
+    assert_has(send().text(), "an operator has redelivered that");
+}
+
+#[test]
+fn a_lost_call_can_be_redelivered() {
+    let service = Service::accepting();
+    let network = fanned_out(&service);
+    let id = network.ask("branch", Http::post("/call/hq/audit?wait=1ms", note(1))).id();
+    network.wait_until_released("branch", "hq");
+    network.rebuild("hq");
+    network.wait_for_state(&id, "dead-lettered");
+    network.run("branch", "archive redeliver --state dead-lettered --into orders@hq --count 1");
+    wait_until_processed(&network, 1);
+}
+
 #[test]
 fn a_message_that_cannot_be_refilled_shows_why_it_is_dead() {
     let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));

@@ -97,6 +97,7 @@ impl Core {
         if earlier.content.is_none() {
             return Err(Hindrance::NoDigest);
         }
+        self.check_not_redelivered(id)?;
         if *at == self.round.me {
             let letter = self.find_original(id, header)?;
             return Ok(Fresh { letter, replaces: earlier.replaces, ..Fresh::default() });
@@ -106,6 +107,13 @@ impl Core {
         }
         self.require(at, Capability::Resend).map_err(Hindrance::OldNode)?;
         Ok(Fresh { replaces: Some(id), ..Fresh::default() })
+    }
+
+    fn check_not_redelivered(&mut self, id: MessageId) -> Result<(), Hindrance> {
+        match self.archiving.archive.get(&mut self.round.ledger, id) {
+            Some((_, entry)) if entry.was_redelivered() => Err(Hindrance::Redelivered),
+            _ => Ok(()),
+        }
     }
 
     fn is_exchange(&self, to: &Address) -> bool {
@@ -162,7 +170,11 @@ impl Core {
     /// For a message from another node. It gives it back unless it is a resend that came too late.
     pub(super) fn replace_original(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
         let Some(original) = stored.message.header.replaces.take() else { return Some(stored) };
-        match self.find_original(original, &stored.message.header) {
+        let header = &stored.message.header;
+        match self
+            .check_not_redelivered(original)
+            .and_then(|()| self.find_original(original, header))
+        {
             Ok(letter) => {
                 letter
                     .into_iter()
@@ -191,6 +203,8 @@ enum Hindrance {
     MayHaveRun,
     #[error("that was redriven or mended")]
     Redriven,
+    #[error("an operator has redelivered that")]
+    Redelivered,
     #[error("other copies of that may have run")]
     Copies,
     #[error("an older release accepted that, and kept nothing to compare this one with")]

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Core;
 use crate::ledger::StoredMessage;
-use crate::model::{Address, Cause, MessageId, Name, News, Reason, Refusal, Trail, keywords};
+use crate::model::{
+    Address, Cause, MessageId, Name, News, Position, Reason, Refusal, Sending, Trail, keywords,
+};
 use crate::node::access::{Caller, Permit, actions};
 use crate::node::event::{Removal, Step};
 use crate::node::own_queues::{describe_queue, outcome_queue};
@@ -110,11 +112,7 @@ impl Core {
         id: MessageId,
         repair: &Repair,
     ) -> Result<Repaired, Refusal> {
-        let position = self.calls.position_of(&mut self.round, id);
-        let held = self.transport.outbox().stored(&mut self.round.ledger, position);
-        let is_it =
-            |it: &StoredMessage| it.message.id == id && !it.message.header.to.name.is_reserved();
-        let Some(held) = held.filter(is_it) else { return Err(self.not_waiting(id)) };
+        let Some((position, held)) = self.unreleased(id) else { return Err(self.not_waiting(id)) };
         if self.transport.outbox().may_have_left(position) {
             let node = &held.message.header.to.node;
             return Err(Refusal::Conflict(format!(
@@ -128,6 +126,19 @@ impl Core {
         let (repaired, reason) = describe(&stored, handed_over, repair);
         self.with_routing_report(stored, |core, stored| core.carry_out(stored, repair, reason));
         Ok(repaired)
+    }
+
+    /// The message, or else its latest redelivery, if its destination has yet to confirm that.
+    pub(super) fn unreleased(&mut self, id: MessageId) -> Option<(Position, StoredMessage)> {
+        let original = self.calls.position_of(&mut self.round, id);
+        let archived = self.archiving.archive.get(&mut self.round.ledger, id);
+        let redeliveries = (archived.into_iter().flat_map(|(_, entry)| entry.carried).rev())
+            .filter(|carried| carried.sending == Sending::Redelivery);
+        [original].into_iter().chain(redeliveries.map(|it| it.position)).find_map(|position| {
+            let held = self.transport.outbox().stored(&mut self.round.ledger, position)?;
+            let is_it = held.message.id == id && !held.message.header.to.name.is_reserved();
+            is_it.then_some((position, held))
+        })
     }
 
     fn check_repair(&self, stored: &StoredMessage, repair: &Repair) -> Result<(), Refusal> {

@@ -9,13 +9,12 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::archive::{BodyState, Direction, Entry, Event, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{Address, MessageId, Milestone, Reason, Refusal, Repeat, Role, Sending};
+use crate::model::{Address, Cause, MessageId, Milestone, Reason, Refusal, Repeat, Role, Sending};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
 use crate::node::delivery::Delivery;
 use crate::node::sweep::Sweep;
-use crate::queue::FinalState;
 
 pub struct Archived {
     pub number: u64,
@@ -89,10 +88,7 @@ impl Core {
 
     fn hindrance(&mut self, entry: &Entry) -> Option<&'static str> {
         let mut waits = || {
-            let position = self.calls.position_of(&mut self.round, entry.id);
-            let is_unsent = entry.direction == Direction::Sent
-                && self.transport.outbox().stored(&mut self.round.ledger, position).is_some();
-            is_unsent
+            (entry.direction == Direction::Sent && self.unreleased(entry.id).is_some())
                 || !self.broker.queues().places_of(&mut self.round.ledger, entry.id).is_empty()
         };
         match entry.body {
@@ -127,9 +123,9 @@ impl Core {
     ) -> Result<Redelivered, Refusal> {
         let Sweep { found, resume } = self.search(caller, search, after)?;
         let mut done = Redelivered { next: resume, ..Redelivered::default() };
-        for Archived { number, entry, hindrance, .. } in found {
+        for Archived { number, entry, hindrance, reason, .. } in found {
             match hindrance.map_or_else(
-                || self.redeliver_one(entry, into).map(|()| &mut done.count),
+                || self.redeliver_one(entry, reason, into).map(|()| &mut done.count),
                 |_| Ok(&mut done.skipped),
             ) {
                 Ok(counter) => *counter += 1,
@@ -145,7 +141,12 @@ impl Core {
         Ok(done)
     }
 
-    fn redeliver_one(&mut self, entry: Entry, into: Option<&Address>) -> Result<(), Refusal> {
+    fn redeliver_one(
+        &mut self,
+        entry: Entry,
+        reason: Option<Reason>,
+        into: Option<&Address>,
+    ) -> Result<(), Refusal> {
         self.check_disk()?;
         match into {
             Some(into) => self.check_diversion(&entry.stored(), into)?,
@@ -154,6 +155,9 @@ impl Core {
         let (id, wall) = (entry.id, self.round.wall);
         let kept =
             self.archiving.archive.touch(&mut self.round.ledger, id).ok_or(Refusal::Damaged)?;
+        if let Some(reason) = reason.filter(|it| matches!(it.cause, Cause::Lost | Cause::Damaged)) {
+            kept.give_up(reason, wall);
+        }
         kept.tally(Sending::Redelivery).reopen();
         let mut stored = kept.again(Repeat::Redelivery, wall);
         self.round.ledger.share_body(stored.body());
@@ -174,8 +178,6 @@ impl Core {
         if stored.message.header.to.node == self.round.me {
             self.take_in_turn(stored, Arrival::Redriven, enter);
         } else {
-            let position = self.transport.next_id(&mut self.round, &stored.message.header).position;
-            self.calls.record(&mut self.round, id, FinalState::Resent(position));
             self.dispatch(stored, enter);
         }
         Ok(())
