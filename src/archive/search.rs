@@ -43,6 +43,11 @@ pub struct Search {
 type Page = (Vec<(u64, Entry)>, Option<u64>);
 
 impl Search {
+    /// The queue that is asked for, if a message that was found came there by an exchange or a move.
+    pub fn queue_of(&self, entry: &Entry) -> Option<&Address> {
+        self.to.as_ref().filter(|to| ![&entry.header.to, entry.header.addressed()].contains(to))
+    }
+
     fn includes(&self, entry: &Entry) -> bool {
         let header = &entry.header;
         let was_queued_in = |to: &Address| {

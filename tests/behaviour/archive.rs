@@ -340,6 +340,19 @@ async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
 }
 
 #[test]
+fn a_redelivery_to_one_queue_leaves_an_exchanges_others_alone() {
+    let service = Service::accepting();
+    let network = fanned_out(&service);
+    let id = send_to_fan(&network);
+    for (node, pushes) in [("hq", 1), ("branch", 2)] {
+        wait_for_news(&network, &id, "removed from orders", pushes);
+        network.run(node, "archive redeliver --to orders@hq --count 1");
+        service.wait_for(pushes + 1);
+        assert_eq!(network.depth("hq", "audit"), 1);
+    }
+}
+
+#[test]
 fn a_senders_resend_does_not_repeat_a_dead_letter_that_was_redelivered() {
     let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));
     let send =

@@ -43,7 +43,7 @@ pub enum Job {
         message: Option<MessageId>,
         #[command(flatten)]
         filter: Filter,
-        /// Send them here instead, as when only one queue of an exchange needs them
+        /// Send them here instead
         #[arg(long, value_name = "QUEUE")]
         into: Option<Target>,
         /// Only say how many would go
@@ -90,7 +90,7 @@ pub struct Filter {
     /// The application that sent it, as name@node
     #[arg(long, value_name = "ADDRESS")]
     sender: Option<Target>,
-    /// Where it was sent, or a queue that it came to
+    /// Where it was sent, or a queue that it came to. A redelivery goes only there
     #[arg(long, value_name = "ADDRESS")]
     to: Option<Target>,
     /// Its SOAP action

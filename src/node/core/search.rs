@@ -58,7 +58,8 @@ impl Core {
             .map_err(Refusal::BadOption)?;
         let found = found.into_iter().map(|(number, entry)| {
             let (state, reason) = self.standing(&entry);
-            Archived { number, state, reason, hindrance: self.hindrance(&entry), entry }
+            let hindrance = self.hindrance(&entry, search.queue_of(&entry));
+            Archived { number, state, reason, hindrance, entry }
         });
         Ok(Sweep {
             found: found.filter(|it| search.state.is_none_or(|state| it.state == state)).collect(),
@@ -86,10 +87,12 @@ impl Core {
         }
     }
 
-    fn hindrance(&mut self, entry: &Entry) -> Option<&'static str> {
+    /// Where one `queue` is meant, the copies in others do not matter.
+    fn hindrance(&mut self, entry: &Entry, queue: Option<&Address>) -> Option<&'static str> {
         let mut waits = || {
-            (entry.direction == Direction::Sent && self.unreleased(entry.id).is_some())
-                || !self.broker.queues().places_of(&mut self.round.ledger, entry.id).is_empty()
+            let places = self.broker.queues().places_of(&mut self.round.ledger, entry.id);
+            places.iter().any(|(name, _)| queue.is_none_or(|it| *it == self.round.here(name)))
+                || (entry.direction == Direction::Sent && self.unreleased(entry.id).is_some())
         };
         match entry.body {
             _ if !entry.header.is_from_an_application() => Some("it is a reply"),
@@ -124,6 +127,7 @@ impl Core {
         let Sweep { found, resume } = self.search(caller, search, after)?;
         let mut done = Redelivered { next: resume, ..Redelivered::default() };
         for Archived { number, entry, hindrance, reason, .. } in found {
+            let into = into.or(search.queue_of(&entry));
             match hindrance.map_or_else(
                 || self.redeliver_one(entry, reason, into).map(|()| &mut done.count),
                 |_| Ok(&mut done.skipped),
