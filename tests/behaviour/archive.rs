@@ -352,6 +352,20 @@ fn a_redelivery_to_one_queue_leaves_an_exchanges_others_alone() {
     }
 }
 
+#[tokio::test]
+async fn a_redelivery_keeps_its_order_across_priorities() {
+    let network = Network::single(&(archives(&["hq"], "") + "[nodes.hq.queues.orders]"));
+    let mut hq = network.client("hq");
+    for priority in [1, 9, 4] {
+        let url = format!("/send/hq/orders?priority={priority}");
+        network.ask("hq", Http::post(&url, note(priority))).id();
+        let lease = take(&mut hq, "orders", 1).await.remove(0).lease;
+        hq.acknowledge(&[lease]).await.unwrap();
+    }
+    network.run("hq", "archive redeliver --count 3");
+    assert_eq!(notes(&take(&mut hq, "orders", 3).await), ["1", "9", "4"]);
+}
+
 #[test]
 fn a_senders_resend_does_not_repeat_a_dead_letter_that_was_redelivered() {
     let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));

@@ -9,7 +9,9 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::archive::{BodyState, Direction, Entry, Event, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{Address, Cause, MessageId, Milestone, Reason, Refusal, Repeat, Role, Sending};
+use crate::model::{
+    Address, Cause, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role, Sending,
+};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
@@ -169,6 +171,8 @@ impl Core {
         // Its caller and its conditions had their answers long ago.
         (header.role, header.watch, header.replaces, header.delay) =
             (Role::OneWay, None, None, Duration::ZERO);
+        // They all wait at once now, so an urgent one would overtake those that it followed.
+        header.priority = Priority::default();
         header.lifetime = (age + header.lifetime.max(self.round.topology().limits.ttl))
             .min(crate::model::MAX_DURATION);
         header
