@@ -196,6 +196,18 @@ fn an_erased_message_leaves_a_record_and_none_of_its_bytes() {
 }
 
 #[test]
+fn an_erasure_says_that_a_reply_is_still_kept_for_its_caller() {
+    let service = Service::start(|_| Http::answer(200, note("answer")));
+    let network = Network::single(&(archives(&["hq"], "") + &service.queue()));
+    let call = Http::post("/call/hq/orders", note(1)).with("Idempotency-Key", "k");
+    let send = Http::post("/send/hq/orders", note(2));
+    let ids = [call, send].map(|request| network.ask("hq", request).id());
+    until("both are through", || orders(&network, "hq", "--state processed").contains(&"2".into()));
+    let said = ids.map(|id| network.run("hq", &format!("archive erase {id} --yes")));
+    assert_eq!(said.map(|it| it.contains("still has it or its reply")), [true, false]);
+}
+
+#[test]
 fn either_end_redelivers_a_search_in_order_and_writes_it_out() {
     let service = Service::accepting();
     let network = Network::chain(&(archives(&["branch", "hq"], "") + &service.queue()));

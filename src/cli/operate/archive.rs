@@ -194,7 +194,8 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
             consent.ask(&format!("Erase {id} and its reply from the archive for good?"))?;
             let print = |erased: serde_json::Value| {
                 let remark = if erased["is_still_on_the_node"] == true {
-                    " It still waits on this node, or is among its dead letters; `waystation trace` shows where."
+                    " This node still has it or its reply: in a queue, as a dead letter, or for its caller \
+                     until the `repeat_window` ends. Erase it again once that has gone."
                 } else {
                     ""
                 };

@@ -76,6 +76,11 @@ impl Calls {
         }
     }
 
+    pub fn keeps_reply_to(&mut self, round: &mut Round, id: MessageId) -> bool {
+        let state = self.final_states.get(&mut round.ledger, &id);
+        matches!(state, Some(FinalState::Replied(_) | FinalState::RepliedForDuplicates(_)))
+    }
+
     /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
     pub fn hand_over_reply(&mut self, round: &mut Round, id: MessageId) {
         if let Some(FinalState::Replied(_)) = self.final_states.get(&mut round.ledger, &id) {

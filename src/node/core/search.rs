@@ -191,7 +191,7 @@ impl Core {
         Ok(())
     }
 
-    /// With its reply. It says whether this node has it elsewhere too.
+    /// With its reply. It says whether this node has either elsewhere too.
     pub fn erase(
         &mut self,
         caller: &Caller,
@@ -213,7 +213,8 @@ impl Core {
         erased
             .reply
             .and_then(|reply| self.archiving.archive.erase(&mut self.round.ledger, reply, event));
-        Ok(self.find(id).is_some())
+        Ok([id].into_iter().chain(erased.reply).any(|id| self.find(id).is_some())
+            || self.calls.keeps_reply_to(&mut self.round, id))
     }
 
     pub fn is_freeing_parts(&self) -> bool {
