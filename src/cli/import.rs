@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
+use super::record::or_left_out;
 use super::{printable, say};
 use crate::fixture::import::{self, Imported};
 use crate::fixture::{FixtureWriter, Masks, StepKeys};
@@ -38,8 +39,11 @@ pub fn execute(Arguments { file, out, to, masks }: Arguments) -> anyhow::Result<
     for Imported { name, mode, request, answer, at } in found {
         let step = writer
             .add(mode, request, StepKeys { to: to.clone(), at, ..StepKeys::default() })
-            .context(name)?;
-        answer.map(|answer| writer.answer(step, answer)).transpose()?;
+            .with_context(|| name.clone())?;
+        if let Some(answer) = answer {
+            let what = format_args!("the answer to {}", printable(&name));
+            or_left_out(writer.answer(step, answer), what)?;
+        }
     }
     writer.finish()?;
     say!("Imported {} requests into {}", writer.count(), out.display());

@@ -79,21 +79,22 @@ async fn record(
     while writer.count() < count || !unanswered.is_empty() {
         match serde_json::from_slice(&reply.next_line().await?.context("the node has gone")?)? {
             Recorded::Request { id, mode, keys, http } if writer.count() < count => {
-                match writer.add(mode, capture(http)?, *keys) {
-                    Err(error) if error.is::<Invalid>() => {
-                        eprintln!("warning: message {id} is left out: {error:#}")
-                    }
-                    step => {
-                        unanswered.extend((mode == EndpointMode::Call).then(|| id.clone()));
-                        steps.insert(id, step?);
-                    }
-                }
+                let added = writer.add(mode, capture(http)?, *keys);
+                let Some(step) = or_left_out(added, format_args!("message {id}"))? else {
+                    continue;
+                };
+                unanswered.extend((mode == EndpointMode::Call).then(|| id.clone()));
+                steps.insert(id, step);
             }
             Recorded::Answer { id, http } => {
                 let Some(step) = steps.get(&id) else { continue };
                 let answer = capture(http)?.into_answer();
                 let verdict = judge_answer(&answer);
-                let keys = writer.answer(*step, answer)?;
+                unanswered.remove(&id);
+                let added = writer.answer(*step, answer);
+                let Some(keys) = or_left_out(added, format_args!("the answer to {id}"))? else {
+                    continue;
+                };
                 if keys.send.is_some() && (verdict != Verdict::Taken || keys.expect.is_some()) {
                     keys.expect.get_or_insert_default().dead_letter = match verdict {
                         Verdict::Refused => Some(Cause::Rejected),
@@ -101,11 +102,24 @@ async fn record(
                         _ => None,
                     };
                 }
-                unanswered.remove(&id);
             }
             Recorded::Ended(cause) => bail!("the recording has ended: {cause}"),
             Recorded::Request { .. } | Recorded::Idle => {}
         }
     }
     Ok(())
+}
+
+/// `None`, and a warning, for what cannot be masked.
+pub fn or_left_out<T>(
+    written: anyhow::Result<T>,
+    what: std::fmt::Arguments,
+) -> anyhow::Result<Option<T>> {
+    match written {
+        Err(error) if error.is::<Invalid>() => {
+            eprintln!("warning: {what} is left out: {error:#}");
+            Ok(None)
+        }
+        written => written.map(Some),
+    }
 }

@@ -208,6 +208,19 @@ fn an_erasure_says_that_a_reply_is_still_kept_for_its_caller() {
 }
 
 #[test]
+fn an_export_leaves_out_what_it_cannot_mask() {
+    let network = Network::single(&(archives(&["hq"], "") + "[nodes.hq.queues.orders]"));
+    let json =
+        Http::post("/send/hq/orders?accept=any", "{}").with("Content-Type", "application/json");
+    let envelope = || Http::post("/send/hq/orders", note("secret"));
+    let ids = [envelope(), json, envelope()].map(|request| network.ask("hq", request).id());
+    let mut export = archive(&network, "hq", "export --mask body:note --out");
+    let output = export.arg(network.path("fixture")).output().unwrap();
+    assert_has(String::from_utf8_lossy(&output.stderr), &format!("message {} is left out", ids[1]));
+    assert_has(String::from_utf8_lossy(&output.stdout), "Wrote 2 requests");
+}
+
+#[test]
 fn either_end_redelivers_a_search_in_order_and_writes_it_out() {
     let service = Service::accepting();
     let network = Network::chain(&(archives(&["branch", "hq"], "") + &service.queue()));

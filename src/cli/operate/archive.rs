@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
 use crate::archive::{Direction, Standing};
+use crate::cli::record::or_left_out;
 use crate::cli::{bundle, printable, say, table};
 use crate::envelope::fault::Problem;
 use crate::fixture::{Capture, FixtureWriter, Masks};
@@ -416,10 +417,14 @@ async fn export(
             for recorded in recorded {
                 match recorded {
                     Recorded::Request { mode, keys, http, .. } => {
-                        _ = writer.add(mode, capture(http)?, *keys)?;
+                        let added = writer.add(mode, capture(http)?, *keys);
+                        if or_left_out(added, format_args!("message {}", found.id))?.is_none() {
+                            break;
+                        }
                     }
                     Recorded::Answer { http, .. } => {
-                        _ = writer.answer(writer.count() - 1, capture(http)?.into_answer())?;
+                        let added = writer.answer(writer.count() - 1, capture(http)?.into_answer());
+                        or_left_out(added, format_args!("the answer to {}", found.id))?;
                     }
                     Recorded::Ended(_) | Recorded::Idle => {}
                 }
