@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::Method;
@@ -12,7 +12,7 @@ use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
 use crate::archive::{Direction, Standing};
 use crate::cli::record::or_left_out;
-use crate::cli::{bundle, printable, say, table};
+use crate::cli::{bundle, printable, run, say, table};
 use crate::envelope::fault::Problem;
 use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{MessageId, Target, Timestamp};
@@ -351,6 +351,7 @@ async fn redeliver(
 ) -> anyhow::Result<()> {
     let (bar, mut next, mut sent) =
         (indicatif::ProgressBar::new(plan.count), Some(filter.after), 0);
+    let stop = run::on_signal()?;
     while let Some(after) = next {
         let mut query = filter.query(after);
         query.extend(
@@ -358,8 +359,8 @@ async fn redeliver(
                 .into_iter()
                 .chain(into.iter().map(|into| ("into", into.to_string()))),
         );
-        let step =
-            session.ask::<Redelivered>(Method::POST, &["archive", "redeliver"], &query).await;
+        let step = session.ask::<Redelivered>(Method::POST, &["archive", "redeliver"], &query);
+        let step = stop.run_until_cancelled(step).await.context("interrupted").flatten();
         let step = step.map_err(|error| {
             error.context(format!(
                 "{sent} were sent, and the next few may have been; to go on, add --after {after}"
