@@ -1,5 +1,6 @@
 //! `waystation archive`.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -28,7 +29,7 @@ pub enum Job {
         filter: Filter,
         /// How many to list
         #[arg(long, default_value = "100", alias = "limit")]
-        max: usize,
+        max: NonZeroUsize,
     },
     /// Show one message's envelope, its journey and its reply
     Show {
@@ -106,10 +107,10 @@ pub struct Filter {
     /// A time such as 2026-03-01T14:00, in UTC unless it has an offset, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
-    /// The same, for the latest that is meant
+    /// The same, for the latest that is meant. A date alone means the start of that day
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Timestamp>,
-    /// Start after this number
+    /// Start after this number, as a search or a redelivery has given it
     #[arg(long, default_value = "0", value_name = "NUMBER")]
     after: u64,
 }
@@ -161,7 +162,7 @@ impl Session {
 
 pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()> {
     match job {
-        Job::Search { filter, max } => search(session, &filter, max).await,
+        Job::Search { filter, max } => search(session, &filter, max.get()).await,
         Job::Show { id, out: None } => {
             session.show((Method::GET, &["archive", &id.to_string()], &[]), show).await
         }
