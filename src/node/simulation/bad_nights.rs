@@ -1,5 +1,6 @@
 //! A destination that is restored or rebuilt, machines that boot with any clock, and disks that fill.
-//! On half of the nights the origin has an archive, and then nothing may be lost.
+//! On half of the nights the origin has an archive, and then nothing may be lost. On half of those,
+//! an exchange copies each message to two queues, which are read at different times.
 //! These nights are short, so that a great many can be run.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,21 +26,32 @@ struct Night {
     /// By number, with its size.
     sent: BTreeMap<u64, (MessageId, usize)>,
     /// As the destination's own database has them, which is restored with the node.
-    processed: Vec<u64>,
-    backups: Vec<(Disk, Vec<u64>)>,
+    processed: Vec<Processed>,
+    backups: Vec<(Disk, Vec<Processed>)>,
     has_gone_back: bool,
     /// In any of its pasts.
-    ever_processed: BTreeSet<u64>,
+    ever_processed: BTreeSet<Processed>,
     has_archive: bool,
+    has_exchange: bool,
 }
 
+/// A queue, and a message's number.
+type Processed = (&'static str, u64);
+
 impl Night {
+    fn queues(&self) -> &'static [&'static str] {
+        if self.has_exchange { &["work", "audit"] } else { &["work"] }
+    }
+
     fn step(&mut self, network: &mut Network) {
         let [_, shore] = edges();
         let node = network.rng.choice(network.nodes.keys()).unwrap().clone();
         match network.rng.u8(..100) {
             0..14 => self.send(network),
-            14..22 => self.consume(network),
+            14..22 => {
+                let queue = network.rng.choice(self.queues()).unwrap();
+                self.consume(network, queue)
+            }
             22..30 => network.flow_without("", Duration::from_millis(600)),
             30..32 => self
                 .backups
@@ -72,7 +84,7 @@ impl Night {
         let ([ship, shore], count) = (edges(), self.sent.len() as u64 + 1);
         let header = Header::new(
             at(&ship, "app"),
-            at(&shore, "work"),
+            at(&shore, if self.has_exchange { "fan" } else { "work" }),
             Role::OneWay,
             Duration::from_hours(100),
         );
@@ -86,12 +98,12 @@ impl Night {
         }
     }
 
-    fn consume(&mut self, network: &mut Network) {
+    fn consume(&mut self, network: &mut Network, queue: &'static str) {
         let [_, shore] = edges();
         let processed = network.node(&shore.clone()).run(move |core| {
-            let (leases, numbers): (_, Vec<_>) = take(core, &shore, "work", usize::MAX, None)
+            let (leases, numbers): (_, Vec<_>) = take(core, &shore, queue, usize::MAX, None)
                 .into_iter()
-                .map(|(lease, it)| (lease, number(it)))
+                .map(|(lease, it)| (lease, (queue, number(it))))
                 .unzip();
             core.settle(&caller(&shore), leases, &Settlement::Acknowledge).unwrap();
             numbers
@@ -106,7 +118,7 @@ impl Night {
         let mut quiet = 0;
         for _ in 0..400 {
             network.flow_without("", Duration::from_secs(20));
-            self.consume(network);
+            self.queues().iter().for_each(|queue| self.consume(network, queue));
             quiet = if network.is_quiet() { quiet + 1 } else { 0 };
             if quiet == network.nodes.len() {
                 return Ok(());
@@ -122,17 +134,19 @@ impl Night {
 
     /// It gives the causes for which messages did not arrive.
     fn check(&self, network: &mut Network) -> Result<BTreeSet<&'static str>, String> {
-        promise!(
-            self.processed.is_sorted_by(|a, b| a < b),
-            "twice or out of order: {:?}",
-            self.processed
-        );
+        for queue in self.queues() {
+            let own = self.processed.iter().filter(|(name, _)| name == queue);
+            promise!(own.is_sorted_by(|a, b| a < b), "twice or out of order: {:?}", self.processed);
+        }
         let ([ship, shore], mut causes) = (edges(), BTreeSet::new());
         for (number, &(id, size)) in &self.sent {
-            let (sender, is_there) = (caller(&ship), self.processed.contains(number));
+            let copies = || self.queues().iter().map(|queue| (*queue, *number));
+            let (sender, is_there) =
+                (caller(&ship), copies().any(|it| self.processed.contains(&it)));
+            let was_everywhere = copies().all(|it| self.ever_processed.contains(&it));
             match network.node(&ship).run(move |core| core.state(&sender, id)).unwrap().unwrap() {
                 State::Delivered => promise!(
-                    is_there || (self.has_archive && self.ever_processed.contains(number)),
+                    if self.has_archive { was_everywhere } else { is_there },
                     "{number} is called delivered, and is gone"
                 ),
                 State::DeadLettered { reason, .. } => {
@@ -155,9 +169,12 @@ impl Night {
 }
 
 fn run(seed: u64, removed: Option<RemovedRule>) -> Result<BTreeSet<&'static str>, String> {
-    let mut night = Night { has_archive: seed % 4 >= 2, ..Night::default() };
+    let mut night =
+        Night { has_archive: seed % 4 >= 2, has_exchange: seed % 4 == 3, ..Night::default() };
     let with_archive = |other: &str| {
-        format!("queues.work = {{}}\n{}", if other == "shore" { "archive = {}\n" } else { "" })
+        let fan = "queues.audit = {}\n\
+            exchanges.fan = { type = 'fanout', bindings = [{ to = 'work' }, { to = 'audit' }] }\n";
+        format!("queues.work = {{}}\n{}", if other == "shore" { "archive = {}\n" } else { fan })
     };
     let mut network = Network::small(
         seed,
