@@ -243,7 +243,7 @@ mod tests {
     use super::*;
     use crate::archive::{Arrival, Direction, Event, Labels};
     use crate::ledger::memory::MemoryStorage;
-    use crate::model::{Header, Message, Milestone, Payload, Role, Sending, Timestamp};
+    use crate::model::{CopyId, Header, Message, Milestone, Payload, Role, Sending, Timestamp};
 
     fn entry(ledger: &mut Ledger, id: MessageId, sender: u8, before: Option<&Entry>) -> Entry {
         let [from, to] = [sender, 9].map(|name| format!("{name}@ship").parse().unwrap());
@@ -270,8 +270,10 @@ mod tests {
         let id = MessageId { position: Position { stream: StreamId(1), number: 1 }, tag: 0 };
         let mut entry = entry(&mut ledger, id, 0, None);
         let mut hear = |node: &str, what: Milestone| {
-            entry.tally(Sending::Original).hear(&what, &format!("news@{node}").parse().unwrap());
-            entry.note(Event { at: Timestamp(1), node: node.parse().ok(), what });
+            let to = format!("news@{node}").parse().unwrap();
+            let copy = CopyId { sending: Sending::ORIGINAL, to, repeat: None };
+            let event = Event { node: node.parse().ok(), ..Event::here(Timestamp(1), what) };
+            entry.hear(event, &copy, |_| false);
             entry.has_ended()
         };
         assert!(!hear("third", Milestone::Published("news".parse().unwrap())));
@@ -301,7 +303,7 @@ mod tests {
                         entries = if action == 10 { Entries::default() } else { entries };
                     }
                     (_, Some((number, known))) => {
-                        let event = Event { at: Timestamp(last), node: None, what: Milestone::Copied(0) };
+                        let event = Event::here(Timestamp(last), Milestone::Copied(0));
                         known.note(event.clone());
                         entries.touch(&mut ledger, *number).unwrap().note(event);
                     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::tally::Tally;
+use super::tally::Tallies;
 use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{
-    Address, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload, Position,
-    Reason, Repeat, ReplyPolicy, Sending, Timestamp, keywords, serde_text,
+    Address, CopyId, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload,
+    Position, Reason, Repeat, ReplyPolicy, Sending, Timestamp, keywords, serde_text,
 };
 use crate::soap::select::Selector;
 use crate::topology::ArchiveSettings;
@@ -79,6 +79,14 @@ pub struct Event {
     pub node: Option<NodeName>,
     #[n(2)]
     pub what: Milestone,
+    #[cbor(n(3), skip_if = "Sending::is_original")]
+    pub sending: Sending,
+}
+
+impl Event {
+    pub fn here(at: Timestamp, what: Milestone) -> Self {
+        Self { at, node: None, what, sending: Sending::ORIGINAL }
+    }
 }
 
 /// What messages that come together mostly have in common.
@@ -134,8 +142,7 @@ pub struct Entry {
     pub size: u64,
     pub values: Vec<(Name, String)>,
     pub events: Vec<Event>,
-    /// By `Sending`.
-    pub(super) tallies: [Tally; 2],
+    pub tallies: Tallies,
     pub reply: Option<MessageId>,
     pub carried: Vec<Carried>,
 }
@@ -147,9 +154,11 @@ pub struct Carried {
     pub position: Position,
     #[n(1)]
     pub sending: Sending,
-    /// `None` if it takes the place of the message as it was accepted.
     #[n(2)]
-    pub to: Option<Address>,
+    pub to: Address,
+    /// A redrive, which takes the place of the message as it was accepted.
+    #[n(3)]
+    pub replaces_original: bool,
 }
 
 impl Deref for Entry {
@@ -171,8 +180,8 @@ impl Entry {
             let (header, media) = (*message.header, message.payload.with_body(()));
             Common { header, media, reply_policy, direction, at, kept_since, action }.into()
         });
-        let mut tallies: [Tally; 2] = Default::default();
-        tallies[common.header.sending() as usize] = Tally::of_one();
+        let mut tallies = Tallies::default();
+        tallies.add(common.header.sending, 1);
         Self {
             id: stored.message.id,
             common,
@@ -209,36 +218,36 @@ impl Entry {
     }
 
     /// The message as it is sent again. It keeps its age, by which its seal is judged.
-    pub fn again(&mut self, why: Repeat, at: Timestamp) -> StoredMessage {
-        self.note(Event { at, node: None, what: Milestone::Repeated(why) });
+    pub fn again(&mut self, why: Repeat, sending: Sending, at: Timestamp) -> StoredMessage {
+        self.note(Event { at, node: None, what: Milestone::Repeated(why), sending });
         let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
-        stored.message.header.repeat = Some(why);
+        (stored.message.header.repeat, stored.message.header.sending) = (Some(why), sending);
         stored
     }
 
     /// For an original that is gone, with no node left to say so.
     pub fn give_up(&mut self, reason: Reason, at: Timestamp) {
-        if !self.has_ended_as(Sending::Original) {
-            *self.tally(Sending::Original) = Tally::default();
-            self.note(Event { at, node: None, what: Milestone::Failed(reason) });
+        if !self.has_ended_as(Sending::ORIGINAL) {
+            self.tallies.end_original();
+            self.note(Event::here(at, Milestone::Failed(reason)));
         }
     }
 
-    pub fn was_redelivered(&self) -> bool {
-        self.events.iter().any(|event| event.what == Milestone::Repeated(Repeat::Redelivery))
-    }
-
-    pub fn tally(&mut self, sending: Sending) -> &mut Tally {
-        &mut self.tallies[sending as usize]
+    /// Another node's word. Only a node that it was sent to is believed, until that has made copies for others.
+    pub fn hear(&mut self, event: Event, copy: &CopyId, is_a_queue: impl Fn(&Address) -> bool) {
+        let leads_there = |to: &Address| event.node.as_ref() == Some(&to.node) || !is_a_queue(to);
+        if leads_there(&self.header.to) || self.carried.iter().any(|it| leads_there(&it.to)) {
+            self.tallies.hear(&event.what, copy, &self.common.header.to);
+            self.note(event);
+        }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.has_ended_as(Sending::Original) && self.has_ended_as(Sending::Redelivery)
+        self.tallies.have_ended() && self.knows_of_its_copies()
     }
 
     pub(super) fn has_ended_as(&self, sending: Sending) -> bool {
-        self.tallies[sending as usize].has_ended()
-            && (sending == Sending::Redelivery || self.knows_of_its_copies())
+        self.tallies.has_ended(sending) && (!sending.is_original() || self.knows_of_its_copies())
     }
 
     /// A third node's news can overtake that of the exchange which made its copy, and perhaps others.
@@ -247,15 +256,18 @@ impl Entry {
             Some(node) => *node == self.header.to.node,
             None => what.is_an_end(),
         };
-        self.direction != Direction::Sent || self.events.iter().any(is_firsthand)
+        self.direction != Direction::Sent || self.original_events().any(is_firsthand)
     }
 
-    /// Once all of the original's copies have ended: when it was last processed.
+    fn original_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.iter().filter(|event| event.sending.is_original())
+    }
+
+    /// Once all of the original's copies have ended: when the last was processed.
     pub fn processed(&self) -> Option<&Event> {
-        self.events
-            .iter()
+        self.original_events()
             .rfind(|event| matches!(event.what, Milestone::Processed(..)))
-            .filter(|_| self.has_ended_as(Sending::Original))
+            .filter(|_| self.has_ended_as(Sending::ORIGINAL))
     }
 
     /// In words, with the time of each step.
@@ -264,7 +276,7 @@ impl Entry {
             Direction::Received => format!("arrived from {}", self.header.sender),
             Direction::Sent | Direction::Local => "accepted".into(),
         };
-        let later = self.events.iter().map(|Event { at, node, what }| {
+        let later = self.events.iter().map(|Event { at, node, what, .. }| {
             (*at, node.as_ref().map_or(what.to_string(), |node| format!("at {node}: {what}")))
         });
         [(self.at, first)].into_iter().chain(later).collect()

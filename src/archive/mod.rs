@@ -24,6 +24,7 @@ use crate::topology::ArchiveSettings;
 pub use self::entry::{Arrival, BodyState, Direction, Entry, Event, Labels};
 pub use self::proofs::{Proofs, UnsignedProof};
 pub use self::search::{Search, Standing};
+pub use self::tally::MAX_REDELIVERIES;
 pub use self::updates::{UnsentUpdates, Updates};
 
 /// Numbers rise, and are at least this many times the entry's time, so a time leads to a number.
@@ -157,10 +158,7 @@ impl Archive {
         entries::unindex_values(ledger, number, entry);
         self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
         drop_body(ledger, entry, BodyState::Erased);
-        entry
-            .carried
-            .drain(..)
-            .for_each(|carried| ledger.delete(&refill::CARRIED, &carried.position));
+        entry.carried.iter().for_each(|it| ledger.delete(&refill::CARRIED, &it.position));
         let header = entry.header_mut();
         (header.key, header.properties, header.http_headers) = Default::default();
         entry.values.clear();

@@ -8,7 +8,7 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::Serialize;
 
 use super::entry::{BodyState, Carried, Common, Entry, Event};
-use super::tally::Tally;
+use super::tally::Tallies;
 use crate::ledger::BodyRef;
 use crate::model::{MessageId, Name, Position, Timestamp};
 
@@ -78,7 +78,7 @@ struct Particulars<'a> {
     #[n(5)]
     values: Cow<'a, [(Name, String)]>,
     #[n(6)]
-    tallies: Cow<'a, [Tally; 2]>,
+    tallies: Cow<'a, Tallies>,
     #[n(7)]
     carried: Cow<'a, [Carried]>,
     /// `None` if they are those of the entry before.

@@ -3,10 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::entry::Carried;
-use super::tally::Tally;
 use super::{Archive, BodyState};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
-use crate::model::{Header, MessageId, Position, Repeat, Role, Sending, StreamId, Timestamp};
+use crate::model::{Header, MessageId, Position, Repeat, Role, StreamId, Timestamp};
 use crate::transfer::Accounted;
 
 /// The messages that went under another number than that in their id, each with the birth and the header that it had then.
@@ -26,12 +25,17 @@ impl Archive {
     ) {
         let (id, header) = (stored.message.id, &stored.message.header);
         let Some(entry) = self.touch(ledger, id) else { return };
-        let (sending, to) = (header.sending(), (!is_whole(header)).then(|| header.to.clone()));
+        let (sending, to) = (header.sending, header.to.clone());
+        let replaces_original = sending.is_original() && header.forwarder().is_none();
+        let is_outdated = |other: &mut Carried| {
+            (other.sending, &other.to) == (sending, &to)
+                || (replaces_original && other.replaces_original)
+        };
         entry
             .carried
-            .extract_if(.., |other| (other.sending, &other.to) == (sending, &to))
+            .extract_if(.., is_outdated)
             .for_each(|earlier| ledger.delete(&CARRIED, &earlier.position));
-        entry.carried.push(Carried { position, sending, to });
+        entry.carried.push(Carried { position, sending, to, replaces_original });
         ledger.put(&CARRIED, &position, &(id, stored.born, header.clone()));
     }
 
@@ -70,26 +74,21 @@ impl Archive {
         wall: Timestamp,
     ) -> Option<Accounted> {
         let (_, entry) = self.get(ledger, id)?;
-        let was_redriven = header.is_none() && entry.carried.iter().any(|it| it.to.is_none());
+        let was_redriven = header.is_none() && entry.carried.iter().any(|it| it.replaces_original);
         let (born, header) = header.unwrap_or_else(|| (entry.born, entry.header.clone().into()));
         let numbers = number.saturating_sub(header.chunks().parts.into())..=number;
-        let sending = header.sending();
+        let sending = header.sending;
         match header.role {
-            _ if was_redriven || (entry.reply.is_some() && sending == Sending::Original) => {
+            _ if was_redriven || (entry.reply.is_some() && sending.is_original()) => {
                 Some(Accounted { numbers, resend: None })
             }
             Role::OneWay if entry.has_ended_as(sending) => {
                 Some(Accounted { numbers, resend: None })
             }
             Role::OneWay if entry.body == BodyState::Kept => {
-                let entry = self.touch(ledger, id)?;
-                if is_whole(&header) {
-                    // An exchange makes all of its copies anew.
-                    *entry.tally(sending) = Tally::of_one();
-                }
-                let mut stored = entry.again(Repeat::Refill, wall);
-                let repeat = header.repeat.or(Some(Repeat::Refill));
-                (stored.born, stored.message.header) = (born, Header { repeat, ..*header }.into());
+                let mut stored = self.touch(ledger, id)?.again(Repeat::Refill, sending, wall);
+                (stored.born, stored.message.header) =
+                    (born, Header { repeat: Some(Repeat::Refill), ..*header }.into());
                 ledger.share_body(stored.body());
                 Some(Accounted { numbers, resend: Some(stored) })
             }
@@ -97,9 +96,4 @@ impl Archive {
             _ => None,
         }
     }
-}
-
-/// Whether all that the original has become, or will, comes of this one message.
-fn is_whole(header: &Header) -> bool {
-    header.sending() == Sending::Original && header.forwarder().is_none()
 }

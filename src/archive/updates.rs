@@ -130,7 +130,11 @@ mod tests {
     ) -> Vec<(u64, Vec<u64>)> {
         for (number, what) in noted {
             let id = MessageId { position: Position { stream: StreamId(1), number }, tag: 0 };
-            let copy = CopyId { sending: Sending::Original, to: "work@shore".parse().unwrap() };
+            let copy = CopyId {
+                sending: Sending::ORIGINAL,
+                to: "work@shore".parse().unwrap(),
+                repeat: None,
+            };
             updates.note(("ship".parse().unwrap(), Priority::default()), id, (copy, what));
         }
         let due = updates.take_due(ledger, Timestamp(millis));

@@ -20,8 +20,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::{Capabilities, Invalid, MAX_DURATION};
-use crate::soap::xml::Element;
+use crate::model::{Capabilities, Invalid, MAX_DURATION, Sending, Timestamp};
+use crate::soap::xml::{Element, Tag};
 
 pub use wrap::{header_value, unwrap, wrap};
 
@@ -46,6 +46,14 @@ fn number(element: &Element, name: &str) -> Result<u64, Invalid> {
     Some(element.required(name)?)
         .filter(|number| *number <= crate::model::Position::MAX_NUMBER)
         .ok_or_else(|| Invalid::new(format!("{}/@{name} is too large", element.name)))
+}
+
+fn write_sending(tag: Tag<'_>, sending: Sending) -> Tag<'_> {
+    tag.optional("redelivered", sending.redelivered.map(|begun| begun.0))
+}
+
+fn sending(element: &Element) -> Result<Sending, Invalid> {
+    Ok(Sending { redelivered: element.optional("redelivered")?.map(Timestamp) })
 }
 
 fn capabilities(header: &Element, namespace: &str) -> Capabilities {

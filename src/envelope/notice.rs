@@ -1,7 +1,7 @@
 //! What one node tells or asks another about a message, inside a transfer's header.
 
 use super::far_binding::{read_answer, read_request, write_answer, write_request};
-use super::millis;
+use super::{millis, sending, write_sending};
 use crate::model::{
     CopyId, Happening, Invalid, Milestone, News, Notice, Reason, Report, SignedStatements, Update,
 };
@@ -138,7 +138,8 @@ fn read_report(element: &Element) -> Result<Report, Invalid> {
 fn write_update(xml: &mut Writer, Update { what, ids, copy }: &Update) {
     let ids = Vec::from_iter(ids.iter().map(ToString::to_string)).join(" ");
     let tag = xml.tag("Update").attribute("ids", ids);
-    let tag = tag.attribute("sending", copy.sending).attribute("to", &copy.to);
+    let tag =
+        write_sending(tag, copy.sending).attribute("to", &copy.to).optional("repeat", copy.repeat);
     match what {
         Milestone::Copied(copies) => {
             tag.attribute("what", "copied").attribute("copies", copies).empty()
@@ -172,6 +173,10 @@ fn read_update(element: &Element) -> Result<Option<Update>, Invalid> {
         _ => return Ok(None),
     };
     let ids = element.attribute("ids").unwrap_or("").split_ascii_whitespace().map(str::parse);
-    let copy = CopyId { sending: element.required("sending")?, to: element.required("to")? };
+    let copy = CopyId {
+        sending: sending(element)?,
+        to: element.required("to")?,
+        repeat: element.optional("repeat")?,
+    };
     Ok(Some(Update { what, ids: ids.collect::<Result<_, _>>()?, copy }))
 }

@@ -6,7 +6,10 @@
 use bytes::Bytes;
 
 use super::wrap::header_value;
-use super::{NODE_URN, capabilities, dictionary, millis, notice, number, unwrap, urn_value, wrap};
+use super::{
+    NODE_URN, capabilities, dictionary, millis, notice, number, sending, unwrap, urn_value, wrap,
+    write_sending,
+};
 use crate::model::{
     Acknowledgement, Behind, Chunks, Compression, Confirmed, Content, Encoding, Feedback, Form,
     Freight, Gaps, Header, HeaderKey, Invalid, Member, Message, Name, Notice, Packing, Parts,
@@ -184,7 +187,9 @@ fn write_message(xml: &mut Writer, header: &Header) {
                 xml.tag("Feedback")
                     .text(Vec::from_iter(header.feedback.iter().map(Feedback::as_str)).join(" "));
             }
-            header.repeat.iter().for_each(|why| xml.tag("Repeat").text(why));
+            if let Some(why) = header.repeat {
+                write_sending(xml.tag("Repeat"), header.sending).text(why);
+            }
             write_labels(xml, header);
         });
 }
@@ -380,6 +385,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Inval
             "Trail" => {
                 let also = child.attribute("also").unwrap_or("").split_ascii_whitespace();
                 read.trail = Some(Box::new(Trail {
+                    diverted_from: None,
                     addressed: child.required("addressed")?,
                     forwarder: Some(child.required("forwarder")?),
                     also: also.map(str::parse).collect::<Result<_, _>>()?,
@@ -415,7 +421,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Inval
                     .filter_map(|word| word.parse().ok())
                     .collect()
             }
-            "Repeat" => read.repeat = child.value().ok(),
+            "Repeat" => (read.repeat, read.sending) = (child.value().ok(), sending(child)?),
             "Replaces" => read.replaces = Some(child.required("id")?),
             "Property" => {
                 read.properties.insert(child.required("name")?, child.required("value")?);

@@ -167,6 +167,9 @@ pub struct Trail {
     /// Another copy may reach the same node, so each node must remember where it has put it.
     #[n(4)]
     pub may_meet: bool,
+    /// Where the exchange put this copy, if an operator has sent it elsewhere on this node.
+    #[n(5)]
+    pub diverted_from: Option<Address>,
 }
 
 impl Trail {
@@ -177,6 +180,7 @@ impl Trail {
             also: Vec::new(),
             is_placed: false,
             may_meet: false,
+            diverted_from: None,
         }
     }
 }

@@ -7,9 +7,9 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, BindingAnswer, BindingRequest, Chunks, Feedback, HeaderKey, MessageId, Name, NodeName,
-    Packing, Priority, Properties, Reason, Repeat, Report, Seal, Sending, SignedStatements, Trail,
-    Update, Watch, keywords,
+    Address, BindingAnswer, BindingRequest, Chunks, CopyId, Feedback, HeaderKey, MessageId, Name,
+    NodeName, Packing, Priority, Properties, Reason, Repeat, Report, Seal, Sending,
+    SignedStatements, Trail, Update, Watch, keywords,
 };
 
 /// The property by which a mended message names its original.
@@ -109,6 +109,8 @@ pub struct Header {
     pub feedback: Vec<Feedback>,
     #[n(15)]
     pub repeat: Option<Repeat>,
+    #[cbor(n(16), skip_if = "Sending::is_original")]
+    pub sending: Sending,
 }
 
 impl Header {
@@ -130,6 +132,7 @@ impl Header {
             replaces: None,
             feedback: Vec::new(),
             repeat: None,
+            sending: Sending::ORIGINAL,
         }
     }
 
@@ -138,11 +141,9 @@ impl Header {
         self.trail.as_ref().map_or(&self.to, |trail| &trail.addressed)
     }
 
-    pub fn sending(&self) -> Sending {
-        match self.repeat {
-            Some(Repeat::Redelivery) => Sending::Redelivery,
-            Some(Repeat::Refill) | None => Sending::Original,
-        }
+    pub fn copy_id(&self) -> CopyId {
+        let to = self.trail.as_ref().and_then(|trail| trail.diverted_from.as_ref());
+        CopyId { sending: self.sending, to: to.unwrap_or(&self.to).clone(), repeat: self.repeat }
     }
 
     pub fn chunks(&self) -> Chunks {
@@ -320,7 +321,9 @@ fn a_stored_header_keeps_the_fields_that_follow_an_empty_one() {
     let address: Address = "orders@hq".parse().unwrap();
     let plain = Header::new(address.clone(), address, Role::OneWay, Duration::ZERO);
     let repeated = Header { repeat: Some(Repeat::Refill), ..plain.clone() };
-    for header in [plain, repeated] {
+    let sending = Sending { redelivered: Some(super::Timestamp(1)) };
+    let redelivered = Header { sending, ..plain.clone() };
+    for header in [plain, repeated, redelivered] {
         assert_eq!(
             minicbor::decode::<Header>(&minicbor::to_vec(&header).unwrap()).unwrap(),
             header

@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::{Address, MessageId, Name, NodeName, Reason, keywords};
+use super::{Address, MessageId, Name, NodeName, Reason, Timestamp, keywords};
 
 keywords! {
     /// What a message's origin wants back from wherever the message ends.
@@ -23,11 +23,20 @@ keywords! {
     }
 }
 
-keywords! {
-    /// A redelivery has a fate of its own, while a refill stands in for what was lost.
-    pub enum Sending {
-        Original = "original",
-        Redelivery = "redelivery",
+/// Each redelivery has a fate of its own, while a refill stands in for the sending that was lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Sending {
+    /// When an operator began it, which tells one redelivery from another.
+    #[n(0)]
+    pub redelivered: Option<Timestamp>,
+}
+
+impl Sending {
+    pub const ORIGINAL: Self = Self { redelivered: None };
+
+    pub fn is_original(&self) -> bool {
+        self.redelivered.is_none()
     }
 }
 
@@ -36,8 +45,11 @@ keywords! {
 pub struct CopyId {
     #[n(0)]
     pub sending: Sending,
+    /// Where it was first addressed, whatever an operator has done since.
     #[n(1)]
     pub to: Address,
+    #[n(2)]
+    pub repeat: Option<Repeat>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]

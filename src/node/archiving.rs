@@ -65,7 +65,7 @@ impl Archiving {
         {
             // An exchange's copy has come by a second way, or its origin has sent it again.
             if known.direction == Direction::Received {
-                known.tally(header.sending()).add(1);
+                known.tallies.add(header.sending, 1);
             }
             return;
         }
@@ -80,8 +80,8 @@ impl Archiving {
             // What becomes of it there is told to its origin alone.
             let has_left =
                 entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_));
-            entry.tally(sending).add(what.change() - i64::from(has_left));
-            entry.note(Event { at: round.wall, node: None, what });
+            entry.tallies.add(sending, what.change() - i64::from(has_left));
+            entry.note(Event { at: round.wall, node: None, what, sending });
         }
     }
 
@@ -105,7 +105,6 @@ impl Archiving {
         self.note(round, *id, copy.sending, what);
     }
 
-    /// Only the node that it was sent to is believed, until that has made copies for others.
     pub fn hear(
         &mut self,
         round: &mut Round,
@@ -114,12 +113,10 @@ impl Archiving {
     ) {
         for id in ids {
             let Some(entry) = self.archive.touch(&mut round.ledger, id) else { continue };
-            let to = &entry.header.to;
-            if entry.direction != Direction::Received
-                && (to.node == *node || round.rights.topology.queue(to).is_none())
-            {
-                entry.tally(copy.sending).hear(&what, &copy.to);
-                entry.note(Event { at, node: Some(node.clone()), what: what.clone() });
+            if entry.direction != Direction::Received {
+                let (node, what) = (Some(node.clone()), what.clone());
+                let event = Event { at, node, what, sending: copy.sending };
+                entry.hear(event, &copy, |to| round.rights.topology.queue(to).is_some());
             }
         }
     }

@@ -7,9 +7,7 @@ use super::access::Rights;
 use super::event::{Followed, MessageEvent, Step};
 use crate::archive::UnsignedProof;
 use crate::ledger::{Ledger, StoredMessage};
-use crate::model::{
-    Address, CopyId, Feedback, Message, MessageId, Name, NodeName, Timestamp, Watched,
-};
+use crate::model::{Address, Feedback, Message, MessageId, Name, NodeName, Timestamp, Watched};
 use crate::topology::Topology;
 
 /// What a waiting request wants to hear of.
@@ -92,7 +90,7 @@ impl Round {
         ((self.has_archive || !header.feedback.is_empty()) && header.is_from_an_application()).then(
             || Followed {
                 id: *id,
-                copy: CopyId { sending: header.sending(), to: header.to.clone() },
+                copy: header.copy_id(),
                 proof: None,
                 origin: is_awaited.then(|| (header.sender.node.clone(), header.priority)),
             },

@@ -364,6 +364,38 @@ async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
     network.wait_for_state(&id, "delivered");
 }
 
+#[tokio::test]
+async fn each_redelivery_passes_a_far_exchange_and_ends_by_itself() {
+    let service = Service::accepting();
+    let mut network = fanned_out(&service);
+    network.change(
+        "nodes.branch.exchanges.near = { type = 'fanout', bindings = [{ to = 'fan@hq' }] }",
+    );
+    network.restart("branch");
+    let id = network.ask("branch", Http::post("/send/branch/near", note(1))).id();
+    for (node, pushes) in [("branch", 1), ("branch", 2), ("hq", 3)] {
+        wait_for_news(&network, &id, "removed from orders", pushes);
+        network.wait_until_released("branch", "hq");
+        let only = if node == "hq" { "--to orders" } else { "" };
+        network.run(node, &format!("archive redeliver {id} {only} --yes"));
+    }
+    wait_for_news(&network, &id, "removed from orders", 4);
+    network.rebuild("hq");
+    let mut hq = network.client("hq");
+    let leases = Vec::from_iter(take(&mut hq, "audit", 3).await.into_iter().map(|it| it.lease));
+    hq.acknowledge(&leases).await.unwrap();
+    wait_until_processed(&network, 1);
+}
+
+#[test]
+fn a_copy_that_is_moved_to_its_siblings_queue_still_ends() {
+    let service = Service::accepting();
+    let network = fanned_out(&service);
+    let id = send_to_fan(&network);
+    network.run("hq", &format!("messages move {id} --queue audit --into orders --yes"));
+    wait_until_processed(&network, 1);
+}
+
 #[test]
 fn a_redelivery_to_one_queue_leaves_an_exchanges_others_alone() {
     let service = Service::accepting();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::Broker;
 use crate::ledger::StoredMessage;
-use crate::model::{Address, Cause, Header, Name, Reason, Refusal, Trail, Unmatched};
+use crate::model::{Address, Cause, Header, MessageId, Name, Reason, Refusal, Trail, Unmatched};
 use crate::node::round::Round;
 use crate::queue::MATCHES_NOTHING;
 
@@ -23,6 +23,10 @@ impl Broker {
         let (id, header) = (stored.message.id, &mut stored.message.header);
         let mut trail =
             header.trail.take().map_or_else(|| Trail::starting_at(&header.to), |trail| *trail);
+        trail.diverted_from = None;
+        // Or else a redelivery would be taken for a copy that has been here.
+        let begun = header.sending.redelivered.unwrap_or_default();
+        let visitor = MessageId { tag: id.tag ^ begun.0 as u32, ..id };
         let entrances: Vec<_> =
             [header.to.name.clone()].into_iter().chain(std::mem::take(&mut trail.also)).collect();
         let copy = |to: Address, trail: &Trail| {
@@ -42,7 +46,7 @@ impl Broker {
 
         let mut visited = trail
             .may_meet
-            .then(|| self.visits.get(&mut round.ledger, &id))
+            .then(|| self.visits.get(&mut round.ledger, &visitor))
             .flatten()
             .unwrap_or_default();
         let is_first_visit = visited.is_empty();
@@ -78,7 +82,7 @@ impl Broker {
         trail.is_placed |= routed.here.len() + to_far_queues > 0;
         trail.may_meet |= to_far_queues < afar.len();
         if trail.may_meet {
-            self.visits.put(&mut round.ledger, id, visited, stored.expires());
+            self.visits.put(&mut round.ledger, visitor, visited, stored.expires());
         }
 
         copies.extend(

@@ -79,7 +79,7 @@ impl Core {
                 _ => continue,
             };
             // A redelivery asks for no receipts.
-            let copy = CopyId { sending: Sending::Original, to: queue.clone() };
+            let copy = CopyId { sending: Sending::ORIGINAL, to: queue.clone(), repeat: None };
             self.archiving.hear(&mut self.round, (node, at), Update { what, copy, ids: vec![id] });
         }
     }

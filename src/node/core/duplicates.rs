@@ -111,7 +111,7 @@ impl Core {
 
     fn check_not_redelivered(&mut self, id: MessageId) -> Result<(), Hindrance> {
         match self.archiving.archive.get(&mut self.round.ledger, id) {
-            Some((_, entry)) if entry.was_redelivered() => Err(Hindrance::Redelivered),
+            Some((_, entry)) if entry.tallies.redeliveries() > 0 => Err(Hindrance::Redelivered),
             _ => Ok(()),
         }
     }

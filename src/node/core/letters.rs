@@ -7,7 +7,7 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::exchange::Arrival;
 use crate::ledger::StoredMessage;
-use crate::model::{MessageId, News, Refusal, Sending};
+use crate::model::{MessageId, News, Refusal};
 use crate::node::access::Caller;
 use crate::node::access::actions::{OwnAffairs, Repair};
 use crate::node::access::letters::{DisposeOfLetter, ReadLetter};
@@ -171,7 +171,7 @@ impl Core {
         }
         let header = &stored.message.header;
         self.round.emit(&stored, Step::SentOn(header.to.node.clone()));
-        if header.trail.is_some() || header.sending() == Sending::Redelivery {
+        if header.trail.is_some() || !header.sending.is_original() {
             self.tell_origin(&stored, News::Redriven);
             self.dispatch(stored, Self::enqueue);
         } else {

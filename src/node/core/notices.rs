@@ -5,7 +5,7 @@ use crate::archive::UnsentUpdates;
 use crate::ledger::StoredMessage;
 use crate::model::{
     Address, Cause, Draft, Header, Message, MessageId, Name, News, NodeName, Notice, Payload,
-    Priority, Role, Sending, Timestamp,
+    Priority, Role, Timestamp,
 };
 use crate::node::event::Step;
 use crate::node::own_queues::outcome_queue;
@@ -21,7 +21,7 @@ impl Core {
         }
         // An outcome that waits to be sent only borrows the id of the message that it is about,
         // and a sender that heard of a redelivery's failure might send its message again.
-        if header.to.name != outcome_queue() && header.sending() == Sending::Original {
+        if header.to.name != outcome_queue() && header.sending.is_original() {
             self.notify(&header.sender.node, header.priority, *id, news);
         }
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Core;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Cause, MessageId, Name, News, Position, Reason, Refusal, Sending, Trail, keywords,
+    Address, Cause, MessageId, Name, News, Position, Reason, Refusal, Trail, keywords,
 };
 use crate::node::access::{Caller, Permit, actions};
 use crate::node::event::{Removal, Step};
@@ -133,7 +133,7 @@ impl Core {
         let original = self.calls.position_of(&mut self.round, id);
         let archived = self.archiving.archive.get(&mut self.round.ledger, id);
         let redeliveries = (archived.into_iter().flat_map(|(_, entry)| entry.carried).rev())
-            .filter(|carried| carried.sending == Sending::Redelivery);
+            .filter(|carried| !carried.sending.is_original());
         [original].into_iter().chain(redeliveries.map(|it| it.position)).find_map(|position| {
             let held = self.transport.outbox().stored(&mut self.round.ledger, position)?;
             let is_it = held.message.id == id && !held.message.header.to.name.is_reserved();
@@ -206,8 +206,9 @@ fn describe(
 pub fn divert(mut stored: StoredMessage, to: &Address) -> StoredMessage {
     let header = &mut stored.message.header;
     let old = std::mem::replace(&mut header.to, to.clone());
-    if header.seal.is_some() && header.trail.is_none() {
-        header.trail = Some(Trail::starting_at(&old).into());
+    match &mut header.trail {
+        Some(trail) => _ = trail.diverted_from.get_or_insert(old),
+        None => header.trail = header.seal.map(|_| Trail::starting_at(&old).into()),
     }
     stored
 }

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Core;
 use super::release::Enter;
 use super::repair::divert;
-use crate::archive::{BodyState, Direction, Entry, Event, Search, Standing};
+use crate::archive::{BodyState, Direction, Entry, Event, MAX_REDELIVERIES, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{
-    Address, Cause, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role, Sending,
-};
+use crate::model::{Address, Cause, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
@@ -78,7 +76,9 @@ impl Core {
         match last_end.map(|event| &event.what) {
             _ if entry.reply.is_some() => (Standing::Replied, None),
             Some(Milestone::Failed(reason)) => (Standing::DeadLettered, Some(reason.clone())),
-            Some(_) if entry.processed().is_some() => (Standing::Processed, None),
+            Some(end) if matches!(end, Milestone::Processed(..)) || entry.processed().is_some() => {
+                (Standing::Processed, None)
+            }
             _ if entry.direction == Direction::Received => (Standing::Delivered, None),
             _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
                 State::InTransit => (Standing::InTransit, None),
@@ -99,6 +99,9 @@ impl Core {
         match entry.body {
             _ if !entry.header.is_from_an_application() => Some("it is a reply"),
             BodyState::Erased | BodyState::TooLarge => Some("the archive does not have its body"),
+            _ if entry.tallies.redeliveries() >= MAX_REDELIVERIES => {
+                Some("it has been redelivered too often")
+            }
             BodyState::Kept => {
                 (!entry.has_ended() && waits()).then_some("it is still waiting on this node")
             }
@@ -164,11 +167,11 @@ impl Core {
         if let Some(reason) = reason.filter(|it| matches!(it.cause, Cause::Lost | Cause::Damaged)) {
             kept.give_up(reason, wall);
         }
-        kept.tally(Sending::Redelivery).reopen();
-        let mut stored = kept.again(Repeat::Redelivery, wall);
+        let sending = kept.tallies.begin_redelivery(wall);
+        let mut stored = kept.again(Repeat::Redelivery, sending, wall);
         self.round.ledger.share_body(stored.body());
         let (age, header) = (stored.age(self.round.now), &mut stored.message.header);
-        // Its caller and its conditions had their answers long ago.
+        // Its caller, its conditions and its proof had their answers long ago.
         (header.role, header.watch, header.replaces, header.delay) =
             (Role::OneWay, None, None, Duration::ZERO);
         // They all wait at once now, so an urgent one would overtake those that it followed.
@@ -204,7 +207,7 @@ impl Core {
             .upkeep()
             .begin_scrubbing()
             .map_err(|error| Refusal::Unavailable(error.to_string()))?;
-        let event = Event { at: self.round.wall, node: None, what: Milestone::Erased(reason) };
+        let event = Event::here(self.round.wall, Milestone::Erased(reason));
         let erased = self
             .archiving
             .archive
