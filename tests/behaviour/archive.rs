@@ -340,6 +340,7 @@ async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
     let network = fanned_out(&service);
     let (id, call) = (network.send(note(1)), network.call(note(2)).id());
     wait_until_processed(&network, 1);
+    network.wait_until_released("branch", "hq");
     network.run("branch", "archive redeliver --into typo@hq --count 2");
     [&id, &call].iter().for_each(|id| wait_for_news(&network, id, "ended as unroutable", 1));
     assert_eq!(orders(&network, "branch", "--state dead-lettered"), ["1"]);
@@ -360,6 +361,7 @@ async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
         fails(&mut archive(&network, "branch", &format!("redeliver {id} -y"))),
         "still waiting",
     );
+    assert_has(network.run("branch", &format!("archive erase {id} --yes")), "still has it");
     network.run("branch", &format!("messages cancel {id} --yes"));
     network.wait_for_state(&id, "delivered");
 }
@@ -430,6 +432,7 @@ fn a_senders_resend_does_not_repeat_a_dead_letter_that_was_redelivered() {
         || network.ask("branch", Http::post("/send/hq/typo", note(1)).with("Idempotency-Key", "k"));
     let id = send().id();
     network.wait_for_state(&id, "dead-lettered");
+    network.wait_until_released("branch", "hq");
     network.run("branch", &format!("archive redeliver {id} --into orders@hq --yes"));
     assert_has(send().text(), "an operator has redelivered that");
 }

@@ -217,6 +217,7 @@ impl Core {
             .reply
             .and_then(|reply| self.archiving.archive.erase(&mut self.round.ledger, reply, event));
         Ok([id].into_iter().chain(erased.reply).any(|id| self.find(id).is_some())
+            || self.unreleased(id).is_some()
             || self.calls.keeps_reply_to(&mut self.round, id))
     }
 
