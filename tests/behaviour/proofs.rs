@@ -123,6 +123,23 @@ async fn xmlsec1_agrees() {
     }
 }
 
+#[tokio::test]
+async fn a_redelivery_is_no_proof_that_its_original_was_processed() {
+    let more = crate::archive::archives(&["branch"], "") + "[nodes.hq.queues.archived]\n";
+    let apps = "[nodes.branch.apps.shop]\n[nodes.hq.apps.billing]\n[nodes.hq.queues.orders]\n";
+    let network = Network::plan_chain(&(more + apps)).with_keys().started();
+    let id = network.ask_as("shop@branch", Http::post("/send/hq/orders?proof=true", note(1))).id();
+    network.wait_until_released("branch", "hq");
+    network.run("branch", &format!("archive redeliver {id} --into archived@hq --yes"));
+    let mut billing = network.client_as("billing@hq");
+    for queue in ["archived", "orders"] {
+        let lease = take(&mut billing, queue, 1).await.remove(0).lease;
+        billing.acknowledge(&[lease]).await.unwrap();
+    }
+    fetch(&network, &id, &note(1));
+    assert_has(succeeds(&mut verify(&network)), "out of orders@hq");
+}
+
 #[test]
 fn it_needs_keys() {
     let network = Network::single(

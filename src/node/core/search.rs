@@ -9,7 +9,9 @@ use super::release::Enter;
 use super::repair::divert;
 use crate::archive::{BodyState, Direction, Entry, Event, MAX_REDELIVERIES, Search, Standing};
 use crate::exchange::Arrival;
-use crate::model::{Address, Cause, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role};
+use crate::model::{
+    Address, Cause, Feedback, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role,
+};
 use crate::node::access::Caller;
 use crate::node::access::actions::Repair;
 use crate::node::calls::State;
@@ -174,6 +176,7 @@ impl Core {
         // Its caller, its conditions and its proof had their answers long ago.
         (header.role, header.watch, header.replaces, header.delay) =
             (Role::OneWay, None, None, Duration::ZERO);
+        header.feedback.retain(|it| *it != Feedback::Proof);
         // They all wait at once now, so an urgent one would overtake those that it followed.
         header.priority = Priority::default();
         header.lifetime = (age + header.lifetime.max(self.round.topology().limits.ttl))
