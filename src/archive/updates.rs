@@ -40,9 +40,11 @@ impl UnsentUpdates {
     }
 }
 
+type CopyNews = (CopyId, Milestone);
+
 pub struct Updates {
     /// This round's.
-    noted: BTreeMap<(NodeName, Priority), Vec<(MessageId, (CopyId, Milestone))>>,
+    noted: BTreeMap<(NodeName, Priority), Vec<(MessageId, CopyNews)>>,
     has_rows: bool,
     next_notice: Timestamp,
 }
@@ -53,7 +55,7 @@ impl Updates {
         Self { noted: BTreeMap::new(), has_rows, next_notice: Timestamp::default() }
     }
 
-    pub fn note(&mut self, origin: (NodeName, Priority), id: MessageId, what: (CopyId, Milestone)) {
+    pub fn note(&mut self, origin: (NodeName, Priority), id: MessageId, what: CopyNews) {
         self.noted.entry(origin).or_default().push((id, what));
     }
 

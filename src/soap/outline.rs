@@ -56,7 +56,7 @@ fn write_element(
         .collect();
     let abridged = abridge(element);
     let children = Vec::from_iter(element.children().filter(|_| abridged.is_none()));
-    let text = abridged.unwrap_or_else(|| shown(&element.text()));
+    let text = abridged.unwrap_or_else(|| shown(element.text()));
     // Writing to a String cannot fail.
     let _ = write!(lines, "{indent}<{name}{attributes}>{text}");
     if !children.is_empty() {
