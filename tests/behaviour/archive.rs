@@ -165,6 +165,24 @@ fn what_is_sealed_stays_so_but_for_its_index() {
     }
 }
 
+#[tokio::test]
+async fn only_its_destination_sends_a_sealed_message_to_another_queue() {
+    let orders = protected_orders("sign-encrypt");
+    let spare = orders[orders.find("[nodes.hq.queues").unwrap()..].replace("orders", "spare");
+    let topology = orders + &spare + &archives(&["branch", "hq"], "");
+    let network = Network::plan_chain(&topology).with_keys().started();
+    let id = network.ask_as("shop@branch", Http::post("/send/hq/orders", note(1))).id();
+    let mut billing = network.client_as("billing@hq");
+    let lease = take(&mut billing, "orders", 1).await.remove(0).lease;
+    billing.acknowledge(&[lease]).await.unwrap();
+    wait_until_processed(&network, 1);
+    let redeliver =
+        |node| archive(&network, node, &format!("redeliver {id} --into spare@hq --yes"));
+    assert_has(fails(&mut redeliver("branch")), "only `hq` can put it into another queue");
+    succeeds(&mut redeliver("hq"));
+    assert_eq!(notes(&take(&mut billing, "spare", 1).await), ["1"]);
+}
+
 #[test]
 fn an_erased_message_leaves_a_record_and_none_of_its_bytes() {
     let service = Service::accepting();

@@ -163,6 +163,13 @@ impl Core {
                 to.node
             )));
         }
+        // Its seal names another address, which a far node accepts only of an exchange's copy.
+        if to.node != self.round.me && header.seal.is_some() {
+            return Err(Refusal::Conflict(format!(
+                "it is sealed, so only `{}` can put it into another queue there",
+                to.node
+            )));
+        }
         self.check_room(to, 1, stored.body().bytes)
     }
 

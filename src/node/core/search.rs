@@ -93,6 +93,7 @@ impl Core {
 
     /// Where one `queue` is meant, the copies in others do not matter.
     fn hindrance(&mut self, entry: &Entry, queue: Option<&Address>) -> Option<&'static str> {
+        let is_far = queue.is_some_and(|queue| queue.node != self.round.me);
         let mut waits = || {
             let places = self.broker.queues().places_of(&mut self.round.ledger, entry.id);
             places.iter().any(|(name, _)| queue.is_none_or(|it| *it == self.round.here(name)))
@@ -101,6 +102,9 @@ impl Core {
         match entry.body {
             _ if !entry.header.is_from_an_application() => Some("it is a reply"),
             BodyState::Erased | BodyState::TooLarge => Some("the archive does not have its body"),
+            _ if is_far && entry.header.seal.is_some() => Some(
+                "it is sealed, so only its destination can send it to one queue of an exchange",
+            ),
             _ if entry.tallies.redeliveries() >= MAX_REDELIVERIES => {
                 Some("it has been redelivered too often")
             }
