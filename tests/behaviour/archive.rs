@@ -455,6 +455,31 @@ fn a_senders_resend_does_not_repeat_a_dead_letter_that_was_redelivered() {
     assert_has(send().text(), "an operator has redelivered that");
 }
 
+#[tokio::test]
+async fn nor_one_that_a_restore_has_brought_back() {
+    let network = Network::chain(&(archives(&["branch"], "") + "[nodes.hq.queues.orders]"));
+    let send = |key: &str| {
+        network.ask("branch", Http::post("/send/hq/orders", note(key)).with("Idempotency-Key", key))
+    };
+    let ids = ["processed", "waiting"].map(|key| send(key).id());
+    network.wait_until_released("branch", "hq");
+    network.back_up("hq");
+    let mut hq = network.client("hq");
+    let leases = Vec::from_iter(take(&mut hq, "orders", 2).await.into_iter().map(|it| it.lease));
+    hq.reject(&leases, "not yet").await.unwrap();
+    ids.iter().for_each(|id| drop(network.wait_for_state(id, "dead-lettered")));
+    network.restore("hq");
+    let mut hq = network.client("hq");
+    let lease = take(&mut hq, "orders", 1).await.remove(0).lease;
+    hq.acknowledge(&[lease]).await.unwrap();
+    wait_for_news(&network, &ids[0], "removed from orders", 1);
+
+    assert_has(send("processed").text(), "that may have run");
+    let resend = send("waiting").id();
+    assert_eq!(network.wait_for_state(&resend, "dead-lettered")["cause"], "superseded");
+    assert_eq!(network.depth("hq", "orders"), 1);
+}
+
 #[test]
 fn a_lost_call_can_be_redelivered() {
     let service = Service::accepting();

@@ -97,7 +97,7 @@ impl Core {
         if earlier.content.is_none() {
             return Err(Hindrance::NoDigest);
         }
-        self.check_not_redelivered(id)?;
+        self.check_archive(id)?;
         if *at == self.round.me {
             let letter = self.find_original(id, header)?;
             return Ok(Fresh { letter, replaces: earlier.replaces, ..Fresh::default() });
@@ -109,9 +109,11 @@ impl Core {
         Ok(Fresh { replaces: Some(id), ..Fresh::default() })
     }
 
-    fn check_not_redelivered(&mut self, id: MessageId) -> Result<(), Hindrance> {
+    /// A dead message can have had a second chance, by a redelivery or by a restore of its destination.
+    fn check_archive(&mut self, id: MessageId) -> Result<(), Hindrance> {
         match self.archiving.archive.get(&mut self.round.ledger, id) {
             Some((_, entry)) if entry.tallies.redeliveries() > 0 => Err(Hindrance::Redelivered),
+            Some((_, entry)) if entry.processed().is_some() => Err(Hindrance::MayHaveRun),
             _ => Ok(()),
         }
     }
@@ -134,12 +136,15 @@ impl Core {
             header.sender == resend.sender && !header.to.name.is_reserved()
         });
         let Some((number, letter)) = letters.pop() else {
+            let places = self.broker.queues().places_of(&mut self.round.ledger, id);
+            let waits = places.iter().any(|(queue, _)| self.round.here(queue) == resend.to);
             return match (
                 self.intake.was_redriven(&mut self.round, id),
                 self.is_exchange(&resend.to),
             ) {
                 (true, _) => Err(Hindrance::Redriven),
                 (_, true) => Err(Hindrance::Copies),
+                _ if waits => Err(Hindrance::Restored),
                 _ => Ok(None),
             };
         };
@@ -171,10 +176,7 @@ impl Core {
     pub(super) fn replace_original(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
         let Some(original) = stored.message.header.replaces.take() else { return Some(stored) };
         let header = &stored.message.header;
-        match self
-            .check_not_redelivered(original)
-            .and_then(|()| self.find_original(original, header))
-        {
+        match self.check_archive(original).and_then(|()| self.find_original(original, header)) {
             Ok(letter) => {
                 letter
                     .into_iter()
@@ -205,6 +207,8 @@ enum Hindrance {
     Redriven,
     #[error("an operator has redelivered that")]
     Redelivered,
+    #[error("a restore has put that back in its queue")]
+    Restored,
     #[error("other copies of that may have run")]
     Copies,
     #[error("an older release accepted that, and kept nothing to compare this one with")]
