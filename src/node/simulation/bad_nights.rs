@@ -120,7 +120,8 @@ impl Night {
             network.flow_without("", Duration::from_secs(20));
             self.queues().iter().for_each(|queue| self.consume(network, queue));
             quiet = if network.is_quiet() { quiet + 1 } else { 0 };
-            if quiet == network.nodes.len() {
+            // News of a start may first have to bring back the version that it must outbid.
+            if quiet == 2 * network.nodes.len() {
                 return Ok(());
             }
         }
