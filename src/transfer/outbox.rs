@@ -45,7 +45,8 @@ pub struct Outbox {
     unsettled: BTreeMap<(Lane, u64), StreamId>,
     /// All streams, in the same order.
     places: BTreeMap<(Lane, u64), StreamId>,
-    audits: BTreeSet<StreamId>,
+    /// The streams that are probed until a fresh answer confirms at least this number.
+    audits: BTreeMap<StreamId, u64>,
     /// Those that have taken messages in this round. Each is written once, at its end.
     grown: BTreeSet<StreamId>,
     /// The streams that are being refilled, oldest first.
@@ -70,7 +71,7 @@ impl Outbox {
             current: BTreeMap::new(),
             unsettled: BTreeMap::new(),
             places: BTreeMap::new(),
-            audits: BTreeSet::new(),
+            audits: BTreeMap::new(),
             grown: BTreeSet::new(),
             refills: BTreeSet::new(),
             lost: Vec::new(),
@@ -235,7 +236,7 @@ impl Outbox {
         announcements: &Announcements,
     ) -> Option<Content> {
         let stream = self.streams.get(&label.stream).filter(|stream| {
-            stream.released < stream.last || self.audits.contains(&label.stream)
+            stream.released < stream.last || self.audits.contains_key(&label.stream)
         })?;
         let (lane, opened) = stream.place();
         // A destination that has lost a settled stream must not begin the next one.
@@ -326,7 +327,7 @@ impl Outbox {
     }
 
     fn probed(&self) -> Vec<StreamId> {
-        self.unsettled.values().chain(&self.audits).copied().collect()
+        self.unsettled.values().chain(self.audits.keys()).copied().collect()
     }
 
     fn probe_by(&mut self, at: Timestamp, id: StreamId) {

@@ -11,7 +11,7 @@ use super::network::{Network, RemovedRule};
 use super::packets::Envelopes;
 use super::promises::promise;
 use crate::ledger::memory::{Disk, MemoryStorage};
-use crate::model::{Cause, Header, MessageId, Role};
+use crate::model::{Batch, Capabilities, Cause, Header, MessageId, NodeName, Role, Token};
 use crate::node::{Settlement, State};
 
 const STEPS: usize = 160;
@@ -204,4 +204,28 @@ fn the_first_seeds_lose_and_refuse_messages_and_a_loss_shows_only_by_its_rule() 
         run(seed, Some(RemovedRule::SayWhatWasConfirmed))
             .is_err_and(|broken| broken.contains("is gone"))
     }));
+}
+
+#[test]
+fn an_acknowledgement_that_comes_after_the_news_of_a_rebuild_is_checked() {
+    let (mut network, [ship, shore]) =
+        (Network::chain(0, |_| "queues.work = {}\n".into()), edges());
+    let (mut night, relay) = (Night::default(), "a".parse::<NodeName>().unwrap());
+    network.flow_briefly_without("", 10);
+    // Or else the acknowledgement would be the first word of what it can do, which brings an audit.
+    let (known, batch) = (shore.clone(), Batch::of(Token::random(&mut network.rng), Vec::new()));
+    let batch = Batch { capabilities: Some(Capabilities::own()), ..batch };
+    network.node(&ship).run(move |core| core.receive(&known, batch)).unwrap();
+    night.send(&mut network);
+    network.flow_briefly_without("shore", 3);
+    network.flow_briefly_without("ship", 10);
+    network.offer(&(relay.clone(), ship));
+    let late = network.wire.pop().unwrap();
+
+    night.has_gone_back = true;
+    [shore, relay].into_iter().for_each(|it| network.start(it, MemoryStorage::default()));
+    network.flow_briefly_without("", 25);
+    network.deliver(late);
+    network.flow_briefly_without("", 200);
+    assert_eq!(night.check(&mut network), Ok(["lost"].into()));
 }

@@ -49,7 +49,7 @@ pub struct Network {
     topology: Arc<Topology>,
     removed: Option<RemovedRule>,
     ways: Vec<Way>,
-    wire: Vec<Packet>,
+    pub wire: Vec<Packet>,
     receipts: BTreeMap<Way, Receipt>,
 }
 
@@ -211,7 +211,7 @@ impl Network {
     }
 
     /// A long poll that is given up if it has nothing at once.
-    fn offer(&mut self, way: &Way) {
+    pub fn offer(&mut self, way: &Way) {
         let Some(Ok(Some(mut batch))) = self.poll(way).now_or_never() else { return };
         for item in &batch.items {
             if let Cargo::Open(own) = &item.cargo
@@ -256,7 +256,7 @@ impl Network {
         }
     }
 
-    fn deliver(&mut self, packet: Packet) {
+    pub fn deliver(&mut self, packet: Packet) {
         let ((from, to), batch) = self.envelopes.unpack(packet);
         let neighbour = from.clone();
         if let Some(receipt) = self.node(&to).run(move |core| core.receive(&neighbour, batch)) {

@@ -1,5 +1,7 @@
 //! Finds out that a destination has gone back in time, and what that has cost.
 
+use std::collections::btree_map::Entry;
+
 use super::Outbox;
 use crate::model::{Behind, NodeName, StreamId, Timestamp, Token};
 use crate::transfer::{Context, Setback};
@@ -18,13 +20,23 @@ impl Outbox {
             streams.map(|(((_, priority), _), id)| (*priority, *id)),
         );
         latest.into_values().for_each(|id| self.audit(now, id));
+        // A word from its earlier life may yet come, and confirm whatever has left by now.
+        for (_, id) in self.unsettled.iter().filter(|(((node, _), _), _)| node == destination) {
+            if let Some(stream) =
+                self.streams.get_mut(id).filter(|it| it.live.offered > it.released)
+            {
+                stream.live.probe_token = Token::random(&mut self.rng);
+                self.audits.insert(*id, stream.live.offered);
+            }
+        }
     }
 
     /// Probes a stream, even a settled one, until an answer comes that is certainly later than now.
     pub(super) fn audit(&mut self, now: Timestamp, id: StreamId) {
         if let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.released > 0)
-            && self.audits.insert(id)
+            && let Entry::Vacant(audit) = self.audits.entry(id)
         {
+            audit.insert(0);
             stream.live.probe_token = Token::random(&mut self.rng);
             self.probe_by(now, id);
         }

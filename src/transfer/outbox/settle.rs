@@ -44,7 +44,8 @@ impl Outbox {
             // It is only late, or else a later stream waits there for this one.
             return self.audit(context.now, id);
         }
-        if gaps.is_some() || epoch.is_none() {
+        let is_far_enough = self.audits.get(&id).is_some_and(|through| released >= *through);
+        if (gaps.is_some() && is_far_enough) || epoch.is_none() {
             self.audits.remove(&id);
         }
         if released > stream.released {
@@ -122,7 +123,7 @@ impl Outbox {
                 self.unsettled.remove(&stream.place());
             }
             (stream.live.fruitless_probes, stream.live.probe_at) = (0, None);
-            if released < stream.last || self.audits.contains(&id) {
+            if released < stream.last || self.audits.contains_key(&id) {
                 self.probe_by(*now + PROBES.first, id);
             }
         }
