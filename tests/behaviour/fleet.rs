@@ -119,10 +119,10 @@ fn a_trace_works_from_any_node() {
 }
 
 #[test]
-#[ignore = "builds the last release; .ci/run runs it"]
+#[ignore = "builds release 0.1; .ci/run runs it"]
 fn a_site_of_the_last_release_is_reachable_and_gives_no_report_until_it_is_upgraded() {
     let mut network = Network::plan_chain("");
-    network.start_with("branch", &mut released(&network.command("branch")));
+    network.start_with("branch", &mut first_release(&network.command("branch")));
     network.change("fleet = { watchers = ['hq'], every = '1s' }");
     ["hub", "hq"].into_iter().for_each(|node| network.start(node));
     until("it has answered", || seen(&network, "", "branch")["version"] == "0.1");

@@ -37,6 +37,7 @@ mod proofs;
 mod proxies;
 mod queue_service;
 mod refusals;
+mod released_archives;
 mod released_stores;
 mod repairs;
 mod replay;

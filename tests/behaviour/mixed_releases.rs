@@ -79,7 +79,7 @@ fn plan(service: &Service) -> Network {
     Network::plan_chain(&format!(
         "{}\n[nodes.hq.queues.quotes]\ndeliver = '{}'\ndeliver_as = 'billing'\n\
          policy = {{ senders = ['shop@branch'], receivers = ['billing'], protection = 'sign-encrypt' }}\n\
-         [nodes.branch.queues.news]\n[nodes.branch.conditions.done]\nevent = 'processed'",
+         [nodes.branch.queues.news]\nowner = 'shop'\n[nodes.branch.conditions.done]\nevent = 'processed'",
         protected_orders("sign-encrypt"),
         service.url()
     ))
@@ -102,11 +102,9 @@ fn a_chain_with_keys_works_at_every_step_of_an_upgrade_in_any_order() {
         while let Some(node) = old.pop() {
             network.restart(node);
             exchange_traffic(&network, NODES.len() - old.len());
-            let expected = ["hub", "hq"].map(|far| match (old.contains(&"branch"), old.contains(&far)) {
-                (true, _) => "not asked".into(),
-                (_, true) => format!("unknown: `{far}` runs an older Waystation, which lacks `version-query`; upgrade that node"),
-                _ => env!("CARGO_PKG_VERSION").to_owned(),
-            });
+            let release_of =
+                |far| if old.contains(&far) { "0.2.0" } else { env!("CARGO_PKG_VERSION") };
+            let expected = ["hub", "hq"].map(release_of);
             assert_eq!(versions(&network), expected, "with {old:?} old");
         }
         assert_eq!(service.posts().len(), 4);
@@ -138,11 +136,11 @@ fn upgrade_in_silence(network: &Network) {
 }
 
 #[test]
-#[ignore = "builds the last release from the git history"]
+#[ignore = "builds release 0.1 from the git history"]
 fn a_destination_that_is_rebuilt_with_the_new_release_is_found_to_have_lost_its_messages() {
     let network = Network::plan_chain("nodes.hq.queues.orders = {}");
     ["hub", "branch"].into_iter().for_each(|node| network.start(node));
-    network.start_with("hq", &mut released(&network.command("hq")));
+    network.start_with("hq", &mut first_release(&network.command("hq")));
     // At a ping's own priority, and in an earlier stream than the ping's.
     let id = network.ask("branch", Http::post("/send/hq/orders?priority=9", note(1))).id();
     network.wait_for_state(&id, "delivered");
@@ -156,14 +154,14 @@ fn a_destination_that_is_rebuilt_with_the_new_release_is_found_to_have_lost_its_
 }
 
 #[test]
-#[ignore = "builds the last release from the git history"]
+#[ignore = "builds release 0.1 from the git history"]
 fn a_resend_is_refused_until_the_node_with_the_dead_letter_can_replace_it() {
     let service = Service::start(|_| Http::answer(400, ""));
     let network = Network::plan_chain(&service.queue());
     network.start("branch");
     ["hub", "hq"]
         .into_iter()
-        .for_each(|node| network.start_with(node, &mut released(&network.command(node))));
+        .for_each(|node| network.start_with(node, &mut first_release(&network.command(node))));
     let send = || {
         network.ask("branch", Http::post("/send/hq/orders", note(1)).with("Idempotency-Key", "7"))
     };
@@ -175,7 +173,7 @@ fn a_resend_is_refused_until_the_node_with_the_dead_letter_can_replace_it() {
 }
 
 #[test]
-#[ignore = "builds the last release from the git history"]
+#[ignore = "builds release 0.1 from the git history"]
 fn a_far_binding_is_refused_by_name_until_the_exchanges_node_is_upgraded() {
     let network = Network::plan_chain(
         "[nodes.hq.exchanges.news]\ntype = 'fanout'\n[nodes.branch.queues.mine]",
@@ -183,7 +181,7 @@ fn a_far_binding_is_refused_by_name_until_the_exchanges_node_is_upgraded() {
     network.start("branch");
     ["hub", "hq"]
         .into_iter()
-        .for_each(|node| network.start_with(node, &mut released(&network.command(node))));
+        .for_each(|node| network.start_with(node, &mut first_release(&network.command(node))));
     let bind = || {
         let mut command = waystation();
         command.args(["bind", "news@hq", "mine", "--wait", "60s", "--url", &network.url("branch")]);

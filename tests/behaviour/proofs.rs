@@ -149,13 +149,13 @@ fn it_needs_keys() {
 }
 
 #[test]
-#[ignore = "builds the last release from the project's history; .ci/run runs it"]
+#[ignore = "builds release 0.1 from the project's history; .ci/run runs it"]
 fn an_old_destination_gives_no_proof_and_says_so_but_its_receipts_reach_an_archive() {
     let service = Service::accepting();
     let mut network =
         Network::plan_chain(&("[nodes.branch.apps.shop]\n".to_owned() + &service.queue()))
             .with_keys();
-    network.start_with("hq", &mut released(&network.command("hq")));
+    network.start_with("hq", &mut first_release(&network.command("hq")));
     network.change("nodes.branch.archive = {}");
     ["hub", "branch"].iter().for_each(|node| network.start(node));
     let send = |query| {

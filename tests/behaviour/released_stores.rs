@@ -1,5 +1,5 @@
-//! Stores, bundles and key folders that the last release wrote. `fixtures/released/` has them, and
-//! `fill` is what made them.
+//! Stores, bundles and key folders that releases 0.1 and 0.2 wrote. `fixtures/released/` has them,
+//! and `fill` is what made them.
 #![cfg(target_os = "linux")]
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use crate::support::*;
 
 pub const STORES: [&str; 3] = ["branch", "hub", "hq"];
 
-const TOPOLOGY: &str = r#"
+const TOPOLOGY: &str = r##"
 links = [{ from = "branch", to = "hub" }, { from = "hq", to = "hub" },
          { from = "ship", to = "hq", offline = true }, { from = "hq", to = "spare" }]
 [nodes.hub]
@@ -23,14 +23,14 @@ links = [{ from = "branch", to = "hub" }, { from = "hq", to = "hub" },
 [nodes.ship.apps.crew]
 
 [nodes.branch]
-apps.shop = { declare = ["shop.#"] }
+apps.shop = { declare = ["shop.#"], receive = ["#"] }
 queues = { back = {}, outcomes = {} }
 exchanges.relay = { type = "fanout", bindings = [{ to = "events@hq" }] }
 conditions.done = { event = "processed" }
 conditions.quick = { event = "read", within = "200ms" }
 
 [nodes.hq]
-apps.billing = { declare = ["billing.#"] }
+apps.billing = { declare = ["billing.#"], receive = ["#"] }
 exchanges.events = { type = "fanout", bindings = [{ to = "left" }, { to = "right" }] }
 
 [nodes.hq.queues]
@@ -41,7 +41,7 @@ right = {}
 held = {}
 asked = {}
 cargo = {}
-"#;
+"##;
 
 fn plan(service: &Service) -> Network {
     Network::plan(&[TOPOLOGY, &format!("nodes.hq.queues.depot.deliver = '{}'", service.url())])
@@ -51,18 +51,18 @@ fn large() -> String {
     "large ".repeat(60_000)
 }
 
-fn seconds_now() -> i64 {
+pub fn seconds_now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().cast_signed()
 }
 
 #[track_caller]
-fn post(network: &Network, application: &str, path: &str, text: &str) -> String {
+pub fn post(network: &Network, application: &str, path: &str, text: &str) -> String {
     let key = format!("{text:.20}");
     network.ask_as(application, Http::post(path, note(text)).with("Idempotency-Key", &key)).id()
 }
 
 #[track_caller]
-fn ask(network: &Network, application: &str, name: &str, fields: &str) -> Http {
+pub fn ask(network: &Network, application: &str, name: &str, fields: &str) -> Http {
     let answer = network.ask_as(application, operation(name, fields));
     assert_eq!(answer.status(), 200, "{name}: {}", answer.text());
     answer
@@ -72,7 +72,7 @@ fn payload(text: &str) -> String {
     format!("<payload>{}</payload>", BASE64.encode(note(text)))
 }
 
-fn state(network: &Network, id: &Value) -> Value {
+pub fn state(network: &Network, id: &Value) -> Value {
     network.ask_as("shop@branch", Http::get(&format!("/messages/{}", id.as_str().unwrap()))).json()
 }
 
@@ -208,7 +208,7 @@ pub fn drain(network: &Network, ids: &Value) {
     assert_has(wsdl.text(), "urn:example:depot");
     start("hub");
     start("hq");
-    assert_eq!(post(network, shop, "/send/hq/plain", "first"), ids["first"]);
+    assert_eq!(post(network, shop, "/send/hq/plain?key=k&h.region=north", "first"), ids["first"]);
     assert_eq!(post(network, shop, "/call/hq/depot", "good"), ids["replied"]);
     assert_eq!(state(network, &ids["lost"])["cause"], "damaged");
     assert_eq!(state(network, &ids["quick"])["outcome"], "failure");
@@ -271,10 +271,14 @@ fn write_file(path: &Path, content: &[u8]) {
     fs::write(path, content).unwrap();
 }
 
-/// A network that stands as `fill` left it, with its clocks set back to that day.
+/// A network that stands as `fill` left it.
 pub fn unpack(fixture: &str) -> (Network, Value) {
-    let (mut network, folder) =
-        (plan(&Service::closed()), in_project("fixtures/released").join(fixture));
+    unpack_into(plan(&Service::closed()), fixture)
+}
+
+/// Gives the network a fixture's files, and sets its clocks back to the day that they were written.
+pub fn unpack_into(mut network: Network, fixture: &str) -> (Network, Value) {
+    let folder = in_project("fixtures/released").join(fixture);
     for file in files_under(&folder) {
         let (mut name, mut content) =
             (file.strip_prefix(&folder).unwrap().to_owned(), fs::read(&file).unwrap());
@@ -290,10 +294,11 @@ pub fn unpack(fixture: &str) -> (Network, Value) {
     (network, ids)
 }
 
-fn pack(network: &Network, ids: &Value, folder: &Path) {
+pub fn pack(network: &Network, ids: &Value, folder: &Path) {
     write_file(&folder.join("ids.json"), format!("{ids:#}\n").as_bytes());
     let keys = STORES.iter().flat_map(|node| files_under(&network.path("keys").join(node)));
     let others = ["keys/ca.pem", "ship.bundle"].map(|name| network.path(name));
+    let others = others.into_iter().filter(|file| file.exists());
     let place = |file: &Path| folder.join(file.strip_prefix(network.path("")).unwrap());
     keys.chain(others).for_each(|file| write_file(&place(&file), &fs::read(&file).unwrap()));
     for file in STORES.iter().flat_map(|node| files_under(&network.path(node))) {
@@ -306,8 +311,8 @@ fn pack(network: &Network, ids: &Value, folder: &Path) {
 }
 
 #[test]
-fn stores_that_the_release_closed_have_every_table_filled_and_drain_whole() {
-    let (network, ids) = unpack("stopped");
+fn stores_that_release_0_1_closed_have_every_table_filled_and_drain_whole() {
+    let (network, ids) = unpack("0.1/stopped");
     let names: BTreeSet<String> = {
         let store = rusqlite::Connection::open(network.path("hq/waystation.db")).unwrap();
         let mut names =
@@ -320,9 +325,17 @@ fn stores_that_the_release_closed_have_every_table_filled_and_drain_whole() {
 }
 
 #[test]
-fn stores_that_the_release_was_killed_on_drain_whole() {
-    let (network, ids) = unpack("killed");
+fn stores_that_release_0_1_was_killed_on_drain_whole() {
+    let (network, ids) = unpack("0.1/killed");
     drain(&network, &ids);
+}
+
+#[test]
+fn stores_that_release_0_2_closed_or_was_killed_on_drain_whole() {
+    for fixture in ["0.2/stopped", "0.2/killed"] {
+        let (network, ids) = unpack(fixture);
+        drain(&network, &ids);
+    }
 }
 
 /// With `WAYSTATION_FIXTURES=DIR`, it also writes the fixtures there.

@@ -64,13 +64,13 @@ async fn each_member_keeps_its_own_lifetime() {
 }
 
 #[tokio::test]
-#[ignore = "builds the last release from the git history"]
+#[ignore = "builds release 0.1 from the git history"]
 async fn a_run_crosses_an_old_relay_and_is_resent_singly_to_a_destination_that_has_gone_back() {
     let network = Network::plan(&[
         "links = [{ from = 'branch', to = 'hub' }, { from = 'hub', to = 'old' }, { from = 'hq', to = 'old' }]\n\
          [nodes]\nbranch = {}\nhub = {}\nold = {}\nhq.queues.orders = {}",
     ]);
-    network.start_with("old", &mut released(&network.command("old")));
+    network.start_with("old", &mut first_release(&network.command("old")));
     ["hub", "hq", "branch"].into_iter().for_each(|node| network.start(node));
     let network = acquainted_then_cut_off(network);
     let texts = Vec::from_iter((0..300).map(|number| number.to_string()));
@@ -85,7 +85,7 @@ async fn a_run_crosses_an_old_relay_and_is_resent_singly_to_a_destination_that_h
     network.wait_until_released("branch", "hq");
     network.kill("hq");
     send().await.unwrap();
-    network.start_with("hq", &mut released(&network.command_in("hq", "hq-rolled-back")));
+    network.start_with("hq", &mut first_release(&network.command_in("hq", "hq-rolled-back")));
     assert_eq!(notes(&take(&mut network.client("hq"), "orders", 300).await), texts);
 }
 

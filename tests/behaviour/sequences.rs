@@ -194,7 +194,7 @@ fn an_idle_sequence_ends_and_the_wsdl_asks_for_sequences() {
 }
 
 /// `decide` has each numbered push, and gives its fault's code, or else whether it is acknowledged.
-fn destination(
+pub fn destination(
     decide: impl Fn(&str) -> Option<Result<bool, &'static str>> + Send + Sync + 'static,
 ) -> Service {
     let (service, created) = (Service::closed(), Mutex::new(0));
@@ -218,7 +218,7 @@ fn destination(
     service
 }
 
-fn pushes(service: &Service) -> Vec<String> {
+pub fn pushes(service: &Service) -> Vec<String> {
     let numbered = service.posts().into_iter().filter(|it| !it.text().contains("CreateSequence"));
     numbered
         .map(|it| {

@@ -24,7 +24,7 @@ fn check_sums_a_fleet_up() {
 }
 
 #[test]
-#[ignore = "builds the last release; .ci/run runs it"]
+#[ignore = "builds release 0.1; .ci/run runs it"]
 fn the_release_reads_an_expanded_file() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (count, flags) in [(1, &[][..]), (40, &["--node", "ship-7"])] {
@@ -32,7 +32,7 @@ fn the_release_reads_an_expanded_file() {
         let plain = succeeds(waystation().args(["check", "--expand"]).args(flags).arg(file.path()));
         assert_eq!(plain.matches(r#"hours = ["13:00-21:00"]"#).count(), 1, "{plain}");
         fs::write(&file, plain).unwrap();
-        let said = succeeds(&mut released(waystation().arg("check").arg(file.path())));
+        let said = succeeds(&mut first_release(waystation().arg("check").arg(file.path())));
         assert_has(said, &format!("links: {count}."));
     }
 }

@@ -49,7 +49,7 @@ fn kill_at_sync(network: &Network, node: &str, sync: u32) -> bool {
 
 #[test]
 fn a_kill_at_any_sync_of_an_upgrade_loses_nothing() {
-    let (network, _) = unpack("killed");
+    let (network, _) = unpack("0.1/killed");
     let before = contents(&mut store("dump", &network, "hq"));
     let copy = |from, to| {
         succeeds(Command::new("cp").arg("-r").args([network.path(from), network.path(to)]))
@@ -68,7 +68,7 @@ fn a_kill_at_any_sync_of_an_upgrade_loses_nothing() {
 
 #[test]
 fn an_upgrade_that_is_killed_again_and_again_resumes_and_drains_whole() {
-    let (network, ids) = unpack("killed");
+    let (network, ids) = unpack("0.1/killed");
     for node in STORES {
         // Later each time, since a start has syncs of its own.
         let kills = (5..100).position(|sync| kill_at_sync(&network, node, sync)).unwrap();
@@ -91,7 +91,7 @@ fn reshape_last_entry(network: &Network) {
 
 #[test]
 fn a_store_that_cannot_be_upgraded_keeps_its_format() {
-    let (network, _) = unpack("stopped");
+    let (network, _) = unpack("0.1/stopped");
     reshape_last_entry(&network);
     assert_has(
         fails(&mut network.command_with_faults("hq")),
@@ -148,7 +148,7 @@ fn a_dump_has_what_only_the_log_holds_and_changes_nothing() {
 
 #[test]
 fn a_backup_of_format_1_is_checked_and_restored_as_it_is() {
-    let (network, ids) = unpack("killed");
+    let (network, ids) = unpack("0.1/killed");
     fs::rename(network.path("hq"), network.path("copy")).unwrap();
     succeeds(store("restore", &network, "copy").arg("--data").arg(network.path("hq")));
     assert_eq!(format_of(&mut store("dump", &network, "hq/waystation.db")), 1);
@@ -156,31 +156,31 @@ fn a_backup_of_format_1_is_checked_and_restored_as_it_is() {
 }
 
 #[test]
-#[ignore = "builds the last release from the git history"]
+#[ignore = "builds release 0.1 from the git history"]
 fn the_release_refuses_a_store_whose_upgrade_has_begun() {
-    let (network, _) = unpack("stopped");
+    let (network, _) = unpack("0.1/stopped");
     let has_begun = |sync| {
         assert!(!kill_at_sync(&network, "hq", sync));
         format_of(&mut store("dump", &network, "hq")) == 2
     };
     assert!((1..100).any(has_begun));
-    let mut command = released(&network.command_with_faults("hq"));
+    let mut command = first_release(&network.command_with_faults("hq"));
     assert_has(fails(&mut command), "format version 2, which is newer");
 }
 
 #[test]
-#[ignore = "needs PostgreSQL, and builds the last release from the git history"]
+#[ignore = "needs PostgreSQL, and builds release 0.1 from the git history"]
 fn a_store_in_postgres_is_upgraded_through_a_kill() {
-    let (server, (mut network, ids)) = (Postgres::new(free_port()), unpack("killed"));
+    let (server, (mut network, ids)) = (Postgres::new(free_port()), unpack("0.1/killed"));
     network.change(&stores(&server.url(), &STORES));
     for node in STORES {
-        let mut migrate = released(&store("migrate", &network, "topology.toml"));
+        let mut migrate = first_release(&store("migrate", &network, "topology.toml"));
         succeeds(
             migrate.args(["--to", "postgres", "--node", node, "--data"]).arg(network.path(node)),
         );
     }
     // The release leaves commits in the log.
-    let mut command = released(&network.command_with_faults("hq"));
+    let mut command = first_release(&network.command_with_faults("hq"));
     network.start_with("hq", &mut command);
     network.ask_as("billing@hq", operation("DeclareQueue", "<name>billing.logged</name>"));
     network.kill("hq");

@@ -21,7 +21,7 @@ pub use http::Http;
 pub use keys::{protected_orders, reveals};
 pub use network::{Network, free_port};
 pub use postgres::Postgres;
-pub use released::released;
+pub use released::{first_release, released};
 pub use service::Service;
 pub use wire::{Conditions, Wire};
 
