@@ -13,6 +13,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -53,17 +54,16 @@ impl Inbound {
         Self {
             pieces: pieces.map_err(super::explain).fuse().boxed(),
             announced,
-            coding: coding(headers),
+            coding: joined(codings(headers)),
         }
     }
 
     /// Old servers put a charset in `Content-Encoding`, or `none`.
     pub fn of_response(headers: &HeaderMap, body: Incoming) -> Self {
-        let inbound = Self::http(headers, body);
         let is_real = |coding: &String| {
             ["gzip", "deflate", "br", "zstd", "compress"].iter().any(|real| coding.contains(real))
         };
-        Self { coding: inbound.coding.filter(is_real), ..inbound }
+        Self { coding: joined(codings(headers).filter(is_real)), ..Self::http(headers, body) }
     }
 }
 
@@ -125,7 +125,9 @@ pub async fn read_response(
 }
 
 pub fn inflate(headers: &HeaderMap, sent: Bytes, limit: u64) -> Result<Bytes, Refusal> {
-    let Some(coding) = coding(headers).filter(|_| !sent.is_empty()) else { return Ok(sent) };
+    let Some(coding) = joined(codings(headers)).filter(|_| !sent.is_empty()) else {
+        return Ok(sent);
+    };
     let inflated = inflate_some(&mut decoder(&coding, sent)?, limit + 1)?;
     check_size(inflated.len() as u64, limit).map(|()| inflated)
 }
@@ -263,10 +265,17 @@ impl Reader {
     }
 }
 
-fn coding(headers: &HeaderMap) -> Option<String> {
-    let coding =
-        super::header(headers, hyper::header::CONTENT_ENCODING)?.trim().to_ascii_lowercase();
-    (!matches!(coding.as_str(), "" | "identity")).then_some(coding)
+/// Every coding that is still on a body once its chunks have been joined. RFC 9112 section 6.1
+/// lets `Transfer-Encoding` compress it too.
+fn codings(headers: &HeaderMap) -> impl Iterator<Item = String> {
+    [CONTENT_ENCODING, TRANSFER_ENCODING]
+        .into_iter()
+        .flat_map(|name| super::list(headers, name))
+        .filter(|coding| !matches!(coding.as_str(), "identity" | "chunked"))
+}
+
+fn joined(codings: impl Iterator<Item = String>) -> Option<String> {
+    codings.reduce(|earlier, next| format!("{earlier}, {next}"))
 }
 
 fn decoder(coding: &str, sent: Bytes) -> Result<Box<dyn Read + Send>, Invalid> {
@@ -279,7 +288,7 @@ fn decoder(coding: &str, sent: Bytes) -> Result<Box<dyn Read + Send>, Invalid> {
         "deflate" if is_zlib => Ok(Box::new(ZlibDecoder::new(sent))),
         "deflate" => Ok(Box::new(DeflateDecoder::new(sent))),
         _ => Err(Invalid::new(format!(
-            "the Content-Encoding {coding:?} is not supported; use gzip or deflate"
+            "the Content-Encoding or Transfer-Encoding {coding:?} is not supported; use gzip or deflate, once"
         ))),
     }
 }

@@ -33,6 +33,15 @@ pub fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
     headers.get(name).map(text)
 }
 
+/// The members of a header that is a list of tokens, in lower case.
+pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    let members = lines.flat_map(|line| line.split(|byte| *byte == b','));
+    members
+        .map(|member| String::from_utf8_lossy(member.trim_ascii()).to_ascii_lowercase())
+        .filter(|member| !member.is_empty())
+}
+
 /// Every value of the named headers.
 pub fn select_headers(headers: &HeaderMap, names: &[String]) -> Vec<(String, String)> {
     let values = |name: &String| {

@@ -34,8 +34,17 @@ pub fn decode<'a>(bytes: &'a [u8], charset: Option<&str>) -> Result<Decoded<'a>,
 }
 
 impl Decoded<'_> {
-    pub fn has_mark(&self) -> bool {
-        !self.mark.is_empty()
+    /// The charset that HTTP is to state for `bytes`, which this was decoded from. The document's
+    /// own word for it is kept, since the decoder reads ISO-8859-1 and others as their supersets.
+    pub fn charset(&self, bytes: &[u8]) -> String {
+        let is_utf_16 = [UTF_16LE, UTF_16BE].contains(&self.encoding);
+        let is_this_one =
+            |label: &&str| Encoding::for_label(label.as_bytes()) == Some(self.encoding);
+        match declared(bytes).filter(is_this_one) {
+            Some(label) if self.encoding != UTF_8 => label.trim().to_ascii_lowercase(),
+            _ if is_utf_16 && !self.mark.is_empty() => "utf-16".into(),
+            _ => self.encoding.name().to_ascii_lowercase(),
+        }
     }
 
     /// An edited copy of the text, in the encoding of the original.

@@ -1,7 +1,6 @@
 //! Gives a bare envelope the HTTP headers that a service expects with it.
 
 use bytes::Bytes;
-use encoding_rs::{UTF_16BE, UTF_16LE};
 
 use super::Version;
 use super::answer::root_name;
@@ -41,10 +40,7 @@ impl Payload {
             return self;
         }
         let Ok(Some(EnvelopeText { decoded, .. })) = EnvelopeText::of(&self) else { return self };
-        let charset = match decoded.encoding {
-            utf16 if [UTF_16LE, UTF_16BE].contains(&utf16) && decoded.has_mark() => "utf-16".into(),
-            other => other.name().to_ascii_lowercase(),
-        };
+        let charset = decoded.charset(&self.body);
         let media_type = format!("{}; charset={charset}", version.media_type());
         let action = self.soap_action.as_deref().unwrap_or("").trim_matches('"');
         let (content_type, soap_action) = match version {

@@ -147,3 +147,36 @@ async fn higher_priorities_go_first_and_each_keeps_its_order() {
         ("k", "<&")
     );
 }
+
+#[test]
+fn a_body_that_its_transfer_encoding_compresses_arrives_inflated() {
+    use std::io::Write;
+
+    let service = Service::accepting();
+    let network = Network::single(&service.queue());
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(note(1).as_bytes()).unwrap();
+    let packed = packer.finish().unwrap();
+    let post = |coding: &str| {
+        let head = format!(
+            "POST /send/hq/orders?accept=any HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: {coding}, chunked\r\n\r\n{:x}\r\n",
+            packed.len()
+        );
+        let request = [head.as_bytes(), &packed, b"\r\n0\r\n\r\n"].concat();
+        Http::exchange(&network.address("hq"), &request).unwrap()
+    };
+    assert_has(post("br").text(), "is not supported");
+    assert_eq!(post("gzip").status(), 202);
+    assert_eq!(service.wait_for(1)[0].text(), note(1));
+}
+
+#[test]
+fn a_bare_envelope_is_labelled_with_the_charset_that_it_declares() {
+    for (declared, label) in
+        [("ISO-8859-1", "iso-8859-1"), ("GB2312", "gb2312"), ("UTF-16", "utf-8")]
+    {
+        let envelope = format!("<?xml version='1.0' encoding='{declared}'?>{}", note(1));
+        let payload = waystation::Payload::of_envelope(envelope, None).unwrap();
+        assert_eq!(payload.content_type.unwrap(), format!("text/xml; charset={label}"));
+    }
+}

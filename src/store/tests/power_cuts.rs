@@ -165,7 +165,7 @@ fn a_write_or_a_sync_that_fails_costs_nothing_even_if_the_power_goes_next() {
 
 #[test]
 fn a_power_cut_at_any_sync_of_an_upgrade_loses_nothing() {
-    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/released/killed/hq");
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/released/0.1/killed/hq");
     let mut files = Files::new();
     for entry in fs::read_dir(released).unwrap().flatten() {
         let Some(name) = entry.file_name().to_str().unwrap().strip_suffix(".gz").map(String::from)
