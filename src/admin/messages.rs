@@ -14,6 +14,7 @@ use crate::node::{Delivery, Letter, Rights, WholeLetter};
 use crate::queue::{ReceiveLimits, Selection};
 use crate::soap::outline::{outline, outline_element};
 use crate::soap::package::Envelope;
+use crate::soap::secrets::without_credentials;
 
 const MAX_LISTED: usize = 1000;
 const MAX_SHOWN_BYTES: usize = 64 * 1024;
@@ -52,8 +53,11 @@ pub struct LetterView {
 fn as_text(payload: &Payload) -> String {
     let mut text = outline(payload);
     if text.starts_with("(not XML") {
-        text += &String::from_utf8_lossy(&payload.body[..payload.body.len().min(MAX_SHOWN_BYTES)]);
+        // Without its zero bytes, the start of a large envelope in UTF-16 reads like any other.
+        let start = &payload.body[..payload.body.len().min(MAX_SHOWN_BYTES)];
+        text += &String::from_utf8_lossy(start).replace('\0', "");
     }
+    let mut text = without_credentials(&text);
     if text.len() > MAX_SHOWN_BYTES {
         text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
         text += "\n(cut short)";
@@ -113,7 +117,7 @@ impl LetterView {
             sender,
             to,
             cause: reason.cause,
-            reason: reason.detail,
+            reason: without_credentials(&reason.detail),
             at,
             message: None,
             answer: None,

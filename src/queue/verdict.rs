@@ -6,6 +6,7 @@ use std::fmt;
 use crate::model::{Extent, QUOTATION, ReplyKind, Role};
 use crate::soap::answer::Content;
 use crate::soap::fault::{Fault, FaultCode};
+use crate::soap::secrets::without_credentials;
 
 /// All that a push has shown. An `Extent` is that of the request which went.
 #[derive(Clone, Debug)]
@@ -125,7 +126,9 @@ impl fmt::Display for Reaction {
         write!(f, "the service answered {status}")?;
         location.iter().try_for_each(|location| write!(f, ", which leads to {location}"))?;
         match (status, content) {
-            (_, Ok(Content::Fault(fault))) => write!(f, "{QUOTATION}{}", fault.reason),
+            (_, Ok(Content::Fault(fault))) => {
+                write!(f, "{QUOTATION}{}", without_credentials(&fault.reason))
+            }
             (_, Err(cause)) => write!(f, ", but {cause}"),
             (200..300, _) if *sent == Extent::Part => {
                 f.write_str(", but read only a part of the message")

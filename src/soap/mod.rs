@@ -14,6 +14,7 @@ pub mod mime;
 pub mod outline;
 pub mod package;
 pub mod rewrite;
+pub mod secrets;
 pub mod security;
 pub mod select;
 pub mod wsdl;

@@ -15,6 +15,7 @@ use crate::model::{
 };
 use crate::node::{Archived, Delivery, Rights};
 use crate::soap::inspect::EnvelopeText;
+use crate::soap::secrets::without_credentials;
 
 const MAX_LISTED: usize = 1000;
 const MAX_SHOWN_BYTES: usize = 1 << 20;
@@ -190,14 +191,14 @@ fn as_written(body: BodyState, mut delivery: Delivery, rights: &Rights) -> Strin
         return format!("({refusal})");
     }
     let payload = &delivery.message.payload;
-    let text = EnvelopeText::of(payload)
-        .ok()
-        .flatten()
-        .map_or_else(|| String::from_utf8_lossy(&payload.body), |it| it.decoded.text);
+    let text = EnvelopeText::of(payload).ok().flatten().map_or_else(
+        || String::from_utf8_lossy(&payload.body).replace('\0', "").into(),
+        |it| it.decoded.text,
+    );
     let end = text.floor_char_boundary(MAX_SHOWN_BYTES);
     format!(
         "{}{}",
-        &text[..end],
+        without_credentials(&text[..end]),
         if end < text.len() || delivery.rest.is_some() { "\n(cut short)" } else { "" }
     )
 }

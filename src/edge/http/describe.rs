@@ -1,7 +1,7 @@
 //! Fetches a service's WSDL and its imports.
 
 use hyper::{StatusCode, header};
-use url::Url;
+use url::{Position, Url};
 
 use super::HttpEdge;
 use crate::model::{Address, Name, Payload, WHOLE_BYTES};
@@ -92,11 +92,11 @@ impl Source<'_> {
                 Ok(()) => {}
                 Err(Lasting(_)) if need == Need::Guessed => gatherer.skip(),
                 Err(error) => {
-                    // Where a node keeps its files is not for clients to know.
+                    // Clients are not to know where a node keeps its files, or a query, which may be a key.
                     let name = if url.scheme() == "file" {
                         url.path().rsplit('/').next().unwrap_or("")
                     } else {
-                        url.as_str()
+                        &url[..Position::AfterPath]
                     };
                     return Err(error.within(if url == root {
                         name.into()
