@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use toml_edit::Key;
+
 use super::{say, table};
 use crate::model::NodeName;
 use crate::topology::{Plain, Routes, Topology};
@@ -40,6 +42,7 @@ pub fn execute(Arguments { file, node: only, expand }: &Arguments) -> anyhow::Re
         say!("warning: {warning}");
     }
     only.as_ref().map(|node| topology.node(node)).transpose()?;
+    advise_on_rules(&topology, only.as_ref())?;
     if only.is_none() && topology.nodes.len() > MAX_NODES_SHOWN {
         return summarise(&topology);
     }
@@ -73,6 +76,35 @@ pub fn execute(Arguments { file, node: only, expand }: &Arguments) -> anyhow::Re
             let path: Vec<_> = path.iter().map(|hop| hop.as_str()).collect();
             say!("  to {other}: {node} > {} (cost {})", path.join(" > "), route.cost);
         }
+    }
+    Ok(())
+}
+
+/// Prints the `receive` rules that applications lack, as lines for the file. Nodes that are alike
+/// share one, since they most likely share a template.
+fn advise_on_rules(topology: &Topology, only: Option<&NodeName>) -> anyhow::Result<()> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for rule in topology.missing_receive_rules() {
+        if only.is_none_or(|only| *only == rule.application.node) {
+            alike
+                .entry((rule.application.name, rule.patterns))
+                .or_default()
+                .push(rule.application.node);
+        }
+    }
+    if !alike.is_empty() {
+        say!(
+            "\nWith keys, receiving takes a rule, a policy or ownership, and these applications have no rule.\n\
+             Add each line to its table, with only the names that the application is to read:"
+        );
+    }
+    for ((application, patterns), nodes) in alike {
+        let (node, application) = (Key::new(nodes[0].as_str()), Key::new(application.as_str()));
+        say!("\n[nodes.{node}.apps.{application}]");
+        if nodes.len() > 1 {
+            say!("# The same goes for {}.", table::some_of(&nodes[1..]));
+        }
+        say!("receive = {}", toml_edit::Array::from_iter(patterns));
     }
     Ok(())
 }

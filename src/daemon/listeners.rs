@@ -17,16 +17,9 @@ impl Listeners {
         } else {
             Audience::ApplicationsAndPeers
         };
-        let wanted = [
-            (Some(&settings.listen), main),
-            (settings.peer_listen.as_ref(), Audience::Peers),
-            (settings.admin.as_ref(), Audience::Operators),
-            (settings.plain_listen.as_ref(), Audience::LocalApplications),
-        ];
         let mut listeners = Vec::new();
-        for (address, audience) in
-            wanted.into_iter().filter_map(|(address, audience)| Some((address?, audience)))
-        {
+        for audience in [main, Audience::Peers, Audience::Operators, Audience::LocalApplications] {
+            let Some(address) = audience.address(settings) else { continue };
             let listener = tokio::net::TcpListener::bind(address.to_string())
                 .await
                 .with_context(|| format!("cannot listen on {address}"))?;

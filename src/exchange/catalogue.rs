@@ -44,7 +44,8 @@ pub struct ExchangeStatus {
 
 pub struct Catalogue {
     pub router: Router,
-    declared: BTreeSet<Name>,
+    /// The exchanges that applications have declared, each with the first to do so.
+    declared: BTreeMap<Name, Option<Target>>,
     /// The declared bindings, each with its exchange, by their target.
     bound: BTreeMap<Address, BTreeSet<(Name, Binding)>>,
     binding_count: usize,
@@ -55,19 +56,23 @@ pub struct Catalogue {
 struct Declared<T> {
     #[n(0)]
     what: T,
-    /// The latest to declare it. The first release did not note them.
+    /// Its declarers, the newest first. The first release did not note them.
     #[cbor(n(1), default)]
     by: Vec<Target>,
 }
 
 impl<T> Declared<T> {
     fn again(earlier: Option<Self>, what: T, declarer: &Address) -> Self {
-        let declarer = &Target::from(declarer.clone());
-        let others = earlier.into_iter().flat_map(|it| it.by).filter(|other| other != declarer);
-        Self {
-            what,
-            by: [declarer.clone()].into_iter().chain(others).take(MAX_DECLARERS).collect(),
+        let mut by = earlier.map_or_else(Vec::new, |earlier| earlier.by);
+        let declarer = Target::from(declarer.clone());
+        if !by.contains(&declarer) {
+            by.insert(0, declarer);
         }
+        // The first stays, since an exchange belongs to it.
+        if by.len() > MAX_DECLARERS {
+            by.remove(MAX_DECLARERS - 1);
+        }
+        Self { what, by }
     }
 }
 
@@ -94,11 +99,11 @@ impl Catalogue {
     pub fn load(ledger: &mut Ledger, me: &NodeName, topology: &Topology) -> Self {
         let router = Router::new(me, topology);
         let mut catalogue =
-            Self { router, declared: BTreeSet::new(), bound: BTreeMap::new(), binding_count: 0 };
-        for (name, Declared { what: definition, .. }) in ledger.all(&EXCHANGES) {
+            Self { router, declared: BTreeMap::new(), bound: BTreeMap::new(), binding_count: 0 };
+        for (name, row) in ledger.all(&EXCHANGES) {
             if !catalogue.router.has(&name) && topology.queue(&Address::new(&name, me)).is_none() {
-                catalogue.router.define(&name, definition);
-                catalogue.declared.insert(name);
+                catalogue.declared.insert(name.clone(), row.by.last().cloned());
+                catalogue.router.define(&name, row.what);
             }
         }
         ledger
@@ -110,12 +115,17 @@ impl Catalogue {
 
     fn exchange(&self, name: &Name) -> Result<&Exchange, Refusal> {
         self.router.exchanges.get(name).ok_or_else(|| {
-            let known = self.router.exchanges.keys().filter(|name| !self.declared.contains(name));
+            let known =
+                self.router.exchanges.keys().filter(|name| !self.declared.contains_key(name));
             Refusal::UnknownAddress(format!(
                 "unknown exchange `{name}`{}",
                 nearest(name.as_str(), known.map(Name::as_str))
             ))
         })
+    }
+
+    pub fn owner(&self, exchange: &Name) -> Option<&Target> {
+        self.declared.get(exchange)?.as_ref()
     }
 
     pub fn status(&self, name: &Name) -> Result<ExchangeStatus, Refusal> {
@@ -159,7 +169,7 @@ impl Catalogue {
             {
                 conflict(format!("unmatched = {}", old.unmatched))
             }
-            Some(_) if !self.declared.contains(name) => Ok(()),
+            Some(_) if !self.declared.contains_key(name) => Ok(()),
             None if self.declared.len() >= MAX_EXCHANGES => {
                 Err(Refusal::Full(format!("this node has its limit of {MAX_EXCHANGES} exchanges")))
             }
@@ -171,7 +181,7 @@ impl Catalogue {
                 let row = Declared::again(ledger.get(&EXCHANGES, name), definition.clone(), by);
                 ledger.put(&EXCHANGES, name, &row);
                 self.router.define(name, definition);
-                self.declared.insert(name.clone());
+                self.declared.insert(name.clone(), row.by.last().cloned());
                 Ok(())
             }
         }
@@ -181,7 +191,7 @@ impl Catalogue {
     pub fn delete(&mut self, ledger: &mut Ledger, address: &Address) -> Result<(), Refusal> {
         let name = &address.name;
         let bindings: Vec<_> = self.bindings(name)?.cloned().collect();
-        if !self.declared.remove(name) {
+        if self.declared.remove(name).is_none() {
             return Err(Refusal::Conflict(format!(
                 "the exchange `{name}` is in the topology; remove it there"
             )));
@@ -225,7 +235,7 @@ impl Catalogue {
     /// Those whose declarers are known.
     pub fn declared_routes(&self, ledger: &mut Ledger) -> Vec<DeclaredRoute> {
         let exchanges =
-            ledger.all(&EXCHANGES).into_iter().filter(|(name, _)| self.declared.contains(name));
+            ledger.all(&EXCHANGES).into_iter().filter(|(name, _)| self.declared.contains_key(name));
         let alternates = exchanges.filter_map(|(exchange, Declared { what, by })| {
             Some(DeclaredRoute { exchange, to: what.alternate?, binding: None, by })
         });

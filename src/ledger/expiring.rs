@@ -43,7 +43,12 @@ impl<K: Key + Clone, V: Record> Expiring<K, V> {
     }
 
     pub fn first_in(&self, ledger: &mut Ledger, span: Span) -> Option<V> {
-        ledger.scan(&self.rows, span, 1).pop().map(|(_, (_, value))| value)
+        self.scan(ledger, span, 1).pop().map(|(_, value)| value)
+    }
+
+    pub fn scan(&self, ledger: &mut Ledger, span: Span, limit: usize) -> Vec<(K, V)> {
+        let rows = ledger.scan(&self.rows, span, limit).into_iter();
+        rows.map(|(key, (_, value))| (key, value)).collect()
     }
 
     pub fn soonest(&self, ledger: &mut Ledger, limit: usize) -> Vec<(K, V)> {

@@ -14,7 +14,7 @@ pub(super) const MAX_KEY_BYTES: usize = 255;
 pub type Properties = BTreeMap<String, String>;
 
 /// Properties, passed HTTP headers, media type and action together.
-pub(super) const MAX_LABEL_BYTES: usize = 16 * 1024;
+pub const MAX_LABEL_BYTES: usize = 16 * 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Encode, Decode)]
 #[cbor(transparent)]

@@ -7,9 +7,9 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, BindingAnswer, BindingRequest, Chunks, CopyId, Feedback, HeaderKey, MessageId, Name,
-    NodeName, Packing, Priority, Properties, Reason, Repeat, Report, Seal, Sending,
-    SignedStatements, Trail, Update, Watch, keywords,
+    Address, BindingAnswer, BindingRequest, Chunks, CopyId, Feedback, HeaderKey, HeaderKind,
+    MessageId, Name, NodeName, Packing, Priority, Properties, Reason, Repeat, Report, Seal,
+    Sending, SignedStatements, Trail, Update, Watch, keywords,
 };
 
 /// The property by which a mended message names its original.
@@ -190,11 +190,14 @@ fn show_headers<S: serde::Serializer>(
     headers: &[(String, String)],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    let is_secret = |name: &str| name.eq_ignore_ascii_case(AUTHORIZATION);
+    let is_secret = |name: &str, value| {
+        name.eq_ignore_ascii_case(AUTHORIZATION)
+            || HeaderKind::of(name, value) == HeaderKind::Session
+    };
     serializer.collect_seq(
         headers
             .iter()
-            .map(|(name, value)| (name, if is_secret(name) { "(hidden)" } else { value })),
+            .map(|(name, value)| (name, if is_secret(name, value) { "(hidden)" } else { value })),
     )
 }
 

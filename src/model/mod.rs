@@ -7,6 +7,7 @@ mod capability;
 mod condition;
 mod criterion;
 mod far_binding;
+mod header_kind;
 mod id;
 mod item;
 mod key;
@@ -34,8 +35,10 @@ pub use capability::{Capabilities, Capability};
 pub use condition::{Condition, Event, Manner, Meaning, Outcome};
 pub use criterion::{Criterion, Flaw, Leaf, Path, Rule};
 pub use far_binding::{BindingAnswer, BindingOperation, BindingRequest};
+pub use header_kind::HeaderKind;
 pub use id::{MessageId, Position, StreamId, Token};
 pub use item::{Batch, Cargo, Declined, Form, Item, Label, LinkState, Parts, Receipt, Status};
+pub use key::MAX_LABEL_BYTES;
 pub use key::{HeaderKey, KeyMeaning, Properties};
 pub use message::{
     AUTHORIZATION, Answer, Draft, Header, MENDS, Message, News, Notice, Payload, REPEAT, ReplyKind,

@@ -110,6 +110,18 @@ impl Gate<'_> {
         self.sole_user(queue).or_else(|| self.queues.owner(queue).filter(|_| !is_shared()))
     }
 
+    /// Whether the application owns the queue or exchange, or is a receiver in the policy that the
+    /// queue had. A name that nothing has holds no messages, and its caller is to be told so.
+    fn is_meant_for(&self, application: &Address, queue: &Name) -> bool {
+        !(self.queues.has(queue) || self.exchanges.router.has(queue))
+            || self.keeper(queue) == Some(&application.name)
+            || self
+                .exchanges
+                .owner(queue)
+                .is_some_and(|owner| owner.seen_from(self.me) == *application)
+            || self.queues.receivers(queue).is_some_and(|receivers| receivers.contains(application))
+    }
+
     fn check_use(&self, caller: &Address, right: Right, queue: &Name) -> Result<(), Refusal> {
         // It owns nothing here.
         if caller.node != *self.me {
@@ -124,8 +136,11 @@ impl Gate<'_> {
             _ if self.is_channel(&Address::new(queue, self.me)) => {
                 Err(Refusal::Conflict(format!("`{queue}` is a channel")))
             }
+            _ if right == Right::Receive && self.is_meant_for(caller, queue) => {
+                self.rights.check_entitled(caller, queue)
+            }
             _ if right == Right::Receive
-                && self.keeper(queue).is_some_and(|keeper| *keeper != caller.name)
+                && self.keeper(queue).is_some()
                 && !self.rights.has_receive_rule(caller) =>
             {
                 forbidden("another application")

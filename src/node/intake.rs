@@ -9,18 +9,34 @@ use sha2::{Digest, Sha256};
 use super::round::Round;
 use super::submission::{Fingerprint, IdKind, OwnId};
 use crate::ledger::{Expiring, Span, StoredMessage};
-use crate::model::{Chunks, Header, Message, MessageId, Refusal, Timestamp};
-use crate::queue::{DUPLICATES, REDRIVEN, Remembered};
+use crate::model::{Address, Chunks, Header, Message, MessageId, Refusal, Timestamp};
+use crate::queue::{Accepted, DUPLICATES, IdUsage, REDRIVEN, Remembered};
 use crate::transfer::CONTROL_LIFETIME;
 
 /// After this long with no part, its sender has gone.
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(30);
+
+/// How long a retry is expected under an id that has come with other content. It counts from the
+/// message's acceptance, or from a call's reply.
+const RETRY_WINDOW: Duration = Duration::from_mins(5);
+/// The most rows of one id that are looked through for a sender's other content.
+const MAX_RIVALS: usize = 10_000;
 
 pub struct Intake {
     duplicates: Expiring<Fingerprint, Remembered>,
     redriven: Expiring<MessageId, ()>,
     /// By the id of their chunks, with when each is given up.
     uploads: BTreeMap<u64, Timestamp>,
+}
+
+/// A message that came with an id of its sender's.
+pub struct NewlyAccepted<'a> {
+    pub print: Fingerprint,
+    pub own_id: &'a OwnId,
+    pub sender: &'a Address,
+    pub accepted: Accepted,
+    /// The dead message that it is a resend of.
+    pub replaces: Option<MessageId>,
 }
 
 impl Intake {
@@ -59,38 +75,57 @@ impl Intake {
             let print = own_id.fingerprint(header, kind);
             Some((print, self.duplicates.get(&mut round.ledger, &print)?))
         };
-        match find(IdKind::IdempotencyKey) {
-            Some((print, found)) if found.content.is_none_or(|it| it == own_id.content) => {
-                Ok(Some((print, found)))
-            }
+        let found = match find(IdKind::IdempotencyKey) {
+            Some((print, found)) if own_id.asks_the_same_as(&found) => Some((print, found)),
             Some((_, other)) if own_id.kind == IdKind::IdempotencyKey => {
-                Err(own_id.conflict(format_args!("the message {}", other.accepted.id())))
+                return Err(own_id.conflict(format_args!("the message {}", other.accepted.id())));
             }
-            _ => Ok(find(IdKind::MessageId)),
-        }
+            _ => find(IdKind::MessageId).filter(|(_, found)| own_id.asks_the_same_as(found)),
+        };
+        Ok(found.filter(|(_, found)| retries_until(found).is_none_or(|until| round.now < until)))
     }
 
-    pub fn remember(
-        &mut self,
-        round: &mut Round,
-        print: Fingerprint,
-        message: Remembered,
-        until: Timestamp,
-    ) {
-        self.duplicates.put(&mut round.ledger, print, message, until);
+    /// Remembers a message until `until`, in place of any other content that came under its id.
+    pub fn remember(&mut self, round: &mut Round, message: NewlyAccepted, until: Timestamp) {
+        let NewlyAccepted { print, own_id, sender, accepted, replaces } = message;
+        let owner = own_id.owner(sender);
+        let is_fixed = own_id.kind == IdKind::MessageId && self.forget_rivals(round, own_id, owner);
+        let retries_until = is_fixed.then(|| match accepted {
+            Accepted::OneWay(_) => round.now + RETRY_WINDOW,
+            Accepted::Call(_) | Accepted::Request(..) => until,
+        });
+        let usage = Some(IdUsage { owner, headers: own_id.headers, retries_until });
+        let row = Remembered { accepted, content: Some(own_id.content), replaces, usage };
+        self.duplicates.put(&mut round.ledger, print, row, until);
     }
 
-    pub fn remember_until(
-        &mut self,
-        round: &mut Round,
-        (print, id): (Fingerprint, MessageId),
-        until: Timestamp,
-    ) {
-        if let Some(message) =
-            self.duplicates.get(&mut round.ledger, &print).filter(|it| it.accepted.id() == id)
+    /// Forgets what the same owner sent under this id with other content, to whichever address,
+    /// so that only its latest message can be repeated. Says whether the id is a fixed one.
+    fn forget_rivals(&mut self, round: &mut Round, own_id: &OwnId, owner: u64) -> bool {
+        let mut is_fixed = false;
+        for (print, row) in
+            self.duplicates.scan(&mut round.ledger, rows_of(&own_id.text), MAX_RIVALS)
         {
-            self.remember(round, print, message, until);
+            if row.usage.is_none_or(|usage| usage.owner == owner) {
+                let is_rival = !own_id.asks_the_same_as(&row);
+                is_fixed |= is_rival || retries_until(&row).is_some();
+                if is_rival {
+                    self.duplicates.take(&mut round.ledger, &print);
+                }
+            }
         }
+        is_fixed
+    }
+
+    /// A duplicate of a call is recognised for exactly as long as its reply is kept.
+    pub fn note_reply(&mut self, round: &mut Round, print: Fingerprint, call: MessageId) {
+        let row = self.duplicates.get(&mut round.ledger, &print);
+        let Some(mut row) = row.filter(|row| row.accepted.id() == call) else { return };
+        if let Some(IdUsage { retries_until: Some(until), .. }) = &mut row.usage {
+            *until = round.now + RETRY_WINDOW;
+        }
+        let until = round.now + round.topology().limits.repeat_window;
+        self.duplicates.put(&mut round.ledger, print, row, until);
     }
 
     pub fn note_redrive(&mut self, round: &mut Round, id: MessageId) {
@@ -102,8 +137,7 @@ impl Intake {
     }
 
     pub fn find_by_own_id(&mut self, round: &mut Round, own_id: &str) -> Option<MessageId> {
-        let prefix: [u8; 16] = *Sha256::digest(own_id).first_chunk()?;
-        Some(self.duplicates.first_in(&mut round.ledger, Span::prefix(&prefix))?.accepted.id())
+        Some(self.duplicates.first_in(&mut round.ledger, rows_of(own_id))?.accepted.id())
     }
 
     /// With no parts yet, it begins an upload.
@@ -146,4 +180,14 @@ impl Intake {
         }
         stored
     }
+}
+
+/// Every fingerprint of an id starts alike, whoever sent it and to where.
+fn rows_of(own_id: &str) -> Span {
+    let start: [u8; 16] = *Sha256::digest(own_id).first_chunk().expect("a digest has 32 bytes");
+    Span::prefix(&start)
+}
+
+fn retries_until(row: &Remembered) -> Option<Timestamp> {
+    row.usage?.retries_until
 }

@@ -38,6 +38,6 @@ pub use self::delivery::Delivery;
 pub use self::monitor::{Capture, Incident, Live};
 pub use self::own_queues::{callback_queue, describe_queue, is_callback_queue, outcome_queue};
 pub use self::round::WakeKey;
-pub use self::submission::{ConditionRequest, Expecting, IdKind, OwnId, Submission};
+pub use self::submission::{ConditionRequest, Expecting, IdKind, OwnId, Submission, short_digest};
 pub use self::sweep::Sweep;
 pub use self::writer::Writer;

@@ -1,10 +1,12 @@
 //! A message that an application asks the node to accept.
 
+use std::collections::BTreeMap;
+
 use sha2::{Digest, Sha256};
 
 use crate::ledger::Key;
 use crate::model::{Address, Condition, Draft, Header, MessageId, Name, Refusal};
-use crate::queue::{ReplyQueue, ReturnPath};
+use crate::queue::{HeaderDigests, Remembered, ReplyQueue, ReturnPath};
 
 pub struct Submission {
     pub draft: Draft,
@@ -47,6 +49,9 @@ pub struct OwnId {
     pub kind: IdKind,
     /// The digest of the message's content.
     pub content: [u8; 32],
+    pub headers: HeaderDigests,
+    /// It tells apart the messages of one request that share a fixed id, and is 0 for any other.
+    pub place: usize,
 }
 
 /// What other content under a used id is.
@@ -69,10 +74,44 @@ impl OwnId {
         if kind == IdKind::MessageId {
             whole.update(self.content);
         }
+        if self.place > 0 {
+            whole.update((self.place as u64).to_be_bytes());
+        }
         // The first half depends on the id alone, so that a trace can find it.
         let mut print = Fingerprint::from(Sha256::digest(&self.text));
         print[16..].copy_from_slice(&whole.finalize()[16..]);
         print
+    }
+
+    /// Gives the owner that [`IdUsage`](crate::queue::IdUsage) has for this id.
+    pub(super) fn owner(&self, sender: &Address) -> u64 {
+        short_digest(Sha256::new().chain_update(sender.to_bytes()).chain_update([self.kind as u8]))
+    }
+
+    /// Whether a remembered message asked the service the same as this one.
+    pub(super) fn asks_the_same_as(&self, earlier: &Remembered) -> bool {
+        earlier.content.is_none_or(|content| content == self.content)
+            && earlier.usage.is_none_or(|usage| usage.headers.question == self.headers.question)
+    }
+
+    /// One request may hold several messages under a template's id. Each is a message of its own,
+    /// and only the same request as a whole repeats them.
+    pub fn tell_apart(submissions: &mut [Submission]) {
+        let mut by_id = BTreeMap::<_, Vec<_>>::new();
+        for own_id in submissions.iter_mut().filter_map(|submission| submission.own_id.as_mut()) {
+            if own_id.kind == IdKind::MessageId {
+                by_id.entry(own_id.text.clone()).or_default().push(own_id);
+            }
+        }
+        for sharers in by_id.into_values() {
+            if sharers.iter().any(|own_id| own_id.content != sharers[0].content) {
+                let contents = sharers.iter().map(|own_id| own_id.content);
+                let together = contents.fold(Sha256::new(), Sha256::chain_update).finalize().into();
+                for (own_id, place) in sharers.into_iter().zip(1..) {
+                    (own_id.content, own_id.place) = (together, place);
+                }
+            }
+        }
     }
 
     pub(super) fn conflict(&self, user: impl std::fmt::Display) -> Refusal {
@@ -81,6 +120,11 @@ impl OwnId {
             self.text
         ))
     }
+}
+
+/// It is long enough for values that are only ever compared under one id.
+pub fn short_digest(digest: Sha256) -> u64 {
+    digest.finalize()[..8].iter().fold(0, |short, byte| short << 8 | u64::from(*byte))
 }
 
 /// What a sender asks to have evaluated, and where it wants the outcome.

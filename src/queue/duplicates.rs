@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use crate::ledger::{AnyTable, ExpiringTable};
-use crate::model::{MessageId, Name};
+use crate::model::{MessageId, Name, Timestamp};
 
 /// By a digest of the sender, the address and the sender's own id.
 pub const DUPLICATES: ExpiringTable<[u8; 32], Remembered> =
@@ -26,6 +26,34 @@ pub struct Remembered {
     /// As in its header.
     #[n(2)]
     pub replaces: Option<MessageId>,
+    /// Releases before 0.3 kept none, and passed no headers but those in the content.
+    #[n(3)]
+    pub usage: Option<IdUsage>,
+}
+
+/// How a sender used an id, beside the content that it sent under it.
+#[derive(Clone, Copy, Serialize, Encode, Decode)]
+pub struct IdUsage {
+    /// A digest of the sender and the kind of id. The rows of one id that share it are rivals.
+    #[n(0)]
+    pub owner: u64,
+    #[n(1)]
+    pub headers: HeaderDigests,
+    /// It is set once the id has come with other content. The id then names no one message, so
+    /// the same content is a retry only until this time.
+    #[n(2)]
+    pub retries_until: Option<Timestamp>,
+}
+
+/// Digests of the passed HTTP headers that are no part of a message's content.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Encode, Decode)]
+pub struct HeaderDigests {
+    /// Where these differ, the service is asked another question.
+    #[n(0)]
+    pub question: u64,
+    /// Where these differ, the request may be a retry, or another caller's.
+    #[n(1)]
+    pub caller: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]

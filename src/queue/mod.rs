@@ -27,7 +27,7 @@ use crate::topology::Order;
 
 pub use calls::{Call, Callback, Destination, OpenCalls, ReturnPath, Way};
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
-pub use duplicates::{Accepted, DUPLICATES, REDRIVEN, Remembered};
+pub use duplicates::{Accepted, DUPLICATES, HeaderDigests, IdUsage, REDRIVEN, Remembered};
 pub use fifo::Place;
 pub use final_states::{FINAL_STATES, FinalState};
 pub use queues::{Queues, ReceiveLimits, Return, recount};

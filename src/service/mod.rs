@@ -32,7 +32,7 @@ pub use self::authenticator::Origin;
 pub use self::config::{ActiveConfig, Credentials};
 pub use self::counters::{Counters, Labels};
 pub use self::session::{
-    BindingProgress, CallEnd, Inspected, NewMessage, PAGE_BYTES, Reply, Rest, Session,
+    BindingProgress, CallEnd, GivenId, Inspected, NewMessage, PAGE_BYTES, Reply, Rest, Session,
 };
 pub use self::subscriber::{Subscriber, Update};
 

@@ -5,6 +5,7 @@ mod archive;
 mod bulk;
 mod calls;
 mod conditions;
+mod digests;
 mod letters;
 mod manage;
 mod proofs;
@@ -28,7 +29,7 @@ pub use self::bulk::{PAGE_BYTES, Rest};
 pub use self::calls::{CallEnd, Reply};
 pub(super) use self::letters::Horizons;
 pub use self::manage::BindingProgress;
-pub use self::submit::{Inspected, NewMessage};
+pub use self::submit::{GivenId, Inspected, NewMessage};
 
 #[derive(Clone)]
 pub struct Session {

@@ -19,24 +19,6 @@ const MAX_CONCURRENCY: u16 = 1000;
 /// Each gets its own copy of the key in every message.
 const MAX_RECEIVERS: usize = 100;
 
-/// They belong to one HTTP connection, or are set by the node.
-const UNPASSABLE_HEADERS: [&str; 14] = [
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "expect",
-    "accept-encoding",
-    "host",
-    "keep-alive",
-    "proxy-authorization",
-    "soapaction",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-    "waystation-message-id",
-];
-
 pub fn mistakes(topology: &Topology) -> Vec<(Place, String)> {
     let mut checker = Checker { topology, found: Vec::new() };
     checker.whole_file();
@@ -334,17 +316,13 @@ impl Checker<'_> {
                 "rate_limit is pushes a second, from 0.001 to 1000000",
             );
         }
-        for header in &queue.pass_headers {
-            let is_token = !header.is_empty()
-                && header.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-            if !is_token || UNPASSABLE_HEADERS.contains(&header.to_ascii_lowercase().as_str()) {
-                self.report(
-                    place.at("pass_headers"),
-                    format!("the header {header:?} cannot be passed through"),
-                );
-            }
+        for header in queue.pass_headers.unpassable() {
+            self.report(
+                place.at("pass_headers"),
+                format!("the header {header:?} cannot be passed through"),
+            );
         }
-        if queue.basic.is_some() && queue.passes(AUTHORIZATION) {
+        if queue.basic.is_some() && queue.pass_headers.passes(AUTHORIZATION) {
             self.report(
                 place.at("pass_headers"),
                 "a push has one Authorization header: its sender's, or else the one in `basic`",

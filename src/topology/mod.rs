@@ -10,6 +10,7 @@ mod exchange;
 mod fleet;
 mod grantee;
 mod graph;
+mod headers;
 mod hours;
 mod identities;
 mod limits;
@@ -17,6 +18,7 @@ mod link;
 mod mistake;
 mod plain;
 mod queue;
+mod receivers;
 mod routes;
 mod store;
 mod template;
@@ -42,6 +44,7 @@ pub use channels::{ChannelService, ChannelSettings};
 pub use endpoint::{Accept, EndpointMode, EndpointSettings};
 pub use grantee::Grantee;
 pub use graph::Stroke;
+pub use headers::PassedHeaders;
 pub use hours::Opening;
 pub use identities::AppSettings;
 pub use limits::Limits;
@@ -192,6 +195,11 @@ impl Topology {
     }
 
     /// `None` for a queue that is declared at run time, or not at all.
+    /// An exchange has no list, so its messages carry the usual headers, and each queue picks its own.
+    pub fn passed_headers(&self, to: &Address) -> &PassedHeaders {
+        self.queue(to).map_or(PassedHeaders::USUAL, |queue| &queue.pass_headers)
+    }
+
     pub fn queue(&self, address: &Address) -> Option<&QueueSettings> {
         self.nodes.get(&address.node)?.queues.get(&address.name)
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::Deserialize;
 
+use super::headers::PassedHeaders;
 use super::identities::PolicySettings;
 use super::values::{HttpUrl, duration};
 use crate::model::{Name, RmVersion, keywords};
@@ -32,19 +33,13 @@ pub struct QueueSettings {
     pub on_ambiguous_timeout: Ambiguous,
     /// Pushes a second.
     pub rate_limit: Option<f64>,
-    pub pass_headers: Vec<String>,
+    pub pass_headers: PassedHeaders,
     pub one_way: Vec<String>,
     pub wsdl: Option<PathBuf>,
     pub rewrite: Vec<Rewrite>,
     pub basic: Option<Basic>,
     pub client_certificate: Option<ClientCertificate>,
     pub ca: Option<Secret>,
-}
-
-impl QueueSettings {
-    pub fn passes(&self, header: &str) -> bool {
-        self.pass_headers.iter().any(|listed| listed.eq_ignore_ascii_case(header))
-    }
 }
 
 impl Default for QueueSettings {
@@ -64,7 +59,7 @@ impl Default for QueueSettings {
             timeout: Duration::from_secs(60),
             on_ambiguous_timeout: Ambiguous::DeadLetter,
             rate_limit: None,
-            pass_headers: Vec::new(),
+            pass_headers: PassedHeaders::USUAL.clone(),
             one_way: Vec::new(),
             wsdl: None,
             rewrite: Vec::new(),

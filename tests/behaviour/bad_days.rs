@@ -233,8 +233,9 @@ fn crowds_of_idle_slow_and_huge_senders_leave_honest_clients_served() {
     let _idle = Vec::from_iter((0..3000).map(|_| connect()));
     let begin = |length: u64, sent: usize| {
         let (mut stream, start) = (connect(), note("x".repeat(sent)));
-        let head =
-            format!("POST /send/hq/orders HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n");
+        let head = format!(
+            "POST /send/hq/orders HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+        );
         let _ = stream.write_all(&[head.as_bytes(), &start.as_bytes()[..sent]].concat());
         stream
     };

@@ -88,8 +88,7 @@ impl Relay {
     }
 }
 
-const PLAIN_QUEUE: &str =
-    "nodes.branch.apps.shop = {}\nnodes.hq.apps.billing = {}\nnodes.hq.queues.plain = {}";
+const PLAIN_QUEUE: &str = "nodes.branch.apps.shop = {}\nnodes.hq.apps.billing = {}\nnodes.hq.queues.plain.owner = 'billing'";
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
     let from = text.find(start)?;

@@ -48,15 +48,77 @@ fn under_a_fixed_message_id_any_other_content_is_a_new_message_with_its_own_repl
         call("", "", 1).with("SOAPAction", "urn:other"),
         call("", "", 1).with("X-Tenant", "other"),
     ];
-    let first = requests.clone().map(|request| network.ask("branch", request));
-    network.restart("branch");
-    for (request, first) in requests.iter().zip(&first) {
+    for request in &requests {
+        let first = network.ask("branch", request.clone());
+        network.restart("branch");
         let again = network.ask("branch", request.clone().with("traceparent", "another span"));
-        assert_eq!((is_duplicate(first), is_duplicate(&again)), (false, true));
+        assert_eq!((is_duplicate(&first), is_duplicate(&again)), (false, true));
         assert_eq!((again.id(), &again.body), (first.id(), &request.body));
     }
     assert_eq!(service.posts().len(), requests.len());
-    assert_eq!(network.metric("branch", "duplicates_total"), requests.len() as u64);
+    assert_eq!(network.metric("branch", "duplicates_total"), 1);
+}
+
+#[test]
+fn under_a_fixed_message_id_only_the_senders_latest_message_can_be_repeated() {
+    let network = Network::single("nodes.hq.queues = { door = {}, gate = {} }");
+    let send = |sender: &str, queue: &str, text| {
+        let login = format!("Basic {}", BASE64.encode(format!("{sender}:")));
+        let request = Http::post(&format!("/send/hq/{queue}"), note_with(FIXED_ID, text));
+        is_duplicate(&network.ask("hq", request.with("Authorization", &login)))
+    };
+    for (sender, queue, text, is_repeat) in [
+        ("guard", "door", "lock", false),
+        ("guard", "door", "unlock", false),
+        ("guard", "door", "lock", false),
+        ("other", "door", "unlock", false),
+        ("guard", "gate", "lock", false),
+        ("guard", "door", "lock", true),
+        ("guard", "gate", "unlock", false),
+        ("guard", "door", "lock", false),
+    ] {
+        assert_eq!(send(sender, queue, text), is_repeat, "{sender} {queue} {text}");
+    }
+
+    let message = |text| {
+        let payload = BASE64.encode(note_with(FIXED_ID, text));
+        format!("<message><to>gate</to><payload>{payload}</payload></message>")
+    };
+    let together = operation("Enqueue", &["lock", "unlock", "lock"].map(message).concat());
+    assert_eq!([(); 2].map(|()| is_duplicate(&network.ask("hq", together.clone()))), [false, true]);
+    assert_eq!(network.depth("hq", "gate"), 5);
+
+    let enclosed = |text| {
+        let request = enqueue("gate", text, "");
+        let body = request.text().replace("<s:Header>", &format!("<s:Header>{FIXED_ID}"));
+        is_duplicate(&network.ask("hq", Http::post("/queue", body)))
+    };
+    assert_eq!(["lock", "unlock", "lock", "lock"].map(enclosed), [false, false, false, true]);
+}
+
+#[test]
+fn a_retry_with_another_request_id_or_cookie_neither_runs_nor_gets_anothers_reply() {
+    for listed in ["", "pass_headers = ['*', 'Cookie', 'X-Request-Id']"] {
+        let service = Service::echoing();
+        let network = Network::single(&(service.queue() + listed));
+        let by_message_id = Http::post("/call/hq/orders", note_with(FIXED_ID, 1));
+        for request in [by_message_id.clone(), keyed("/call/hq/orders", 2)] {
+            let call = |id: &str, cookie: &str, made_up: &str| {
+                let request = request.clone().with("X-Request-Id", id).with("Cookie", cookie);
+                network.ask("hq", request.with("X-Ticket", made_up))
+            };
+            let first = call("1", "user=a", "5f0c1e77a2b94d10");
+            let retry = call("2", "user=a", "5f0c1e77a2b94d10");
+            assert_eq!((retry.id(), retry.body), (first.id(), first.body));
+            assert_conflict(&call("3", "user=b", "5f0c1e77a2b94d10"), "another cookie");
+            assert_conflict(&call("4", "user=a", "91d2b6e0c4a35f78"), "another cookie or id");
+        }
+        assert_eq!(service.posts().len(), 2);
+        for tenant in ["north", "south"] {
+            let answer = network.ask("hq", by_message_id.clone().with("X-Tenant", tenant));
+            assert!(answer.status() == 200 && !is_duplicate(&answer));
+        }
+    }
 }
 
 #[test]

@@ -251,7 +251,7 @@ const PROTECTED: &str = "[nodes.branch.apps]
     policy = { senders = ['shop@branch'], receivers = ['billing@hq'], protection = 'sign-encrypt' }
     [nodes.hq]
     apps.billing = {}
-    queues.plain = {}
+    queues.plain.owner = 'billing'
     queues.orders.policy = { senders = ['shop@branch'], receivers = ['billing'], forwarders = ['hub'], protection = 'sign-encrypt' }";
 
 #[tokio::test]
@@ -291,7 +291,7 @@ async fn a_binding_gets_round_no_policy_and_no_right() {
         );
     }
 
-    network.change("nodes.hub.apps.clerk.send = ['#@*']");
+    network.change("nodes.hub.apps.clerk = { send = ['#@*'], receive = ['open'] }");
     network.reload("hub");
     clerk.bind(&open, to("plain@hq")).await.unwrap();
     let send = |text| network.ask_as("shop@branch", Http::post("/send/hub/open", note(text))).id();

@@ -72,7 +72,7 @@ async fn a_temporary_queues_far_bindings_go_with_it_even_through_an_outage() {
 
 #[tokio::test]
 async fn the_far_node_judges_the_rights_and_judges_them_again_at_a_reload() {
-    let apps = "[nodes.branch.apps.reader]\ndeclare = ['news@hq']\n[nodes.branch.apps.local]\ndeclare = ['#']\n[nodes.hq.apps.desk]";
+    let apps = "[nodes.branch.apps.reader]\nreceive = ['news@hq', 'mine']\ndeclare = ['news@hq']\n[nodes.branch.apps.local]\ndeclare = ['#']\n[nodes.hq.apps.desk]";
     let mut network = Network::plan_chain(&format!("{NEWS}{apps}")).with_keys().started();
     let bind = async |application, to| {
         let mut client = network.client_as(application);

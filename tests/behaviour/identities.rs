@@ -145,7 +145,7 @@ async fn rules_grant_by_pattern_and_sighup_changes_them() {
         (|text: &str| text.parse().unwrap(), Declaration::new(QueueKind::Durable));
 
     send(&mut plain, "payroll@hq", "1").await.unwrap();
-    assert_eq!(plain.peek(&name("payroll"), 1).await.unwrap().len(), 1);
+    assert_eq!(code_of(plain.peek(&name("payroll"), 1).await), "forbidden");
     assert_eq!(code_of(plain.declare_queue(Some(&name("mine")), durable).await), "forbidden");
     assert_eq!(code_of(plain.purge_queue(&name("payroll")).await), "forbidden");
     let private =

@@ -27,7 +27,7 @@ fn upload(network: &Network, megabytes: usize) -> Vec<u8> {
     let mut stream =
         rustls::StreamOwned::new(tls, TcpStream::connect(network.address("branch")).unwrap());
     let length = start.len() + (megabytes << 20) + end.len();
-    write!(stream, "POST /send/hq/orders HTTP/1.1\r\nHost: a\r\nAuthorization: Basic {credentials}\r\nContent-Type: {MTOM}\r\nContent-Length: {length}\r\n\r\n").unwrap();
+    write!(stream, "POST /send/hq/orders HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic {credentials}\r\nContent-Type: {MTOM}\r\nContent-Length: {length}\r\n\r\n").unwrap();
     let (mut digest, mut block) = (Sha256::new(), vec![0; 1 << 20]);
     let mut write = |bytes: &[u8]| stream.write_all(bytes).map(|()| digest.update(bytes)).unwrap();
     write(start.as_bytes());
@@ -148,7 +148,7 @@ fn a_message_over_the_limit_is_refused_before_its_upload_and_a_broken_upload_lea
     let network = Network::single("nodes.hq.queues.orders = {}");
     let head = |length: u64| {
         format!(
-            "POST /send/hq/orders HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Type: {MTOM}\r\nContent-Length: {length}\r\n\r\n"
+            "POST /send/hq/orders HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Type: {MTOM}\r\nContent-Length: {length}\r\n\r\n"
         )
     };
     assert_eq!(

@@ -126,7 +126,7 @@ async fn xmlsec1_agrees() {
 #[tokio::test]
 async fn a_redelivery_is_no_proof_that_its_original_was_processed() {
     let more = crate::archive::archives(&["branch"], "") + "[nodes.hq.queues.archived]\n";
-    let apps = "[nodes.branch.apps.shop]\n[nodes.hq.apps.billing]\n[nodes.hq.queues.orders]\n";
+    let apps = "[nodes.branch.apps.shop]\n[nodes.hq.apps.billing]\nreceive = ['#']\n[nodes.hq.queues.orders]\n";
     let network = Network::plan_chain(&(more + apps)).with_keys().started();
     let id = network.ask_as("shop@branch", Http::post("/send/hq/orders?proof=true", note(1))).id();
     network.wait_until_released("branch", "hq");

@@ -19,7 +19,7 @@ fn address_in(network: &Network, path: &str, headers: &[(&str, &str)]) -> String
 
 #[test]
 fn a_wsdl_has_the_address_that_the_outermost_proxy_was_asked_for() {
-    let network = Network::single("");
+    let network = Network::single("nodes.hq.hosts = ['a.example']");
     let (host, proto, port) = ("X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port");
     let forms: [(&[_], _); 12] = [
         (
@@ -86,6 +86,7 @@ fn a_request_reaches_the_endpoint_of_its_host_and_never_another_servers() {
     };
     let network = Network::single(
         &[
+            "nodes.hq.hosts = ['anything.example']\n".into(),
             endpoint("live", "/o", "host = 'Live.example'"),
             endpoint("test", "/o/", "host = 'test.example:81'"),
             endpoint("open", "/open", ""),
@@ -144,4 +145,45 @@ fn plain_listen_serves_local_applications_and_no_web_page_peer_or_operator() {
         ask(network.signed_in("shop@branch", Http::post("/link", note(1)))).text(),
         "nothing is at",
     );
+}
+
+#[test]
+fn a_node_without_keys_serves_no_web_page_on_any_listener() {
+    let network = Network::single("[nodes.hq.queues.orders]");
+    network.ask("hq", Http::post("/send/hq/orders", note("kept"))).id();
+    let requests = [
+        Http::post("/send/hq/orders", note("forged")),
+        operation("Peek", "<queue>orders</queue>"),
+        operation("PurgeQueue", "<queue>orders</queue>"),
+        Http::post("/link", note("forged")),
+        Http::get("/channels/news"),
+    ];
+    for (name, value) in [("Origin", "https://page.example"), ("Host", "page.example")] {
+        for request in &requests {
+            let answer = network.ask("hq", request.clone().with(name, value));
+            assert_eq!(answer.status(), 403, "{} with {name}", request.start);
+        }
+        let metrics = Http::get("/metrics").with(name, value);
+        assert_eq!(metrics.try_send(&network.setting("hq", "admin")).unwrap().status(), 403);
+    }
+    assert_eq!(notes_in(&network.ask("hq", requests[1].clone())), ["kept"]);
+}
+
+#[test]
+fn a_stranger_cannot_change_the_terms_of_an_endpoint_with_an_identity() {
+    let endpoint = "mode = 'send', to = 'orders', key = 'k', priority = 1, properties.tenant = 'acme', \
+        properties_from.note = 'body:note'";
+    let network = Network::single(&format!(
+        "[nodes.hq]\napps.partner = {{}}\nqueues = {{ orders = {{}}, payroll = {{}} }}\nconditions.read.event = 'read'\n\
+         endpoints.lent = {{ {endpoint}, identity = 'partner' }}\nendpoints.own = {{ {endpoint} }}"
+    ));
+    let post = |path: String| network.ask("hq", Http::post(&path, note(1)));
+    for query in
+        ["key=x", "priority=9", "h.tenant=x", "h.note=x", "outcome_to=payroll", "condition=read"]
+    {
+        let refused = post(format!("/lent?{query}"));
+        assert_eq!(problem_in(&refused.body).as_deref(), Some("forbidden"), "{query}");
+        assert_eq!(post(format!("/own?{query}")).status(), 202, "{query}");
+    }
+    assert_eq!(post("/lent?key=k&ttl=1h&h.region=north".into()).status(), 202);
 }

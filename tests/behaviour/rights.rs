@@ -34,20 +34,20 @@ send owned: shop guest billing desk clerk
 send secret: shop
 send fan: shop guest billing desk clerk
 send news: shop
-peek open: guest billing desk clerk
+peek open: clerk
 peek owned: desk
 peek secret: billing
-dequeue open: guest billing desk clerk
+dequeue open: clerk
 dequeue owned: desk
 dequeue secret: billing
 purge open: clerk
 bind fan: clerk
-read-letter open: shop guest billing desk clerk
+read-letter open: shop clerk
 read-letter owned: shop desk
 read-letter secret: shop billing
 read-letter fan: shop clerk
 read-letter news: shop desk
-redrive-letter open: shop guest billing desk clerk
+redrive-letter open: shop clerk
 redrive-letter owned: shop desk
 redrive-letter secret: shop billing
 redrive-letter fan: shop clerk
@@ -64,6 +64,7 @@ channels = [{ pattern = 'news', publish = ['shop'], subscribe = ['guest'] }]
 queues.secret.policy.receivers = ['desk']
 apps.shop.send = ['open', 'secret', 'fan']
 apps.desk.receive = ['secret']
+apps.guest.receive = ['open']
 apps.clerk = { receive = ['fan'], declare = [], delete = [] }";
 
 /// For letters from before the reload.
@@ -72,16 +73,16 @@ send open: shop guest billing desk clerk
 send owned: guest billing desk clerk
 send secret: shop
 send fan: shop guest billing desk clerk
-peek open: guest billing
+peek open: guest
 peek secret: desk
-dequeue open: guest billing
+dequeue open: guest
 dequeue secret: desk
-read-letter open: shop guest billing
+read-letter open: shop guest
 read-letter owned: shop
 read-letter secret: shop desk
 read-letter fan: shop
 read-letter news: shop guest
-redrive-letter open: shop guest billing
+redrive-letter open: shop guest
 redrive-letter secret: shop desk
 redrive-letter fan: shop
 purge-letter open: shop
@@ -237,4 +238,44 @@ async fn no_token_and_no_log_shows_what_is_under_a_policy_or_said_about_it() {
         assert!(!(network.log(node) + &network.audit(node)).contains(SECRET));
     }
     assert_eq!(answered, 32);
+}
+
+#[test]
+fn an_exchange_is_its_first_declarers_to_read() {
+    let apps = "[nodes.hq.apps]\nfirst.declare = ['#']\nsecond.declare = ['#']";
+    let network = Network::plan(&[apps]).with_keys().started();
+    let ask = |application: &str, name, fields: &str| {
+        network.ask_as(&format!("{application}@hq"), operation(name, fields)).status()
+    };
+    for application in ["first", "second", "first"] {
+        assert_eq!(ask(application, "DeclareExchange", "<name>x</name><type>fanout</type>"), 200);
+        assert_eq!(ask(application, "DeclareQueue", &format!("<name>{application}</name>")), 200);
+    }
+    network.restart("hq");
+    let bind = |application| {
+        ask(
+            application,
+            "Bind",
+            &format!("<exchange>x</exchange><binding><to>{application}</to></binding>"),
+        )
+    };
+    assert_eq!(["first", "second"].map(bind), [200, 500]);
+}
+
+#[test]
+fn check_prints_the_rules_that_let_an_application_receive_as_it_could_in_0_2() {
+    let mut network = Network::plan(&[TOPOLOGY]).with_keys();
+    let advice = |network: &Network| {
+        let said = succeeds(waystation().arg("check").arg(network.path("topology.toml")));
+        let lines =
+            said.lines().filter(|line| line.starts_with('[') || line.starts_with("receive"));
+        Vec::from_iter(lines).join("\n")
+    };
+    assert_has(advice(&network), "[nodes.hq.apps.desk]\nreceive = [\"open\", \"owned\", \"sink\"]");
+    network.change(&advice(&network));
+    assert_eq!(advice(&network), "");
+    network.start("hq");
+    for queue in ["open", "secret"] {
+        assert_eq!(network.ask_as("billing@hq", request("peek", queue, "")).status(), 200);
+    }
 }

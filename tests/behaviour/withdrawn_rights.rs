@@ -32,7 +32,7 @@ fn a_declared_binding_or_alternate_leads_nowhere_while_its_declarers_lack_the_ri
         )
     };
     let all = "'events', 'orders'";
-    let rest = "[nodes.hq]\napps.feed = {}\nqueues.orders = {}\nexchanges.events.type = 'fanout'\n";
+    let rest = "[nodes.hq]\napps.feed.receive = ['orders']\nqueues.orders = {}\nexchanges.events.type = 'fanout'\n";
     let mut network =
         Network::plan(&[rest, &rules("shop", all), &rules("heir", all)]).with_keys().started();
     let bind = |exchange, to| {
@@ -81,7 +81,7 @@ fn a_queue_that_loses_its_policy_is_for_that_policys_receivers_until_it_is_empty
     let policy =
         "policy = { senders = ['shop'], receivers = ['billing'], protection = 'sign-encrypt' }";
     let topology = format!(
-        "[nodes.hq]\napps = {{ shop = {{}}, billing = {{}}, guest = {{}} }}\nqueues.leaves.{policy}\nqueues.stays.{policy}"
+        "[nodes.hq]\napps = {{ shop = {{}}, billing = {{}}, guest.receive = ['#'] }}\nqueues.leaves.{policy}\nqueues.stays.{policy}"
     );
     let mut network = Network::plan(&[&topology]).with_keys().started();
     let queues = ["leaves", "stays"];
@@ -147,7 +147,7 @@ fn what_is_under_way_gets_nothing_once_its_right_or_its_credentials_are_withdraw
             Http::answer(200, note("the reply"))
         });
         let mut network = Network::plan(&[
-            "[nodes.hq]\napps = { shop = {}, feed = {} }\nqueues.inbox = {}",
+            "[nodes.hq]\napps = { shop.receive = ['inbox'], feed.receive = ['inbox'] }\nqueues.inbox = {}",
             &service.queue(),
         ])
         .with_keys()

@@ -24,7 +24,7 @@ fn depot(wsdl: String) -> Service {
 #[test]
 fn the_wsdl_and_its_imports_are_served_through_an_outage_and_teach_one_way_operations() {
     let service = depot(text("depot11.wsdl"));
-    let network = Network::chain(&service.queue());
+    let network = Network::chain(&(service.queue() + "[nodes.branch]\nhosts = ['relay.example']"));
     network.ask("branch", Http::get("/call/hq/orders?wsdl"));
     network.kill("hub");
     network.restart("branch");

@@ -5,7 +5,7 @@ mod credentials;
 mod describe;
 mod descriptions;
 mod gateway;
-
+mod passing;
 mod push;
 mod queue_service;
 mod refusals;
@@ -25,6 +25,7 @@ use crate::service::Service;
 pub use self::credentials::login;
 pub use self::push::{PushPlan, Pushers, STAND_IN_FOR, judge_answer};
 pub use self::routes::nothing_at;
+pub use self::site::Site;
 
 pub struct HttpEdge {
     service: Arc<Service>,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 
-use super::gateway::{self, CookieScope, Entrance};
-use super::site::{Site, under};
+use super::gateway::{self, Entrance};
+use super::site::{Door, Site, under};
 use super::{HttpEdge, channels, credentials, queue_service};
 use crate::model::Refusal;
 use crate::net::server::{Request, Response, respond_not_allowed, respond_text};
@@ -32,20 +32,6 @@ impl HttpEdge {
         answer.unwrap_or_else(|refused| self.refuse(path, refused))
     }
 
-    /// For a listener that has no TLS, though the node has keys.
-    pub async fn answer_locally(
-        self: &Arc<Self>,
-        path: &str,
-        request: Request,
-        socket: &Socket,
-    ) -> Response {
-        let checked = Site::of(&self.service.config(), &request, socket).check_local();
-        match checked {
-            Ok(()) => self.answer(path, request, socket).await,
-            Err(refusal) => self.refuse_plainly(path, refusal),
-        }
-    }
-
     async fn route(
         self: &Arc<Self>,
         path: &str,
@@ -64,7 +50,9 @@ impl HttpEdge {
         };
         let refused = |refusal| dialect.refuse(refusal);
         site.check_target(endpoint.map(|(_, it)| it)).map_err(refused)?;
-        let root = || site.root(endpoint.and_then(|(_, it)| it.host.as_ref()));
+        let host = endpoint.and_then(|(_, it)| it.host.clone());
+        let door = Door { config: &config, socket, host: host.as_ref() };
+        let root = || site.root(door.host);
         let credentials = credentials::of_request(request.headers(), socket);
         let (label, granted) = (
             dialect.clone(),
@@ -104,13 +92,9 @@ impl HttpEdge {
                 return Ok(gateway::proof(session.await?, request.uri(), id).await);
             }
             ["messages", id, "reply"] => {
-                return Ok(Box::pin(gateway::late_reply(
-                    service,
-                    session.await?,
-                    request.uri(),
-                    id,
-                ))
-                .await);
+                let (session, url) = (session.await?, under(&root(), request.uri().path()));
+                let reply = gateway::late_reply(service, session, request.uri(), url, id);
+                return Ok(Box::pin(reply).await);
             }
             ["send", address @ ..] => Entrance::of_path(EndpointMode::Send, accept, address),
             ["call", address @ ..] => Entrance::of_path(EndpointMode::Call, accept, address),
@@ -139,16 +123,7 @@ impl HttpEdge {
                     .await
                     .map_err(refused)
             }
-            false => {
-                let scope = entrance.as_ref().ok().and_then(|entrance| {
-                    CookieScope::of(&config, &entrance.to, root, request.uri().path())
-                });
-                let url = entrance
-                    .as_ref()
-                    .is_ok_and(|it| it.reliable.is_some())
-                    .then(|| under(&root(), request.uri().path()));
-                gateway::post(self, &session, (request, url), entrance, (dialect, scope)).await
-            }
+            false => gateway::post(self, &session, request, entrance, door, dialect).await,
         }
     }
 }

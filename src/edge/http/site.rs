@@ -1,6 +1,7 @@
 //! The name under which a client knows this node, through whatever proxies, and whether a request
 //! is meant for it. It is worked out for each request, so no caller's headers affect another.
 
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Uri, header};
 use url::{Host, Url};
@@ -16,6 +17,22 @@ pub struct Site<'a> {
     pub headers: &'a HeaderMap,
     pub target: &'a Uri,
     pub socket: &'a Socket,
+}
+
+/// Where a request came in, which is still needed once its body has been taken from its head.
+pub struct Door<'a> {
+    pub config: &'a ActiveConfig,
+    pub socket: &'a Socket,
+    /// The `host` of the endpoint that it came by.
+    pub host: Option<&'a HostName>,
+}
+
+impl Door<'_> {
+    /// Where the client of this request finds this node's `/`.
+    pub fn root(&self, head: &Parts) -> Url {
+        let Self { config, socket, host } = *self;
+        Site { config, headers: &head.headers, target: &head.uri, socket }.root(host)
+    }
 }
 
 impl<'a> Site<'a> {
@@ -66,8 +83,8 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// With no TLS to prove the name, any web page could have a browser on this machine post here.
-    pub fn check_local(&self) -> Result<(), Refusal> {
+    /// A page can have its own name lead to this machine, and only TLS or this check would notice.
+    pub fn check_host(&self) -> Result<(), Refusal> {
         let settings = &self.config.settings;
         let is_configured = |url: &Url| {
             settings.public_url.as_ref().is_some_and(|public| public.0.host() == url.host())
@@ -77,27 +94,30 @@ impl<'a> Site<'a> {
                     .filter_map(|it| it.host.as_ref())
                     .any(|host| host.names(url))
         };
-        let direct = self.direct();
         if self.headers.contains_key(header::HOST)
-            && !direct.as_ref().is_some_and(|url| self.is_own_host(url) || is_configured(url))
+            && !self.direct().is_some_and(|url| self.is_own_host(&url) || is_configured(&url))
         {
-            return Err(Refusal::Forbidden("`plain_listen` takes only a Host that is loopback, or among the node's `hosts`, `public_url` and endpoints".into()));
+            return Err(Refusal::Forbidden(
+                "without TLS, a node takes only a Host that is loopback, or among its `hosts`, `public_url` and endpoints".into(),
+            ));
         }
-        let own = || direct.iter().chain(settings.public_url.iter().map(|public| &public.0));
+        Ok(())
+    }
+
+    /// A browser posts to any address that a page names, and says in `Origin` whose page it was.
+    pub fn check_origin(&self) -> Result<(), Refusal> {
         let is_own = |origin: &str| {
-            Url::parse(origin).is_ok_and(|origin| own().any(|url| url.origin() == origin.origin()))
+            let public = self.config.settings.public_url.as_ref().map(|public| public.0.clone());
+            let mut own = self.direct().into_iter().chain(public);
+            Url::parse(origin).is_ok_and(|origin| own.any(|url| url.origin() == origin.origin()))
         };
-        match self
-            .headers
-            .get_all(header::ORIGIN)
-            .iter()
-            .all(|origin| origin.to_str().is_ok_and(is_own))
-        {
-            true => Ok(()),
-            false => Err(Refusal::Forbidden(
-                "`plain_listen` takes no request from a web page of another Origin".into(),
-            )),
+        let mut origins = self.headers.get_all(header::ORIGIN).iter();
+        if !origins.all(|origin| origin.to_str().is_ok_and(is_own)) {
+            return Err(Refusal::Forbidden(
+                "without TLS, a node takes no request from a web page of another Origin".into(),
+            ));
         }
+        Ok(())
     }
 
     fn is_own_host(&self, url: &Url) -> bool {

@@ -51,18 +51,19 @@ impl Gate<'_> {
         if to.node != *self.me || is_private || !letter.receivers.as_ref().is_none_or(is_listed) {
             false
         } else if let Some(keeper) = &letter.keeper {
-            *keeper == application.name
-                && self.rights.check(application, Right::Receive, &to.name).is_ok()
+            *keeper == application.name && self.rights.check_entitled(application, &to.name).is_ok()
         } else if self.is_channel(to) {
             self.rights.check_channel_use(caller, ChannelRight::Subscribe, to).is_ok()
         } else if self.exchanges.router.has(&to.name) {
             Bind(&to.name).judge(self, caller).is_ok()
         } else if self.queues.has(&to.name) {
             Receive(&to.name).judge(self, caller).is_ok()
+        } else if letter.receivers.is_some() {
+            self.rights.check_entitled(application, &to.name).is_ok()
         } else {
-            // Nothing says any more whose it was, so the default right is not enough.
-            self.rights.check(application, Right::Receive, &to.name).is_ok()
-                && (letter.receivers.is_some() || self.rights.has_receive_rule(application))
+            // Nothing says any more whose it was, so it takes a rule even without keys.
+            self.rights.has_receive_rule(application)
+                && self.rights.check(application, Right::Receive, &to.name).is_ok()
         }
     }
 }

@@ -294,6 +294,23 @@ impl Rights {
         self.check_at(application, right, &Address::new(name, &application.node))
     }
 
+    /// Like `check` of the right to receive, where the queue or the dead letter itself names the
+    /// application. It then needs no rule, though a rule that it has still limits it.
+    pub(super) fn check_entitled(
+        &self,
+        application: &Address,
+        queue: &Name,
+    ) -> Result<(), Refusal> {
+        let is_known = self.rules(application).is_some();
+        if is_known
+            && !self.has_receive_rule(application)
+            && self.policy(&Address::new(queue, &application.node)).is_none()
+        {
+            return Ok(());
+        }
+        self.check(application, Right::Receive, queue)
+    }
+
     pub(super) fn check_at(
         &self,
         application: &Address,
@@ -308,7 +325,9 @@ impl Rights {
         });
         let is_allowed = match rule {
             Some(rule) => rule.iter().any(|pattern| pattern.matches(address, &application.node)),
-            None => (right == Right::Receive && rules.is_some()) || !self.checks_callers(),
+            // A policy names its receivers, so they need no rule. Others fail the next check.
+            None if right == Right::Receive && self.policy(address).is_some() => true,
+            None => !self.checks_callers(),
         };
         if !is_allowed {
             let name = if address.node == application.node {

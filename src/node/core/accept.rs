@@ -18,8 +18,9 @@ use crate::node::access::actions::{Accept, Put, SendOutcomes};
 use crate::node::access::{Caller, Permit};
 use crate::node::calls::Calls;
 use crate::node::event::Step;
-use crate::node::submission::{ConditionRequest, Expecting, Submission};
-use crate::queue::{Accepted, Remembered, Source, Way};
+use crate::node::intake::NewlyAccepted;
+use crate::node::submission::{ConditionRequest, Expecting, OwnId, Submission};
+use crate::queue::{Accepted, Source, Way};
 
 /// What a sender is told of a message that the node has.
 #[derive(Clone, Debug)]
@@ -37,8 +38,7 @@ impl Admission {
 
 /// A submission without its message.
 pub(super) struct Intent {
-    /// The digest of the message's content, if it has an id of its sender's.
-    pub content: Option<[u8; 32]>,
+    pub own_id: Option<OwnId>,
     pub expecting: Option<Expecting>,
     pub certificate: Option<Vec<u8>>,
     pub condition_request: Option<ConditionRequest>,
@@ -285,11 +285,11 @@ impl Core {
         let Submission { mut draft, own_id, expecting, certificate, condition_request, labels } =
             submission;
         draft.header.replaces = fresh.replaces;
-        let (stored, content) = (self.identify(draft), own_id.map(|it| it.content));
+        let stored = self.identify(draft);
         self.admit_stored(
             permit,
             stored,
-            Intent { content, expecting, certificate, condition_request, labels },
+            Intent { own_id, expecting, certificate, condition_request, labels },
             fresh,
         )
     }
@@ -326,10 +326,10 @@ impl Core {
             stored.message.header.role =
                 Role::Request { reply_to, certificate: intent.certificate };
         }
-        if let Some(fingerprint) = fingerprint {
-            let message =
-                Remembered { accepted: accepted.clone(), content: intent.content, replaces };
-            self.intake.remember(&mut self.round, fingerprint, message, remember_until);
+        if let (Some(print), Some(own_id)) = (fingerprint, &intent.own_id) {
+            let (sender, accepted) = (permit.holder(), accepted.clone());
+            let message = NewlyAccepted { print, own_id, sender, accepted, replaces };
+            self.intake.remember(&mut self.round, message, remember_until);
         }
         if let Some(Ok(terms)) =
             intent.condition_request.map(|request| self.conditions.terms(&mut self.round, &request))

@@ -14,7 +14,7 @@ use crate::node::access::Caller;
 use crate::node::access::letters::DisposeOfLetter;
 use crate::node::calls::State;
 use crate::node::event::Removal;
-use crate::node::submission::{Fingerprint, Submission};
+use crate::node::submission::{Fingerprint, OwnId, Submission};
 use crate::queue::{Accepted, DeadLetter, Disposal, Remembered, Selection};
 
 pub(super) enum Novelty {
@@ -54,7 +54,7 @@ impl Core {
                     Err(own_id.conflict(format_args!("message {} of this request", first + 1)))
                 }
                 ((first, _), _) if first != place => Ok(Novelty::Repeats(first)),
-                (_, Some((_, earlier))) => self.compare(header, print, earlier),
+                (_, Some((_, earlier))) => self.compare(header, own_id, print, earlier),
                 (_, None) => {
                     Ok(Novelty::New(Fresh { fingerprint: Some(print), ..Fresh::default() }))
                 }
@@ -66,6 +66,7 @@ impl Core {
     fn compare(
         &mut self,
         header: &Header,
+        own_id: &OwnId,
         print: Fingerprint,
         earlier: Remembered,
     ) -> Result<Novelty, Refusal> {
@@ -73,6 +74,13 @@ impl Core {
         let State::DeadLettered { at, reason } =
             self.calls.state(&mut self.round, self.transport.outbox(), id)
         else {
+            // A retry must not run again, and another caller must not get the first one's answer.
+            if earlier.usage.is_some_and(|usage| usage.headers.caller != own_id.headers.caller) {
+                return Err(Refusal::Conflict(format!(
+                    "it repeats the id and the content of the message {id}, but with another cookie or id in its HTTP headers; \
+                     a retry must have the same ones, and another message an id of its own"
+                )));
+            }
             return Ok(Novelty::Duplicate(earlier.accepted));
         };
         let fresh = self.check_resend(header, &earlier, (&at, reason.cause)).map_err(|hindrance| {

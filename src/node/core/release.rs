@@ -237,9 +237,7 @@ impl Core {
             Completion::Refused(reply, refusal) => self.refuse(reply, &refusal),
             Completion::Taken { to_queue, fingerprint } => {
                 if let Some(fingerprint) = fingerprint {
-                    // A duplicate is recognised for exactly as long as its reply is kept.
-                    let until = self.round.now + self.round.topology().limits.repeat_window;
-                    self.intake.remember_until(&mut self.round, (fingerprint, id), until);
+                    self.intake.note_reply(&mut self.round, fingerprint, id);
                 }
                 to_queue.into_iter().for_each(|reply| self.enqueue(reply));
             }

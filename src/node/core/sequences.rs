@@ -199,7 +199,7 @@ impl Core {
             };
             stored.message.id = self.transport.next_id(&mut self.round, &stored.message.header);
             let intent = Intent {
-                content: None,
+                own_id: None,
                 expecting: path.map(Expecting::Call),
                 certificate,
                 condition_request: ConditionRequest::of(condition, None, outcome_to),

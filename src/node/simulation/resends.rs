@@ -27,7 +27,13 @@ fn send(network: &mut Network, history: &mut History, number: u64, lifetime: Dur
     let [origin, far] = edges();
     let header = Header::new(at(&origin, "app"), at(&far, "work"), Role::OneWay, lifetime);
     let payload = Payload { body: number.to_string().into(), ..Payload::default() };
-    let own_id = OwnId { text: number.to_string(), kind: IdKind::IdempotencyKey, content: [0; 32] };
+    let own_id = OwnId {
+        text: number.to_string(),
+        kind: IdKind::IdempotencyKey,
+        content: [0; 32],
+        headers: Default::default(),
+        place: 0,
+    };
     let (sender, submission) = (
         caller(&origin),
         Submission { own_id: Some(own_id), ..Draft { header: header.into(), payload }.into() },

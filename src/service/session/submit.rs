@@ -8,18 +8,17 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
 use super::bulk::Rest;
+use super::digests::Digests;
 use crate::archive::Labels;
 use crate::model::{
     Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Payload, Refusal,
 };
-use crate::net::TRACE_HEADERS;
 use crate::net::body::{Inbound, Reader, Share};
 use crate::node::{
     Admission, Caller, ConditionRequest, Core, Expecting, IdKind, OwnId, Submission,
 };
 use crate::queue::Destination;
 use crate::soap::dialect::{Dialect, Refused};
-use crate::soap::digest::ContentDigest;
 use crate::soap::inspect::{Summary, inspect, inspect_start};
 
 /// An application's payload that is within the limits.
@@ -48,6 +47,32 @@ pub(super) struct Source {
     upload: Option<OwnedSemaphorePermit>,
 }
 
+/// An id that a sender has given, before the content under it is known.
+#[derive(Clone)]
+pub struct GivenId {
+    text: String,
+    kind: IdKind,
+    /// For the id of a request that holds several messages: the digest of them all. Another
+    /// request under that id is then new in each of its messages.
+    request: Option<[u8; 32]>,
+    place: usize,
+}
+
+impl GivenId {
+    fn new(text: String, kind: IdKind) -> Self {
+        Self { text, kind, request: None, place: 0 }
+    }
+
+    pub fn of_request(message_id: String, digest: [u8; 32]) -> Self {
+        Self { request: Some(digest), ..Self::new(message_id, IdKind::MessageId) }
+    }
+
+    /// Gives the id of the request's message at this place.
+    pub fn at(self, place: usize) -> Self {
+        Self { place, ..self }
+    }
+}
+
 pub struct NewMessage {
     pub to: Address,
     pub envelope: Inspected,
@@ -55,7 +80,7 @@ pub struct NewMessage {
     /// Its sender's promise that nothing else has this id. Without one, a duplicate is known by its `wsa:MessageID`.
     pub idempotency_key: Option<String>,
     /// It serves as its `wsa:MessageID` if it has none: one that follows from the request that it came in.
-    pub enclosing_id: Option<String>,
+    pub enclosing_id: Option<GivenId>,
     /// Those that are to reach the service.
     pub http_headers: Vec<(String, String)>,
     /// Makes it a request.
@@ -90,11 +115,15 @@ impl NewMessage {
         self.envelope.summary.iter_mut().for_each(|summary| summary.addressing.message_id = None);
     }
 
-    fn own_id(&self) -> Option<(String, IdKind)> {
-        let key = self.idempotency_key.clone().filter(|key| !key.is_empty());
-        let own = || self.envelope.summary.as_ref()?.addressing.message_id.clone();
-        let message_id = || Some((own().or_else(|| self.enclosing_id.clone())?, IdKind::MessageId));
-        key.map(|key| (key, IdKind::IdempotencyKey)).or_else(message_id)
+    fn own_id(&self) -> Option<GivenId> {
+        if let Some(key) = self.idempotency_key.clone().filter(|key| !key.is_empty()) {
+            return Some(GivenId::new(key, IdKind::IdempotencyKey));
+        }
+        let summary = self.envelope.summary.as_ref();
+        match summary.and_then(|summary| summary.addressing.message_id.clone()) {
+            Some(message_id) => Some(GivenId::new(message_id, IdKind::MessageId)),
+            None => self.enclosing_id.clone(),
+        }
     }
 }
 
@@ -174,11 +203,12 @@ impl Session {
         outcome_to: Option<Address>,
     ) -> Result<(MessageId, Vec<Admission>), Refusal> {
         // One id makes the whole group a duplicate, so every member's content has to be compared.
-        if let Some((id, _)) = messages.iter().find_map(NewMessage::own_id) {
+        if let Some(GivenId { text: id, .. }) = messages.iter().find_map(NewMessage::own_id) {
             for (place, message) in
                 messages.iter_mut().enumerate().filter(|(_, it)| it.own_id().is_none())
             {
-                message.enclosing_id = Some(format!("{id} and member {place}"));
+                message.enclosing_id =
+                    Some(GivenId::new(format!("{id} and member {place}"), IdKind::MessageId));
             }
         }
         let (submissions, _sources) = self.prepare_all(messages).await?;
@@ -211,7 +241,10 @@ impl Session {
                 .await
                 .map_err(|refusal| refusal.within(format_args!("message {place}")))
         });
-        join_all(prepared).await.into_iter().collect()
+        let (mut submissions, sources): (Vec<_>, _) =
+            join_all(prepared).await.into_iter().collect::<Result<_, _>>()?;
+        OwnId::tell_apart(&mut submissions);
+        Ok((submissions, sources))
     }
 
     pub(super) async fn prepare(
@@ -230,8 +263,9 @@ impl Session {
         let reader =
             source.as_mut().filter(|source| source.upload.is_some()).map(|it| &mut it.reader);
 
-        let mut digest = own_id.as_ref().map(|_| Box::new(begin_digest(&draft, extent)));
         let config = self.service.config();
+        let rule = config.rights.topology.passed_headers(&draft.header.to);
+        let mut digests = own_id.as_ref().map(|_| Box::new(Digests::begin(&draft, extent, rule)));
         let mut submission = Submission {
             labels: config
                 .settings
@@ -242,31 +276,21 @@ impl Session {
             expecting,
             ..draft.into()
         };
-        let rest = Rest { reader, digest: digest.as_deref_mut(), room_until: None };
+        let rest = Rest {
+            reader,
+            digest: digests.as_mut().map(|digests| &mut digests.content),
+            room_until: None,
+        };
         self.protect(&mut submission, options.algorithm, rest).await?;
-        submission.own_id = own_id.zip(digest).map(|((text, kind), digest)| OwnId {
-            text,
-            kind,
-            content: digest.finish(),
+        submission.own_id = own_id.zip(digests).map(|(given, digests)| OwnId {
+            text: given.text,
+            kind: given.kind,
+            headers: digests.headers,
+            content: given.request.unwrap_or_else(|| digests.content.finish()),
+            place: given.place,
         });
         Ok((submission, source))
     }
-}
-
-/// A tracer gives each try a span of its own.
-fn begin_digest(Draft { header, payload }: &Draft, extent: Extent) -> ContentDigest {
-    let mut digest = ContentDigest::begin(payload, extent);
-    digest.add(header.key.as_str());
-    header
-        .properties
-        .iter()
-        .for_each(|(name, value)| digest.add(format!("property {name:?} {value}")));
-    let passed =
-        header.http_headers.iter().filter(|(name, _)| !TRACE_HEADERS.contains(&name.as_str()));
-    passed.for_each(|(name, value)| {
-        digest.add(format!("header {} {value}", name.to_ascii_lowercase()))
-    });
-    digest
 }
 
 /// Nodes of release 0.1 take an empty message for a one-way operation's answer, and push nothing.

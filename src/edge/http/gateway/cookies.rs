@@ -1,67 +1,79 @@
-//! A service sets its cookies for its own host and paths, and a client sends them back only there.
+//! A service sets its cookies for its own host and paths. Here all services share the node's host,
+//! so only a cookie's path keeps a client from showing it to the others.
 
 use hyper::HeaderMap;
 use hyper::header::SET_COOKIE;
+use hyper::http::request::Parts;
 use url::Url;
 
-use crate::edge::http::site::under;
+use crate::edge::http::site::{Door, under};
 use crate::model::Address;
 use crate::net;
-use crate::service::ActiveConfig;
 
-/// Of one cookie. Clients keep only so many for a host.
+/// The most paths that one cookie is set for. Clients keep only so many cookies for a host.
 const MAX_COPIES: usize = 16;
 
 pub struct CookieScope {
-    /// As the client sees it.
+    /// The request's URL, as the client sees it.
     request: Url,
-    /// The ways to the other services of the same server: a path there, and the one here.
-    siblings: Vec<(String, Url)>,
+    /// The path of the service that answered, which decides for a cookie that names none.
+    service_path: String,
+    /// The ways to the services of the same server.
+    siblings: Vec<Way>,
+}
+
+struct Way {
+    /// The service's path on its own server.
+    there: String,
+    here: Url,
+}
+
+/// Replaces each of a service's cookies with copies for the paths that its client knows.
+pub fn fit(headers: &mut HeaderMap, scope: impl FnOnce() -> CookieScope) {
+    if !headers.contains_key(SET_COOKIE) {
+        return;
+    }
+    let (cookies, scope) = (net::select_headers(headers, &[SET_COOKIE.to_string()]), scope());
+    headers.remove(SET_COOKIE);
+    for cookie in cookies.iter().flat_map(|(_, cookie)| scope.copies(cookie)) {
+        net::add_header(headers, SET_COOKIE, &cookie);
+    }
 }
 
 impl CookieScope {
-    /// `None` unless the queue passes cookies.
-    pub fn of(
-        config: &ActiveConfig,
-        to: &Address,
-        root: impl Fn() -> Url,
-        path: &str,
-    ) -> Option<Self> {
-        let topology = &config.rights.topology;
-        let queue = topology.queue(to).filter(|queue| queue.passes(SET_COOKIE.as_str()))?;
-        let (root, server) = (root(), queue.deliver.as_ref().map(|url| url.0.origin()));
-        let ways: Vec<_> = match path.starts_with("/call/") {
-            true => topology
-                .node(&to.node)
-                .ok()?
-                .queues
-                .keys()
-                .map(|name| (Address::new(name, &to.node), format!("/call/{}/{name}", to.node)))
-                .collect(),
-            false => config
-                .settings
-                .endpoints
-                .iter()
-                .map(|(name, endpoint)| (endpoint.to.seen_from(&config.me), endpoint.path(name)))
-                .collect(),
-        };
-        let sibling = |(address, path): (Address, String)| {
-            let there = &topology.queue(&address)?.deliver.as_ref()?.0;
-            (address.node == to.node && Some(there.origin()) == server)
-                .then(|| (there.path().to_owned(), under(&root, &path)))
-        };
-        Some(Self {
-            request: under(&root, path),
-            siblings: ways.into_iter().filter_map(sibling).collect(),
-        })
+    pub fn of_one_path(request: Url) -> Self {
+        Self { request, service_path: String::new(), siblings: Vec::new() }
     }
 
-    pub fn fit(&self, headers: &mut HeaderMap) {
-        let cookies = net::select_headers(headers, &[SET_COOKIE.to_string()]);
-        headers.remove(SET_COOKIE);
-        for cookie in cookies.iter().flat_map(|(_, cookie)| self.copies(cookie)) {
-            net::add_header(headers, SET_COOKIE, &cookie);
-        }
+    pub fn of_service(to: &Address, door: &Door, head: &Parts) -> Self {
+        let (config, root, path) = (door.config, door.root(head), head.uri.path());
+        let (topology, request) = (&config.rights.topology, under(&root, path));
+        let service_of = |address: &Address| Some(&topology.queue(address)?.deliver.as_ref()?.0);
+        let (Some(service), Ok(node)) = (service_of(to), topology.node(&to.node)) else {
+            return Self::of_one_path(request);
+        };
+        let way = |address: Address, path: String| {
+            let there = service_of(&address)?;
+            (address.node == to.node && there.origin() == service.origin())
+                .then(|| Way { there: there.path().to_owned(), here: under(&root, &path) })
+        };
+        let siblings = if path.starts_with("/call/") {
+            let to_queue =
+                |name| way(Address::new(name, &to.node), format!("/call/{}/{name}", to.node));
+            node.queues.keys().filter_map(to_queue).collect()
+        } else {
+            // Under another host, the same path may lead to another service.
+            let endpoints = config.settings.endpoints.iter();
+            endpoints
+                .filter(|(_, endpoint)| {
+                    endpoint.host.is_none() || endpoint.host.as_ref() == door.host
+                })
+                .filter_map(|(name, endpoint)| {
+                    way(endpoint.to.seen_from(&config.me), endpoint.path(name))
+                })
+                .collect()
+        };
+        Self { request, service_path: service.path().to_owned(), siblings }
     }
 
     /// RFC 6265 section 5.2.
@@ -71,20 +83,22 @@ impl CookieScope {
         for attribute in parts {
             let (name, value) = attribute.split_once('=').unwrap_or((attribute, ""));
             match name.trim().to_ascii_lowercase().as_str() {
-                "path" if value.trim() != "/" => path = Some(value.trim().trim_matches('"')),
+                "path" => path = Some(value.trim().trim_matches('"')),
                 "domain" => {}
                 "secure" if self.request.scheme() == "http" => {}
                 _ => kept.extend([";", attribute]),
             }
         }
-        let Some(path) = path else { return vec![kept] };
+        // Section 5.1.4: with no path of its own, a cookie is for the folder that it came from.
+        let folder = self.service_path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let path = path.filter(|path| path.starts_with('/')).unwrap_or(folder);
         let is_covered = |there: &str| {
             there
                 .strip_prefix(path.trim_end_matches('/'))
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let siblings =
-            self.siblings.iter().filter(|(there, _)| is_covered(there)).map(|(_, here)| here);
+            self.siblings.iter().filter(|way| is_covered(&way.there)).map(|way| &way.here);
         let mut paths = Vec::new();
         for here in
             [&self.request].into_iter().chain(siblings).map(|url| url.path().trim_end_matches('/'))

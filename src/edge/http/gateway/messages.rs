@@ -2,8 +2,10 @@
 
 use hyper::{StatusCode, Uri};
 use serde_json::{Value, json};
+use url::Url;
 
 use super::call;
+use super::cookies::{self, CookieScope};
 use super::options::parse_wait;
 use crate::envelope::outcome::Assessment;
 use crate::model::{Blame, MessageId, Refusal};
@@ -38,8 +40,18 @@ pub async fn proof(session: Session, uri: &Uri, id: &str) -> Response {
 }
 
 /// The reply as the service gave it, or 404 with the message's state.
-pub async fn late_reply(service: &Service, session: Session, uri: &Uri, id: &str) -> Response {
-    fetch(service, &session, uri, id).await.unwrap_or_else(|refusal| show_refusal(&refusal))
+/// `url` is that of this request, as its client knows it.
+pub async fn late_reply(
+    service: &Service,
+    session: Session,
+    uri: &Uri,
+    url: Url,
+    id: &str,
+) -> Response {
+    let fetched = fetch(service, &session, uri, id).await;
+    let mut response = fetched.unwrap_or_else(|refusal| show_refusal(&refusal));
+    cookies::fit(response.headers_mut(), || CookieScope::of_one_path(url));
+    response
 }
 
 async fn fetch(

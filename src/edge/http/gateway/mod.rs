@@ -8,10 +8,12 @@ mod wsdl;
 
 use std::sync::Arc;
 
-use hyper::header::{CONTENT_TYPE, HeaderName};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 
-use super::HttpEdge;
+use self::cookies::CookieScope;
+use super::site::{Door, under};
+use super::{HttpEdge, passing};
 use crate::edge::wsrm;
 use crate::model::{AUTHORIZATION, Invalid, MessageId, Refusal};
 use crate::net::body::Inbound;
@@ -23,22 +25,22 @@ use crate::service::{NewMessage, Session};
 use crate::soap::Version;
 use crate::soap::dialect::{Dialect, Refused};
 use crate::soap::inspect::Summary;
-use crate::topology::{EndpointMode, QueueSettings};
+use crate::topology::{EndpointMode, PassedHeaders};
 
-pub use self::cookies::CookieScope;
 pub use self::messages::{late_reply, proof, state};
 pub use self::options::{Entrance, accept_in};
 pub use self::wsdl::{respond_wsdl, wsdl};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-/// `url` is that of an endpoint with sequences. A wrong address is refused only after the envelope is read, to answer in its SOAP version.
+/// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
 pub async fn post(
     edge: &Arc<HttpEdge>,
     session: &Session,
-    (request, url): (Request, Option<url::Url>),
+    request: Request,
     entrance: Result<Entrance, Refusal>,
-    (dialect, scope): (Dialect, Option<CookieScope>),
+    door: Door<'_>,
+    dialect: Dialect,
 ) -> Result<Response, Refused> {
     let (head, body) = request.into_parts();
     let (labels, body) = (net::payload(&head.headers, ()), Inbound::http(&head.headers, body));
@@ -67,57 +69,57 @@ pub async fn post(
         let message = NewMessage {
             idempotency_key: net::header(&head.headers, IDEMPOTENCY_KEY),
             http_headers: passed_headers(
-                edge.service.topology().queue(&to),
+                door.config.rights.topology.passed_headers(&to),
                 session,
                 &head.headers,
+                &dialect,
             ),
             expecting: path.clone().map(|path| Expecting::Call(path.into())),
             ..NewMessage::new(to.clone(), envelope, options)
         };
-        let (mut response, is_duplicate) = match reliable.zip(sequenced) {
-            Some((endpoint, request)) => {
-                let (url, limits) =
-                    (url.as_ref().map_or("", url::Url::as_str), &edge.service.topology().limits);
-                let message = request.carries_a_message().then_some(message);
-                let destination =
-                    wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
-                let outcome = Box::pin(destination.answer(&request, message)).await?;
-                (
-                    outcome
-                        .id
-                        .into_iter()
-                        .fold(call::respond_as_service(session, outcome.reply), |response, id| {
-                            naming(id, response)
-                        }),
-                    outcome.is_duplicate,
-                )
-            }
-            None => {
-                let Admission { accepted, is_duplicate } = session.submit(message).await?;
-                let response = match path {
-                    None => stored(accepted.id()),
-                    Some(path) => {
-                        let id = call::id_of(accepted)?;
-                        let answer = Box::pin(call::answer(
-                            edge,
-                            session,
-                            (id, &to),
-                            (&path, &dialect),
-                            wait,
-                        ))
-                        .await;
-                        answer.unwrap_or_else(|refusal| {
-                            let refusal = refusal.within(format_args!(
-                                "the call was accepted, but the reply to {id} is withheld"
-                            ));
-                            naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
-                        })
-                    }
-                };
-                (response, is_duplicate)
-            }
-        };
-        scope.iter().for_each(|scope| scope.fit(response.headers_mut()));
+        let (mut response, is_duplicate) =
+            match reliable.zip(sequenced) {
+                Some((endpoint, request)) => {
+                    let url = under(&door.root(&head), head.uri.path());
+                    let (url, limits) = (url.as_str(), &door.config.rights.topology.limits);
+                    let message = request.carries_a_message().then_some(message);
+                    let destination =
+                        wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
+                    let outcome = Box::pin(destination.answer(&request, message)).await?;
+                    (
+                        outcome.id.into_iter().fold(
+                            call::respond_as_service(session, outcome.reply),
+                            |response, id| naming(id, response),
+                        ),
+                        outcome.is_duplicate,
+                    )
+                }
+                None => {
+                    let Admission { accepted, is_duplicate } = session.submit(message).await?;
+                    let response = match path {
+                        None => stored(accepted.id()),
+                        Some(path) => {
+                            let id = call::id_of(accepted)?;
+                            let answer = Box::pin(call::answer(
+                                edge,
+                                session,
+                                (id, &to),
+                                (&path, &dialect),
+                                wait,
+                            ))
+                            .await;
+                            answer.unwrap_or_else(|refusal| {
+                                let refusal = refusal.within(format_args!(
+                                    "the call was accepted, but the reply to {id} is withheld"
+                                ));
+                                naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
+                            })
+                        }
+                    };
+                    (response, is_duplicate)
+                }
+            };
+        cookies::fit(response.headers_mut(), || CookieScope::of_service(&to, &door, &head));
         if is_duplicate {
             net::add_header(response.headers_mut(), DUPLICATE, "true");
         }
@@ -138,12 +140,17 @@ fn check_single(headers: &HeaderMap) -> Result<(), Invalid> {
 }
 
 fn passed_headers(
-    queue: Option<&QueueSettings>,
+    rule: &PassedHeaders,
     session: &Session,
     headers: &HeaderMap,
+    dialect: &Dialect,
 ) -> Vec<(String, String)> {
-    let listed = queue.map_or(&[][..], |queue| &queue.pass_headers);
-    let mut passed = net::select_headers(headers, listed);
+    let mut passed = passing::pick(rule, headers);
+    // A SOAP service has one form of answer. Any other may have several, and `Accept` picks one.
+    if *dialect == Dialect::Http && rule.has_usual() && !rule.passes(ACCEPT.as_str()) {
+        let accepted = net::select_headers(headers, &[ACCEPT.to_string()]);
+        passed.extend(accepted.into_iter().filter(|(_, media)| media != "*/*"));
+    }
     passed.retain(|(name, _)| !TRACE_HEADERS.iter().any(|trace| trace.eq_ignore_ascii_case(name)));
     passed.retain(|(name, _)| !(name.eq_ignore_ascii_case(AUTHORIZATION) && session.is_by_login()));
     passed.extend(

@@ -37,6 +37,8 @@ pub struct Entrance {
     accept: Accept,
     key_from: Option<Selector>,
     properties_from: BTreeMap<String, Selector>,
+    /// The options that no query may change.
+    fixed: Vec<String>,
 }
 
 impl Entrance {
@@ -56,6 +58,7 @@ impl Entrance {
             accept,
             key_from: None,
             properties_from: BTreeMap::new(),
+            fixed: Vec::new(),
         })
     }
 
@@ -92,6 +95,7 @@ impl Entrance {
             accept: endpoint.accept,
             key_from: endpoint.key_from.clone(),
             properties_from: endpoint.properties_from.clone(),
+            fixed: fixed_options(endpoint),
         }
     }
 
@@ -114,11 +118,21 @@ impl Entrance {
 
     pub fn with_query(mut self, query: Option<&str>) -> Result<Self, Refusal> {
         for (name, value) in url::form_urlencoded::parse(query.unwrap_or("").as_bytes()) {
+            let before = self.fixed.iter().any(|it| *it == name).then(|| self.terms());
             self.set(&name, &value).map_err(|invalid| {
                 Refusal::BadOption(invalid.within(format_args!("option {name:?}")))
             })?;
+            if before.is_some_and(|before| before != self.terms()) {
+                return Err(Refusal::Forbidden(format!(
+                    "option {name:?}: this endpoint has an `identity`, so only the topology can set it"
+                )));
+            }
         }
         Ok(self)
+    }
+
+    fn terms(&self) -> (Options, Duration) {
+        (self.options.clone(), self.wait)
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
@@ -159,6 +173,28 @@ impl Entrance {
         }
         Ok(())
     }
+}
+
+/// An endpoint with an `identity` lends that application's rights to strangers, so its own terms
+/// win. A condition and an outcome make the node write elsewhere in that name, so they are never
+/// a stranger's to choose.
+fn fixed_options(endpoint: &EndpointSettings) -> Vec<String> {
+    if endpoint.identity.is_none() {
+        return Vec::new();
+    }
+    let options = [
+        ("condition", true),
+        ("outcome_to", true),
+        ("key", endpoint.key.is_some() || endpoint.key_from.is_some()),
+        ("priority", endpoint.priority.is_some()),
+        ("ttl", endpoint.ttl.is_some()),
+        ("delay", endpoint.delay.is_some()),
+        ("wait", endpoint.wait.is_some()),
+        ("proof", endpoint.proof),
+    ];
+    let options = options.into_iter().filter_map(|(name, is_fixed)| is_fixed.then_some(name));
+    let properties = endpoint.properties.keys().chain(endpoint.properties_from.keys());
+    options.map(String::from).chain(properties.map(|name| format!("h.{name}"))).collect()
 }
 
 pub fn parse_wait(text: &str) -> Result<Duration, Invalid> {

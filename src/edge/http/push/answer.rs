@@ -4,7 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use hyper::{HeaderMap, header};
 
-use crate::model::{AUTHORIZATION, Answer, Extent, Role};
+use crate::edge::http::passing;
+use crate::model::{
+    AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload, Role,
+};
 use crate::net;
 use crate::net::client::{Arriving, Failure};
 use crate::queue::{Credentials, Heard, Reaction, Verdict};
@@ -14,7 +17,11 @@ use crate::topology::QueueSettings;
 const MAX_LOCATION_CHARS: usize = 300;
 
 /// All of an answer, or the start of a large one.
-pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Heard, Answer, Extent) {
+pub async fn read_start(
+    arriving: &mut Arriving,
+    queue: &QueueSettings,
+    message: &Header,
+) -> (Heard, Answer, Extent) {
     let Arriving { head, body, .. } = arriving;
     let start = match body {
         Ok(reader) => reader.start().await,
@@ -29,18 +36,48 @@ pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Hear
         net::header(&head.headers, header::LOCATION).filter(|_| head.status.is_redirection());
     let location =
         location.map(|it| it.chars().take_while(|c| *c != '?').take(MAX_LOCATION_CHARS).collect());
-    let mut headers = net::select_headers(&head.headers, &queue.pass_headers);
-    let credentials =
-        if queue.passes(AUTHORIZATION) { Credentials::EachSenders } else { Credentials::TheNodes };
-    if credentials == Credentials::EachSenders && !queue.passes(header::WWW_AUTHENTICATE.as_str()) {
+    let (rule, credentials) = (&queue.pass_headers, whose_credentials(queue, message));
+    let mut headers = passing::pick(rule, &head.headers);
+    if rule.passes(AUTHORIZATION) && !rule.passes(header::WWW_AUTHENTICATE.as_str()) {
         // Many clients show their credentials only when they are challenged.
         headers.extend(net::select_headers(&head.headers, &[header::WWW_AUTHENTICATE.to_string()]));
     }
+    shed_headers(&mut headers, &payload);
     (
         Heard { status, content, sent: Extent::Whole, location, credentials },
         Answer { status, headers, payload },
         extent,
     )
+}
+
+/// One sender's session that has run out must not hold up the whole queue.
+fn whose_credentials(queue: &QueueSettings, message: &Header) -> Credentials {
+    let names_a_session = |(name, value): &(String, String)| {
+        queue.pass_headers.passes(name) && HeaderKind::of(name, value) == HeaderKind::Session
+    };
+    if queue.pass_headers.passes(AUTHORIZATION)
+        || (queue.basic.is_none() && message.http_headers.iter().any(names_a_session))
+    {
+        return Credentials::EachSenders;
+    }
+    Credentials::TheNodes
+}
+
+/// The service has acted, so its reply is worth more than a header that no node would carry.
+fn shed_headers(headers: &mut Vec<(String, String)>, payload: &Payload) {
+    let labels = payload.content_type.iter().chain(&payload.soap_action).map(String::len);
+    let size = |(name, value): &(String, String)| name.len() + value.len();
+    let mut bytes = labels.chain(headers.iter().map(size)).sum::<usize>();
+    while bytes > MAX_LABEL_BYTES
+        && let Some(largest) = (0..headers.len()).max_by_key(|place| size(&headers[*place]))
+    {
+        let header = headers.remove(largest);
+        bytes -= size(&header);
+        tracing::warn!(
+            header = header.0,
+            "left a header out of a reply, whose headers are over {MAX_LABEL_BYTES} bytes"
+        );
+    }
 }
 
 pub fn reaction_to(failure: &Failure) -> Reaction {

@@ -1,6 +1,7 @@
 //! Pushes queued messages to services, and replies to callbacks.
 
 mod answer;
+mod logins;
 mod request;
 mod worker;
 
@@ -17,7 +18,7 @@ use crate::net::client::Settings;
 use crate::net::server::Tasks;
 use crate::node::callback_queue;
 use crate::service::ActiveConfig;
-use crate::topology::{QueueSettings, Rewrite};
+use crate::topology::{PassedHeaders, QueueSettings, Rewrite};
 
 pub use self::answer::judge_answer;
 pub use self::request::STAND_IN_FOR;
@@ -45,7 +46,12 @@ impl PushPlan {
             }
         }
         for prefix in &config.settings.reply_urls {
-            let queue = QueueSettings { rewrite: vec![Rewrite::To], ..QueueSettings::default() };
+            let queue = QueueSettings {
+                rewrite: vec![Rewrite::To],
+                // A reply's headers are those of an answer, and a callback is a request.
+                pass_headers: PassedHeaders::NONE,
+                ..QueueSettings::default()
+            };
             let client = edge.client_settings(&queue, prefix)?;
             planned.push((
                 callback_queue(prefix),

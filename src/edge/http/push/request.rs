@@ -1,6 +1,7 @@
 //! What a push says to its service, and where it goes.
 
 use hyper::HeaderMap;
+use hyper::header::ACCEPT;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::model::{Address, Payload, Role};
@@ -56,8 +57,11 @@ impl Request {
         }
         let mut headers = net::headers_of(&payload);
         // This node's own list decides, whatever the origin sent along.
+        let rule = &queue.pass_headers;
         let is_passed = |name: &String| {
-            (queue.passes(name) && !is_own(name)) || TRACE_HEADERS.contains(&name.as_str())
+            (rule.passes(name) && !is_own(name))
+                || (rule.has_usual() && name == ACCEPT.as_str())
+                || TRACE_HEADERS.contains(&name.as_str())
         };
         for (name, value) in message.header.http_headers.iter().filter(|(name, _)| is_passed(name))
         {

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::{reaction_to, read_start, retry_after};
+use super::logins::ConnectionLogins;
 use super::request::{Recipient, Request};
 use crate::edge::http::HttpEdge;
 use crate::edge::wsrm::{self, Hindrance};
@@ -48,6 +49,7 @@ pub struct Pusher {
     name: Name,
     queue: QueueSettings,
     recipient: Recipient,
+    logins: ConnectionLogins,
     /// The earliest start of the next push, by the rate limit and the service's `Retry-After`.
     not_before: Mutex<Instant>,
     /// At a stop, and at a reload.
@@ -68,6 +70,7 @@ impl Pusher {
             queue,
             recipient,
             stopping,
+            logins: ConnectionLogins::default(),
             not_before: Mutex::new(Instant::now()),
         }
     }
@@ -159,8 +162,10 @@ impl Pusher {
             return unseen;
         }
         let began = Instant::now();
+        let sender = &message.header.sender;
+        let mut own = self.logins.client_for(sender, &request.headers, client);
         let Pushed { reaction, answer, reply } =
-            match self.push(client, (lease, delivery), request).await {
+            match self.push(own.as_mut().unwrap_or(client), (lease, delivery), request).await {
                 Ok(pushed) => pushed,
                 Err(Hindrance::Service(cause)) => {
                     Pushed { reaction: Reaction::Unreachable(cause), answer: None, reply: None }
@@ -170,6 +175,9 @@ impl Pusher {
                 }
                 Err(Hindrance::Store) => return unseen,
             };
+        if let Some(own) = own {
+            self.logins.finish(sender, own, answer.as_ref());
+        }
         let verdict = reaction.verdict(&message.header.role);
         *outages = if matches!(verdict, Verdict::Away | Verdict::Blocked) {
             outages.saturating_add(1)
@@ -255,7 +263,8 @@ impl Pusher {
         mut arriving: Arriving,
         sequence: Option<&mut wsrm::Push>,
     ) -> Pushed {
-        let (mut heard, mut answer, extent) = read_start(&mut arriving, &self.queue).await;
+        let (mut heard, mut answer, extent) =
+            read_start(&mut arriving, &self.queue, &delivery.message.header).await;
         sequence.into_iter().for_each(|sequence| sequence.hear(&mut answer, extent));
         let (message, so_far) = (&delivery.message, Reaction::Answer(heard.clone()));
         let verdict = so_far.verdict(&message.header.role);

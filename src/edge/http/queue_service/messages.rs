@@ -13,7 +13,7 @@ use crate::model::{Cause, Extent, Invalid, Options, Reason, Refusal};
 use crate::net::server::MAX_WAIT;
 use crate::node::{Delivery, Expecting, Settlement};
 use crate::queue::{Lease, ReceiveLimits, ReplyQueue, Return, Source};
-use crate::service::NewMessage;
+use crate::service::{GivenId, NewMessage};
 use crate::soap::digest::ContentDigest;
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
@@ -34,20 +34,19 @@ impl Desk<'_> {
             let read = self
                 .new_message(message, None)
                 .map_err(|refusal| refusal.within(format_args!("message {place}")))?;
-            Ok(NewMessage { enclosing_id: id.as_ref().map(|id| format!("{id} {place}")), ..read })
+            Ok(NewMessage { enclosing_id: id.clone().map(|id| id.at(place)), ..read })
         };
         messages.into_iter().zip(1..).map(read).collect()
     }
 
-    /// The request's `wsa:MessageID` and its content: another request under a used id is new in all
-    /// of its messages.
-    pub(super) fn request_id(&self, messages: &[Outgoing]) -> Option<String> {
+    /// Gives the request's `wsa:MessageID`, with a digest of its messages.
+    pub(super) fn request_id(&self, messages: &[Outgoing]) -> Option<GivenId> {
         let (id, mut digest) = (self.addressing.message_id.as_ref()?, Sha256::new());
         for Outgoing { to, key, properties, payload, .. } in messages {
             digest.update(format!("{to} {key:?} {properties:?}"));
             digest.update(ContentDigest::begin(payload, Extent::Whole).finish());
         }
-        Some(format!("{id} {:02x?}", digest.finalize()))
+        Some(GivenId::of_request(id.clone(), digest.finalize().into()))
     }
 
     /// With `terms`, it is a request even if it names no reply queue.
