@@ -4,9 +4,10 @@ use std::path::Path;
 
 use hyper::{HeaderMap, header};
 
+use crate::files::read_secret;
 use crate::model::{Refusal, keywords};
 use crate::net;
-use crate::security::folder::{Readers, read_text, write};
+use crate::security::folder::{Readers, write};
 
 /// Tells the command line where the API is.
 pub const URL_FILE: &str = "admin.url";
@@ -34,7 +35,7 @@ impl Tokens {
             if !path.exists() {
                 write(&path, &uuid::Uuid::new_v4().simple().to_string(), Readers::Owner)?;
             }
-            let token = read_text(&path)?.trim().to_owned();
+            let token = read_secret(&path)?;
             anyhow::ensure!(
                 token.len() >= 16,
                 "{} is too short for a token; remove it to get a new one",

@@ -11,10 +11,10 @@ use url::Url;
 
 use crate::admin::{Clearance, NODE_FILE, URL_FILE};
 use crate::envelope::fault::Problem;
+use crate::files::{read_secret, read_text};
 use crate::model::{NodeName, Payload};
 use crate::net::client::{Client, Flow, Settings};
 use crate::net::{self, Body, tls};
-use crate::security::folder::read_text;
 use crate::topology::HttpUrl;
 
 #[derive(clap::Args)]
@@ -95,7 +95,7 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(HttpUrl(base): HttpUrl, token: &Path, ca: Option<&Path>) -> anyhow::Result<Self> {
-        let token = read_text(token)?.trim().to_owned();
+        let token = read_secret(token)?;
         let mut settings = Settings::new(Duration::from_mins(30), 1 << 30);
         net::add_header(&mut settings.headers, "authorization", &format!("Bearer {token}"));
         if base.scheme() == "https" {

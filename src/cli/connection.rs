@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::client::Client;
+use crate::files::{read_secret, read_text};
 use crate::model::{Algorithm, Name, Options, Payload, Priority, Target, parse_duration};
-use crate::security::folder::read_text;
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -58,9 +58,8 @@ impl Credentials {
     pub fn client(&self, url: &str) -> anyhow::Result<Client> {
         let mut client = Client::new(url)?;
         if let Some(user) = &self.user {
-            let password = self.password_file.as_deref().map(read_text).transpose()?;
-            client = client
-                .with_basic(user, password.unwrap_or_default().trim_end_matches(['\r', '\n']));
+            let password = self.password_file.as_deref().map(read_secret).transpose()?;
+            client = client.with_basic(user, &password.unwrap_or_default());
         }
         if let Some((certificate, key)) =
             self.client_certificate.as_ref().zip(self.client_key.as_ref())

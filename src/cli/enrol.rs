@@ -6,11 +6,11 @@ use anyhow::ensure;
 
 use super::operate::Consent;
 use super::{printable, say};
+use crate::files::read_text;
 use crate::model::{NodeName, Principal};
 use crate::security::NodeFolder;
 use crate::security::authority::{Authority, CaFolder};
 use crate::security::enrolment::{self, Delivery, Request};
-use crate::security::folder::read_text;
 use crate::topology::Topology;
 
 #[derive(clap::Subcommand)]

@@ -14,10 +14,10 @@ use super::admin::Admin;
 use super::usage::Usage;
 use crate::admin::Clearance;
 use crate::client::Client;
+use crate::files::{self, read_text};
 use crate::model::{Address, Encoding, Name, Protection};
 use crate::net::client as http;
 use crate::security::distribution::{Orders, maintain};
-use crate::security::folder::read_text;
 use crate::store::{Access, Candidate};
 use crate::topology::{HttpUrl, NodeSettings, Topology};
 
@@ -98,7 +98,7 @@ impl Network {
         keys: Keys,
         flags: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("waystation-").tempdir_in(parent);
+        let folder = files::private_scratch_folder(parent);
         let folder =
             folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
         let topology = Arc::new(Topology::parse(text)?);

@@ -37,7 +37,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { queue, count, wait, .. } = &arguments;
     let mut client = arguments.connection.client()?;
     if let Some(folder) = &arguments.out {
-        files::create_folder(folder, &mut std::fs::DirBuilder::new())
+        files::create_private_folder(folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
     }
     let mut got = 0;
@@ -86,7 +86,7 @@ impl Arguments {
             return Ok(out.flush()?);
         };
         let path = folder.join(id.to_string());
-        files::write_synced(&path, &payload.body)
+        files::write_private(&path, &payload.body)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 }

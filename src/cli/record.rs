@@ -12,11 +12,11 @@ use super::admin::{Admin, AdminFlags};
 use super::{run, say};
 use crate::admin::Recorded;
 use crate::edge::http::judge_answer;
+use crate::files::read_secret;
 use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
 use crate::queue::Verdict;
-use crate::security::folder::read_text;
 use crate::topology::EndpointMode;
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub async fn execute(
 ) -> anyhow::Result<()> {
     let (mut admin, stop) = (admin.connect()?, run::on_signal()?);
     if let Some((user, file)) = user.zip(password_file) {
-        let credentials = net::client::basic(&user, read_text(&file)?.trim());
+        let credentials = net::client::basic(&user, &read_secret(&file)?);
         net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);
     }
     let mut writer = FixtureWriter::create(&out, masks)?;

@@ -40,8 +40,9 @@ pub fn execute(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Init { file } => {
             let written = std::fs::File::create_new(&file)
-                .and_then(|_| {
-                    files::write_synced(&file, include_bytes!("../../topology/starter.toml"))
+                .and_then(|mut new| {
+                    new.write_all(include_bytes!("../../topology/starter.toml"))?;
+                    new.sync_all()
                 })
                 .and_then(|()| files::sync_folder_of(&file));
             written.with_context(|| format!("cannot make {}", file.display()))?;

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::say;
 use crate::envelope::statement::hex;
+use crate::files::read_text;
 use crate::model::{Ending, Statement};
-use crate::security::folder::read_text;
 use crate::security::material::{certificates_in, lists_in};
 use crate::security::{Trust, verify_proof};
 

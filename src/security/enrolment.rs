@@ -12,7 +12,7 @@ use x509_cert::request::CertReq;
 
 use super::NodeFolder;
 use super::authority::{Authority, CaFolder, leaf_parameters};
-use super::folder::{Readers, read, read_text, write};
+use super::folder::{Readers, read, write};
 use super::identity::{common_name, is_signed_by, usable_rsa};
 use super::material::{Material, some};
 use super::password::Password;
@@ -143,7 +143,7 @@ pub fn sign(
         answer += &certificate.pem();
     }
     for file in [ca.file("pem"), ca.file("crl")].iter().filter(|file| file.exists()) {
-        answer += &read_text(file)?;
+        answer += &crate::files::read_text(file)?;
     }
     write(&std::path::absolute(out)?, &answer, Readers::Anyone).map(|()| made)
 }

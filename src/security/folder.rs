@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -167,13 +167,8 @@ pub fn read<T, E: Into<anyhow::Error>>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> anyhow::Result<T> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let parsed = parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(Into::into);
+    let parsed = parse(&files::read_text(path)?).map_err(Into::into);
     parsed.with_context(|| format!("cannot use {}", path.display()))
-}
-
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    read(path, |text| anyhow::Ok(text.to_owned()))
 }
 
 #[derive(Clone, Copy)]
@@ -189,7 +184,7 @@ pub fn write(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
     }
     let replace = || -> std::io::Result<()> {
         let folder = path.parent().unwrap_or(path);
-        files::create_folder(folder, std::fs::DirBuilder::new().mode(0o700))?;
+        files::create_private_folder(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
         file.as_file().set_permissions(PermissionsExt::from_mode(readers as u32))?;

@@ -131,8 +131,8 @@ impl Material {
         let store = match (store, password) {
             (Ok(store), _) => store,
             (Err(_), None) => bail!("it is PKCS#12; {HOW_TO_DECRYPT}"),
-            (Err(error), Some(_)) => {
-                bail!("the password is wrong, or the file is damaged: {error}")
+            (Err(error), Some(password)) => {
+                bail!("{}, or the file is damaged: {error}", wrong_password(password))
             }
         };
         for (_, entry) in store.entries() {
@@ -173,6 +173,17 @@ fn decrypt(der: &[u8], password: Option<&str>) -> anyhow::Result<PrivateKey> {
     let password = password.with_context(|| format!("its key is encrypted; {HOW_TO_DECRYPT}"))?;
     let plain =
         EncryptedPrivateKeyInfoRef::from_der(der).ok().and_then(|it| it.decrypt(password).ok());
-    let plain = plain.context("the password is wrong, or the key is not encrypted with PBES2")?;
+    let plain = plain.with_context(|| {
+        format!("{}, or the key is not encrypted with PBES2", wrong_password(password))
+    })?;
     Ok(PrivateKey::from_der(plain.as_bytes())?)
+}
+
+/// Another tool chose this password, so spaces around it may belong to it, and are not dropped.
+fn wrong_password(password: &str) -> &'static str {
+    if password.trim() == password {
+        "the password is wrong"
+    } else {
+        "the password is wrong (its file has spaces before or after it)"
+    }
 }

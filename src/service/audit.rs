@@ -1,7 +1,6 @@
 //! `audit.log` in the data folder: a JSON line for each operator's change, and each refusal for want of trust.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -50,7 +49,7 @@ impl Audit {
             if std::fs::metadata(&path).is_ok_and(|file| file.len() >= MAX_BYTES) {
                 std::fs::rename(&path, path.with_added_extension("1"))?;
             }
-            File::options()
+            crate::files::private_options()
                 .create(true)
                 .append(true)
                 .open(&path)?

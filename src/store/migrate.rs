@@ -50,7 +50,7 @@ pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
     let (_lock, schema) = (super::lock(folder)?, &access.schema);
     ensure!(!folder.join(FILE).exists(), "{} holds a store already", folder.display());
     ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
-    let (mut source, staging) = (lead(access.clone())?, tempfile::tempdir_in(folder)?);
+    let (mut source, staging) = (lead(access.clone())?, files::private_scratch_folder(folder)?);
     let mut target = Sqlite::open(staging.path(), None)?.into_database()?;
     let rows = copy(&mut source, &mut target)?;
     target.close();

@@ -1,11 +1,9 @@
 //! A data folder belongs to one process, and a store to one node.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use rustix::fs::Mode;
 
 use super::database::Unfit;
 use super::registry::{self, OWNER};
@@ -16,8 +14,8 @@ use crate::model::NodeName;
 /// The system lets go of it when the process ends, however it ends.
 pub fn lock(folder: &Path) -> anyhow::Result<File> {
     let unusable = || format!("cannot use the data folder {}", folder.display());
-    let lock = files::create_folder(folder, &mut std::fs::DirBuilder::new())
-        .and_then(|()| make_private(folder))
+    let lock = files::create_private_folder(folder)
+        .and_then(|()| files::make_folder_private(folder))
         .and_then(|()| File::create(folder.join("lock")))
         .with_context(unusable)?;
     match lock.try_lock() {
@@ -27,17 +25,6 @@ pub fn lock(folder: &Path) -> anyhow::Result<File> {
         }
         Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
     }
-}
-
-/// A folder that is open only to a group was made so on purpose, and so was a shared one like `/tmp`.
-fn make_private(folder: &Path) -> std::io::Result<()> {
-    let found = std::fs::metadata(folder)?;
-    let mode = Mode::from_raw_mode(found.mode());
-    let is_ours = found.uid() == rustix::process::geteuid().as_raw() && !mode.contains(Mode::SVTX);
-    if is_ours && mode.intersects(Mode::RWXO) {
-        rustix::fs::chmod(folder, Mode::RWXU)?;
-    }
-    Ok(())
 }
 
 /// An unused store becomes this node's.

@@ -42,8 +42,9 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
         "{} is inside it",
         out.display()
     );
-    files::create_folder(out, &mut std::fs::DirBuilder::new())?;
-    let (copy, staging) = (tempfile::tempdir_in(out)?, tempfile::tempdir_in(out)?);
+    files::create_private_folder(out)?;
+    let (copy, staging) =
+        (files::private_scratch_folder(out)?, files::private_scratch_folder(out)?);
     let mut remains = Remains::open(original, copy.path())?;
     let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path(), None)?);
     for table in registry::tables().filter(|table| !registry::NOT_SALVAGED.contains(&table.name()))

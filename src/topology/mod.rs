@@ -25,7 +25,6 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use bytesize::ByteSize;
 use serde::Deserialize;
 use toml::de::Deserializer;
@@ -148,9 +147,7 @@ impl Topology {
 
     /// Also gives the file's keys and values, with its templates expanded.
     pub fn load_with_keys(path: &Path) -> anyhow::Result<(Self, toml::Table)> {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = crate::files::read_text(path)?;
         let (topology, keys) = Self::read(&text).map_err(|mistakes| mistakes.in_file(path))?;
         Ok((Self { folder: path.parent().unwrap_or(path).to_owned(), ..topology }, keys))
     }

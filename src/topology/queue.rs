@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::identities::PolicySettings;
 use super::values::{HttpUrl, duration};
+use crate::files;
 use crate::model::{Name, RmVersion, keywords};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -135,15 +136,11 @@ pub enum Secret {
 }
 
 impl Secret {
+    /// White space around a file's text is dropped, since editors and pasting leave it there.
     pub fn read(&self, folder: &Path) -> anyhow::Result<String> {
         match self {
             Self::Env(name) => std::env::var(name).with_context(|| format!("cannot read ${name}")),
-            Self::File(path) => {
-                let path = folder.join(path);
-                let bytes = std::fs::read(&path)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                Ok(encoding_rs::UTF_8.decode(&bytes).0.trim_end_matches(['\r', '\n']).to_owned())
-            }
+            Self::File(path) => Ok(files::read_text(&folder.join(path))?.trim().to_owned()),
         }
     }
 }

@@ -43,11 +43,11 @@ pub(super) async fn write(
     // From the parsed id, so that no answer can name another folder.
     let file = folder.join(format!("{number}-{}", id.parse::<crate::model::MessageId>()?));
     let unwritable = || format!("cannot write in {}", folder.display());
-    files::create_folder(folder, &mut std::fs::DirBuilder::new()).with_context(unwritable)?;
+    files::create_private_folder(folder).with_context(unwritable)?;
     if has_body {
         bundle::download(&mut session.admin, &path, &file.with_extension("xml")).await?;
     }
-    files::write_synced(&file.with_extension("json"), format!("{record:#}\n").as_bytes())
+    files::write_private(&file.with_extension("json"), format!("{record:#}\n").as_bytes())
         .and_then(|()| files::sync_folder(folder))
         .with_context(unwritable)
 }

@@ -7,6 +7,7 @@ mod stage;
 mod stand_in;
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -139,7 +140,9 @@ async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
     }
     if let Some(path) = &arguments.junit {
-        std::fs::write(path, report.junit())
+        // A difference quotes the messages.
+        crate::files::create_private(path)
+            .and_then(|mut file| file.write_all(report.junit().as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     report.finish(&arguments)

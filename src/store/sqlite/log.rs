@@ -61,7 +61,7 @@ impl Found {
 impl Log {
     pub fn open(folder: &Path, mark: u64) -> io::Result<Self> {
         let [current, spare] = NAMES.map(|name| {
-            let file = File::options()
+            let file = crate::files::private_options()
                 .read(true)
                 .write(true)
                 .create(true)

@@ -114,6 +114,10 @@ impl Sqlite {
 
     fn connect(folder: &Path, quota: Option<u64>, lock: File) -> anyhow::Result<Self> {
         folder::check_nothing_is_missing(folder)?;
+        if !folder.join(FILE).exists() {
+            // SQLite would let anyone read it. Its journals take the mode that this file has.
+            files::create_private(&folder.join(FILE))?;
+        }
         let had_a_journal = folder.join(folder::JOURNAL).exists();
         let mut connection = folder::open_warily(&folder.join(FILE))?;
         folder::check_is_not_blank(&mut connection, folder)?;
