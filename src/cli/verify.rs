@@ -10,7 +10,8 @@ use super::say;
 use crate::envelope::statement::hex;
 use crate::files::read_text;
 use crate::model::{Ending, Statement};
-use crate::security::material::{certificates_in, lists_in};
+use crate::security::authority::OWN_CA;
+use crate::security::material::{Material, certificates_in, lists_in};
 use crate::security::{Trust, verify_proof};
 
 #[derive(clap::Args)]
@@ -33,15 +34,26 @@ pub struct Arguments {
 
 pub fn execute(Arguments { proof, ca, payload, revoked, signer }: Arguments) -> anyhow::Result<()> {
     let mut trust = Trust::new(&certificates_in(&ca)?)?;
+    trust.learn_revocations(Material::read(&ca, None)?.lists);
     trust.learn_revocations(revoked.as_deref().map(lists_in).transpose()?.unwrap_or_default());
     let (Statement { id, sender, address, queue, sha256, time, result }, certificate) =
         verify_proof(read_text(&proof)?.trim(), &mut trust).context("the proof does not hold")?;
     if let Some(revoked) = revoked {
+        let lists = trust.lists_for(&certificate);
         ensure!(
-            trust.has_list_for(&certificate),
+            !lists.is_empty(),
             "{} has no list from the CA that issued the certificate of {:?}, so it cannot show whether that is revoked",
             revoked.display(),
             certificate.name
+        );
+        // A company's CA drops expired certificates from its lists. Waystation's own never does.
+        ensure!(
+            lists.iter().any(|list| list.this_update <= certificate.expires
+                || list.issuer.to_string().contains(OWN_CA)),
+            "the certificate of {:?} had expired when the list in {} was made, so that list cannot show whether it was revoked; add the last list from before {}",
+            certificate.name,
+            revoked.display(),
+            crate::model::Timestamp::from(certificate.expires)
         );
     }
     let due = signer.unwrap_or_else(|| queue.node.to_string());

@@ -18,6 +18,8 @@ use crate::model::{NodeName, Principal};
 use crate::topology::Topology;
 
 pub(super) const DAY: Duration = Duration::from_hours(24);
+/// The names of the CAs that Waystation makes begin with this.
+pub const OWN_CA: &str = "Waystation CA ";
 const CA_DAYS: u32 = 20 * 365;
 const CERTIFICATE_DAYS: u32 = 2 * 365;
 /// For machines whose clocks are behind.
@@ -82,7 +84,7 @@ impl<'a> Authority<'a> {
             certificate.display()
         );
         let pair = KeyPair::generate_for(&PKCS_RSA_SHA256)?;
-        let name = format!("Waystation CA {:08x}", fastrand::u32(..));
+        let name = format!("{OWN_CA}{:08x}", fastrand::u32(..));
         write(&key, &pair.serialize_pem(), Readers::Owner)?;
         write(&certificate, &ca_parameters(&name).self_signed(&pair)?.pem(), Readers::Anyone)?;
         Ok(Some(format!("made the CA; keep {} away from the nodes", key.display())))
@@ -97,7 +99,7 @@ impl<'a> Authority<'a> {
         let pair = read(&key, KeyPair::from_pem)?;
         // During a change of roots the file has two.
         let is_ours = |ca: &Certificate| {
-            ca.name.starts_with("Waystation CA ") && ca.public_key == pair.subject_public_key_info()
+            ca.name.starts_with(OWN_CA) && ca.public_key == pair.subject_public_key_info()
         };
         let ca = certificates_in(&certificate)?.into_iter().find(is_ours).with_context(|| {
             format!(

@@ -1,6 +1,6 @@
 //! The latest bulletin on each subject, and the rules by which one is believed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -8,7 +8,7 @@ use minicbor::bytes::ByteVec;
 use sha2::{Digest, Sha256};
 
 use super::identity::PrivateKey;
-use super::trust::{Attributed, Standing};
+use super::trust::{Attributed, Pruned, Standing};
 use super::{Certificate, RevocationList, Trust, VerifyError};
 use crate::model::{Bulletin, Edition, NodeName, Principal, Subject, Timestamp, Token};
 use crate::topology::Topology;
@@ -33,6 +33,8 @@ struct Entry {
 #[derive(Clone)]
 pub struct Directory {
     entries: BTreeMap<Subject, Arc<Entry>>,
+    /// The subjects of replaced lists that are no longer needed, so that the store can drop them.
+    obsolete: BTreeSet<Subject>,
     strange_issuers: Vec<String>,
     generation: Token,
 }
@@ -42,6 +44,7 @@ impl Directory {
     pub(super) fn new(trust: &mut Trust) -> Self {
         let mut directory = Self {
             entries: BTreeMap::new(),
+            obsolete: BTreeSet::new(),
             strange_issuers: Vec::new(),
             generation: Token::default(),
         };
@@ -78,8 +81,14 @@ impl Directory {
     }
 
     fn review(&mut self, trust: &mut Trust) {
-        let ((lists, strangers), mut has_changed) = (trust.keep_latest_lists(), false);
-        for Attributed { subject, list, issuers } in lists {
+        let Pruned { kept, dropped, strangers } = trust.prune_lists();
+        for subject in dropped {
+            self.entries.remove(&subject);
+            self.obsolete.insert(subject);
+        }
+        let mut has_changed = false;
+        for Attributed { subject, list, issuers } in kept {
+            self.obsolete.remove(&subject);
             if self.is_news(&subject, &list.edition) {
                 let issuers = issuers.iter().map(|ca| ca.der.to_vec().into()).collect();
                 let bulletin = Bulletin::Revocations { list: list.der.clone().into(), issuers };
@@ -185,6 +194,10 @@ impl Directory {
 
     pub fn bulletins(&self) -> impl Iterator<Item = (&Subject, &Bulletin)> {
         self.entries.iter().map(|(subject, entry)| (subject, &entry.bulletin))
+    }
+
+    pub fn obsolete(&self) -> impl Iterator<Item = &Subject> {
+        self.obsolete.iter()
     }
 
     pub fn digest(&self) -> Token {

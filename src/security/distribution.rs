@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 
 use super::authority::{Authority, CaFolder, DAY};
 use super::identity::PrivateKey;
-use super::material::{certificates_in, key_in, lists_in};
+use super::material::{Material, certificates_in, key_in, lists_in};
 use super::password::Password;
 use super::public::PublicFiles;
 use super::trust::Standing;
@@ -198,12 +198,13 @@ impl Keeper<'_> {
 
     /// What all nodes share.
     fn network_files(&self) -> anyhow::Result<PublicFiles> {
-        let list = self.ca.file("crl");
-        Ok(PublicFiles {
-            roots: certificates_in(&self.ca.file("pem"))?,
-            lists: list.exists().then(|| lists_in(&list)).transpose()?.unwrap_or_default(),
-            peers: Vec::new(),
-        })
+        let (root_file, list_file) = (self.ca.file("pem"), self.ca.file("crl"));
+        let roots = certificates_in(&root_file)?;
+        let mut lists = Material::read(&root_file, None)?.lists;
+        if list_file.exists() {
+            lists.extend(lists_in(&list_file)?);
+        }
+        Ok(PublicFiles { roots, lists, peers: Vec::new() })
     }
 
     /// What is public, for each node: the CA, its revocations, and whom the node encrypts for.

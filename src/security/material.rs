@@ -105,11 +105,17 @@ impl Material {
     fn add(&mut self, label: &str, der: &[u8], password: Option<&str>) -> anyhow::Result<()> {
         match label {
             // Windows labels a chain as one certificate.
-            CERTIFICATE | PKCS7 if label_of(der) == PKCS7 => {
+            CERTIFICATE | PKCS7 | "CMS" | "PKCS #7 SIGNED DATA" if label_of(der) == PKCS7 => {
                 let signed: SignedData = ContentInfo::from_der(der)?.content.decode_as()?;
                 for certificate in signed.certificates.iter().flat_map(|all| all.0.iter()) {
                     self.certificates.push(Certificate::from_der(&certificate.to_der()?)?);
                 }
+                for list in signed.crls.iter().flat_map(|all| all.0.iter()) {
+                    self.lists.push(RevocationList::from_der(&list.to_der()?)?.into());
+                }
+            }
+            PKCS7 | "CMS" | "PKCS #7 SIGNED DATA" => {
+                bail!("its PKCS#7 is damaged, or is not in DER")
             }
             CERTIFICATE => self.certificates.push(Certificate::from_der(der)?),
             REVOCATION_LIST => self.lists.push(RevocationList::from_der(der)?.into()),

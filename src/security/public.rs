@@ -16,17 +16,21 @@ pub struct PublicFiles {
 
 impl PublicFiles {
     pub fn read(folder: &NodeFolder) -> anyhow::Result<Self> {
-        let (lists, peers) = (folder.revocations(), folder.peers());
-        Ok(Self {
-            roots: certificates_in(&folder.ca())?,
-            lists: lists.exists().then(|| lists_in(&lists)).transpose()?.unwrap_or_default(),
-            peers: peers
-                .exists()
-                .then(|| Material::read(&peers, None))
-                .transpose()?
-                .unwrap_or_default()
-                .certificates,
-        })
+        let (revocations, peers) = (folder.revocations(), folder.peers());
+        let mut public = Self { roots: certificates_in(&folder.ca())?, ..Self::default() };
+        if revocations.exists() {
+            public.lists = lists_in(&revocations)?;
+        }
+        if peers.exists() {
+            public.peers = Material::read(&peers, None)?.certificates;
+        }
+        // A CA may hand its list out in one file with certificates, and it counts there too.
+        let own = folder.holders()?.into_iter().map(|holder| folder.of(holder).certificate());
+        for file in own.chain([folder.ca(), peers]) {
+            // Whoever reads the file for its certificates reports what is wrong with it.
+            public.lists.extend(Material::read(&file, None).unwrap_or_default().lists);
+        }
+        Ok(public)
     }
 
     pub fn trust(&self) -> anyhow::Result<Trust> {
@@ -36,16 +40,16 @@ impl PublicFiles {
         Ok(trust)
     }
 
-    /// With the latest of the lists that `trust` has.
+    /// Of the lists that `trust` has, it writes those that are still needed.
     pub fn write(&self, folder: &NodeFolder, mut trust: Trust) -> anyhow::Result<()> {
         let pem = |certificates: &[Certificate]| {
             String::from_iter(certificates.iter().map(Certificate::pem))
         };
         write(&folder.ca(), &pem(&self.roots), Readers::Anyone)?;
         write(&folder.peers(), &pem(&self.peers), Readers::Anyone)?;
-        trust.keep_latest_lists();
+        trust.prune_lists();
         let lists =
-            String::from_iter(trust.lists().iter().map(|list| to_pem(REVOCATION_LIST, &list.der)));
+            String::from_iter(trust.all_lists().map(|list| to_pem(REVOCATION_LIST, &list.der)));
         if lists.is_empty() {
             Ok(())
         } else {

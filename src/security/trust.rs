@@ -8,11 +8,10 @@ use rustls::pki_types::{TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use x509_cert::ext::pkix::KeyUsages;
 
+use super::revocation::{MAX_GRACE, still_needed};
 use super::{Certificate, RevocationList, VerifyError};
-use crate::model::Subject;
+use crate::model::{Edition, Subject};
 
-/// How long a signature that was made in time outlasts its certificate.
-const MAX_GRACE: Duration = Duration::from_hours(90 * 24);
 const MAX_DEPTH: usize = 6;
 
 #[derive(Clone)]
@@ -23,6 +22,8 @@ pub struct Trust {
     intermediates: Vec<Certificate>,
     /// Nor does it earn a list any: one counts only against what its signer has issued.
     lists: Vec<Arc<RevocationList>>,
+    /// Earlier lists, which name revoked certificates that their CA has since dropped.
+    replaced: Vec<Arc<RevocationList>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +41,16 @@ pub struct Attributed {
     pub issuers: Vec<Certificate>,
 }
 
+/// What `prune_lists` has made of the lists.
+#[derive(Default)]
+pub struct Pruned {
+    pub kept: Vec<Attributed>,
+    /// The subjects that the dropped lists had, or would have had, as replaced ones.
+    pub dropped: Vec<Subject>,
+    /// The lists that no known CA has signed. They are kept too.
+    pub strangers: Vec<Arc<RevocationList>>,
+}
+
 impl Trust {
     pub fn new(roots: &[Certificate]) -> Result<Self, VerifyError> {
         let anchor = |ca: &Certificate| Ok(webpki::anchor_from_trusted_cert(&ca.der)?.to_owned());
@@ -49,6 +60,7 @@ impl Trust {
             anchors: anchors.map_err(VerifyError::new)?,
             intermediates: Vec::new(),
             lists: Vec::new(),
+            replaced: Vec::new(),
         })
     }
 
@@ -67,7 +79,7 @@ impl Trust {
 
     pub fn learn_revocations(&mut self, lists: impl IntoIterator<Item = Arc<RevocationList>>) {
         for list in lists {
-            if !self.lists.iter().any(|known| known.der == list.der) {
+            if !self.all_lists().any(|known| known.der == list.der) {
                 self.lists.push(list);
             }
         }
@@ -101,32 +113,55 @@ impl Trust {
         })
     }
 
-    /// Forgets each list that has a successor. Gives the others: those of known CAs, and the rest.
-    pub fn keep_latest_lists(&mut self) -> (Vec<Attributed>, Vec<Arc<RevocationList>>) {
-        let (mut latest, mut strangers) = (BTreeMap::<_, Attributed>::new(), Vec::new());
-        for list in &self.lists {
+    /// Keeps the latest list on each subject, and the earlier ones that are still needed.
+    pub fn prune_lists(&mut self) -> Pruned {
+        let mut pruned = Pruned::default();
+        let mut by_subject = BTreeMap::<Subject, BTreeMap<Edition, Attributed>>::new();
+        for list in self.replaced.iter().chain(&self.lists) {
             match self.attribute(list, &[]) {
-                Some(it)
-                    if latest
-                        .get(&it.subject)
-                        .is_some_and(|held| held.list.edition >= list.edition) => {}
-                Some(it) => drop(latest.insert(it.subject.clone(), it)),
-                None => strangers.push(list.clone()),
+                Some(it) => {
+                    let editions = by_subject.entry(it.subject.clone()).or_default();
+                    editions.entry(list.edition.clone()).or_insert(it);
+                }
+                None => pruned.strangers.push(list.clone()),
             }
         }
-        self.lists = latest.values().map(|it| it.list.clone()).chain(strangers.clone()).collect();
-        (latest.into_values().collect(), strangers)
+        self.lists = pruned.strangers.clone();
+        self.replaced.clear();
+        for mut editions in by_subject.into_values() {
+            let needed = still_needed(&Vec::from_iter(editions.values().map(|it| &it.list)));
+            if let Some((_, latest)) = editions.pop_last() {
+                self.lists.push(latest.list.clone());
+                pruned.kept.push(latest);
+            }
+            for (earlier, is_needed) in editions.into_values().zip(needed) {
+                let subject = earlier.list.subject_as_replaced(&earlier.subject);
+                if is_needed {
+                    self.replaced.push(earlier.list.clone());
+                    pruned.kept.push(Attributed { subject, ..earlier });
+                } else {
+                    pruned.dropped.push(subject);
+                }
+            }
+        }
+        pruned
     }
 
+    /// The lists that no later one is known to have replaced.
     pub fn lists(&self) -> &[Arc<RevocationList>] {
         &self.lists
     }
 
-    /// Whether any of its lists is one that could revoke this certificate itself.
-    pub fn has_list_for(&self, certificate: &Certificate) -> bool {
-        (self.roots.iter().chain(&self.intermediates))
-            .filter(|ca| certificate.is_issued_by(ca))
-            .any(|ca| self.lists.iter().any(|list| list.is_from(ca)))
+    pub fn all_lists(&self) -> impl Iterator<Item = &Arc<RevocationList>> {
+        self.lists.iter().chain(&self.replaced)
+    }
+
+    /// The lists that could revoke this certificate itself.
+    pub fn lists_for(&self, certificate: &Certificate) -> Vec<&RevocationList> {
+        let issuers = self.roots.iter().chain(&self.intermediates);
+        let issuers = Vec::from_iter(issuers.filter(|ca| certificate.is_issued_by(ca)));
+        let lists = self.all_lists().filter(|list| issuers.iter().any(|ca| list.is_from(ca)));
+        lists.map(Arc::as_ref).collect()
     }
 
     /// It must be in date now, or have been `age` ago, when it was used. Revocation has no grace.
@@ -232,15 +267,17 @@ impl Trust {
         Ok(issuers(&path).into_iter().cloned().collect())
     }
 
-    /// A later list may lift a hold.
     fn has_revoked(&self, ca: &Certificate, serial: &[u8]) -> bool {
-        self.lists.iter().filter(|list| list.names(serial) && list.is_from(ca)).any(|list| {
-            !self.lists.iter().any(|later| {
+        let is_replaced = |list: &RevocationList| {
+            self.lists.iter().any(|later| {
                 later.edition > list.edition
                     && later.subject(ca) == list.subject(ca)
                     && later.is_from(ca)
             })
-        })
+        };
+        self.all_lists()
+            .filter(|list| list.names(serial) && list.is_from(ca))
+            .any(|list| list.revokes_for_good(serial) || !is_replaced(list))
     }
 }
 

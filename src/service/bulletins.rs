@@ -24,9 +24,14 @@ impl Service {
         let changing = self.changing.lock().await;
         if let Some(loaded) = config.rights.keys.clone() {
             let stored = self.node.run(Core::bulletins).await?;
-            let keys = loaded.learn(stored.clone(), Source::Store).0.map_or(loaded, Arc::new);
+            let keys = loaded
+                .learn(stored.values().cloned().collect(), Source::Store)
+                .0
+                .map_or(loaded, Arc::new);
             // A full disk must not keep a node from starting. The next start or reload tries again.
-            drop(self.keep(&keys, |_, bulletin| !stored.contains(bulletin)).await);
+            drop(
+                self.keep(&keys, |subject, it| stored.get(&subject.to_string()) != Some(it)).await,
+            );
             config.rights.keys = Some(keys);
         }
         Ok(Prepared { config, _changing: changing })
@@ -89,7 +94,8 @@ impl Service {
         let subjects =
             Vec::from_iter(new.iter().take(20).map(|(subject, _)| subject.to_string())).join(" ");
         tracing::info!(count = new.len(), subjects, "has new certificates or revocation lists");
-        self.node.run(|core| core.keep_bulletins(new)).await
+        let obsolete = keys.directory().obsolete().cloned().collect();
+        self.node.run(|core| core.keep_bulletins(new, obsolete)).await
     }
 
     pub fn configs(&self) -> watch::Receiver<Arc<ActiveConfig>> {

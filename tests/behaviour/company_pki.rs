@@ -202,3 +202,60 @@ fn exported_keys_are_installed_and_bad_files_change_nothing() {
     company.0.start("branch");
     assert_eq!(company.send("from a directory"), 202);
 }
+
+#[test]
+#[ignore = "needs openssl; .ci/run installs it"]
+fn a_revocation_outlasts_its_entry_and_a_hold_does_not() {
+    let company = Company::new();
+    let network = &company.0;
+    for node in ["hq", "branch"] {
+        company.enrol(node, "one");
+        network.start(node);
+    }
+    let publish = || {
+        company.as_ca("one", "-gencrl -out list.crl");
+        succeeds(&mut company.run("enrol install list.crl --keys keys/hq"));
+        network.reload("hq");
+    };
+    let publish_an_empty_list = || {
+        company.write("one.index", "");
+        publish();
+    };
+    company.as_ca("one", "-revoke keys/branch/apps/shop.pem -crl_reason certificateHold");
+    publish();
+    until("the shop is on hold", || company.send("held") == 401);
+    publish_an_empty_list();
+    until("the hold is lifted", || company.send("free") == 202);
+
+    // The branch is away for as long as the CA's current list names the shop.
+    network.kill("branch");
+    company.as_ca("one", "-revoke keys/branch/apps/shop.pem -crl_reason keyCompromise");
+    publish();
+    publish_an_empty_list();
+    fs::copy(network.path("list.crl"), network.path("keys/hq/revoked.pem")).unwrap();
+    network.restart("hq");
+    network.start("branch");
+    until("the shop is revoked", || company.send("stolen") == 401);
+    network.kill("hq");
+    network.restart("branch");
+    assert_eq!(company.send("still"), 401);
+}
+
+#[test]
+#[ignore = "needs openssl; .ci/run installs it"]
+fn a_list_counts_in_whatever_file_it_comes() {
+    let company = Company::new();
+    company.enrol("branch", "root");
+    company.as_ca("root", "-revoke keys/branch/apps/shop.pem");
+    company.as_ca("root", "-gencrl -out list.crl");
+    company.openssl("crl2pkcs7 -in list.crl -certfile root.pem -out pem.p7b");
+    company.openssl("crl2pkcs7 -in list.crl -outform DER -out der.p7b");
+    for files in ["pem.p7b", "der.p7b", "--ca pem.p7b"] {
+        succeeds(&mut company.run(&format!("enrol install {files} --keys keys/branch")));
+        assert_eq!(company.read("keys/branch/revoked.pem"), company.read("list.crl"), "{files}");
+        fs::remove_file(company.0.path("keys/branch/revoked.pem")).unwrap();
+    }
+    company.write("keys/branch/ca.pem", &company.read("pem.p7b"));
+    company.0.start("branch");
+    assert_eq!(company.send("revoked"), 401);
+}

@@ -12,11 +12,15 @@ impl Core {
         receipt
     }
 
-    pub fn bulletins(&mut self) -> Vec<Bulletin> {
-        self.round.ledger.all(&BULLETINS).into_iter().map(|(_, bulletin)| bulletin).collect()
+    /// The stored bulletins, by subject.
+    pub fn bulletins(&mut self) -> std::collections::BTreeMap<String, Bulletin> {
+        self.round.ledger.all(&BULLETINS).into_iter().collect()
     }
 
-    pub fn keep_bulletins(&mut self, bulletins: Vec<(Subject, Bulletin)>) {
+    pub fn keep_bulletins(&mut self, bulletins: Vec<(Subject, Bulletin)>, obsolete: Vec<Subject>) {
+        for subject in obsolete {
+            self.round.ledger.delete(&BULLETINS, &subject.to_string());
+        }
         for (subject, bulletin) in bulletins {
             self.round.ledger.put(&BULLETINS, &subject.to_string(), &bulletin);
         }

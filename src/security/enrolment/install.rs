@@ -50,13 +50,16 @@ pub fn install(delivery: &Delivery, folder: &NodeFolder) -> anyhow::Result<Vec<S
         public.peers.extend(Vec::from_iter(unknown));
     }
     trust.learn_revocations(lists.clone());
-    trust.keep_latest_lists();
+    trust.prune_lists();
     for list in &lists {
         let outcome = match trust.lists().iter().any(|kept| kept.der == list.der) {
             true if list.next_update.is_some_and(|due| due < SystemTime::now()) => {
                 "installed, though it is out of date"
             }
             true => "installed",
+            false if trust.all_lists().any(|kept| kept.der == list.der) => {
+                "kept beside a newer one, which no longer names all that it revokes"
+            }
             false => "left out, since the folder has one that is as new",
         };
         done.push(format!("revocation list of \"{}\": {outcome}", list.issuer));
@@ -173,6 +176,9 @@ impl Delivery {
                     all.certificates.push(certificate);
                 }
             }
+        }
+        for path in &self.roots {
+            all.lists.extend(Material::read(path, None)?.lists);
         }
         Ok(all)
     }
