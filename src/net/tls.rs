@@ -61,6 +61,12 @@ pub fn connector(ca: Option<&str>, identity: Option<&Identity>) -> anyhow::Resul
     })
 }
 
+/// Trusts any server, so it protects only against those who listen. It is for where the other
+/// choice is no TLS at all.
+pub fn unverified_connector() -> anyhow::Result<TlsConnector> {
+    connector_with(None, |_, _, _, _| Ok(()))
+}
+
 /// A chain as one run of DER.
 pub(super) fn join<'a>(chain: impl IntoIterator<Item = &'a CertificateDer<'a>>) -> Vec<u8> {
     chain.into_iter().flat_map(|der| der.iter().copied()).collect()

@@ -1,53 +1,15 @@
 //! The keys that put a node's store in PostgreSQL.
 
-use std::str::FromStr;
+mod url;
 
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use tokio_postgres::Config;
 
+pub use self::url::PostgresUrl;
 use super::NodeSettings;
-use crate::model::{Invalid, NodeName};
+use crate::model::NodeName;
 
 /// PostgreSQL cuts a name at 63 bytes, and a migration adds to it.
 pub(super) const MAX_SCHEMA_BYTES: usize = 45;
-
-/// Its `Debug` leaves the password out.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct PostgresUrl(pub Config);
-
-impl TryFrom<String> for PostgresUrl {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        if !text.starts_with("postgres://") && !text.starts_with("postgresql://") {
-            return Err(Invalid::new(
-                "a store's URL starts with postgres://; leave `store` out for SQLite",
-            ));
-        }
-        // With TLS the server's certificate and name are always verified.
-        let text = text
-            .replace("sslmode=verify-full", "sslmode=require")
-            .replace("sslmode=verify-ca", "sslmode=require");
-        let config = Config::from_str(&text).map_err(|error| {
-            let hint =
-                if text.contains("sslrootcert") { "; give the CA as `store_ca`" } else { "" };
-            let cause = format!("{:#}", anyhow::Error::from(error));
-            // The option that it names may be the end of a password.
-            let cause = if cause.contains("unknown option") {
-                "the URL has an unknown option, or a password that is not percent-encoded"
-            } else {
-                &cause
-            };
-            Invalid::new(format!("{cause}{hint}"))
-        })?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(Invalid::new("the store's URL names no host"));
-        }
-        Ok(Self(config))
-    }
-}
 
 impl NodeSettings {
     pub fn schema(&self, me: &NodeName) -> String {

@@ -326,3 +326,41 @@ fn a_node_logs_in_over_tls_and_refuses_what_is_not_durable() {
         assert_has(fails(&mut network.command("hq")), &format!("`{setting} = off`"));
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; .ci/run installs it"]
+fn a_password_goes_in_the_clear_only_where_the_url_allows_it() {
+    let mut server = Postgres::new(free_port());
+    let own = rcgen::generate_simple_self_signed(["elsewhere".into()]).unwrap();
+    server.write("server.crt", own.cert.pem());
+    server.write("server.key", own.signing_key.serialize_pem());
+    server.write(
+        "pg_hba.conf",
+        "host all node 127.0.0.1/32 password\nhost all waystation 127.0.0.1/32 trust",
+    );
+    server
+        .sql("CREATE ROLE node LOGIN PASSWORD 'p@ss'; GRANT CREATE ON DATABASE postgres TO node; SELECT pg_reload_conf()")
+        .unwrap();
+    // The query's port is the one that counts.
+    let url = format!("postgres://node@127.0.0.1:{}/postgres?port={}", free_port(), server.port);
+    let mut network =
+        Network::plan(&[&stores(&url, &["hq"]), "nodes.hq.store_password.file = 'password'"]);
+    fs::write(network.path("password"), "p@ss \n \n").unwrap();
+    let sessions_use_tls = |server: &Postgres| {
+        let sql = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'node'";
+        server.sql(sql).unwrap() == "t"
+    };
+    assert_has(fails(&mut network.command("hq")), "asks for the password in the clear");
+
+    network.change(&stores(&format!("{url}&sslmode=disable"), &["hq"]));
+    network.start("hq");
+    assert!(!sessions_use_tls(&server));
+    network.kill("hq");
+
+    server.sql("ALTER SYSTEM SET ssl = on").unwrap();
+    server.stop();
+    server.start();
+    network.change(&stores(&url, &["hq"]));
+    network.start("hq");
+    assert!(sessions_use_tls(&server));
+}

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tokio::runtime::Runtime;
 
+use super::password_guard::ClearPasswordRefused;
 use super::session::{Access, Session};
 use super::{Postgres, TIMEOUT, create_tables};
 use crate::store::contents::Contents;
@@ -175,8 +176,14 @@ pub fn accept_loss(folder: &Path) -> std::io::Result<bool> {
 /// Whether the server has turned the node away, as opposed to being out of reach.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
+    let wants_clear_password = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref())
+        .any(|cause| cause.is::<ClearPasswordRefused>());
     // The classes of a wrong login, an unknown database and a missing privilege.
-    error.is::<Unfit>() || code.is_some_and(|code| ["28", "3D", "42"].contains(&&code.code()[..2]))
+    error.is::<Unfit>()
+        || wants_clear_password
+        || code.is_some_and(|code| ["28", "3D", "42"].contains(&&code.code()[..2]))
 }
 
 async fn has_schema(session: &Session, schema: &str) -> anyhow::Result<bool> {
@@ -216,6 +223,13 @@ async fn begin_term(session: &mut Session, schema: &str) -> anyhow::Result<i64> 
         let tables = create_tables();
         let create = format!("{FIRST_TABLES} {tables} UPDATE state SET version = {FORMAT}");
         transaction.batch_execute(&create).await?;
+    }
+    // The planner's statistics would keep samples of messages, where no erasure reaches them.
+    let sampled = "SELECT format('ALTER TABLE %I ALTER %I SET STATISTICS 0', relname, attname)
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE nspname = $1 AND relkind = 'r' AND attname IN ('value', 'record') AND attstattarget IS DISTINCT FROM 0";
+    for statement in transaction.query(sampled, &[&schema]).await? {
+        transaction.batch_execute(statement.try_get(0)?).await?;
     }
     let term = transaction
         .query_one("UPDATE state SET term = term + 1 RETURNING term", &[])

@@ -1,23 +1,12 @@
 //! Chooses among a store's hosts. After a failover the old primary may boot again, and take writes too.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-
 use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
-use tokio_postgres::config::{Host, TargetSessionAttrs};
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{AsyncMessage, Client, Config, Error, NoTls, Socket};
+use futures_util::stream::FuturesUnordered;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// For a host to accept a connection, and for the others to answer once one has.
-const HOST_TIMEOUT: Duration = Duration::from_secs(1);
-
-pub struct Connection {
-    pub client: Client,
-    pub was_wait_cut_short: Arc<AtomicBool>,
-}
+use super::connection::{Connection, HOST_TIMEOUT, more_telling};
 
 pub fn separate(all: &Config) -> Vec<Config> {
     let one = |index: usize| {
@@ -25,7 +14,8 @@ pub fn separate(all: &Config) -> Vec<Config> {
         match all.get_hosts().get(index) {
             Some(Host::Tcp(name)) => _ = one.host(name),
             Some(Host::Unix(path)) => _ = one.host_path(path),
-            None => {}
+            // TLS needs a name, and a certificate can have an address as one.
+            None => _ = one.host(all.get_hostaddrs()[index].to_string()),
         }
         all.get_hostaddrs().get(index).map(|address| one.hostaddr(*address));
         all.get_ports().get(index).or(all.get_ports().first()).map(|port| one.port(*port));
@@ -34,7 +24,9 @@ pub fn separate(all: &Config) -> Vec<Config> {
         all.get_dbname().map(|name| one.dbname(name));
         all.get_options().map(|options| one.options(options));
         all.get_application_name().map(|name| one.application_name(name));
-        one.ssl_mode(all.get_ssl_mode())
+        // PostgreSQL has no TLS on a Unix socket, which no network carries.
+        let is_local = matches!(one.get_hosts(), [Host::Unix(_)]) && one.get_hostaddrs().is_empty();
+        one.ssl_mode(if is_local { SslMode::Disable } else { all.get_ssl_mode() })
             .ssl_negotiation(all.get_ssl_negotiation())
             .channel_binding(all.get_channel_binding())
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
@@ -47,22 +39,21 @@ pub fn separate(all: &Config) -> Vec<Config> {
 /// Of those that take writes, the one that was promoted last.
 pub async fn newest_primary(
     configs: &[Config],
-    tls: Option<&MakeRustlsConnect>,
+    tls: &MakeRustlsConnect,
 ) -> anyhow::Result<Connection> {
     let survey = async |config| {
-        let connection = match tls {
-            Some(tls) => connect(config, tls.clone()).await?,
-            None => connect(config, NoTls).await?,
-        };
+        let connection = Connection::open(config, tls).await?;
         // The name begins with the timeline, which each promotion raises. Some hosted servers withhold it.
         let name = connection
             .client
             .query_one("SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)", &[])
             .await;
-        Ok::<_, Error>((name.and_then(|row| row.try_get::<_, String>(0)).ok(), connection))
+        anyhow::Ok((name.and_then(|row| row.try_get::<_, String>(0)).ok(), connection))
     };
-    let (mut answers, mut failure) =
-        (FuturesUnordered::from_iter(configs.iter().map(survey)), None::<Error>);
+    let (mut answers, mut failure) = (
+        FuturesUnordered::from_iter(configs.iter().map(survey)),
+        anyhow::anyhow!("it has no host"),
+    );
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(first) => {
@@ -74,31 +65,8 @@ pub async fn newest_primary(
                     .fold(first, |best, other| if other.0 > best.0 { other } else { best })
                     .1);
             }
-            // A server's own word says more than a host that is down.
-            Err(error) => {
-                failure = failure.filter(|earlier| earlier.code().is_some()).or(Some(error))
-            }
+            Err(error) => failure = more_telling(failure, error),
         }
     }
-    Err(failure.map_or_else(|| anyhow::anyhow!("it has no host"), Into::into))
-}
-
-async fn connect(
-    config: &Config,
-    tls: impl MakeTlsConnect<Socket, Stream: Send + 'static>,
-) -> Result<Connection, Error> {
-    let ((client, mut driver), was_wait_cut_short) =
-        (config.connect(tls).await?, Arc::<AtomicBool>::default());
-    let flag = was_wait_cut_short.clone();
-    tokio::spawn(async move {
-        let mut messages = stream::poll_fn(|context| driver.poll_message(context));
-        while let Some(Ok(message)) = messages.next().await {
-            // Its text is translated, and its code is that of any warning.
-            if matches!(message, AsyncMessage::Notice(notice) if notice.file() == Some("syncrep.c") && notice.parsed_severity() == Some(tokio_postgres::error::Severity::Warning))
-            {
-                flag.store(true, Ordering::Relaxed);
-            }
-        }
-    });
-    Ok(Connection { client, was_wait_cut_short })
+    Err(failure)
 }

@@ -1,7 +1,9 @@
 //! A database in a schema of its own, for as long as this process's term lasts.
 
+mod connection;
 mod election;
 mod hosts;
+mod password_guard;
 mod session;
 mod window;
 

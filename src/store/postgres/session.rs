@@ -11,7 +11,8 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Error, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::hosts::{self, Connection};
+use super::connection::Connection;
+use super::hosts;
 use crate::model::NodeName;
 use crate::net::tls;
 use crate::store::database::Unfit;
@@ -32,7 +33,7 @@ const HOLDER: &str = "FROM pg_locks JOIN pg_stat_activity USING (pid)
 pub struct Access {
     /// One for each host.
     configs: Vec<Config>,
-    tls: Option<MakeRustlsConnect>,
+    tls: MakeRustlsConnect,
     /// Of the characters of a node's name, so quotes around it make it safe in SQL.
     pub schema: String,
 }
@@ -51,15 +52,16 @@ impl Access {
             .map(|ca| ca.read(&topology.folder))
             .transpose()
             .context("in `store_ca`")?;
-        let tls = if ca.is_some() || config.get_ssl_mode() == SslMode::Require {
+        let connector = if ca.is_some() || config.get_ssl_mode() == SslMode::Require {
             config.ssl_mode(SslMode::Require);
-            let mut tls =
-                rustls::ClientConfig::clone(tls::connector(ca.as_deref(), None)?.config());
-            tls.alpn_protocols = vec![b"postgresql".into()];
-            Some(MakeRustlsConnect::new(tls))
+            tls::connector(ca.as_deref(), None)?
         } else {
-            None
+            // As in libpq, a certificate is not judged where the server could as well show none.
+            tls::unverified_connector()?
         };
+        let mut tls = rustls::ClientConfig::clone(connector.config());
+        tls.alpn_protocols = vec![b"postgresql".into()];
+        let tls = MakeRustlsConnect::new(tls);
         config.application_name(format!("waystation {node}"));
         Ok(Some(Self { configs: hosts::separate(&config), tls, schema: settings.schema(node) }))
     }
@@ -90,9 +92,7 @@ impl Session {
 
     async fn connect(Access { configs, tls, schema }: &Access) -> anyhow::Result<Self> {
         let Connection { client, was_wait_cut_short } =
-            hosts::newest_primary(configs, tls.as_ref())
-                .await
-                .context("cannot connect to PostgreSQL")?;
+            hosts::newest_primary(configs, tls).await.context("cannot connect to PostgreSQL")?;
         for (setting, harm) in [
             ("fsync", "a commit would not survive a power cut"),
             ("synchronous_commit", "a commit would not survive a crash"),
