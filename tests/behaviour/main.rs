@@ -17,6 +17,7 @@ mod console;
 mod crashes;
 mod damaged_stores;
 mod dishonest_relay;
+mod disposals;
 mod duplicates;
 mod enrolment;
 mod exchanges;

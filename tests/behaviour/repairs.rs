@@ -298,7 +298,9 @@ async fn no_repair_opens_or_forges_what_a_policy_seals() {
     ] {
         assert_has(fails(&mut on_hq(words)), refusal);
     }
-    let exported = succeeds(&mut on_hq("dead-letters export".into()));
+    let exported = on_hq("dead-letters export".into()).output().unwrap();
+    assert_eq!(exported.status.code(), Some(1));
+    let exported = String::from_utf8(exported.stdout).unwrap();
     assert!(exported.lines().count() == 2 && !reveals(exported.as_bytes(), secret));
     let number =
         serde_json::from_str::<Value>(exported.lines().next().unwrap()).unwrap()["number"].clone();

@@ -1,9 +1,9 @@
 //! `waystation dead-letters`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use hyper::Method;
 
 use super::{Consent, Session, export, status};
@@ -50,7 +50,13 @@ pub enum Job {
         out: Option<PathBuf>,
     },
     /// Delete them for good
-    Purge(Disposal),
+    Purge {
+        #[command(flatten)]
+        disposal: Disposal,
+        /// Export them into this folder first, and delete none unless every copy is whole
+        #[arg(long, value_name = "DIR")]
+        export: Option<PathBuf>,
+    },
 }
 
 #[derive(Default, clap::Args)]
@@ -98,6 +104,9 @@ pub(super) async fn execute(mut session: Session, job: Option<Job>) -> anyhow::R
             if letters.is_empty() && after == 0 {
                 eprintln!("{}.", session.why_none(&filter).await?);
             }
+            if let Some(last) = letters.last().filter(|_| letters.len() as u64 == PAGE) {
+                eprintln!("There may be more. For the next page, add --after {}", last.number);
+            }
             if session.json {
                 Ok(say!("{:#}", serde_json::to_value(letters)?))
             } else {
@@ -125,10 +134,7 @@ pub(super) async fn execute(mut session: Session, job: Option<Job>) -> anyhow::R
             Ok(())
         }
         Job::Export { filter, out } => {
-            let write = async |session: &mut Session, letter| {
-                export::write(session, letter, out.as_deref()).await
-            };
-            match (session.each(&filter, write).await?, &out) {
+            match (session.export(&filter, out.as_deref()).await?, &out) {
                 (0, _) => eprintln!("{}.", session.why_none(&filter).await?),
                 (count, Some(_)) if session.json => say!("{count}"),
                 (count, Some(out)) => say!("Exported {count} to {}.", out.display()),
@@ -140,9 +146,9 @@ pub(super) async fn execute(mut session: Session, job: Option<Job>) -> anyhow::R
             mend(session, &disposal.filter, &body, into).await
         }
         Job::Redrive { disposal, into, body: None } => {
-            dispose(session, ("redrive", "Redrove"), disposal, into).await
+            dispose(session, disposal, Deed::Redrive { into }).await
         }
-        Job::Purge(disposal) => dispose(session, ("purge", "Purged"), disposal, None).await,
+        Job::Purge { disposal, export } => dispose(session, disposal, Deed::Purge { export }).await,
     }
 }
 
@@ -171,6 +177,26 @@ impl Session {
         Ok(count)
     }
 
+    /// Writes all that it can, and gives their number. It fails if it has left any body out.
+    async fn export(&mut self, filter: &Filter, folder: Option<&Path>) -> anyhow::Result<u64> {
+        let mut bodiless = 0;
+        let write = async |session: &mut Self, letter: LetterView| {
+            let id = letter.id.clone();
+            if let Some(cause) = export::write(session, letter, folder).await? {
+                eprintln!("The body of {id} is left out: {}", printable(&cause));
+                bodiless += 1;
+            }
+            Ok(())
+        };
+        let count = self.each(filter, write).await?;
+        ensure!(
+            bodiless == 0,
+            "the export lacks the bodies of {bodiless} of its {count} dead letters, so it is no copy of them. \
+             Choose the others with --to or --cause; `waystation store backup` keeps sealed ones too"
+        );
+        Ok(count)
+    }
+
     async fn why_none(&mut self, filter: &Filter) -> anyhow::Result<String> {
         if let Some(id) = filter.id {
             // The first release cannot say.
@@ -192,41 +218,53 @@ impl Session {
     }
 }
 
-async fn dispose(
-    mut session: Session,
-    (verb, done): (&str, &str),
-    Disposal { filter, consent }: Disposal,
-    into: Option<Target>,
-) -> anyhow::Result<()> {
-    let listed = session.page(&filter, 0).await?;
-    let meant = listed.len() as u64;
-    // Redriving one by its id can do no harm that was not asked for.
-    if meant > 0 && (verb == "purge" || filter.id.is_none()) {
-        let more = if meant == PAGE { " or more" } else { "" };
-        consent.ask(&format!("Do you want to {verb} {meant}{more} dead letters?"))?;
-    }
-    // Only those that were counted, and none that has come since.
-    if meant < PAGE {
-        let before = listed.last().map_or(0, |letter| letter.number + 1);
-        net::add_header(&mut session.admin.http.settings.headers, BEFORE, &before.to_string());
-    }
+enum Deed {
+    Redrive { into: Option<Target> },
+    Purge { export: Option<PathBuf> },
+}
+
+/// The node's count of the letters that match.
+#[derive(serde::Deserialize)]
+struct Counts {
+    causes: BTreeMap<String, u64>,
+    /// Every letter that comes after the count has this number or a higher one.
+    before: u64,
+}
+
+async fn dispose(mut session: Session, disposal: Disposal, deed: Deed) -> anyhow::Result<()> {
+    let Disposal { filter, consent } = disposal;
+    let (verb, done) = match deed {
+        Deed::Redrive { .. } => ("redrive", "Redrove"),
+        Deed::Purge { .. } => ("purge", "Purged"),
+    };
     let mut query = filter.query([]);
-    query.extend(into.map(|into| ("into", into.to_string())));
-    let count: u64 = session.ask(Method::POST, &["dead-letters", verb], &query).await?;
-    session.admin.http.settings.headers.remove(BEFORE);
-    let remark = match listed.last() {
-        None => format!(" {}.", session.why_none(&filter).await?),
-        Some(_) if count >= meant => String::new(),
-        Some(last)
-            if session
-                .page(&filter, 0)
-                .await?
-                .first()
-                .is_some_and(|it| it.number <= last.number) =>
-        {
-            " The rest stay, since their queue is missing, full or not allowed.".into()
+    let counts: Counts = session.ask(Method::GET, &["dead-letters", "counts"], &query).await?;
+    let meant: u64 = counts.causes.values().sum();
+    // Redriving one by its id can do no harm that was not asked for.
+    if meant > 0 && (matches!(deed, Deed::Purge { .. }) || filter.id.is_none()) {
+        consent.ask(&format!("Do you want to {verb} {meant} dead letters?"))?;
+    }
+    // From here on the node leaves out each letter that has come since it counted.
+    net::add_header(&mut session.admin.http.settings.headers, BEFORE, &counts.before.to_string());
+    match deed {
+        Deed::Redrive { into: Some(into) } => query.push(("into", into.to_string())),
+        Deed::Purge { export: Some(folder) } => {
+            let count =
+                session.export(&filter, Some(&folder)).await.context("nothing was purged")?;
+            eprintln!("Exported {count} to {}.", folder.display());
         }
-        Some(_) => " Another request had just taken the rest.".into(),
+        Deed::Redrive { into: None } | Deed::Purge { export: None } => {}
+    }
+    let count: u64 = session.ask(Method::POST, &["dead-letters", verb], &query).await?;
+    let remark = if meant == 0 {
+        session.admin.http.settings.headers.remove(BEFORE);
+        format!(" {}.", session.why_none(&filter).await?)
+    } else if count >= meant {
+        String::new()
+    } else if session.page(&filter, 0).await?.is_empty() {
+        " Another request had just taken the rest.".into()
+    } else {
+        " The rest stay, since their queue is missing, full or not allowed.".into()
     };
     if !session.json {
         return Ok(say!("{done} {count}.{remark}"));

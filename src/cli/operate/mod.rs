@@ -61,7 +61,7 @@ pub enum Command {
     /// Search what a node has sent and received, show it, redeliver it or erase it
     Archive {
         #[command(subcommand)]
-        job: archive::Job,
+        job: Box<archive::Job>,
         #[command(flatten)]
         flags: Flags,
     },
@@ -199,7 +199,7 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
                 )
                 .await
         }
-        Command::Archive { job, flags } => archive::execute(flags.session()?, job).await,
+        Command::Archive { job, flags } => archive::execute(flags.session()?, *job).await,
         Command::Messages { job, flags } => messages::execute(flags.session()?, job).await,
         Command::DeadLetters { job, flags } => dead_letters::execute(flags.session()?, job).await,
         Command::Trace { id, flags } => {
