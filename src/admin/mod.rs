@@ -30,7 +30,7 @@ pub use self::api::archive::{ArchivedView, parse_time};
 pub use self::fleet::{Fleet, Member};
 pub use self::journey::{Echo, Journey};
 pub use self::messages::{LetterView, MessageView};
-pub use self::record::Recorded;
+pub use self::record::{HEADER_VALUES, Recorded};
 pub use self::tokens::{Clearance, NODE_FILE, Tokens, URL_FILE};
 
 /// Asks whoever runs the node to read its topology and keys again, and to say how that went.

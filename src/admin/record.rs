@@ -24,6 +24,33 @@ use crate::topology::{Accept, EndpointMode};
 const MAX_REMEMBERED: usize = 100_000;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// A request with this header gets the values of HTTP headers, which are otherwise hidden.
+pub const HEADER_VALUES: &str = "waystation-header-values";
+
+/// What a recording shows of the HTTP headers that a queue passes on.
+#[derive(Clone, Copy)]
+pub(super) enum HeaderValues {
+    Hidden,
+    Shown,
+}
+
+impl HeaderValues {
+    pub(super) fn asked_in(request: &HeaderMap) -> Self {
+        match net::header(request, HEADER_VALUES).as_deref() {
+            Some("show") => Self::Shown,
+            _ => Self::Hidden,
+        }
+    }
+
+    fn encode(self, mut capture: fixture::Capture) -> String {
+        capture.headers.retain(|(name, _)| !name.eq_ignore_ascii_case(AUTHORIZATION));
+        if let Self::Hidden = self {
+            fixture::hide_headers(&mut capture.headers);
+        }
+        STANDARD.encode(capture.to_bytes())
+    }
+}
+
 /// `http` is a capture in base64.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +65,7 @@ struct Recording {
     service: Arc<Service>,
     /// For a protected address: the application that may read it.
     reader: Option<Session>,
+    header_values: HeaderValues,
     seen: BTreeSet<MessageId>,
     first: Option<Instant>,
 }
@@ -62,8 +90,13 @@ pub async fn start(
             .map_or("by the operator".into(), |reader| format!("as {}", reader.address())),
     );
     let captures = service.live.recorders.open(address.clone());
-    let recording =
-        Recording { service: service.clone(), reader, seen: BTreeSet::new(), first: None };
+    let recording = Recording {
+        service: service.clone(),
+        reader,
+        header_values: HeaderValues::asked_in(headers),
+        seen: BTreeSet::new(),
+        first: None,
+    };
     let lines = futures_util::stream::unfold(
         Some((recording, captures, socket.clone())),
         |state| async move {
@@ -115,7 +148,7 @@ impl Recording {
     fn note(&mut self, capture: Capture) -> Result<Recorded, Refusal> {
         match capture {
             Capture::Answer(id, answer) if self.seen.contains(&id) => {
-                Ok(Recorded::answer(id, answer))
+                Ok(Recorded::answer(id, answer, self.header_values))
             }
             Capture::Answer(..) => Ok(Recorded::Idle),
             Capture::Message(mut delivery, condition, outcome_to) => {
@@ -148,6 +181,7 @@ impl Recording {
                         ..StepKeys::default()
                     },
                     &config,
+                    self.header_values,
                 ))
             }
         }
@@ -159,10 +193,14 @@ pub fn too_large(id: MessageId) -> Refusal {
 }
 
 impl Recorded {
-    pub(super) fn answer(id: MessageId, answer: crate::model::Answer) -> Self {
+    pub(super) fn answer(
+        id: MessageId,
+        answer: crate::model::Answer,
+        header_values: HeaderValues,
+    ) -> Self {
         Self::Answer {
             id: id.to_string(),
-            http: STANDARD.encode(fixture::Capture::of_answer(answer).to_bytes()),
+            http: header_values.encode(fixture::Capture::of_answer(answer)),
         }
     }
 
@@ -170,6 +208,7 @@ impl Recorded {
         Message { id, header, payload }: Message,
         keys: StepKeys,
         config: &ActiveConfig,
+        header_values: HeaderValues,
     ) -> Self {
         let topology = &config.rights.topology;
         let queues = Survey::of(topology, &header.to, (header.key.as_str(), &header.properties))
@@ -200,9 +239,8 @@ impl Recorded {
             expect: queues.map(|queues| Expect { queues: Some(queues), ..Expect::default() }),
             ..keys
         };
-        let mut headers = header.http_headers;
-        headers.retain(|(name, _)| !name.eq_ignore_ascii_case(AUTHORIZATION));
-        let http = STANDARD.encode(fixture::Capture { start, headers, payload }.to_bytes());
+        let http =
+            header_values.encode(fixture::Capture { start, headers: header.http_headers, payload });
         Recorded::Request { id: id.to_string(), mode, keys: keys.into(), http }
     }
 }

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::admin::{Admin, AdminFlags};
 use super::{run, say};
-use crate::admin::Recorded;
+use crate::admin::{HEADER_VALUES, Recorded};
 use crate::edge::http::judge_answer;
 use crate::files::read_secret;
 use crate::fixture::{Capture, FixtureWriter, Masks};
@@ -52,6 +52,7 @@ pub async fn execute(
         let credentials = net::client::basic(&user, &read_secret(&file)?);
         net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);
     }
+    ask_for_header_values(&mut admin);
     let mut writer = FixtureWriter::create(&out, masks)?;
     let recording = record(&mut admin, &address, &mut writer, count.unwrap_or(usize::MAX));
     let ended = stop
@@ -108,6 +109,11 @@ async fn record(
         }
     }
     Ok(())
+}
+
+/// The fixture's writer masks them itself, since it keeps values that differ apart.
+pub fn ask_for_header_values(admin: &mut Admin) {
+    net::add_header(&mut admin.http.settings.headers, HEADER_VALUES, "show");
 }
 
 /// `None`, and a warning, for what cannot be masked.

@@ -236,6 +236,7 @@ fn an_export_leaves_out_what_it_cannot_mask() {
     let output = export.arg(network.path("fixture")).output().unwrap();
     assert_has(String::from_utf8_lossy(&output.stderr), &format!("message {} is left out", ids[1]));
     assert_has(String::from_utf8_lossy(&output.stdout), "Wrote 2 requests");
+    assert_eq!(output.status.code(), Some(1));
 }
 
 #[test]

@@ -118,6 +118,48 @@ fn a_recording_replays_green_and_goes_red_when_a_binding_changes() {
     succeeds(live().args(["--ignore", "body:note"]));
 }
 
+#[test]
+fn a_recording_hides_passed_headers_both_ways_and_still_replays() {
+    let service = Service::start(|request| {
+        Http::answer(200, request.body.clone())
+            .with("Set-Cookie", "sid=a-private-marker")
+            .with("X-Next", "a-private-marker")
+    });
+    let passed = "pass_headers = ['Cookie', 'Set-Cookie', 'X-Tenant', 'X-Next', 'X-Region']\n[nodes.hq.archive]";
+    let network = Network::single(&(service.queue() + passed));
+    let mut ids = Vec::new();
+    record_while(
+        record(&network, "hq", "orders@hq").args(["--count", "2", "--keep-header", "x-region"]),
+        || {
+            for tenant in ["a-private-marker-a", "a-private-marker-b"] {
+                let request =
+                    Http::post("/call/hq/orders", note(1)).with("Cookie", "sid=a-private-marker");
+                ids.push(
+                    network
+                        .ask("hq", request.with("X-Tenant", tenant).with("X-Region", "north"))
+                        .id(),
+                );
+            }
+        },
+    );
+    let fixture = network.path("fixture");
+    let recorded = all_text(&fixture).to_lowercase();
+    assert!(!recorded.contains("a-private-marker"), "{recorded}");
+    for line in ["x-tenant: ***\r", "x-tenant: ***2\r", "x-next: ***\r", "x-region: north\r"] {
+        assert_has(&recorded, line);
+    }
+    succeeds(&mut replay(&fixture, &network.path("topology.toml")));
+    succeeds(waystation().arg("replay").arg(&fixture).args(["--live", &network.url("hq")]));
+    let replayed = service.wait_for(4).pop().unwrap();
+    assert_eq!([replayed.header("X-Tenant"), replayed.header("X-Region")], [None, Some("north")]);
+
+    let step = Http::post(&format!("/api/archive/{}/step", ids[0]), "")
+        .with("Authorization", &format!("Bearer {}", network.token("hq", "operator")));
+    let step = step.try_send(&network.setting("hq", "admin")).unwrap();
+    assert!(reveals(&step.body, &note(1)));
+    assert!(!reveals(&step.body, "a-private-marker"));
+}
+
 #[tokio::test]
 async fn recording_needs_the_token_and_a_protected_queue_the_right_to_receive() {
     let network = Network::plan_chain(&protected_orders("sign-encrypt")).with_keys().started();
@@ -173,10 +215,11 @@ fn har_files_and_soapui_projects_are_imported() {
         { "request": { "method": "GET", "url": "https://depot.example/?wsdl" } },
         { "request": { "method": "POST", "url": "https://depot.example/login", "postData": { "text": "password=hunter2" } } },
         { "startedDateTime": "2026-01-01T00:00:00Z",
-          "request": { "method": "POST", "url": "https://depot.example/service?key=hunter2",
-                       "headers": [{ "name": "Authorization", "value": "Bearer hunter2" }, { "name": ":path", "value": "/" }],
-                       "postData": { "mimeType": "text/xml", "text": note("asked") } },
-          "response": { "status": 200, "headers": [{ "name": "Content-Encoding", "value": "gzip" }],
+          "request": { "method": "POST", "url": "https://depot.example/service;jsessionid=hunter2?key=hunter2",
+                       "headers": [{ "name": "Authorization", "value": "Bearer hunter2" }, { "name": ":path", "value": "/" },
+                                   { "name": "X-Sid", "value": "hunter2" }, { "name": "Referer", "value": "/?sid=hunter2" }],
+                       "postData": { "mimeType": "text/xml", "text": note_with("<SessionHeader><id>hunter2</id></SessionHeader>", "asked") } },
+          "response": { "status": 200, "headers": [{ "name": "Content-Encoding", "value": "gzip" }, { "name": "X-CSRF", "value": "hunter2" }],
                         "content": { "mimeType": "text/xml", "encoding": "base64", "text": base64::Engine::encode(&BASE64, note("answered")) } } },
     ] } });
     let project = format!(

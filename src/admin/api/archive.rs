@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use axum::extract::Path;
-use hyper::Uri;
+use hyper::{HeaderMap, Uri};
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Cleared, audited, file, json};
-use crate::admin::record::{self, Recorded};
+use crate::admin::record::{self, HeaderValues, Recorded};
 use crate::archive::{BodyState, Direction, Search, Standing};
 use crate::fixture::StepKeys;
 use crate::model::{
@@ -209,14 +209,19 @@ pub(super) async fn body(it: Cleared, Path(id): Path<String>) -> Answer {
 }
 
 /// The message as a recording would have it, and then its reply.
-pub(super) async fn step(it: Cleared, Path(id): Path<String>) -> Answer {
+pub(super) async fn step(it: Cleared, Path(id): Path<String>, headers: HeaderMap) -> Answer {
+    let header_values = HeaderValues::asked_in(&headers);
     let (session, id): (_, MessageId) = (it.admin.service.operator_session(), id.parse()?);
     let (found, delivery) = session.open_archived(id).await?;
     if delivery.rest.is_some() {
         return Err(record::too_large(id));
     }
-    let mut recorded =
-        vec![Recorded::request(delivery.message, StepKeys::default(), &it.admin.service.config())];
+    let mut recorded = vec![Recorded::request(
+        delivery.message,
+        StepKeys::default(),
+        &it.admin.service.config(),
+        header_values,
+    )];
     if let Some(reply) = found.entry.reply
         && let Ok((_, Delivery { message, rest: None, .. })) = session.open_archived(reply).await
         && let Role::Reply { status, .. } = message.header.role
@@ -228,6 +233,7 @@ pub(super) async fn step(it: Cleared, Path(id): Path<String>) -> Answer {
                 headers: message.header.http_headers,
                 payload: message.payload,
             },
+            header_values,
         ));
     }
     json(recorded)
@@ -248,6 +254,8 @@ pub(super) async fn erase(it: Cleared<Uri>, Path(id): Path<String>) -> Answer {
     let reason = Query::of(&it.options, &it.admin.service.me)?
         .reason
         .unwrap_or_else(|| "no reason was given".into());
-    let is_elsewhere = it.admin.service.operator_session().erase(id.parse()?, reason).await?;
-    json(serde_json::json!({ "id": id, "is_still_on_the_node": is_elsewhere }))
+    let erased = it.admin.service.operator_session().erase(id.parse()?, reason).await?;
+    json(
+        serde_json::json!({ "id": id, "is_still_on_the_node": erased }),
+    )
 }

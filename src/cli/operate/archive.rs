@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
 use crate::archive::{Direction, Standing};
-use crate::cli::record::or_left_out;
+use crate::cli::record::{self, or_left_out};
 use crate::cli::{bundle, printable, run, say, table};
 use crate::envelope::fault::Problem;
 use crate::fixture::{Capture, FixtureWriter, Masks};
@@ -201,7 +201,11 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
                 } else {
                     ""
                 };
-                Ok(say!("Erased {id}.{remark}"))
+                say!("Erased {id}.{remark}");
+                if let Some(remains) = erased["remains"].as_str() {
+                    say!("{}", printable(remains));
+                }
+                Ok(())
             };
             session
                 .show(
@@ -396,40 +400,14 @@ async fn export(
     masks: Masks,
 ) -> anyhow::Result<()> {
     let mut writer = FixtureWriter::create(out, masks)?;
-    let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
+    let mut incomplete = 0;
+    record::ask_for_header_values(&mut session.admin);
     session
         .each_archived(filter, usize::MAX, async |session, found| {
-            if found.reply_to_message.is_some() {
-                return Ok(());
-            }
-            let recorded = match session
-                .ask::<Vec<Recorded>>(Method::POST, &["archive", &found.id, "step"], &[])
-                .await
+            // A reply is written with its request.
+            if found.reply_to_message.is_none() && !export_one(session, &found, &mut writer).await?
             {
-                Err(error)
-                    if error
-                        .downcast_ref::<Problem>()
-                        .is_some_and(|it| it.code != "unavailable") =>
-                {
-                    eprintln!("warning: message {} is left out: {error}", found.id);
-                    Vec::new()
-                }
-                recorded => recorded?,
-            };
-            for recorded in recorded {
-                match recorded {
-                    Recorded::Request { mode, keys, http, .. } => {
-                        let added = writer.add(mode, capture(http)?, *keys);
-                        if or_left_out(added, format_args!("message {}", found.id))?.is_none() {
-                            break;
-                        }
-                    }
-                    Recorded::Answer { http, .. } => {
-                        let added = writer.answer(writer.count() - 1, capture(http)?.into_answer());
-                        or_left_out(added, format_args!("the answer to {}", found.id))?;
-                    }
-                    Recorded::Ended(_) | Recorded::Idle => {}
-                }
+                incomplete += 1;
             }
             Ok(())
         })
@@ -441,5 +419,45 @@ async fn export(
     } else {
         say!("Wrote {} requests to {}", writer.count(), out.display())
     }
+    ensure!(incomplete == 0, "{incomplete} messages that match are left out, or lack their reply");
     Ok(())
+}
+
+/// Says whether the message was written whole, with any reply. If not, it has warned.
+async fn export_one(
+    session: &mut Session,
+    found: &ArchivedView,
+    writer: &mut FixtureWriter,
+) -> anyhow::Result<bool> {
+    let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
+    let id = &found.id;
+    let parts: Vec<Recorded> = match session.ask(Method::POST, &["archive", id, "step"], &[]).await
+    {
+        Err(error)
+            if error.downcast_ref::<Problem>().is_some_and(|it| it.code != "unavailable") =>
+        {
+            eprintln!("warning: message {id} is left out: {error}");
+            return Ok(false);
+        }
+        parts => parts?,
+    };
+    let mut step = None;
+    for part in parts {
+        match (part, step) {
+            (Recorded::Request { mode, keys, http, .. }, _) => {
+                let added = writer.add(mode, capture(http)?, *keys);
+                step = or_left_out(added, format_args!("message {id}"))?;
+            }
+            (Recorded::Answer { http, .. }, Some(step)) => {
+                let added = writer.answer(step, capture(http)?.into_answer());
+                return Ok(or_left_out(added, format_args!("the answer to {id}"))?.is_some());
+            }
+            _ => {}
+        }
+    }
+    if step.is_some() && found.state == Standing::Replied {
+        eprintln!("warning: the answer to {id} is left out: it is sealed, erased or too large");
+        return Ok(false);
+    }
+    Ok(step.is_some())
 }

@@ -125,7 +125,7 @@ impl<'a> Player<'a> {
         if let Venue::Stage(stage) = &self.venue {
             stage.stand_in.script().current.clone_from(&request.answer);
         }
-        let (wait, capture) = (self.arguments.timeout, self.with_fresh_id(&request.capture, keys));
+        let (wait, capture) = (self.arguments.timeout, self.prepare(&request.capture, keys));
         let Posted { id, answer, problem } =
             self.client(&sender)?.post_capture(&path, &keys.options(), &capture, wait).await?;
         sent.messages.extend(id.map(|id| (id, request.capture.payload.clone())));
@@ -143,8 +143,8 @@ impl<'a> Player<'a> {
         Ok(sent)
     }
 
-    /// What is a duplicate within the fixture still is one.
-    fn with_fresh_id(&self, capture: &Capture, keys: &StepKeys) -> Capture {
+    /// Fits a request for a live node. What is a duplicate within the fixture still is one.
+    fn prepare(&self, capture: &Capture, keys: &StepKeys) -> Capture {
         const KEY: &str = "Idempotency-Key";
         let mut capture = capture.clone();
         if let Venue::Live(_) = self.venue {
@@ -157,6 +157,8 @@ impl<'a> Player<'a> {
                 Some(STANDARD.encode(digest.finish()))
             });
             capture.headers.extend(key.map(|key| (KEY.into(), format!("{}-{key}", self.run))));
+            // A real service would take a mask for a session or a tenant.
+            capture.headers.retain(|(_, value)| !crate::fixture::is_masked(value));
         }
         capture
     }
