@@ -39,6 +39,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 /// Reads a password or a token. Editors and pasting leave white space around it, which is dropped.
 pub fn read_secret(path: &Path) -> anyhow::Result<String> {
     let secret = read_text(path)?.trim().to_owned();
+    ensure!(!secret.is_empty(), "{} is empty", path.display());
     ensure!(
         !secret.contains(['\r', '\n']),
         "{} has several lines, and must hold only the password or token",

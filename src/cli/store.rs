@@ -1,13 +1,15 @@
 //! `waystation store`: backing a node's store up, restoring it, checking, dumping and moving it.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::admin::AdminFlags;
 use super::operate::Consent;
 use super::{bundle, say};
+use crate::admin::NODE_FILE;
+use crate::files;
 use crate::model::NodeName;
 use crate::store::migrate::{self, Moved};
 use crate::store::{self, Access, Candidate, Contents, Salvaged, Sqlite};
@@ -32,6 +34,12 @@ pub enum Job {
         data: PathBuf,
         #[command(flatten)]
         consent: Consent,
+    },
+    /// Write a stopped node's store anew, so that its files hold nothing that was deleted
+    Compact {
+        /// The node's data folder
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
     },
     /// Make a new data folder of all that is intact in a damaged store, and say what is gone
     Salvage {
@@ -125,17 +133,11 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
             bundle::download(&mut admin.connect()?, &["backup"], &out).await?,
             out.display()
         ),
-        Job::Restore { file, data, consent } => {
+        Job::Restore { file, data, consent } => restore(&file, &data, &consent)?,
+        Job::Compact { data } => {
             check_folder(&data)?;
-            Sqlite::read(&file, |contents| check(contents, file.display().to_string()))?;
-            if data.join(store::FILE).exists() {
-                consent.ask(&format!(
-                    "Replace the store in {}, and lose what it holds?",
-                    data.display()
-                ))?;
-            }
-            Sqlite::restore(&file, &data)?;
-            say!("Restored {}", data.display());
+            Sqlite::compact(&data)?;
+            say!("Compacted the store in {}", data.display());
         }
         Job::Salvage { original: Original { path, data }, out } => {
             let original = path.or(data).unwrap_or_default();
@@ -179,7 +181,35 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn report(Salvaged { kept, gone }: Salvaged, out: &std::path::Path) -> anyhow::Result<()> {
+fn restore(backup: &Path, data: &Path, consent: &Consent) -> anyhow::Result<()> {
+    check_folder(data)?;
+    let backed_up = Sqlite::read(backup, |mut contents| {
+        let owner = contents.owner()?;
+        check(contents, backup.display().to_string()).map(|()| owner)
+    })?;
+    let noted = || files::read_text(&data.join(NODE_FILE)).ok()?.trim().parse().ok();
+    if let Some(here) = Sqlite::owner_of(data)?.or_else(noted)
+        && let Some(backed_up) = &backed_up
+    {
+        ensure!(
+            *backed_up == here,
+            "{} is a backup of node `{backed_up}`, and {} is the folder of node `{here}`; nothing was changed",
+            backup.display(),
+            data.display()
+        );
+    }
+    let whose = backed_up.map(|node| format!(" of node `{node}`")).unwrap_or_default();
+    if Sqlite::has_files_in(data) {
+        consent.ask(&format!(
+            "Replace the store in {} with this backup{whose}, and lose what the store and its logs hold?",
+            data.display()
+        ))?;
+    }
+    Sqlite::restore(backup, data)?;
+    Ok(say!("Restored {} from the backup{whose}", data.display()))
+}
+
+fn report(Salvaged { kept, gone }: Salvaged, out: &Path) -> anyhow::Result<()> {
     for line in &kept {
         say!("kept: {line}");
     }
@@ -213,7 +243,7 @@ fn dump(contents: Contents, name: String) -> anyhow::Result<()> {
 }
 
 /// The node must find what is put there, and be able to write it.
-fn check_folder(data: &std::path::Path) -> anyhow::Result<()> {
+fn check_folder(data: &Path) -> anyhow::Result<()> {
     let Ok(folder) = data.metadata() else { return Ok(()) };
     ensure!(
         folder.uid() == rustix::process::geteuid().as_raw(),

@@ -31,7 +31,8 @@ pub use expiring::{Expiring, ExpiringTable};
 pub use key::{Key, Span};
 pub use row_key::RowKey;
 pub use storage::{
-    ByTable, Change, Changes, Row, Snapshot, Space, Storage, StoreError, Tables, Tidiness, Upkeep,
+    ByTable, Change, Changes, Row, Scrubbing, Snapshot, Space, Storage, StoreError, Tables,
+    Tidiness, Upkeep,
 };
 pub use table::{AnyTable, Record, RowError, Table, intact, read_row, write_row};
 pub use timers::{TimerTable, Timers};

@@ -94,9 +94,9 @@ pub trait Upkeep {
         Ok(())
     }
 
-    /// Overwrites what its logs still have of deleted rows, as far as it can reach them.
-    fn scrub(&mut self) -> Result<(), StoreError> {
-        Ok(())
+    /// Takes one short step in clearing its files of all that it has deleted.
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
+        Ok(Scrubbing::Done { remains: None })
     }
 
     /// For a stop that is not a crash.
@@ -116,6 +116,14 @@ pub struct Space {
 pub struct Snapshot {
     pub file: std::sync::Arc<std::fs::File>,
     pub bytes: u64,
+}
+
+pub enum Scrubbing {
+    MoreToDo,
+    /// `remains` tells an operator of any copies that the store cannot reach.
+    Done {
+        remains: Option<&'static str>,
+    },
 }
 
 #[derive(PartialEq, Eq)]

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::database::{Listing, Pages};
 use super::progress::Progress;
-use super::registry::{self, FORMAT};
+use super::registry::{self, FORMAT, OWNER};
 use super::{commit, v1};
-use crate::ledger::{AnyTable, Changes, Row, RowError, Span};
+use crate::ledger::{AnyTable, Changes, Row, RowError, Span, read_row};
+use crate::model::NodeName;
 
 /// Enough to show the extent of it.
 const MAX_FAULTS: usize = 100;
@@ -54,6 +55,14 @@ impl Contents {
             _ => Some(Progress::default()),
         };
         Ok(Self { tables, log, commits, format, upgrade, faults })
+    }
+
+    /// The node whose store this is. `None` if no node has started on it.
+    pub fn owner(&mut self) -> anyhow::Result<Option<NodeName>> {
+        let mut rows = self.log.scan(OWNER.name, &Span::all(), 1, |span, limit| {
+            self.tables.rows(OWNER.name, span, limit)
+        })?;
+        Ok(rows.pop().and_then(|(_, row)| read_owner(row, self.upgrade.as_ref())))
     }
 
     /// Gives how many rows there are, and what is wrong.
@@ -144,6 +153,17 @@ impl Item<'_> {
             }
         }
     }
+}
+
+/// Reads the row of the table `owner`, in either format. `None` if it is damaged.
+pub(super) fn read_owner(row: Vec<u8>, upgrade: Option<&Progress>) -> Option<NodeName> {
+    let row = match upgrade {
+        Some(upgrade) if !upgrade.has_passed(OWNER.name, &[]) => {
+            v1::convert(OWNER.name, &[], &row).ok()?.row
+        }
+        _ => row,
+    };
+    read_row(&[], &row).ok()
 }
 
 fn hex(bytes: &[u8]) -> String {

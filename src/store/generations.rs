@@ -11,7 +11,8 @@ use super::early_write::EarlyWrite;
 use super::registry::{self, FORMAT};
 use super::{commit, upgrade};
 use crate::ledger::{
-    ByTable, Changes, Row, Snapshot, Space, Span, Storage, StoreError, Tables, Tidiness, Upkeep,
+    ByTable, Changes, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError, Tables, Tidiness,
+    Upkeep,
 };
 
 /// Two generations are all that a store holds in memory, and all that a start has to read.
@@ -317,7 +318,7 @@ impl<D: Database> Upkeep for Store<D> {
         self.database.begin_scrubbing()
     }
 
-    fn scrub(&mut self) -> Result<(), StoreError> {
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
         self.checkpoint_all().and_then(|()| self.database.scrub())
     }
 

@@ -11,20 +11,38 @@ use crate::files;
 use crate::ledger::{Ledger, RowError, Span, Storage, StoreError};
 use crate::model::NodeName;
 
+const LOCK: &str = "lock";
+
 /// The system lets go of it when the process ends, however it ends.
 pub fn lock(folder: &Path) -> anyhow::Result<File> {
-    let unusable = || format!("cannot use the data folder {}", folder.display());
     let lock = files::create_private_folder(folder)
         .and_then(|()| files::make_folder_private(folder))
-        .and_then(|()| File::create(folder.join("lock")))
-        .with_context(unusable)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
+        .and_then(|()| File::create(folder.join(LOCK)))
+        .with_context(|| unusable(folder))?;
+    check_locked(lock.try_lock(), folder).map(|()| lock)
+}
+
+/// Keeps nodes out, and changes nothing. A backup has no lock, nor has a folder that no node has used.
+pub fn lock_for_reading(path: &Path) -> anyhow::Result<Option<File>> {
+    if !path.join(LOCK).exists() {
+        return Ok(None);
+    }
+    let lock = File::open(path.join(LOCK)).with_context(|| unusable(path))?;
+    check_locked(lock.try_lock_shared(), path).map(|()| Some(lock))
+}
+
+fn check_locked(attempt: Result<(), TryLockError>, folder: &Path) -> anyhow::Result<()> {
+    match attempt {
+        Ok(()) => Ok(()),
         Err(TryLockError::WouldBlock) => {
             bail!("the data folder {} is in use by another process", folder.display())
         }
-        Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| unusable(folder)),
     }
+}
+
+fn unusable(folder: &Path) -> String {
+    format!("cannot use the data folder {}", folder.display())
 }
 
 /// An unused store becomes this node's.

@@ -48,6 +48,10 @@ fn a_topology_reads_the_same_however_it_was_saved_and_a_typo_gets_its_line() {
     );
     assert_eq!(succeeds(&mut check(windows.into())), clean);
 
+    assert_has(fails(&mut check(b"[nodes.a]\n# M\xFCnchen".into())), "line 2 is not valid UTF-8");
+    let unmarked = "[nodes.a]".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_has(fails(&mut check(unmarked)), "UTF-16 without a byte order mark");
+
     let message =
         fails(&mut check("[nodes.a]\nlisten = '127.0.0.1:1'\nadmn = '127.0.0.1:2'".into()));
     assert_has(&message, "net.toml, line 3");
@@ -95,4 +99,30 @@ fn send_call_and_receive_work_against_up() {
     assert_has(fails(&mut at("hq", &["receive", "inbox", "--wait", "10ms"])), "no message came");
     assert_has(fails(at("branch", &["send", "inbox@hx"]).arg(&file)), "unknown node");
     assert_eq!(network.terminate("hq").code(), Some(0));
+}
+
+#[test]
+fn a_password_file_works_however_it_was_saved_or_its_fault_is_named() {
+    let network =
+        Network::plan(&["[nodes.hq]\napps.shop = {}\nqueues.orders = {}"]).with_keys().started();
+    fs::write(network.path("note.xml"), note(1)).unwrap();
+    let send_with = |password: Vec<u8>| {
+        fs::write(network.path("password"), password).unwrap();
+        let mut command = waystation();
+        command
+            .args(
+                "send orders@hq note.xml --ca keys/ca.pem --user shop --password-file password"
+                    .split(' '),
+            )
+            .args(["--url", &format!("https://{}", network.address("hq"))])
+            .current_dir(network.path(""));
+        command
+    };
+    let password = network.password("shop@hq");
+    let pasted = format!("\u{FEFF}{password} \r\n  \r\n");
+    succeeds(&mut send_with(pasted.encode_utf16().flat_map(u16::to_le_bytes).collect()));
+    succeeds(&mut send_with(pasted.into()));
+    assert_has(fails(&mut send_with(format!("shop\n{password}").into())), "several lines");
+    assert_has(fails(&mut send_with(b"\n".into())), "password is empty");
+    assert_has(fails(&mut send_with(b"Gr\xFC\xDFe".into())), "not valid UTF-8");
 }

@@ -256,6 +256,6 @@ pub(super) async fn erase(it: Cleared<Uri>, Path(id): Path<String>) -> Answer {
         .unwrap_or_else(|| "no reason was given".into());
     let erased = it.admin.service.operator_session().erase(id.parse()?, reason).await?;
     json(
-        serde_json::json!({ "id": id, "is_still_on_the_node": erased }),
+        serde_json::json!({ "id": id, "is_still_on_the_node": erased.is_elsewhere, "remains": erased.remains }),
     )
 }

@@ -233,7 +233,7 @@ impl Core {
     }
 
     /// For after an erasure's commit.
-    pub fn scrub(&mut self) -> Result<(), Refusal> {
+    pub fn scrub(&mut self) -> Result<crate::ledger::Scrubbing, Refusal> {
         self.round.ledger.upkeep().scrub().map_err(|error| Refusal::Unavailable(error.to_string()))
     }
 

@@ -5,10 +5,18 @@ use std::time::Duration;
 
 use super::Session;
 use crate::archive::{BodyState, Search};
+use crate::ledger::Scrubbing;
 use crate::model::{Address, MessageId, Refusal};
 use crate::node::{Archived, Core, Delivery, Redelivered};
 
 const SCRUB_POLL: Duration = Duration::from_millis(200);
+
+pub struct Erased {
+    /// Whether this node still has the message outside the archive.
+    pub is_elsewhere: bool,
+    /// A sentence on any copies that the store cannot reach.
+    pub remains: Option<&'static str>,
+}
 
 impl Session {
     pub async fn search(
@@ -52,8 +60,7 @@ impl Session {
             .await
     }
 
-    /// It says whether this node still has it outside the archive.
-    pub async fn erase(&self, id: MessageId, reason: String) -> Result<bool, Refusal> {
+    pub async fn erase(&self, id: MessageId, reason: String) -> Result<Erased, Refusal> {
         let (found, _) = self.read_archived(id).await?;
         let is_elsewhere = self.run(move |core, caller| core.erase(caller, id, reason)).await?;
         if found.entry.header.chunks().parts > 0 {
@@ -63,6 +70,10 @@ impl Session {
             // The last of them go with a later commit.
             tokio::time::sleep(SCRUB_POLL).await;
         }
-        self.service.node.run(Core::scrub).await?.map(|()| is_elsewhere)
+        loop {
+            if let Scrubbing::Done { remains } = self.service.node.run(Core::scrub).await?? {
+                return Ok(Erased { is_elsewhere, remains });
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ mod connection;
 mod election;
 mod hosts;
 mod password_guard;
+mod scrub;
 mod session;
 mod window;
 
@@ -23,7 +24,7 @@ use super::registry;
 use super::registry::FORMAT;
 use super::stamp::StampFile;
 use crate::ledger::{
-    AnyTable, Change, Changes, Key, Row, RowKey, Span, StoreError, Tables, Upkeep,
+    AnyTable, Change, Changes, Key, Row, RowKey, Scrubbing, Span, StoreError, Tables, Upkeep,
 };
 
 pub use self::election::{Candidate, accept_loss, is_refusal};
@@ -304,6 +305,10 @@ impl Database for Postgres {
 impl Upkeep for Postgres {
     fn heartbeat(&self) -> Option<Duration> {
         Some(HEARTBEAT)
+    }
+
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
+        self.run(async |session| scrub::rewrite_tables(&session.client).await)
     }
 
     fn confirm(&mut self) -> Result<(), StoreError> {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
-use rusqlite::Connection;
 use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags};
 
-use super::log::{self, Log};
+use super::log::{self, Found, Log};
+use crate::files;
 use crate::store::database::Listing;
 use crate::store::stamp::Stamp;
 
@@ -55,6 +56,35 @@ impl Head {
 /// All of a store's files but the database itself.
 pub fn companions(folder: &Path) -> impl Iterator<Item = PathBuf> {
     log::files(folder).into_iter().chain([STAMP, WAL, JOURNAL].map(|name| folder.join(name)))
+}
+
+/// The files of a store that the folder has, if only what is left of one.
+pub fn files_present(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    companions(folder).chain([folder.join(FILE)]).filter(|file| file.exists())
+}
+
+/// Copies the store in a data folder or a backup into an empty folder.
+pub fn copy_store(original: &Path, into: &Path) -> anyhow::Result<()> {
+    let copy = |from: &Path, name: &std::ffi::OsStr| {
+        let mut to = files::create_private(&into.join(name))?;
+        std::io::copy(&mut std::fs::File::open(from)?, &mut to).map(drop)
+    };
+    if !original.is_dir() {
+        return Ok(copy(original, FILE.as_ref())?);
+    }
+    ensure!(files_present(original).next().is_some(), "it holds no store");
+    for file in files_present(original) {
+        copy(&file, file.file_name().unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+/// Opens the file by itself. SQLite then writes nothing, and makes no file beside it.
+pub fn open_alone(file: &Path) -> anyhow::Result<Connection> {
+    let url = url::Url::from_file_path(std::path::absolute(file)?)
+        .map_err(|()| anyhow::anyhow!("{} has no URL", file.display()))?;
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Ok(Connection::open_with_flags(format!("{url}?immutable=1"), flags)?)
 }
 
 /// Closing it leaves the files as they are, until `trust` is called. SQLite would else copy what it
@@ -115,8 +145,27 @@ pub fn structural_faults(connection: &Connection) -> rusqlite::Result<Vec<String
     faults.filter(|fault| fault.as_deref() != Ok("ok")).collect()
 }
 
-/// Gives the log, if the database needs one, with the commits that only it has.
+/// Opens the log, if the folder has one, and gives the commits that only it has.
 pub fn verify(head: Head, folder: &Path) -> anyhow::Result<Option<(Log, Vec<Bytes>)>> {
+    let stamp = check_files(head, folder)?;
+    let has_log = log::files(folder).iter().any(|file| file.exists());
+    let mut log = has_log.then(|| Log::open(folder, head.mark)).transpose()?;
+    let found = log.as_mut().map(|log| log.read_after(head.checkpointed)).transpose()?;
+    let records = check_log(found.unwrap_or_default(), head, stamp)?;
+    Ok(log.map(|log| (log, records)))
+}
+
+/// Checks what `verify` does, and only reads.
+pub fn verify_untouched(head: Head, folder: &Path) -> anyhow::Result<Vec<Bytes>> {
+    let stamp = check_files(head, folder)?;
+    let mut found = Found::default();
+    for file in log::files(folder).iter().filter(|file| file.exists()) {
+        found.add(&std::fs::read(file)?, head.mark, head.checkpointed);
+    }
+    check_log(found, head, stamp)
+}
+
+fn check_files(head: Head, folder: &Path) -> anyhow::Result<Option<Stamp>> {
     let stamp = Stamp::read(&folder.join(STAMP));
     if let Some(stamp) = stamp {
         ensure!(
@@ -147,9 +196,10 @@ pub fn verify(head: Head, folder: &Path) -> anyhow::Result<Option<(Log, Vec<Byte
             missing.display()
         );
     }
-    let mut log = present.contains(&true).then(|| Log::open(folder, head.mark)).transpose()?;
-    let found =
-        log.as_mut().map(|log| log.read_after(head.checkpointed)).transpose()?.unwrap_or_default();
+    Ok(stamp)
+}
+
+fn check_log(found: Found, head: Head, stamp: Option<Stamp>) -> anyhow::Result<Vec<Bytes>> {
     let whole = found
         .records
         .keys()
@@ -174,5 +224,5 @@ pub fn verify(head: Head, folder: &Path) -> anyhow::Result<Option<(Log, Vec<Byte
             "the log's last record is torn, and is dropped; it was not confirmed to anyone"
         );
     }
-    Ok(log.map(|log| (log, found.records.into_values().collect())))
+    Ok(found.records.into_values().collect())
 }

@@ -5,6 +5,7 @@ mod journal;
 mod log;
 mod remains;
 mod room;
+mod scrub;
 mod tables;
 mod upkeep;
 
@@ -28,7 +29,7 @@ use super::ownership::lock;
 use super::registry::{self, FORMAT};
 use super::stamp::{Stamp, StampFile};
 use crate::files;
-use crate::ledger::{AnyTable, Changes, Snapshot, Space, StoreError, Tidiness, Upkeep};
+use crate::ledger::{AnyTable, Changes, Scrubbing, Snapshot, Space, StoreError, Tidiness, Upkeep};
 
 pub use self::folder::{FILE, STAMP};
 pub use self::remains::Remains;
@@ -258,16 +259,33 @@ impl Sqlite {
         Ok(free * size)
     }
 
+    /// Afterwards the database is whole without its logs.
+    fn try_to_close(&mut self) -> Result<(), StoreError> {
+        self.use_journal(Journal::Wal)?;
+        self.note_log(LogUse::Spent)?;
+        settle(&self.connection.lock())?;
+        self.stamp.sync();
+        for file in log::files(&self.folder) {
+            std::fs::remove_file(file)?;
+        }
+        Ok(())
+    }
+
+    /// Fills up to so many free pages with those at the file's end, and cuts the file short.
+    fn drop_free_pages(&mut self, most: u32) -> Result<(), StoreError> {
+        self.revise(|connection| {
+            connection
+                .prepare_cached(&format!("PRAGMA incremental_vacuum({most})"))?
+                .query_map([], |_| Ok(()))?
+                .try_for_each(|step| step)
+        })
+    }
+
     fn shrink(&mut self) -> Result<Tidiness, StoreError> {
         if self.measure()? < KEPT_FREE_BYTES || self.is_frozen() {
             return Ok(Tidiness::Done);
         }
-        self.revise(|connection| {
-            connection
-                .prepare_cached("PRAGMA incremental_vacuum(200)")?
-                .query_map([], |_| Ok(()))?
-                .try_for_each(|step| step)
-        })?;
+        self.drop_free_pages(200)?;
         if self.measure()? < KEPT_FREE_BYTES {
             settle(&self.connection.lock())?;
         }
@@ -370,17 +388,8 @@ impl Upkeep for Sqlite {
         Ok(self.connection.lock().pragma_update(None, "secure_delete", true)?)
     }
 
-    fn scrub(&mut self) -> Result<(), StoreError> {
-        if self.is_frozen() {
-            return Err(StoreError::Failed(
-                "a backup is being taken; erase it again afterwards".into(),
-            ));
-        }
-        self.connection.lock().pragma_update(None, "secure_delete", "FAST")?;
-        // A rollback journal has the pages as they were, until it is deleted.
-        self.use_journal(Journal::Wal)?;
-        settle(&self.connection.lock())?;
-        Ok(self.log.wipe()?)
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
+        self.clear_deleted()
     }
 
     fn is_nearly_full(&self) -> bool {
@@ -415,10 +424,7 @@ impl Upkeep for Sqlite {
     }
 
     fn close(&mut self) {
-        let noted = self.use_journal(Journal::Wal).and_then(|()| self.note_log(LogUse::Spent));
-        if noted.is_ok() && settle(&self.connection.lock()).is_ok() {
-            self.stamp.sync();
-            log::files(&self.folder).iter().for_each(|file| drop(std::fs::remove_file(file)));
-        }
+        // The logs stay if it fails, and the next start reads them.
+        let _ = self.try_to_close();
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 
 use super::folder::{self, FILE, Head, STAMP};
 use super::log::{self, Found};
@@ -26,18 +26,7 @@ pub struct Remains {
 impl Remains {
     /// `original` is a data folder or a backup. It is only read; `scratch` gets the copy.
     pub fn open(original: &Path, scratch: &Path) -> anyhow::Result<Self> {
-        let copies: Vec<_> = match original.is_dir() {
-            true => folder::companions(original)
-                .zip(folder::companions(scratch))
-                .chain([(original.join(FILE), scratch.join(FILE))])
-                .filter(|(file, _)| file.exists())
-                .collect(),
-            false => vec![(original.to_owned(), scratch.join(FILE))],
-        };
-        anyhow::ensure!(!copies.is_empty(), "it holds no store");
-        for (from, to) in copies {
-            std::io::copy(&mut std::fs::File::open(from)?, &mut std::fs::File::create(to)?)?;
-        }
+        folder::copy_store(original, scratch)?;
         let (mut database, head) = newest_database(&scratch.join(FILE))?;
         let stamp = Stamp::read(&scratch.join(STAMP));
         let format = database
@@ -155,12 +144,7 @@ fn newest_database(file: &Path) -> anyhow::Result<(Connection, Option<Head>)> {
         (connection, head)
     };
     let with_wal = read(folder::open_warily(file).or_else(|_| Connection::open_in_memory())?);
-    let url = url::Url::from_file_path(std::path::absolute(file)?)
-        .map_err(|()| anyhow::anyhow!("{} has no URL", file.display()))?;
-    let alone = read(Connection::open_with_flags(
-        format!("{url}?immutable=1"),
-        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
-    )?);
+    let alone = read(folder::open_alone(file)?);
     let progress =
         |(_, head): &(_, Option<Head>)| head.map(|head| (head.revision, head.checkpointed));
     Ok(if progress(&alone) > progress(&with_wal) { alone } else { with_wal })

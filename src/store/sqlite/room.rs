@@ -87,6 +87,12 @@ impl Room {
         }
     }
 
+    /// Whether the disk can take so many more bytes for a moment, and still have its reserve.
+    pub fn disk_has_spare(&self, bytes: u64) -> bool {
+        let (free, total) = disk(&self.folder);
+        free.saturating_sub(bytes) > MAX_RESERVE_BYTES.min(total / 8)
+    }
+
     pub fn drop_ballast(&mut self) {
         self.has_ballast = false;
         let _ = std::fs::remove_file(self.folder.join(BALLAST));

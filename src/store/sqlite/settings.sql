@@ -4,5 +4,5 @@ PRAGMA fullfsync = ON;
 -- In KiB. It holds the heads of busy tables, and does not grow with a backlog.
 PRAGMA cache_size = -3000;
 PRAGMA journal_size_limit = 67108864;
--- Rows that move or go leave no copy in their page, so an erased message is in one place only.
+-- A deleted row is overwritten where that costs no further write. An erasure clears the rest.
 PRAGMA secure_delete = FAST;
