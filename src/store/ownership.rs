@@ -1,11 +1,9 @@
 //! A data folder belongs to one process, and a store to one node.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use rustix::fs::Mode;
 
 use super::database::Unfit;
 use super::registry::{self, OWNER};
@@ -13,31 +11,38 @@ use crate::files;
 use crate::ledger::{Ledger, RowError, Span, Storage, StoreError};
 use crate::model::NodeName;
 
+const LOCK: &str = "lock";
+
 /// The system lets go of it when the process ends, however it ends.
 pub fn lock(folder: &Path) -> anyhow::Result<File> {
-    let unusable = || format!("cannot use the data folder {}", folder.display());
-    let lock = files::create_folder(folder, &mut std::fs::DirBuilder::new())
-        .and_then(|()| make_private(folder))
-        .and_then(|()| File::create(folder.join("lock")))
-        .with_context(unusable)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
+    let lock = files::create_private_folder(folder)
+        .and_then(|()| files::make_folder_private(folder))
+        .and_then(|()| File::create(folder.join(LOCK)))
+        .with_context(|| unusable(folder))?;
+    check_locked(lock.try_lock(), folder).map(|()| lock)
+}
+
+/// Keeps nodes out, and changes nothing. A backup has no lock, nor has a folder that no node has used.
+pub fn lock_for_reading(path: &Path) -> anyhow::Result<Option<File>> {
+    if !path.join(LOCK).exists() {
+        return Ok(None);
+    }
+    let lock = File::open(path.join(LOCK)).with_context(|| unusable(path))?;
+    check_locked(lock.try_lock_shared(), path).map(|()| Some(lock))
+}
+
+fn check_locked(attempt: Result<(), TryLockError>, folder: &Path) -> anyhow::Result<()> {
+    match attempt {
+        Ok(()) => Ok(()),
         Err(TryLockError::WouldBlock) => {
             bail!("the data folder {} is in use by another process", folder.display())
         }
-        Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| unusable(folder)),
     }
 }
 
-/// A folder that is open only to a group was made so on purpose, and so was a shared one like `/tmp`.
-fn make_private(folder: &Path) -> std::io::Result<()> {
-    let found = std::fs::metadata(folder)?;
-    let mode = Mode::from_raw_mode(found.mode());
-    let is_ours = found.uid() == rustix::process::geteuid().as_raw() && !mode.contains(Mode::SVTX);
-    if is_ours && mode.intersects(Mode::RWXO) {
-        rustix::fs::chmod(folder, Mode::RWXU)?;
-    }
-    Ok(())
+fn unusable(folder: &Path) -> String {
+    format!("cannot use the data folder {}", folder.display())
 }
 
 /// An unused store becomes this node's.
