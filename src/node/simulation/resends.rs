@@ -151,3 +151,35 @@ fn a_resend_that_expires_behind_a_gap_leaves_no_second_dead_letter() {
         assert_eq!(archived.unwrap().found.len(), 2);
     }
 }
+
+#[test]
+fn content_under_an_id_that_is_known_to_be_fixed_is_a_retry_only_for_a_while() {
+    let (mut network, [origin, far]) = (Network::chain(0, edge_settings), edges());
+    let is_duplicate = |network: &mut Network, id: &str, content: u8| {
+        let header = Header::new(at(&origin, "app"), at(&far, "work"), Role::OneWay, LONG);
+        let draft = Draft { header: header.into(), payload: Payload::default() };
+        let own_id = OwnId {
+            text: id.into(),
+            kind: IdKind::MessageId,
+            content: [content; 32],
+            headers: Default::default(),
+            place: 0,
+        };
+        let (sender, submission) =
+            (caller(&origin), Submission { own_id: Some(own_id), ..draft.into() });
+        let admitted = network.node(&origin).take_in(move |core| core.accept(&sender, submission));
+        admitted.unwrap().unwrap().is_duplicate
+    };
+    for (minutes_later, id, content, expected) in [
+        (0, "unique", 1, false),
+        (0, "fixed", 1, false),
+        (0, "fixed", 2, false),
+        (4, "fixed", 2, true),
+        (2, "fixed", 2, false),
+        (6, "fixed", 2, false),
+        (0, "unique", 1, true),
+    ] {
+        network.sleep(Duration::from_mins(minutes_later));
+        assert_eq!(is_duplicate(&mut network, id, content), expected, "{id} {content}");
+    }
+}
