@@ -74,6 +74,8 @@ impl Reaction {
             (504, _) => Verdict::Unknown,
             // A server that refuses a request by its head often resets the connection at once.
             (400..500, _) if content.is_ok() || *sent == Extent::Part => Verdict::Refused,
+            // A receiver that drops duplicates could answer a second attempt with a mere receipt.
+            (200..300, Ok(Content::HeaderError(_))) => Verdict::Refused,
             (_, Err(_)) | (200..300, Ok(Content::Unfinished)) => Verdict::Unknown,
             (200..300, _) if *sent == Extent::Part => Verdict::Unknown,
             (200..300, Ok(Content::Ordinary)) => Verdict::Taken,
@@ -126,6 +128,9 @@ impl fmt::Display for Reaction {
         location.iter().try_for_each(|location| write!(f, ", which leads to {location}"))?;
         match (status, content) {
             (_, Ok(Content::Fault(fault))) => write!(f, "{QUOTATION}{}", fault.reason),
+            (_, Ok(Content::HeaderError(words))) => {
+                write!(f, " with an ebMS error{QUOTATION}{words}")
+            }
             (_, Err(cause)) => write!(f, ", but {cause}"),
             (200..300, _) if *sent == Extent::Part => {
                 f.write_str(", but read only a part of the message")

@@ -1,10 +1,10 @@
 //! What the body of a service's answer is. Requests are read strictly, but an answer that the
 //! strict reader stumbles on may still be a fault, so its tags are looked at as a browser would.
 
-use super::Version;
 use super::fault::Fault;
 use super::inspect::{Summary, inspect, inspect_start};
 use super::media::Media;
+use super::{Version, ebms};
 use crate::model::{Extent, Payload};
 
 const HTML_TAGS: [&str; 22] = [
@@ -19,6 +19,8 @@ pub enum Content {
     Ordinary,
     Fault(Fault),
     BrokenFault,
+    /// An envelope whose header says, in these words, that the message was not taken.
+    HeaderError(String),
     /// Or a script's dying words.
     WebPage,
     /// An envelope that does not end.
@@ -36,6 +38,21 @@ impl Content {
         if payload.body.is_empty() || is_json() {
             return Self::Ordinary;
         }
+        match Self::of_body(payload, extent) {
+            Self::Ordinary if ebms::may_be_in(&payload.body) => Self::of_header(payload, extent),
+            content => content,
+        }
+    }
+
+    fn of_header(payload: &Payload, extent: Extent) -> Self {
+        match ebms::failure_in(payload, extent) {
+            Ok(failure) => failure.map_or(Self::Ordinary, Self::HeaderError),
+            Err(_) if has_ebms_failure(&payload.body) => Self::HeaderError(excerpt(&payload.body)),
+            Err(_) => Self::Ordinary,
+        }
+    }
+
+    fn of_body(payload: &Payload, extent: Extent) -> Self {
         let may_be_soaps =
             |namespace: &str| namespace.is_empty() || Version::of_namespace(namespace).is_some();
         match if extent == Extent::Whole { inspect(payload) } else { inspect_start(payload) } {
@@ -79,6 +96,18 @@ impl Content {
             Self::Ordinary
         }
     }
+}
+
+/// Looks at the tags of a header that the strict reader cannot read.
+fn has_ebms_failure(body: &[u8]) -> bool {
+    let text = as_text(body).to_ascii_lowercase();
+    let named = text.split('<').skip(1).map(|markup| (Tag::read(markup), markup));
+    named
+        .filter(|(tag, _)| !tag.is_end)
+        .take_while(|(tag, _)| tag.name != "body")
+        .skip_while(|(tag, _)| !matches!(tag.name, "signalmessage" | "errorlist"))
+        .filter(|(tag, _)| tag.name == "error")
+        .any(|(_, markup)| !markup.contains("\"warning\"") && !markup.contains("'warning'"))
 }
 
 struct Tag<'a> {

@@ -5,6 +5,7 @@ pub mod answer;
 mod charset;
 pub mod dialect;
 pub mod digest;
+mod ebms;
 pub mod fault;
 pub mod head;
 pub mod inspect;

@@ -131,7 +131,57 @@ fn rows() -> Vec<(Vec<u8>, Meaning)> {
     rows.extend(
         [301, 401, 407, 408, 421, 425, 429, 503].map(|status| (answer(status, HTML, page), Away)),
     );
+    rows.extend(ebms_rows());
     rows
+}
+
+/// AS4 and ebXML receivers put their errors in the header.
+fn ebms_rows() -> Vec<(Vec<u8>, Meaning)> {
+    let v3 = |signals: &[&str]| {
+        let namespace = "http://docs.oasis-open.org/ebxml-msg/ebms/v3.0/ns/core/200704/";
+        let signals = signals.iter().map(|it| format!("<e:SignalMessage>{it}</e:SignalMessage>"));
+        let signals = String::from_iter(signals);
+        envelope_in(
+            SOAP_12,
+            &format!("<e:Messaging xmlns:e='{namespace}'>{signals}</e:Messaging>"),
+            "",
+        )
+    };
+    let v2 = |severity: &str, body: &str| {
+        let namespace = "http://www.oasis-open.org/committees/ebxml-msg/schema/msg-header-2_0.xsd";
+        let error = format!("<e:Error e:errorCode='Inconsistent' e:severity='{severity}'/>");
+        let list = format!(
+            "<e:ErrorList xmlns:e='{namespace}' e:highestSeverity='{severity}'>{error}</e:ErrorList>"
+        );
+        envelope_in(SOAP_11, &list, body)
+    };
+    let (failure, warning) = (
+        "<e:Error errorCode='EBMS:0102' severity='failure'><e:Description>no key</e:Description></e:Error>",
+        "<e:Error errorCode='EBMS:0002' severity='warning'/>",
+    );
+    let package = |root: String, attachment: String| {
+        let part = |text| format!("--b\r\nContent-Type: text/xml\r\n\r\n{text}\r\n");
+        let media = "Content-Type: multipart/related; boundary=b; type=\"text/xml\"\r\n";
+        answer(200, media, part(root) + &part(attachment) + "--b--")
+    };
+    let in_utf16 = format!("\u{feff}{}", v3(&[failure]));
+    let in_utf16 = Vec::from_iter(in_utf16.encode_utf16().flat_map(u16::to_le_bytes));
+    let misdeclared = |envelope: String| format!("\n<?xml version='1.0'?>{envelope}");
+    vec![
+        (answer(200, XML, v3(&["<e:Receipt/>"])), Taken),
+        (answer(200, XML, v3(&[warning])), Taken),
+        (answer(200, XML, misdeclared(v3(&[warning]))), Taken),
+        (answer(200, XML, v2("Warning", "")), Taken),
+        (package(v3(&["<e:Receipt/>"]), v3(&[failure])), Taken),
+        (answer(200, XML, v3(&[failure])), Refused),
+        (answer(202, XML, v3(&[warning, &[warning, failure].concat()])), Refused),
+        (answer(200, XML, v3(&["<e:Error errorCode='EBMS:0004'/>"])), Refused),
+        (answer(200, XML, misdeclared(v3(&[failure]))), Refused),
+        (answer(200, XML, in_utf16), Refused),
+        (answer(200, XML, v2("Error", "<manifest/>")), Refused),
+        (package(v2("Error", ""), note("attached")), Refused),
+        (answer(503, XML, v3(&[failure])), Away),
+    ]
 }
 
 /// The queue `qN` gets the answer of row N, and has two attempts.
