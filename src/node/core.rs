@@ -151,6 +151,7 @@ impl Core {
         self.archiving.archive.tick(&mut self.round.ledger, now);
         self.archiving.proofs.tick(&mut self.round.ledger, now);
         self.intake.tick(&mut self.round);
+        self.outbound.compare_clocks(now, wall);
         self.outbound.tick(&mut self.round.ledger, now);
         let idle = self.round.topology().limits.sequence_idle;
         let held = self.inbound.tick(&mut self.round.ledger, idle, now);

@@ -2,6 +2,9 @@
 //!
 //! A sequence has at most one message that is not settled. So no priority, key or repair in the queue
 //! can leave a gap before a later message, and a number is never given to two.
+//!
+//! A store cannot tell that it was restored or copied back, and a service acknowledges a used number
+//! without running its message. So no sequence gets a new number after the store is loaded.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +23,8 @@ pub const TABLES: &[&dyn AnyTable] = &[&SEQUENCES];
 /// Under the ten minutes after which WCF forgets a sequence.
 const IDLE: Duration = Duration::from_mins(5);
 const REVIEW_INTERVAL: Duration = Duration::from_mins(1);
+/// If the system's clock gains this much on the node's, the machine may be a resumed snapshot.
+const CLOCK_LEAP: Duration = Duration::from_secs(2);
 
 /// What all messages of a sequence must have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
@@ -49,6 +54,8 @@ pub struct Remote {
 pub struct Assignment {
     pub remote: Remote,
     pub number: u64,
+    /// The message has had no number in this sequence until now.
+    pub is_new: bool,
     /// The service may have had it under this number before.
     pub is_resend: bool,
     /// The highest number of a reply, for acknowledging it.
@@ -89,13 +96,15 @@ struct Unsettled {
 struct Queue {
     sequences: BTreeMap<u64, Sequence>,
     by_message: BTreeMap<MessageId, u64>,
-    /// Those with no unsettled message.
+    /// The sequences that can take another message.
     free: Vec<u64>,
 }
 
 pub struct Outbound {
     queues: BTreeMap<Name, Queue>,
     next_review: Timestamp,
+    /// What the system's clock would read if the node's read zero, as of the last round.
+    clock_offset_ms: Option<i128>,
 }
 
 impl Outbound {
@@ -103,13 +112,31 @@ impl Outbound {
         let mut queues = BTreeMap::<_, Queue>::new();
         for ((name, key), sequence) in ledger.all(&SEQUENCES) {
             let queue = queues.entry(name).or_default();
-            match &sequence.unsettled {
-                Some(unsettled) => drop(queue.by_message.insert(unsettled.id, key)),
-                None => queue.free.push(key),
+            if let Some(unsettled) = &sequence.unsettled {
+                queue.by_message.insert(unsettled.id, key);
             }
             queue.sequences.insert(key, sequence);
         }
-        Self { queues, next_review: now }
+        let mut outbound = Self { queues, next_review: now, clock_offset_ms: None };
+        outbound.retire_all();
+        outbound
+    }
+
+    /// A message that is not settled keeps its number, which no other can have had.
+    fn retire_all(&mut self) {
+        for queue in self.queues.values_mut() {
+            queue.free.clear();
+            queue.sequences.values_mut().for_each(|sequence| sequence.is_spent = true);
+        }
+    }
+
+    /// A snapshot that is resumed with its memory loads nothing, and only its clock gives it away.
+    pub fn compare_clocks(&mut self, now: Timestamp, wall: Timestamp) {
+        let offset = i128::from(wall.0) - i128::from(now.0);
+        let gain = self.clock_offset_ms.replace(offset).map_or(0, |earlier| offset - earlier);
+        if gain >= CLOCK_LEAP.as_millis() as i128 {
+            self.retire_all();
+        }
     }
 
     /// `None` if the service has to make a new sequence first, which is then given as `created`.
@@ -155,6 +182,7 @@ impl Outbound {
         Some(Assignment {
             remote: sequence.remote.clone(),
             number: sequence.last,
+            is_new: earlier.is_none(),
             is_resend: earlier.is_some_and(|it| it.may_have_arrived),
             replies: sequence.replies,
         })
@@ -238,5 +266,63 @@ impl Outbound {
         self.queues
             .iter()
             .map(|(name, it)| (name, (it.sequences.len() as u64, it.by_message.len() as u64)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::memory::MemoryStorage;
+
+    const NOW: Timestamp = Timestamp(1_000_000);
+
+    fn queue() -> Name {
+        "orders".parse().unwrap()
+    }
+
+    fn id(message: u32) -> MessageId {
+        format!("1-{message}-1").parse().unwrap()
+    }
+
+    /// Gives the message's number. It opens a sequence if there is none to use.
+    fn push(outbound: &mut Outbound, ledger: &mut Ledger, message: u32) -> u64 {
+        let binding = Binding {
+            url: String::new(),
+            version: RmVersion::V11,
+            soap: Version::V12,
+            addressing: String::new(),
+        };
+        let mut assign = |created| {
+            outbound.assign(ledger, (&queue(), id(message), NOW), binding.clone(), created)
+        };
+        let remote = Remote { identifier: message.to_string(), offer: None };
+        assign(None).or_else(|| assign(Some(remote))).unwrap().number
+    }
+
+    #[test]
+    fn after_a_start_a_sequence_serves_only_its_unsettled_message() {
+        let ledger = &mut Ledger::open(Box::new(MemoryStorage::default()));
+        let mut outbound = Outbound::load(ledger, NOW);
+        push(&mut outbound, ledger, 1);
+        outbound.settle(ledger, &queue(), id(1), NOW);
+        assert_eq!(push(&mut outbound, ledger, 2), 2);
+
+        let mut outbound = Outbound::load(ledger, NOW);
+        assert_eq!(push(&mut outbound, ledger, 2), 2);
+        outbound.settle(ledger, &queue(), id(2), NOW);
+        assert_eq!(push(&mut outbound, ledger, 3), 1);
+    }
+
+    #[test]
+    fn a_leap_of_the_systems_clock_ends_the_sequences() {
+        let ledger = &mut Ledger::open(Box::new(MemoryStorage::default()));
+        let mut outbound = Outbound::load(ledger, NOW);
+        let numbers = [(1, 0), (2, 1), (3, 60), (4, 60)].map(|(message, seconds_ahead)| {
+            outbound.compare_clocks(NOW, NOW + Duration::from_secs(seconds_ahead));
+            let number = push(&mut outbound, ledger, message);
+            outbound.settle(ledger, &queue(), id(message), NOW);
+            number
+        });
+        assert_eq!(numbers, [1, 2, 1, 2]);
     }
 }

@@ -1,6 +1,7 @@
 //! WS-ReliableMessaging, written by hand.
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use crate::support::*;
 
@@ -253,7 +254,7 @@ fn a_push_keeps_its_number_until_it_is_acknowledged_and_gets_another_after_a_fau
     until("the last is pushed", || pushes(&service).len() == 8);
     assert_eq!(
         pushes(&service),
-        ["a s1 1", "a s1 1", "a s1 1", "b s1 2", "b s2 1", "c s2 2", "c s3 1", "d s3 2"]
+        ["a s1 1", "a s1 1", "a s1 1", "b s1 2", "b s2 1", "c s2 2", "c s3 1", "d s4 1"]
     );
     assert_eq!(network.metric("hq", "dead_letters"), 0);
 }
@@ -265,4 +266,69 @@ fn a_call_in_doubt_is_sent_again_under_its_number_but_never_in_another_sequence(
     let network = Network::chain(&(service.queue() + "reliable_messaging = '1.1'"));
     assert_has(network.call(note("pay")).text(), "forgotten the sequence");
     assert_eq!(pushes(&service), ["pay s1 1", "pay s1 1"]);
+}
+
+/// What a service that keeps to the protocol remembers.
+#[derive(Default)]
+struct Memory {
+    /// The highest number of each sequence.
+    highest: BTreeMap<String, u64>,
+    ran: Vec<String>,
+}
+
+/// It acknowledges a number that it has had, and does not run its message.
+fn faithful_destination() -> (Service, Arc<Mutex<Memory>>) {
+    let memory = Arc::new(Mutex::new(Memory::default()));
+    let shared = memory.clone();
+    let service = Service::start(move |request| {
+        let Memory { highest, ran } = &mut *shared.lock().unwrap();
+        if request.text().contains("CreateSequence") {
+            let id = format!("s{}", highest.len());
+            let body = format!(
+                "<CreateSequenceResponse xmlns='{RM_11}'><Identifier>{id}</Identifier></CreateSequenceResponse>"
+            );
+            highest.insert(id, 0);
+            return Http::answer(200, envelope_in(SOAP_11, "", &body));
+        }
+        let [id, number, note] =
+            ["Identifier", "MessageNumber", "note"].map(|name| text_of(&request.body, name));
+        let (upper, number) = (highest.get_mut(&id).unwrap(), number.parse().unwrap());
+        if number > *upper {
+            *upper = number;
+            ran.push(note);
+        }
+        let header = format!(
+            "<SequenceAcknowledgement xmlns='{RM_11}'><Identifier>{id}</Identifier><AcknowledgementRange Lower='1' Upper='{upper}'/></SequenceAcknowledgement>"
+        );
+        Http::answer(200, envelope_in(SOAP_11, &header, ""))
+    });
+    (service, memory)
+}
+
+fn push_one(network: &Network, text: &str) {
+    network.ask("hq", Http::post("/send/hq/orders", note(text))).id();
+    until("it has left its queue", || network.depth("hq", "orders") == 0);
+}
+
+#[test]
+fn a_restored_node_gives_no_message_a_number_that_it_has_used_since_the_backup() {
+    let (service, memory) = faithful_destination();
+    let network = Network::single(&(service.queue() + "reliable_messaging = '1.1'"));
+    push_one(&network, "before");
+    network.back_up("hq");
+    push_one(&network, "since");
+    network.restore("hq");
+    push_one(&network, "after");
+    assert_eq!(memory.lock().unwrap().ran, ["before", "since", "after"]);
+}
+
+#[test]
+fn an_acknowledgement_of_numbers_that_were_never_sent_delivers_nothing() {
+    let (service, memory) = faithful_destination();
+    let network = Network::single(&(service.queue() + "reliable_messaging = '1.1'"));
+    push_one(&network, "before");
+    // So it would be if the node were a snapshot of its machine, resumed with its memory.
+    memory.lock().unwrap().highest.insert("s0".into(), 9);
+    push_one(&network, "after");
+    assert_eq!(memory.lock().unwrap().ran, ["before", "after"]);
 }

@@ -5,7 +5,7 @@ use url::Url;
 use uuid::Uuid;
 
 use super::faults::{REFUSED, ends_a_sequence};
-use super::wire::{self, Versions, acknowledges, identifier, is_ours};
+use super::wire::{self, Versions, acknowledged, identifier, is_ours};
 use crate::model::{Answer, Extent, MessageId, Payload, RmVersion, Role};
 use crate::net::client::Client;
 use crate::node::{Delivery, SequenceNews};
@@ -36,6 +36,8 @@ enum Word {
     Missing,
     /// It has no such sequence, or that takes no more.
     Forgotten,
+    /// It has had later numbers, so this node has gone back in time and used this one twice.
+    Reused,
 }
 
 /// A service, and how to speak to it.
@@ -174,10 +176,16 @@ impl Push {
     }
 
     fn word_in(&self, head: &Head) -> Word {
-        match acknowledges(head, &self.assignment.remote.identifier, self.assignment.number) {
+        let Assignment { remote, number, is_new, .. } = &self.assignment;
+        // A sequence is made for its first message, so no other can have had that number.
+        let may_be_reused = *is_new && *number > 1;
+        match acknowledged(head, &remote.identifier) {
             _ if ends_a_sequence(head) => Word::Forgotten,
-            Some(true) => Word::Acknowledged,
-            Some(false) => Word::Missing,
+            Some(ranges) if may_be_reused && ranges.iter().any(|it| it.end() > number) => {
+                Word::Reused
+            }
+            Some(ranges) if ranges.iter().any(|it| it.contains(number)) => Word::Acknowledged,
+            Some(_) => Word::Missing,
             None => Word::Nothing,
         }
     }
@@ -223,7 +231,12 @@ impl Push {
         let unknown = |cause: &str| {
             Some(Reaction::Silence(Extent::Whole, format!("no acknowledgement: {cause}")))
         };
+        let reused = || {
+            self.tell(SequenceNews::Forgotten);
+            unknown("the service has had its number before, so this node has gone back in time")
+        };
         match reaction.verdict(&self.role) {
+            _ if self.word == Word::Reused => reused(),
             _ if self.word == Word::Forgotten => {
                 self.tell(SequenceNews::Forgotten);
                 let cause = "the service has forgotten the sequence";
@@ -258,6 +271,7 @@ impl Push {
                     unknown("the service has had the call, and does not repeat its reply")
                 }
                 Word::Acknowledged => None,
+                Word::Reused => reused(),
                 Word::Forgotten => {
                     self.tell(SequenceNews::Forgotten);
                     unknown("the service has forgotten the sequence")

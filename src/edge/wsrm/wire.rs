@@ -1,5 +1,7 @@
 //! The protocol's elements, in both versions.
 
+use std::ops::RangeInclusive;
+
 use crate::model::{Invalid, Payload, RmVersion};
 use crate::sequence::Numbers;
 use crate::soap::Version;
@@ -41,22 +43,17 @@ pub fn block<'a>(head: &'a Head, name: &str) -> Option<&'a Element<'a>> {
     head.blocks().find(|block| is_ours(block) && block.name == name)
 }
 
-/// `None` if the envelope says nothing of that sequence.
-pub fn acknowledges(head: &Head, sequence: &str, number: u64) -> Option<bool> {
+/// The numbers that an envelope acknowledges, or `None` if it says nothing of that sequence.
+pub fn acknowledged(head: &Head, sequence: &str) -> Option<Vec<RangeInclusive<u64>>> {
     let is_about_it = |block: &&Element| {
         is_ours(block)
             && block.name == "SequenceAcknowledgement"
             && identifier(block).is_ok_and(|it| it == sequence)
     };
-    let covers = |range: &Element| {
-        Some((range.required("Lower").ok()?..=range.required("Upper").ok()?).contains(&number))
-    };
-    let acknowledgement = head.blocks().find(is_about_it)?;
-    Some(
-        acknowledgement
-            .all(&acknowledgement.namespace, "AcknowledgementRange")
-            .any(|range| covers(range) == Some(true)),
-    )
+    let read =
+        |range: &Element| Some(range.required("Lower").ok()?..=range.required("Upper").ok()?);
+    let block = head.blocks().find(is_about_it)?;
+    Some(block.all(&block.namespace, "AcknowledgementRange").filter_map(read).collect())
 }
 
 /// The versions that an exchange is in. Each block that it writes declares its own prefixes.
