@@ -156,7 +156,7 @@ pub async fn execute(job: Job) -> anyhow::Result<()> {
                 "It will serve from the primary as it is. Do the same for each of the node's processes."
             );
         }
-        Job::Check(source) => source.read(check).await?,
+        Job::Check(source) => source.read(|it, name| check(it.with_queue_counts(), name)).await?,
         Job::Dump(source) => source.read(dump).await?,
         Job::Migrate { file, node, data, to } => {
             check_folder(&data)?;

@@ -95,7 +95,7 @@ impl Broker {
             self.queues.end_leases(&idle);
             let unread = self.queues.purge(&mut round.ledger, &idle, REMOVED_AT_ONCE);
             if unread.is_empty() {
-                self.queues.delete(&mut round.ledger, &idle, 1);
+                self.queues.delete_if_empty(&mut round.ledger, &idle);
             }
             let reason =
                 Reason::new(Cause::Removed, "its temporary queue had no reader").in_queue();

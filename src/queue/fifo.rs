@@ -134,6 +134,14 @@ impl Queue {
         self.counts.values().sum()
     }
 
+    pub fn counts(&self) -> &BTreeMap<u8, u64> {
+        &self.counts
+    }
+
+    pub fn set_counts(&mut self, counts: BTreeMap<u8, u64>) {
+        self.counts = counts;
+    }
+
     pub fn is_leased(&self, place: Place) -> bool {
         self.leased.contains(&place)
     }

@@ -2,6 +2,7 @@
 //! through the ledger.
 
 mod calls;
+mod census;
 mod dead_letters;
 pub mod descriptions;
 mod duplicates;
@@ -26,6 +27,7 @@ use crate::model::{Address, Invalid, Name, QueueKind, Timestamp, Token};
 use crate::topology::Order;
 
 pub use calls::{Call, Callback, Destination, OpenCalls, ReturnPath, Way};
+pub use census::Census;
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
 pub use duplicates::{Accepted, DUPLICATES, REDRIVEN, Remembered};
 pub use fifo::Place;

@@ -264,7 +264,7 @@ impl Retries {
         }
     }
 
-    /// For when a queue's workers have stopped.
+    /// The leases of all of a queue's pushes have ended.
     pub fn forget_queue(&mut self, queue: &Name) {
         self.queues.remove(queue);
         self.due.retain(|(_, other, _)| other != queue);

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use proptest::prelude::*;
 
 use super::*;
-use crate::ledger::Ledger;
 use crate::ledger::memory::MemoryStorage;
+use crate::ledger::{Ledger, Span};
 use crate::model::{Header, HeaderKey, Message, Payload, Refusal, Role};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -68,6 +68,10 @@ impl Bench {
             .unzip()
     }
 
+    fn depth(&self) -> u64 {
+        self.queues.status(&self.name).unwrap().depth
+    }
+
     fn texts(&mut self) -> Vec<Bytes> {
         self.take(100).1.into_iter().map(|(text, _)| text).collect()
     }
@@ -81,7 +85,9 @@ impl Bench {
     /// Returns how many messages expired.
     fn wait(&mut self, seconds: u32) -> usize {
         self.now = self.now + seconds * SECOND;
-        self.queues.tick(&mut self.ledger, self.now).len()
+        let expired = self.queues.tick(&mut self.ledger, self.now).len();
+        self.queues.finish_round(&mut self.ledger);
+        expired
     }
 }
 
@@ -137,6 +143,50 @@ fn an_in_memory_queue_outlives_a_restart_but_its_messages_do_not() {
     bench.put("new", |_| ());
     assert_eq!(bench.queues.status(&bench.name).unwrap().depth, 1);
     assert_eq!(bench.texts(), ["new"]);
+}
+
+#[test]
+fn an_in_memory_queue_that_the_topology_takes_over_keeps_its_messages_and_leases() {
+    let mut bench = Bench::new(QueueKind::InMemory);
+    ["settled", "held", "waiting"].into_iter().for_each(|text| bench.put(text, |_| ()));
+    bench.put("delayed", |header| header.delay = 5 * SECOND);
+    let (leases, _) = bench.take(2);
+    bench.order(Order::default());
+    bench.queues.settle(&mut bench.ledger, &leases[0]).unwrap();
+    let mut bench = bench.restart();
+    assert_eq!(bench.depth(), 3);
+    bench.wait(5);
+    assert_eq!(bench.texts(), ["held", "waiting", "delayed"]);
+}
+
+/// Makes a stored queue that has so many messages, and counts one more.
+fn miscounted(messages: usize) -> Bench {
+    let mut bench = Bench::new(QueueKind::Durable);
+    (0..=messages).for_each(|_| bench.put("", |_| ()));
+    let (first, _) = bench.ledger.scan(&fifo::ENTRIES, Span::all(), 1).remove(0);
+    bench.ledger.delete(&fifo::ENTRIES, &first);
+    bench.restart()
+}
+
+#[test]
+fn a_wrong_count_is_corrected_after_a_start() {
+    for messages in [0, 3] {
+        let mut bench = miscounted(messages);
+        assert!(bench.queues.next_deadline().is_some_and(|at| at <= bench.now));
+        bench.queues.finish_round(&mut bench.ledger);
+        assert_eq!(bench.restart().depth(), messages as u64);
+    }
+}
+
+#[test]
+fn a_long_queues_wrong_count_is_corrected_as_it_drains() {
+    let mut bench = miscounted(12_000);
+    let depths = [0, 11_000, 0].map(|purged| {
+        bench.queues.purge(&mut bench.ledger, &bench.name, purged);
+        bench.queues.finish_round(&mut bench.ledger);
+        bench.depth()
+    });
+    assert_eq!(depths, [12_001, 1001, 1000]);
 }
 
 fn keyed(key: impl ToString) -> impl FnOnce(&mut Header) {

@@ -13,6 +13,7 @@ use super::progress::Progress;
 use super::registry::{self, FORMAT};
 use super::{commit, v1};
 use crate::ledger::{AnyTable, Changes, Row, RowError, Span};
+use crate::queue::Census;
 
 /// Enough to show the extent of it.
 const MAX_FAULTS: usize = 100;
@@ -26,6 +27,7 @@ pub struct Contents {
     upgrade: Option<Progress>,
     /// What is wrong with the database itself.
     faults: Vec<String>,
+    census: Option<Census>,
 }
 
 enum Item<'a> {
@@ -53,16 +55,26 @@ impl Contents {
             FORMAT => Progress::read(&mut *tables)?,
             _ => Some(Progress::default()),
         };
-        Ok(Self { tables, log, commits, format, upgrade, faults })
+        Ok(Self { tables, log, commits, format, upgrade, faults, census: None })
+    }
+
+    /// Has `check` also report queues whose counts are wrong. A node corrects those, so they must
+    /// not stop a restore.
+    pub fn with_queue_counts(self) -> Self {
+        Self { census: Some(Census::default()), ..self }
     }
 
     /// Gives how many rows there are, and what is wrong.
     pub fn check(mut self) -> anyhow::Result<(u64, Vec<String>)> {
         let (mut count, mut faults) = (0, std::mem::take(&mut self.faults));
+        let mut census = self.census.take();
         self.each(|item| {
             count += 1;
             let fault = match item {
                 Item::Row { table, stored: (key, _), row } => {
+                    if let (Some(census), Ok(row)) = (&mut census, &row) {
+                        census.note(table.name(), key, row);
+                    }
                     let error = row.and_then(|row| table.check(key, &row)).err();
                     error.map(|error| format!("the row {} of `{}` {error}", hex(key), table.name()))
                 }
@@ -73,6 +85,10 @@ impl Contents {
             faults.extend(fault.filter(|_| faults.len() < MAX_FAULTS));
             Ok(())
         })?;
+        // A damaged row would make a count look wrong.
+        if let Some(census) = census.filter(|_| faults.is_empty()) {
+            faults.extend(census.differences().into_iter().take(MAX_FAULTS));
+        }
         Ok((count, faults))
     }
 

@@ -166,3 +166,24 @@ async fn a_salvaged_origin_sends_what_it_has_and_tells_of_the_rest() {
     );
     assert_eq!(network.wait_for_state(&ids[2], "dead-lettered")["cause"], "damaged");
 }
+
+#[test]
+fn a_wrong_count_is_reported_by_a_check_and_corrected_by_a_start_and_stops_no_restore() {
+    let network = Network::single("[nodes.hq.queues.orders]");
+    for number in 0..3 {
+        network.ask("hq", Http::post("/send/hq/orders", note(number))).id();
+    }
+    network.back_up("hq");
+    let backup = rusqlite::Connection::open(network.path("backup")).unwrap();
+    let first = "SELECT min(key) FROM queue_entries";
+    backup.execute(&format!("DELETE FROM queue_entries WHERE key = ({first})"), []).unwrap();
+    drop(backup);
+    assert_has(
+        fails(waystation().args(["store", "check"]).arg(network.path("backup"))),
+        "the queue `orders` counts 3 messages, but has 2",
+    );
+    network.restore("hq");
+    until("the count is right", || network.depth("hq", "orders") == 2);
+    network.terminate("hq");
+    succeeds(waystation().args(["store", "check"]).arg(network.path("hq")));
+}

@@ -290,3 +290,42 @@ async fn messages_with_equal_delays_keep_their_order_across_the_relay() {
     let expected = Vec::from_iter((0..1500).map(|number| number.to_string()));
     assert!(notes(&take(&mut network.client("hq"), "orders", 1500).await) == expected);
 }
+
+/// Sends a request whose reply is to come to `queue`, until that is closed.
+fn keep_for_replies(network: &Network, queue: &str) {
+    let payload = BASE64.encode(note("ask"));
+    let message = format!("<to>far@hq</to><payload>{payload}</payload><replyTo>{queue}</replyTo>");
+    let fields = format!("<message>{message}</message><close>by-requester</close>");
+    assert_eq!(network.ask("hq", operation("Request", &fields)).status(), 200);
+}
+
+fn close_reply_queue(network: &Network, queue: &str) {
+    let closed =
+        network.ask("hq", operation("CloseReplyQueue", &format!("<queue>{queue}</queue>")));
+    assert_eq!(closed.status(), 200, "{}", closed.text());
+}
+
+const OWN_QUEUE: &str = "owner = 'anonymous'\n[nodes.hq.apps.anonymous]\n[nodes.hq.queues.far]";
+
+#[test]
+fn closing_a_reply_queue_leaves_a_push_that_backs_off_alone() {
+    let service = Service::start(|_| Http::answer(503, ""));
+    let network = Network::single(&(service.queue() + OWN_QUEUE));
+    network.ask("hq", enqueue("orders", "waits", ""));
+    service.wait_for(3);
+    keep_for_replies(&network, "orders");
+    close_reply_queue(&network, "orders");
+    service.wait_for(service.posts().len() + 2);
+    assert_eq!(network.depth("hq", "orders"), 1);
+}
+
+#[tokio::test]
+async fn closing_a_reply_queue_ends_no_lease_on_a_message_that_is_no_reply() {
+    let network = Network::single(&format!("[nodes.hq.queues.orders]\n{OWN_QUEUE}"));
+    let mut client = network.client("hq");
+    client.enqueue(vec![outgoing("orders", "held")]).await.unwrap();
+    let held = take(&mut client, "orders", 1).await;
+    keep_for_replies(&network, "orders");
+    close_reply_queue(&network, "orders");
+    client.acknowledge(&leases(&held)).await.unwrap();
+}

@@ -43,6 +43,8 @@ impl Broker {
     ) -> Result<Vec<StoredMessage>, Refusal> {
         let name = permit.0;
         self.queues.check_deletable(name)?;
+        // All leases end here, and no back-off may outlive its lease.
+        self.retries.forget_queue(name);
         Ok(self.queues.delete(&mut round.ledger, name, REMOVED_AT_ONCE))
     }
 
@@ -51,7 +53,7 @@ impl Broker {
         round: &mut Round,
         requester: &Name,
     ) -> Result<Name, Refusal> {
-        let name = Name::reserved(format_args!("replies.{}", round.ledger.next_serial()));
+        let name = self.queues.name_for_reply_queue();
         self.queues.check_room_for_queue()?;
         self.make_reply_queue(round, &name, requester);
         Ok(name)
@@ -70,9 +72,9 @@ impl Broker {
         source: Source,
     ) -> Vec<StoredMessage> {
         let unread = self.queues.evict_replies(&mut round.ledger, name);
-        // The topology may have taken its name since.
+        // The topology may have taken its name since, and may have left other messages in it.
         if source == Source::Created && self.queues.check_deletable(name).is_ok() {
-            self.queues.delete(&mut round.ledger, name, 1);
+            self.queues.delete_if_empty(&mut round.ledger, name);
         }
         unread
     }

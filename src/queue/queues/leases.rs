@@ -220,7 +220,7 @@ impl Queues {
         self.stirred.insert(name.clone());
     }
 
-    fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {
+    pub(super) fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {
         let leases = self.queues.get(name).into_iter().flat_map(|queue| &queue.leases);
         let ended = leases.filter(|(_, hold)| is_ended(hold));
         for token in Vec::from_iter(ended.map(|(token, _)| *token)) {

@@ -1,11 +1,13 @@
 //! The messages in all of a node's queues, from their arrival to their deadlines.
 
+mod counts;
 mod leases;
 mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use self::counts::UnverifiedCounts;
 use super::fifo::{ENTRIES, PARKED, Place, Queue};
 use super::{Declaration, Entry, Lease, Maker};
 use crate::ledger::{
@@ -17,7 +19,7 @@ use crate::queue::Configured;
 
 pub use leases::{ReceiveLimits, Return};
 
-const QUEUES: Table<Name, Queue> = Table::new("queues");
+pub(super) const QUEUES: Table<Name, Queue> = Table::new("queues");
 const PAUSED: Table<Name, ()> = Table::new("paused_queues");
 const DEADLINES: TimerTable<(Name, Place)> = Table::new("queue_deadlines");
 const INDEX: Table<(MessageId, Name, Place), ()> = Table::of_messages("queue_index");
@@ -43,6 +45,7 @@ pub struct Queues {
     paused: BTreeSet<Name>,
     /// Those whose backlog is being indexed by key.
     indexing: BTreeSet<Name>,
+    unverified: UnverifiedCounts,
     changed: BTreeSet<Name>,
     stirred: BTreeSet<Name>,
     departed: Vec<(Name, Place)>,
@@ -63,6 +66,7 @@ impl Queues {
         );
         let names: Vec<_> = queues.keys().cloned().collect();
         let mut queues = Self {
+            unverified: UnverifiedCounts::of(&queues),
             queues,
             timers: Timers::load(ledger, DEADLINES),
             delays: Expiring::load(ledger, DELAYS),
@@ -115,18 +119,17 @@ impl Queues {
         self.changed.iter()
     }
 
-    /// Removes the replies that were admitted under a reply policy, leased ones too.
+    /// Removes the replies that were admitted under a reply policy, leased ones too. Any other
+    /// message keeps its lease, since a consumer or a service may be working on it.
     pub fn evict_replies(&mut self, ledger: &mut Ledger, name: &Name) -> Vec<StoredMessage> {
         let depth = self.queues.get(name).map_or(0, Queue::depth);
-        if depth > 0 {
-            self.end_leases(name);
-        }
-        let replies = self
-            .waiting(ledger, name, depth as usize)
-            .into_iter()
-            .filter(|(_, entry)| entry.stored.reply_policy.is_some());
+        let mut replies = ledger.scan(&ENTRIES, Span::prefix(name), depth as usize);
+        replies.retain(|(_, entry)| entry.stored.reply_policy.is_some());
+        let places = BTreeSet::from_iter(replies.iter().map(|((_, place), _)| *place));
+        self.end_holds(name, |hold| places.contains(&hold.place));
         self.stirred.insert(name.clone());
-        replies.map(|(place, entry)| self.remove(ledger, name, place, entry).stored).collect()
+        let remove = |((_, place), entry)| self.remove(ledger, name, place, entry).stored;
+        replies.into_iter().map(remove).collect()
     }
 
     /// Removes up to `limit` messages that nobody holds.
@@ -219,6 +222,23 @@ impl Queues {
         self.stirred.insert(name.clone());
     }
 
+    /// Stores the messages of an in-memory queue that is to become durable. They keep their places
+    /// and their leases.
+    fn move_to_disk(&mut self, ledger: &mut Ledger, name: &Name) {
+        for (key, mut entry) in ledger.scan(&ENTRIES, Span::prefix(name), usize::MAX) {
+            let indexed = (entry.stored.message.id, name.clone(), key.1);
+            // A row stays in memory until it is deleted.
+            ledger.delete(&ENTRIES, &key);
+            ledger.delete(&INDEX, &indexed);
+            self.timers.cancel(ledger, entry.due, key.clone());
+            entry.stored = ledger.rehome(entry.stored, Durability::Synced);
+            ledger.insert(&ENTRIES, &key, &entry);
+            ledger.insert(&INDEX, &indexed, &());
+            self.timers.add(ledger, entry.due, key);
+        }
+        self.changed.insert(name.clone());
+    }
+
     fn remove(
         &mut self,
         ledger: &mut Ledger,
@@ -249,7 +269,8 @@ impl Queues {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let (lapse, idle) =
             (self.lapses.first().map(|(at, _)| *at), self.idlers.first().map(|(at, _)| *at));
-        let at_once = self.indexing.first().map(|_| Timestamp::default());
+        let has_work = !self.indexing.is_empty() || self.unverified.is_due();
+        let at_once = has_work.then(Timestamp::default);
         [self.timers.next(), self.delays.next_deadline(), lapse, idle, at_once]
             .into_iter()
             .flatten()
@@ -311,8 +332,10 @@ impl Queues {
             self.changed.insert(name.clone());
             self.stirred.insert(name);
         }
+        self.changed.extend(self.unverified.verify_next(ledger, &mut self.queues));
         for name in std::mem::take(&mut self.changed) {
             let Some(queue) = self.queues.get_mut(&name) else { continue };
+            self.unverified.note_depth(&name, queue.depth());
             queue.drop_unused_index();
             if !queue.has_policy && queue.depth() == 0 {
                 queue.receivers = None;

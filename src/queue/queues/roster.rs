@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{PAUSED, QUEUES, Queues};
-use crate::ledger::{Ledger, StoredMessage};
-use crate::model::{Address, Name, QueueKind, Refusal, Timestamp, nearest};
-use crate::queue::fifo::Queue;
+use crate::ledger::{Ledger, Span, StoredMessage};
+use crate::model::{Address, Name, QueueKind, Refusal, Timestamp, Token, nearest};
+use crate::queue::fifo::{ENTRIES, Queue};
 use crate::queue::{Configured, Declaration, Maker, QueueStatus};
 
 const MAX_QUEUES: usize = 100_000;
@@ -26,6 +26,9 @@ impl Queues {
             true
         });
         for (name, Configured { declaration, owner, receivers, order }) in configured {
+            if self.queues.get(&name).is_some_and(|it| it.declaration.kind == QueueKind::InMemory) {
+                self.move_to_disk(ledger, &name);
+            }
             let queue = self
                 .queues
                 .entry(name.clone())
@@ -106,7 +109,14 @@ impl Queues {
     pub fn delete(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<StoredMessage> {
         self.end_leases(name);
         let removed = self.purge(ledger, name, limit);
-        if removed.len() < limit
+        if removed.len() < limit {
+            self.delete_if_empty(ledger, name);
+        }
+        removed
+    }
+
+    pub fn delete_if_empty(&mut self, ledger: &mut Ledger, name: &Name) {
+        if ledger.count(&ENTRIES, Span::prefix(name), 1) == 0
             && let Some(queue) = self.queues.remove(name)
         {
             ledger.delete(&QUEUES, name);
@@ -114,7 +124,11 @@ impl Queues {
             self.changed.insert(name.clone());
             self.stirred.insert(name.clone());
         }
-        removed
+    }
+
+    /// A counter would not do, since a restored node would give out its names again.
+    pub fn name_for_reply_queue(&mut self) -> Name {
+        Name::reserved(format_args!("replies.{}", Token::random(&mut self.rng)))
     }
 
     /// A temporary queue's idle time starts no sooner than `read_until`.
