@@ -12,6 +12,7 @@ mod process;
 mod promises;
 mod recipients;
 mod relaying;
+mod requests;
 mod resends;
 mod sequences;
 mod service;

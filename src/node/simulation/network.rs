@@ -46,11 +46,39 @@ pub struct Network {
     /// A node that has another boot does not count the time for which it was off.
     pub boots: u64,
     pub envelopes: Envelopes,
-    topology: Arc<Topology>,
+    pub topology: Arc<Topology>,
+    layout: Layout,
     removed: Option<RemovedRule>,
     ways: Vec<Way>,
     pub wire: Vec<Packet>,
     receipts: BTreeMap<Way, Receipt>,
+}
+
+/// The part of a topology that a reload leaves as it is.
+struct Layout {
+    links: BTreeSet<(&'static str, &'static str)>,
+    quota_kb: u32,
+}
+
+impl Layout {
+    fn nodes(&self) -> BTreeSet<&'static str> {
+        self.links.iter().flat_map(|(from, to)| [*from, *to]).collect()
+    }
+
+    fn file(&self, edge: impl Fn(&str) -> String) -> String {
+        let quota = self.quota_kb;
+        let mut file = format!("limits = {{ destination_quota = '{quota}KB', grace = '1d' }}\n");
+        for (port, node) in (1..).zip(self.nodes()) {
+            file += &format!("[nodes.{node}]\nlisten = '127.0.0.1:{port}'\n");
+            file.extend(
+                EDGES.iter().position(|edge| *edge == node).map(|side| edge(EDGES[1 - side])),
+            );
+        }
+        for (from, to) in &self.links {
+            file += &format!("[[links]]\nfrom = '{from}'\nto = '{to}'\n");
+        }
+        file
+    }
 }
 
 fn name(text: &str) -> NodeName {
@@ -98,27 +126,19 @@ impl Network {
     }
 
     fn of(
-        links: &BTreeSet<(&str, &str)>,
+        links: &BTreeSet<(&'static str, &'static str)>,
         edge: fn(&str) -> String,
         quota: u32,
         rng: fastrand::Rng,
         removed: Option<RemovedRule>,
     ) -> Self {
-        let names: BTreeSet<_> = links.iter().flat_map(|(from, to)| [*from, *to]).collect();
-        let mut file = format!("limits = {{ destination_quota = '{quota}KB', grace = '1d' }}\n");
-        for (port, node) in (1..).zip(&names) {
-            file += &format!("[nodes.{node}]\nlisten = '127.0.0.1:{port}'\n");
-            file.extend(
-                EDGES.iter().position(|edge| edge == node).map(|side| edge(EDGES[1 - side])),
-            );
-        }
-        file.extend(
-            links.iter().map(|(from, to)| format!("[[links]]\nfrom = '{from}'\nto = '{to}'\n")),
-        );
+        let layout = Layout { links: links.clone(), quota_kb: quota };
+        let names = layout.nodes();
         let mut network = Self {
             rng,
             now: Timestamp(1_800_000_000_000),
-            topology: Arc::new(Topology::parse(&file).unwrap()),
+            topology: Arc::new(Topology::parse(&layout.file(edge)).unwrap()),
+            layout,
             removed,
             nodes: BTreeMap::new(),
             ways: links
@@ -157,6 +177,17 @@ impl Network {
         process.synced = synced;
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
+    }
+
+    /// Gives every node a topology with these settings for the edges, unless it has a mistake.
+    pub fn reload(&mut self, edge: impl Fn(&str) -> String) -> Result<(), String> {
+        let topology = Topology::parse(&self.layout.file(edge)).map_err(|it| it.to_string())?;
+        self.topology = Arc::new(topology);
+        for process in self.nodes.values_mut() {
+            let rights = Rights { topology: self.topology.clone(), keys: None };
+            process.run(|core| core.reconfigure(rights));
+        }
+        Ok(())
     }
 
     pub fn cut_power(&mut self, node: NodeName) {
