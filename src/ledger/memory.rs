@@ -69,6 +69,7 @@ impl Upkeep for MemoryStorage {
 impl Storage for MemoryStorage {
     fn commit(&mut self, changes: Changes) -> Result<(), StoreError> {
         fn apply<'a, K: Ord, V: From<Bytes>>(
+            table: &str,
             stored: &mut BTreeMap<K, V>,
             changes: impl Iterator<Item = (K, &'a super::Change<Bytes>)>,
         ) {
@@ -78,7 +79,10 @@ impl Storage for MemoryStorage {
                     None => stored.remove(&key),
                 };
                 let is_insert = matches!(change, super::Change::Insert(_));
-                assert!(!(is_insert && replaced.is_some()), "inserted over a stored row");
+                assert!(
+                    !(is_insert && replaced.is_some()),
+                    "inserted over a stored row of {table}"
+                );
             }
         }
 
@@ -88,11 +92,12 @@ impl Storage for MemoryStorage {
         }
         for (table, rows) in &changes.rows {
             apply(
+                table,
                 disk.tables.entry(table).or_default(),
                 rows.iter().map(|(key, it)| (key.to_vec(), it)),
             );
         }
-        apply(&mut disk.bodies, changes.bodies.iter().map(|(id, it)| (*id, it)));
+        apply("bodies", &mut disk.bodies, changes.bodies.iter().map(|(id, it)| (*id, it)));
         Ok(())
     }
 }

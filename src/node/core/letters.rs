@@ -108,7 +108,10 @@ impl Core {
                 return Ok(false);
             }
             Disposal::RedriveInto(to) => self.check_diversion(stored, to)?,
-            Disposal::Redrive | Disposal::Purge => {}
+            Disposal::Redrive => {
+                self.check_may_leave(&stored.message.header, &stored.message.header.to)?
+            }
+            Disposal::Purge => {}
         }
         let mut stored = self.broker.remove_dead_letter(&mut self.round, &permit);
         stored.was_handed_over |= reason.cause.may_have_run();
@@ -139,6 +142,7 @@ impl Core {
         };
         self.round.rights.check_open(&letter.stored.message.header)?;
         self.gate().check_diversion(&letter.stored, &submission.draft.header.to)?;
+        self.check_may_leave(&submission.draft.header, &submission.draft.header.to)?;
         let permit = self.gate().authorise(
             caller,
             DisposeOfLetter { number, letter: letter.into(), disposal: Disposal::Purge },

@@ -186,7 +186,8 @@ impl Core {
 
     fn forward(&mut self, copy: StoredMessage) {
         let to = &copy.message.header.to;
-        if let Err(refusal) = self.check_room(to, 1, copy.body().bytes) {
+        let may_leave = self.check_may_leave(&copy.message.header, to);
+        if let Err(refusal) = may_leave.and_then(|()| self.check_room(to, 1, copy.body().bytes)) {
             return self.turn_away(copy, refusal);
         }
         self.round.emit(&copy, Step::CopiedFor(to.node.clone()));

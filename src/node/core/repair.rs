@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Core;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Cause, MessageId, Name, News, Position, Reason, Refusal, Trail, keywords,
+    Address, Cause, Header, MessageId, Name, News, Position, Reason, Refusal, Role, Trail, keywords,
 };
 use crate::node::access::{Caller, Permit, actions};
 use crate::node::event::{Removal, Step};
@@ -170,7 +170,24 @@ impl Core {
                 to.node
             )));
         }
+        self.check_may_leave(header, to)?;
         self.check_room(to, 1, stored.body().bytes)
+    }
+
+    /// A mended request is the operator's, but its reply still goes to the original's caller. If
+    /// that is on another node, every far node would discard the request as a forgery.
+    pub(super) fn check_may_leave(&self, header: &Header, to: &Address) -> Result<(), Refusal> {
+        match &header.role {
+            Role::Request { reply_to, .. }
+                if to.node != self.round.me && reply_to.node != header.sender.node =>
+            {
+                Err(Refusal::Conflict(format!(
+                    "a mended request from `{}` cannot leave for `{}`; choose a queue on this node",
+                    reply_to.node, to.node
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn carry_out(&mut self, stored: StoredMessage, repair: &Repair, reason: Reason) {

@@ -46,7 +46,9 @@ impl Envelopes {
             (Packet::Written(payload), _) => {
                 let Hop { from, to, operation } = Hop::read(&payload).unwrap();
                 let Operation::Forward(batch) = operation else { unreachable!() };
-                let (batch, _) = Codec { me: &to, keys: None }.decode(batch);
+                let (batch, discarded) = Codec { me: &to, keys: None }.decode(batch);
+                // It would be sent again and again, and hold up its stream.
+                assert!(discarded.is_none(), "`{to}` discards a transfer: {discarded:?}");
                 ((from, to), batch)
             }
             (Packet::Unwritten(way, batch), Self::Unwritten(transfers)) => {

@@ -1,5 +1,5 @@
 //! Random sequences of all that applications, push workers and operators can ask, on a handful of
-//! names, between reloads, power cuts and failed commits. Any request may be refused. But no
+//! names, between reloads, restores, power cuts and failed commits. Any request may be refused. But no
 //! assertion may fail, each queue's stored counts must equal its entries, and no body may be left
 //! behind or go missing.
 
@@ -16,8 +16,8 @@ use std::time::Duration;
 use self::user::User;
 use super::applications::edges;
 use super::network::Network;
-use super::packets::Envelopes;
 use super::promises::promise;
+use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::model::{NodeName, Refusal, Switch};
 use crate::node::{Caller, Core};
 use crate::queue::{Census, Disposal, Selection};
@@ -47,14 +47,14 @@ struct Run {
     /// Each request is here as often as its weight says.
     choices: Vec<&'static Request>,
     served: BTreeSet<&'static str>,
-    /// A calm run has no reloads, so more can build up in it.
+    /// A calm run has no reloads or restores, so more can build up in it.
     is_calm: bool,
+    backups: BTreeMap<NodeName, Disk>,
 }
 
 impl Run {
     fn new(seed: u64) -> Self {
         let mut network = Network::small(seed, |_| String::new(), None);
-        network.envelopes = Envelopes::Unwritten(Vec::new());
         // Each run favours some requests and names, and so goes deeper with those.
         let mut choices = Vec::new();
         for request in all_requests() {
@@ -64,8 +64,14 @@ impl Run {
         let names = &topology::NAMES[..network.rng.usize(1..=topology::NAMES.len())];
         let users = edges().map(|edge| (edge.clone(), User::new(edge, names)));
         let is_calm = network.rng.bool();
-        let mut run =
-            Self { network, users: users.into(), choices, served: BTreeSet::new(), is_calm };
+        let mut run = Self {
+            network,
+            users: users.into(),
+            choices,
+            served: BTreeSet::new(),
+            is_calm,
+            backups: BTreeMap::new(),
+        };
         run.reload();
         run
     }
@@ -76,7 +82,8 @@ impl Run {
             0..4 if !self.is_calm => self.reload(),
             4 => self.network.cut_power(edge),
             5 => self.network.node(&edge).storage.disk().fails_next_commit = true,
-            6..30 => {
+            6..8 if !self.is_calm => self.back_up_or_restore(edge),
+            8..32 => {
                 let pause = self.network.rng.choice([1, 20, 20, 300, 1000]).unwrap();
                 self.network.flow_without("", Duration::from_millis(pause));
             }
@@ -97,6 +104,17 @@ impl Run {
         if let Some((served, user)) = answered {
             self.served.extend(served);
             self.users.insert(edge.clone(), user);
+        }
+    }
+
+    fn back_up_or_restore(&mut self, edge: NodeName) {
+        if let Some(backup) = self.backups.remove(&edge) {
+            let storage = MemoryStorage::default();
+            *storage.disk() = backup;
+            self.network.start(edge, storage);
+        } else {
+            let backup = self.network.node(&edge).storage.disk().clone();
+            self.backups.insert(edge, backup);
         }
     }
 
