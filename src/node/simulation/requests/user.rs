@@ -160,6 +160,8 @@ impl User {
             text: user.rng.u8(..4).to_string(),
             kind: user.pick([IdKind::IdempotencyKey, IdKind::MessageId]),
             content: [user.rng.u8(..2); 32],
+            headers: Default::default(),
+            place: 0,
         });
         let condition_request = ConditionRequest::of(
             self.one_in(20, Self::name),
