@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::entry::Carried;
-use super::{Archive, BodyState};
+use super::{Archive, BodyState, Direction};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
 use crate::model::{Header, MessageId, Position, Repeat, Role, StreamId, Timestamp};
 use crate::transfer::Accounted;
@@ -74,6 +74,10 @@ impl Archive {
         wall: Timestamp,
     ) -> Option<Accounted> {
         let (_, entry) = self.get(ledger, id)?;
+        // Such an entry is of a copy that came back by an exchange, and is addressed to this node.
+        if header.is_none() && entry.direction == Direction::Received {
+            return None;
+        }
         let was_redriven = header.is_none() && entry.carried.iter().any(|it| it.replaces_original);
         let (born, header) = header.unwrap_or_else(|| (entry.born, entry.header.clone().into()));
         let numbers = number.saturating_sub(header.chunks().parts.into())..=number;

@@ -229,3 +229,23 @@ fn an_acknowledgement_that_comes_after_the_news_of_a_rebuild_is_checked() {
     network.flow_briefly_without("", 200);
     assert_eq!(night.check(&mut network), Ok(["lost"].into()));
 }
+
+#[test]
+fn a_copy_that_came_back_to_its_origin_is_not_refilled_in_place_of_the_original() {
+    fn settings(other: &str) -> String {
+        let fan = format!("{{ type = 'fanout', bindings = [{{ to = 'work@{other}' }}] }}");
+        format!("queues.work = {{}}\nexchanges.fan = {fan}\n")
+    }
+    let (mut network, [ship, shore]) = (Network::chain(0, settings), edges());
+    let mut night = Night { has_exchange: true, ..Night::default() };
+    night.send(&mut network);
+    // So the archive's only entry under this id is that of the copy.
+    network.reload(|other| settings(other) + "archive = {}\n").unwrap();
+    network.flow_briefly_without("", 200);
+
+    network.start(shore, MemoryStorage::default());
+    network.flow_briefly_without("", 400);
+    let (sender, (id, _)) = (caller(&ship), night.sent[&1]);
+    let state = network.node(&ship).run(move |core| core.state(&sender, id)).unwrap().unwrap();
+    assert!(matches!(state, State::DeadLettered { reason, .. } if reason.cause == Cause::Lost));
+}
