@@ -24,18 +24,14 @@
 #![warn(missing_docs)]
 
 mod admin;
-mod archive;
-mod channel;
 mod cli;
 mod client;
-mod condition;
 mod daemon;
 mod edge;
+mod engine;
 mod envelope;
-mod exchange;
 mod files;
 mod fixture;
-mod forward;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -44,14 +40,11 @@ mod model;
 mod net;
 mod node;
 mod peer;
-mod queue;
 mod security;
-mod sequence;
 mod service;
 mod soap;
 mod store;
 mod topology;
-mod transfer;
 
 #[doc(hidden)]
 pub use cli::main;
@@ -62,12 +55,11 @@ pub use envelope::queue::{
     Binding, BindingResult, BindingState, DeadLetter, DeadLetterSummary, EnqueuedGroup, Filter,
     Outgoing, Received, Requested, Stored,
 };
-pub use exchange::ExchangeStatus;
 pub use model::{
-    Address, Algorithm, Answer, Cause, Condition, Event, ExchangeKind, Invalid, Manner, Match,
-    Meaning, MessageId, Name, NodeName, Options, Outcome, Payload, Priority, QueueKind, Target,
+    Address, Algorithm, Answer, Cause, Condition, Declaration, Event, ExchangeKind, ExchangeStatus,
+    Invalid, Lease, Manner, Match, Meaning, MessageId, Name, NodeName, Options, Outcome, Payload,
+    Priority, QueueKind, QueueStatus, ReplyQueue, Target,
 };
-pub use queue::{Declaration, Lease, QueueStatus, ReplyQueue};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -3,33 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const FOLDERS: [&str; 26] = [
-    "files",
-    "model",
-    "ledger",
-    "soap",
-    "topology",
-    "forward",
-    "transfer",
-    "queue",
-    "exchange",
-    "condition",
-    "channel",
-    "envelope",
-    "security",
-    "archive",
-    "sequence",
-    "net",
-    "store",
-    "fixture",
-    "node",
-    "service",
-    "peer",
-    "edge",
-    "admin",
-    "daemon",
-    "client",
-    "cli",
+const FOLDERS: &[&str] = &[
+    "files", "model", "ledger", "soap", "topology", "envelope", "security", "engine", "net",
+    "store", "fixture", "node", "service", "peer", "edge", "admin", "daemon", "client", "cli",
 ];
 
 /// A module's path, or an item's.

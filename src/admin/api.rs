@@ -19,13 +19,13 @@ use tower::ServiceExt;
 
 use super::tokens::Clearance;
 use super::{Admin, backup, fleet, journey, messages, record, status};
+use crate::engine::Core;
+use crate::engine::queue::Selection;
 use crate::model::{Cause, Invalid, Name, Refusal, Switch, Target, parse_duration};
 use crate::net::body::Inbound;
 use crate::net::server::{Request, Response, respond_as};
 use crate::net::{self, Body, Socket};
-use crate::node::Core;
 use crate::peer;
-use crate::queue::Selection;
 
 /// Leaves out the dead letters from this number on. It is a header, so an older node ignores it.
 pub const BEFORE: &str = "waystation-before";

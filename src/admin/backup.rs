@@ -5,9 +5,9 @@ use std::os::unix::fs::FileExt;
 use futures_util::StreamExt;
 
 use super::Admin;
+use crate::engine::Core;
 use crate::model::Refusal;
 use crate::net::Body;
-use crate::node::Core;
 use crate::service::PAGE_BYTES;
 
 pub async fn backup(admin: &Admin) -> Result<Body, Refusal> {

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
+use crate::engine::{Core, LinkCondition, Reach};
 use crate::model::{NodeName, NodeReport, Refusal, Timestamp};
-use crate::node::{Core, LinkCondition, Reach};
 use crate::peer::Inquiry;
 
 /// A node that has not answered by then counts as silent, until its answer comes.

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
+use crate::engine::{Core, Leg};
 use crate::model::{MessageId, NodeName, Query, Refusal, Timestamp};
-use crate::node::{Core, Leg};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

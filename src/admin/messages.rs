@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
+use crate::engine::Delivery;
+use crate::engine::access::Rights;
+use crate::engine::queue::{Letter, ReceiveLimits, Selection, WholeLetter};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
 use crate::model::{
@@ -10,8 +13,6 @@ use crate::model::{
     Name, Payload, Progress, Properties, Refusal, Timestamp, Token, Transfer, without_quotation,
 };
 use crate::net::TRACE_HEADERS;
-use crate::node::{Delivery, Letter, Rights, WholeLetter};
-use crate::queue::{ReceiveLimits, Selection};
 use crate::soap::outline::{outline, outline_element};
 use crate::soap::package::Envelope;
 use crate::soap::secrets::without_credentials;

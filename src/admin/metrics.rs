@@ -2,16 +2,16 @@
 
 mod fleet;
 
-use crate::node::LinkStats;
+use crate::engine::LinkStats;
 use hyper::StatusCode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
+use crate::engine::QueueStats;
 use crate::model::{Refusal, Status};
 use crate::net::server::{Response, respond_as};
-use crate::node::QueueStats;
 use crate::service::Labels;
 
 pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {

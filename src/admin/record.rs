@@ -11,12 +11,12 @@ use hyper::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use crate::edge::http::login;
-use crate::exchange::Survey;
+use crate::engine::exchange::Survey;
+use crate::engine::record::Capture;
 use crate::fixture::{self, Expect, StepKeys};
 use crate::model::{AUTHORIZATION, Address, Message, MessageId, Priority, Refusal, Role};
 use crate::net::server::{Response, respond_streaming};
 use crate::net::{self, Socket};
-use crate::node::Capture;
 use crate::service::{ActiveConfig, Credentials, Service, Session};
 use crate::topology::{Accept, EndpointMode};
 

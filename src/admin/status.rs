@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Admin;
+use crate::engine::{Core, LinkCondition, Stats};
 use crate::model::Refusal;
-use crate::node::{Core, LinkCondition, Stats};
 use crate::topology::{LinkSettings, Stroke};
 
 pub async fn stats(admin: &Admin) -> Result<Stats, Refusal> {

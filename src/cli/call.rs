@@ -8,8 +8,8 @@ use anyhow::ensure;
 
 use super::connection::{Connection, Labels};
 use crate::edge::http::judge_answer;
+use crate::engine::queue::Verdict;
 use crate::model::{Address, parse_duration};
-use crate::queue::Verdict;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -12,11 +12,11 @@ use super::admin::{Admin, AdminFlags};
 use super::{run, say};
 use crate::admin::{HEADER_VALUES, Recorded};
 use crate::edge::http::judge_answer;
+use crate::engine::queue::Verdict;
 use crate::files::read_secret;
 use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
-use crate::queue::Verdict;
 use crate::topology::EndpointMode;
 
 #[derive(clap::Args)]

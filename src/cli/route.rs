@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 
 use super::connection::property;
 use super::say;
-use crate::exchange::Survey;
+use crate::engine::exchange::Survey;
 use crate::model::{Address, Name, Target, nearest};
 use crate::topology::Topology;
 

@@ -58,9 +58,9 @@ pub enum Job {
         consent: Consent,
     },
     /// Verify a store's structure, and the checksum and the record of every row
-    Check(Source),
+    Check(StoreLocation),
     /// Write all that a store and its log hold, as JSON lines
-    Dump(Source),
+    Dump(StoreLocation),
     /// Move a stopped node's store between its data folder and the PostgreSQL that its `store` names
     Migrate {
         /// The topology file
@@ -79,7 +79,7 @@ pub enum Job {
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("store").required(true).args(["path", "data"])))]
-pub struct Source {
+pub struct StoreLocation {
     /// A backup or a stopped node's data folder; with --node, the topology file
     path: Option<PathBuf>,
     /// A stopped node's data folder, as other commands take it
@@ -100,7 +100,7 @@ pub struct Original {
     data: Option<PathBuf>,
 }
 
-impl Source {
+impl StoreLocation {
     /// `read` is also given the store's name.
     async fn read(
         self,

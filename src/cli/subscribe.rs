@@ -5,9 +5,8 @@ use std::io::Write;
 use anyhow::bail;
 
 use super::connection::Connection;
-use crate::channel::Start;
 use crate::envelope::channel::{Frame, Posted, Subscribe};
-use crate::model::Name;
+use crate::model::{Name, Start};
 
 #[derive(clap::Args)]
 pub struct Arguments {

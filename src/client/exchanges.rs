@@ -5,8 +5,7 @@ use std::time::Duration;
 use super::{Client, Error};
 use crate::envelope::fault::Problem;
 use crate::envelope::queue::{self as op, Binding, BindingResult, BindingState};
-use crate::exchange::ExchangeStatus;
-use crate::model::{ExchangeKind, MessageId, Name, Target};
+use crate::model::{ExchangeKind, ExchangeStatus, MessageId, Name, Target};
 
 impl Client {
     /// Makes an exchange, unless it is there already. `alternate` gets what matches no binding.

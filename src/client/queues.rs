@@ -7,8 +7,9 @@ use crate::envelope::queue::{
     self as op, DeadLetter, DeadLetterSummary, Filter, Operation, Outgoing, Received, Requested,
     Stored,
 };
-use crate::model::{Encoding, Invalid, MessageId, Name, Payload};
-use crate::queue::{Declaration, Lease, QueueStatus, ReplyQueue};
+use crate::model::{
+    Declaration, Encoding, Invalid, Lease, MessageId, Name, Payload, QueueStatus, ReplyQueue,
+};
 
 impl Client {
     /// Stores all of the messages or none, and gives their ids.

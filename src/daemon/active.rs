@@ -13,9 +13,10 @@ use super::routes::Routes;
 use super::workers::Workers;
 use crate::admin::{Admin, Tokens};
 use crate::edge::http::HttpEdge;
+use crate::engine::record::Live;
 use crate::ledger::Storage;
 use crate::net::server::Tasks;
-use crate::node::{Live, Writer};
+use crate::node::Writer;
 use crate::peer::Peers;
 use crate::service::{ActiveConfig, Service};
 

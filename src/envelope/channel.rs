@@ -3,9 +3,9 @@
 
 use super::fault::Problem;
 use super::record::{self, Reading, Strangers, Value, records};
-use crate::channel::{Bookmark, Post, Start};
 use crate::model::{
-    Address, Encoding, Invalid, Message, MessageId, Name, Payload, Properties, Refusal, Target,
+    Address, Bookmark, Encoding, Invalid, Message, MessageId, Name, Payload, Post, Properties,
+    Refusal, Start, Target,
 };
 use crate::soap::Version;
 use crate::soap::package::Envelope;

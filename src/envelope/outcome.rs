@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::QUEUE_NAMESPACE as NAMESPACE;
 use super::record::{envelope, fields, records};
-use crate::condition::Standing;
 use crate::model::{
     Address, Condition, Encoding, Happening, Manner, MessageId, Name, NodeName, Outcome, Payload,
     Report, serde_text,
@@ -112,18 +111,6 @@ impl Assessment {
             parts: Vec::new(),
             log: Vec::new(),
             members: Vec::new(),
-        }
-    }
-}
-
-impl From<Standing<'_>> for PartState {
-    fn from(Standing { part, state, detail }: Standing) -> Self {
-        Self {
-            path: part.path.to_string(),
-            text: part.to_string(),
-            optional: !part.is_required,
-            state,
-            detail,
         }
     }
 }

@@ -6,13 +6,11 @@ use std::time::Duration;
 use super::outcome::{Assessment, NamedCondition};
 use super::record::{Reading, Strangers, Value, answering_envelope, fields, records};
 use crate::envelope::record::exact_envelope;
-use crate::exchange::ExchangeStatus;
 use crate::model::{
-    Address, Algorithm, Cause, Condition, Encoding, Event, ExchangeKind, Invalid, Match, Message,
-    MessageId, Name, NodeName, Payload, Priority, Properties, QueueKind, Refusal, Role, Target,
-    Unmatched, keywords,
+    Address, Algorithm, Cause, Closing, Condition, Encoding, Event, ExchangeKind, ExchangeStatus,
+    Invalid, Lease, Match, Message, MessageId, Name, NodeName, Payload, Priority, Properties,
+    QueueKind, QueueStatus, Refusal, ReplyQueueSource, Role, Target, Unmatched, keywords,
 };
-use crate::queue::{Closing, Lease, QueueStatus, Source};
 use crate::soap::Version;
 use crate::soap::addressing::Relation;
 use crate::soap::package::{Envelope, Packer};
@@ -200,7 +198,7 @@ records! {
 
     pub struct Request {
         message: Outgoing = "message",
-        source: Option<Source> = "replyQueue",
+        source: Option<ReplyQueueSource> = "replyQueue",
         closing: Option<Closing> = "close",
         linger: Option<Duration> = "linger",
     }

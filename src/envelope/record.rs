@@ -236,12 +236,12 @@ text_values!(
     u32,
     u64,
     NonZeroU64,
-    crate::queue::Lease,
-    crate::queue::Source,
-    crate::queue::Closing
+    crate::model::Lease,
+    crate::model::ReplyQueueSource,
+    crate::model::Closing
 );
 text_values!(model::Address, model::Target, model::Name, model::MessageId, model::Priority);
-text_values!(crate::channel::Bookmark, crate::channel::Start);
+text_values!(crate::model::Bookmark, crate::model::Start);
 text_values!(model::Event, model::Manner, model::Meaning, model::Outcome);
 text_values!(model::ExchangeKind, model::Match, model::NodeName, model::Unmatched);
 text_values!(model::Algorithm, model::Cause, model::Encoding, model::QueueKind);

@@ -142,14 +142,14 @@ fn check_size(bytes: u64, limit: u64) -> Result<(), Refusal> {
     Ok(())
 }
 
-enum Source {
+enum Pieces {
     Wire(BoxStream<'static, Result<Bytes, String>>),
     Inflating(Box<dyn Read + Send>),
 }
 
 /// A body with its compression undone.
 pub struct Reader {
-    source: Source,
+    source: Pieces,
     /// What its sender said that it has at least.
     announced: u64,
     read: u64,
@@ -174,7 +174,7 @@ impl Reader {
         let limit_as_sent = if coding.is_some() { limit.min(MAX_COMPRESSED_BYTES) } else { limit };
         check_size(announced, limit_as_sent)?;
         let mut reader = Self {
-            source: Source::Wire(pieces),
+            source: Pieces::Wire(pieces),
             announced,
             read: 0,
             is_at_end: false,
@@ -187,7 +187,7 @@ impl Reader {
             if !sent.is_empty() {
                 reader = Self {
                     held: sent.len(),
-                    source: Source::Inflating(decoder(&coding, sent)?),
+                    source: Pieces::Inflating(decoder(&coding, sent)?),
                     read: 0,
                     limit,
                     ..reader
@@ -251,13 +251,13 @@ impl Reader {
     async fn piece(&mut self) -> Result<Option<Bytes>, Invalid> {
         let truncated = |cause: String| Invalid::new(format!("the body is truncated: {cause}"));
         let piece = match &mut self.source {
-            Source::Inflating(decoder) => {
+            Pieces::Inflating(decoder) => {
                 tokio::task::yield_now().await;
                 return Ok(Some(inflate_some(decoder, INFLATED_AT_ONCE)?)
                     .filter(|piece| !piece.is_empty()));
             }
-            Source::Wire(pieces) if self.share.budget.is_none() => pieces.next().await,
-            Source::Wire(pieces) => timeout(REQUEST_TIMEOUT, pieces.next())
+            Pieces::Wire(pieces) if self.share.budget.is_none() => pieces.next().await,
+            Pieces::Wire(pieces) => timeout(REQUEST_TIMEOUT, pieces.next())
                 .await
                 .map_err(|_| truncated(format!("nothing came for {REQUEST_TIMEOUT:?}")))?,
         };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::core::Core;
-use super::round::WakeKey;
+use crate::engine::Core;
+use crate::engine::WakeKey;
 use crate::model::{Batch, NodeName, Refusal};
 
 pub(super) trait Job: Send {

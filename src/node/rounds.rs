@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::command::{Command, Job};
-use super::core::Core;
 use super::waiters::Waiters;
+use crate::engine::Core;
 use crate::ledger::{Clock, StoreError, Tidiness};
 use crate::model::{Refusal, Timestamp};
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::command::Job;
-use super::core::Core;
-use super::round::WakeKey;
+use crate::engine::Core;
+use crate::engine::WakeKey;
 use crate::model::Timestamp;
 
 /// A job, and when it stops waiting.

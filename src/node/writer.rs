@@ -5,11 +5,11 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::access::Rights;
 use super::command::{Command, Node};
-use super::core::Core;
-use super::monitor::Live;
 use super::rounds::{Moment, Rounds};
+use crate::engine::Core;
+use crate::engine::access::Rights;
+use crate::engine::record::Live;
 use crate::ledger::{Clock, Ledger, Storage, StoreError, Uptime};
 use crate::model::{NodeName, Timestamp};
 

@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{Packaging, Peers, new_turn};
+use crate::engine::forward::{Loss, Turn};
 use crate::envelope::compact;
 use crate::envelope::fault::Problem;
 use crate::envelope::hop::{Hop, Operation};
-use crate::forward::{Loss, Turn};
 use crate::model::{Encoding, Invalid, NodeName, Payload, Receipt, Refusal, Token};
 use crate::net::body::Inbound;
 use crate::net::server::{MAX_WAIT, Request, Response, respond_streaming, respond_with};

@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Peers, QueryError};
+use crate::engine::Core;
 use crate::model::{Capability, Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
-use crate::node::Core;
 
 /// Enough for a thin link.
 const TIMEOUT: Duration = Duration::from_mins(1);

@@ -22,12 +22,13 @@ use tokio_util::sync::DropGuard;
 use self::answer::Callers;
 use self::fleet::Inquiries;
 use self::key_envelopes::KeyEnvelopes;
+use crate::engine::Core;
+use crate::engine::forward::Turn;
 use crate::envelope::hop::{Hop, Operation};
-use crate::forward::Turn;
 use crate::model::{Batch, Encoding, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
-use crate::node::{Core, Node};
+use crate::node::Node;
 use crate::service::Service;
 use crate::topology::{LinkSettings, Opening};
 

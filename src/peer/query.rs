@@ -9,12 +9,14 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::Peers;
+use crate::engine::access::Caller;
+use crate::engine::call::ReturnPath;
+use crate::engine::intake::{Expecting, Submission};
+use crate::engine::{Settlement, describe_queue};
 use crate::model::{
     Address, Answer, Draft, Header, HeaderKey, Message, Name, NodeName, Payload, Priority, Query,
     Refusal, ReplyKind, Role,
 };
-use crate::node::{Caller, Expecting, Settlement, Submission, describe_queue};
-use crate::queue::ReturnPath;
 use crate::service::{CallEnd, Rest};
 use crate::soap::Version;
 

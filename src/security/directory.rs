@@ -17,7 +17,7 @@ use crate::topology::Topology;
 const MAX_CERTIFICATES: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum BulletinSource {
     Neighbour,
     /// It was in date when it was first believed, and a wrong clock must not lose it.
     Store,
@@ -56,7 +56,7 @@ impl Directory {
     pub(super) fn learn(
         &mut self,
         bulletins: Vec<Bulletin>,
-        source: Source,
+        source: BulletinSource,
         (trust, topology): (&mut Trust, &Topology),
     ) -> Vec<VerifyError> {
         let (mut refused, mut announcements) = (Vec::new(), Vec::new());
@@ -115,7 +115,7 @@ impl Directory {
     fn learn_announcement(
         &mut self,
         bulletin: Bulletin,
-        source: Source,
+        source: BulletinSource,
         (trust, topology): (&mut Trust, &Topology),
     ) -> Result<(), VerifyError> {
         let Bulletin::Announcement { node, edition, certificates, signature } = &bulletin else {
@@ -138,8 +138,8 @@ impl Directory {
             return Err(refuse(&format_args!("it is signed by {:?}", signer.name)));
         }
         let issuers = match source {
-            Source::Neighbour => trust.check_at(&signer, SystemTime::now()),
-            Source::Store => trust.check_undated(&signer),
+            BulletinSource::Neighbour => trust.check_at(&signer, SystemTime::now()),
+            BulletinSource::Store => trust.check_undated(&signer),
         };
         let issuers = issuers.map_err(|error| refuse(&error))?;
         if !signer.has_signed(&signed_text(node, *edition, certificates), signature)? {

@@ -18,7 +18,7 @@ use self::held::Held;
 use self::key_envelope::KeyEnvelopes;
 use self::sealed::ContentKeys;
 use super::cache::Cache;
-use super::directory::{Directory, Source};
+use super::directory::{BulletinSource, Directory};
 use super::identity::Identity;
 use super::public::PublicFiles;
 use super::trust::{Standing, Trust};
@@ -107,7 +107,7 @@ impl Keyring {
     pub fn learn(
         &self,
         bulletins: Vec<Bulletin>,
-        source: Source,
+        source: BulletinSource,
     ) -> (Option<Self>, Vec<VerifyError>) {
         let (mut trust, mut directory) = (self.trust.clone(), self.directory.clone());
         let mut refused = directory.learn(bulletins, source, (&mut trust, &self.topology));
@@ -116,13 +116,13 @@ impl Keyring {
                 .and_then(|own| {
                     let refused = directory.learn(
                         Vec::from_iter(own),
-                        Source::Store,
+                        BulletinSource::Store,
                         (&mut trust, &self.topology),
                     );
                     refused.into_iter().next().map_or(Ok(()), Err)
                 })
                 .err()
-                .filter(|_| source == Source::Store),
+                .filter(|_| source == BulletinSource::Store),
         );
         let is_news = directory.digest() != self.directory.digest();
         (

@@ -19,7 +19,7 @@ mod public;
 mod revocation;
 mod trust;
 
-pub use directory::{Directory, Source};
+pub use directory::{BulletinSource, Directory};
 pub use folder::NodeFolder;
 pub use identity::Certificate;
 pub use keyring::{Keyring, Opener, Sealed, Unsigned, verify_proof};

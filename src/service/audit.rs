@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Service;
+use crate::engine::record::Incident;
+use crate::engine::{Core, WakeKey};
 use crate::model::Timestamp;
 use crate::net::server::peer;
-use crate::node::{Core, Incident, WakeKey};
 
 /// At this size a file replaces its `.1`, so that a flood cannot fill the disk.
 const MAX_BYTES: u64 = 64 << 20;

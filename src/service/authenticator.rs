@@ -15,11 +15,11 @@ use tokio::time::Instant;
 
 use super::config::ActiveConfig;
 use super::{Service, config};
+use crate::engine::access::{Caller, Proof};
 use crate::envelope::channel::{Credentials, Frame, Identified};
 use crate::model::{Address, Backoff, Refusal};
 use crate::net::client::{Client, Settings};
 use crate::net::tls;
-use crate::node::{Caller, Proof};
 use crate::soap::Version;
 use crate::topology::{ChannelService, HttpUrl};
 

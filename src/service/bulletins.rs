@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::sync::{MutexGuard, watch};
 
 use super::{ActiveConfig, Service};
+use crate::engine::Core;
 use crate::model::{Bulletin, Refusal, Subject};
-use crate::node::Core;
-use crate::security::{Keyring, Source};
+use crate::security::{BulletinSource, Keyring};
 
 /// Two processes that both claim to be this node outbid each other no faster.
 const BETWEEN_ANNOUNCEMENTS: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ impl Service {
         if let Some(loaded) = config.rights.keys.clone() {
             let stored = self.node.run(Core::bulletins).await?;
             let keys = loaded
-                .learn(stored.values().cloned().collect(), Source::Store)
+                .learn(stored.values().cloned().collect(), BulletinSource::Store)
                 .0
                 .map_or(loaded, Arc::new);
             // A full disk must not keep a node from starting. The next start or reload tries again.
@@ -57,7 +57,7 @@ impl Service {
         let changing = self.changing.lock().await;
         let mut config = ActiveConfig::clone(&self.config());
         let Some(old) = config.rights.keys.take() else { return Ok(()) };
-        let (new, refused) = old.learn(bulletins, Source::Neighbour);
+        let (new, refused) = old.learn(bulletins, BulletinSource::Neighbour);
         for cause in refused {
             self.audit.record("bulletin-refused", "", &cause);
             tracing::warn!(cause = ?cause.to_string(), "refused a bulletin");

@@ -12,9 +12,9 @@ use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::signing::Signing;
+use crate::engine::access::{Caller, Proof, Rights};
 use crate::model::{Address, Name, NodeName, Principal, Refusal};
 use crate::net::tls;
-use crate::node::{Caller, Proof, Rights};
 use crate::security::codec::Codec;
 use crate::security::{Keyring, NodeFolder, VerifyError};
 use crate::topology::{EndpointSettings, LinkSettings, NodeSettings, Topology};

@@ -20,11 +20,12 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 
 use self::authenticator::PrivateChannel;
+use crate::engine::record::Live;
 use crate::envelope::fault::Problem;
 use crate::model::{Address, NodeName, Refusal};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
-use crate::node::{Live, Node};
+use crate::node::Node;
 use crate::topology::Topology;
 
 pub use self::audit::Audit;

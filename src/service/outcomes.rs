@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Service;
 use super::session::{Rest, Session};
+use crate::engine::{Settlement, outcome_queue};
 use crate::model::{Cause, Draft, Header, HeaderKey, Message, Reason, Refusal};
-use crate::node::{Settlement, outcome_queue};
 
 const AT_ONCE: usize = 500;
 

@@ -21,9 +21,10 @@ use std::time::Duration;
 
 use super::Service;
 use super::config::Credentials;
+use crate::engine::access::{Caller, Proof};
+use crate::engine::{Core, Sweep, WakeKey};
 use crate::model::{Address, Name, Refusal};
 use crate::net::body::{Inbound, Reader};
-use crate::node::{Caller, Core, Proof, Sweep, WakeKey};
 
 pub use self::bulk::{PAGE_BYTES, Rest};
 pub use self::calls::{CallEnd, Reply};

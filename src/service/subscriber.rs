@@ -9,10 +9,11 @@ use super::Service;
 use super::authenticator::Origin;
 use super::config::ActiveConfig;
 use super::session::{NewMessage, Session};
-use crate::channel::{Bookmark, Item, Seat, Start};
+use crate::engine::Admission;
+use crate::engine::access::ChannelRight;
+use crate::engine::channel::{Item, Seat};
 use crate::envelope::channel::{Credentials, Ended, Identified};
-use crate::model::{Address, Name, Options, Payload, Refusal};
-use crate::node::{Admission, ChannelRight};
+use crate::model::{Address, Bookmark, Name, Options, Payload, Refusal, Start};
 
 pub struct Subscriber {
     pub service: Arc<Service>,

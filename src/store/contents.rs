@@ -12,9 +12,9 @@ use super::database::{Listing, Pages};
 use super::progress::Progress;
 use super::registry::{self, FORMAT, OWNER};
 use super::{commit, v1};
+use crate::engine::queue::Census;
 use crate::ledger::{AnyTable, Changes, Row, RowError, Span, read_row};
 use crate::model::NodeName;
-use crate::queue::Census;
 
 /// Enough to show the extent of it.
 const MAX_FAULTS: usize = 100;

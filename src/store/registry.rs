@@ -5,25 +5,16 @@ use anyhow::bail;
 
 use super::database::Unfit;
 use super::progress::PROGRESS;
+use crate::engine;
 use crate::ledger::{self, AnyTable, Table};
 use crate::model::NodeName;
-use crate::{archive, condition, exchange, forward, queue, sequence, transfer};
 
 /// It rises with a new table, or with a record that an earlier program must not read or rewrite.
 pub const FORMAT: u32 = 2;
 
 pub const OWNER: Table<(), NodeName> = Table::new("owner");
 
-const LAYERS: &[&[&[&dyn AnyTable]]] = &[
-    &[&[&OWNER, &PROGRESS], ledger::TABLES],
-    exchange::TABLES,
-    forward::TABLES,
-    transfer::TABLES,
-    queue::TABLES,
-    condition::TABLES,
-    archive::TABLES,
-    sequence::TABLES,
-];
+const OWN_TABLES: &[&[&dyn AnyTable]] = &[&[&OWNER, &PROGRESS], ledger::TABLES];
 
 /// What origins send again, and what follows from other rows and must agree with them.
 pub const NOT_SALVAGED: [&str; 24] = [
@@ -54,7 +45,8 @@ pub const NOT_SALVAGED: [&str; 24] = [
 ];
 
 pub fn tables() -> impl Iterator<Item = &'static dyn AnyTable> {
-    LAYERS.iter().copied().flatten().copied().flatten().copied()
+    let subjects = [OWN_TABLES].into_iter().chain(engine::TABLES.iter().copied());
+    subjects.flatten().copied().flatten().copied()
 }
 
 /// The tables in which a row that is newer than the rest of its store does a salvage no harm.

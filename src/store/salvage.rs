@@ -10,12 +10,13 @@ use serde_json::Value;
 use super::database::Pages;
 use super::sqlite::Remains;
 use super::{FILE, Sqlite, registry, v1};
-use crate::exchange::Backlog;
+use crate::engine::call::OpenCalls;
+use crate::engine::exchange::Backlog;
+use crate::engine::queue::{self, Audience, DeadLetters};
+use crate::engine::transfer::{Inbox, Outbox};
 use crate::files;
 use crate::ledger::{AnyTable, Change, Changes, EXTRA_HOLDERS, Ledger, PARTS, Span, Storage};
 use crate::model::{Cause, Reason};
-use crate::queue::{self, Audience, DeadLetters, OpenCalls};
-use crate::transfer::{Inbox, Outbox};
 
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_NAMED: usize = 100;
@@ -121,7 +122,7 @@ fn recount(ledger: &mut Ledger) -> anyhow::Result<Salvaged> {
         letters.add(ledger, stray, reason, None, Audience { keeper: None, receivers: None }, at);
     }
     kept.push(format!("{} dead letters", letters.count()));
-    let archived = crate::archive::Archive::recount(ledger)?;
+    let archived = crate::engine::archive::Archive::recount(ledger)?;
     kept.extend((archived > 0).then(|| format!("{archived} messages in the archive")));
     OpenCalls::recount(ledger);
     Inbox::recount(ledger)?;

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Cleared, audited, file, json};
 use crate::admin::record::{self, HeaderValues, Recorded};
-use crate::archive::{BodyState, Direction, Search, Standing};
+use crate::engine::access::Rights;
+use crate::engine::archive::{BodyState, Direction, Search, Standing};
+use crate::engine::{Archived, Delivery};
 use crate::fixture::StepKeys;
 use crate::model::{
     Address, Invalid, MessageId, Name, NodeName, Refusal, Role, Target, Timestamp, parse_duration,
 };
-use crate::node::{Archived, Delivery, Rights};
 use crate::soap::inspect::EnvelopeText;
 use crate::soap::secrets::without_credentials;
 

@@ -4,10 +4,10 @@ use axum::extract::Path;
 use hyper::HeaderMap;
 
 use super::{Answer, Cleared, audited, file, json};
+use crate::engine::Repair;
+use crate::engine::queue::Disposal;
 use crate::model::{Address, Invalid, Refusal};
 use crate::net::body::Inbound;
-use crate::node::Repair;
-use crate::queue::Disposal;
 
 impl Cleared {
     fn target(&self) -> Option<Address> {

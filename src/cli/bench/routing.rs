@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::ensure;
 
 use super::Report;
-use crate::exchange::{Catalogue, Definition};
+use crate::engine::exchange::{Catalogue, Definition};
 use crate::ledger::Ledger;
 use crate::model::{Address, Binding, ExchangeKind, Properties};
 use crate::store::Sqlite;

@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
-use crate::archive::{Direction, Standing};
 use crate::cli::record::{self, or_left_out};
 use crate::cli::{bundle, printable, run, say, table};
+use crate::engine::Redelivered;
+use crate::engine::archive::{Direction, Standing};
 use crate::envelope::fault::Problem;
 use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{MessageId, Target, Timestamp};
-use crate::node::Redelivered;
 
 const PAGE: usize = 1000;
 

@@ -4,8 +4,8 @@ use hyper::Method;
 
 use super::{Consent, Session};
 use crate::cli::say;
+use crate::engine::{HandedOver, Repaired};
 use crate::model::{MessageId, Name, Target};
-use crate::node::{HandedOver, Repaired};
 
 #[derive(clap::Subcommand)]
 pub enum Job {

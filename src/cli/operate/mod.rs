@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 
 use super::admin::{Admin, AdminFlags};
 use super::say;
+use crate::engine::Stats;
 use crate::model::{Name, NodeName, parse_duration};
-use crate::node::Stats;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,14 +1,14 @@
 //! Is it flowing, and if not, why?
 
-use crate::node::Waiting;
+use crate::engine::Waiting;
 use std::time::Duration;
 
 use crate::admin::MessageView;
 use crate::cli::table::{self, or_dash, roughly};
 use crate::cli::{printable, say};
+use crate::engine::queue::Stall;
+use crate::engine::{LinkStats, QueueStats, SequenceSide, SequenceStats, Stats};
 use crate::model::Timestamp;
-use crate::node::{LinkStats, QueueStats, SequenceSide, SequenceStats, Stats};
-use crate::queue::Stall;
 
 pub fn links(
     Stats {

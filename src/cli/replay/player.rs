@@ -16,7 +16,7 @@ use crate::cli::network::within;
 use crate::client::{Client, Posted};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
-use crate::fixture::{Action, Capture, Fixture, Request, Source, Step, StepKeys};
+use crate::fixture::{Action, Capture, Fixture, Request, Step, StepKeys, StepSource};
 use crate::model::{Address, Extent, MessageId, Payload, Role};
 use crate::soap::digest::ContentDigest;
 use crate::soap::inspect::inspect;
@@ -55,7 +55,7 @@ impl<'a> Player<'a> {
         fixture: &Fixture,
         progress: &ProgressBar,
     ) -> anyhow::Result<BTreeMap<usize, Observed>> {
-        let needs_stage = |step: &&Step| !matches!(&step.action, Action::Post(request) if request.source != Source::Neighbour);
+        let needs_stage = |step: &&Step| !matches!(&step.action, Action::Post(request) if request.source != StepSource::Neighbour);
         if let (Venue::Live(_), Some(step)) = (&self.venue, fixture.steps.iter().find(needs_stage))
         {
             bail!("{}: with --live, a step can only send or call", step.place);
@@ -101,7 +101,7 @@ impl<'a> Player<'a> {
         let mut sent =
             Sent { sender: None, to: None, messages: Vec::new(), observed: Observed::default() };
         let (path, sender) = match request.source {
-            Source::Application(mode) => {
+            StepSource::Application(mode) => {
                 let (path, to) = Self::address(request, keys, mode)?;
                 if let Venue::Stage(stage) = &self.venue {
                     sent.sender = Some(stage.sender(keys, to.as_ref(), &path)?);
@@ -116,7 +116,7 @@ impl<'a> Player<'a> {
                 };
                 (path, sent.sender.clone())
             }
-            Source::Neighbour => {
+            StepSource::Neighbour => {
                 let hop = Hop::read(&request.capture.payload)?;
                 sent.messages = messages_in(hop.operation)?;
                 ("/link".into(), Some(Address::new(&crate::model::Name::anonymous(), &hop.to)))
@@ -137,7 +137,7 @@ impl<'a> Player<'a> {
                 .extend(sent.messages.iter().map(|(id, _)| (*id, request.answer.clone())));
         }
         sent.observed.reply = (problem.is_none()
-            && request.source == Source::Application(EndpointMode::Call))
+            && request.source == StepSource::Application(EndpointMode::Call))
         .then_some(answer);
         sent.observed.fault = problem;
         Ok(sent)
@@ -188,7 +188,7 @@ impl<'a> Player<'a> {
         let (Action::Post(request), [(id, _)]) = (&step.action, &sent.messages[..]) else {
             return Ok(());
         };
-        if request.source == Source::Neighbour {
+        if request.source == StepSource::Neighbour {
             return Ok(());
         }
         let (timeout, is_live) = (self.arguments.timeout, matches!(self.venue, Venue::Live(_)));

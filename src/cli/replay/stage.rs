@@ -13,9 +13,9 @@ use toml::{Table, Value};
 use super::Arguments;
 use super::stand_in::StandIn;
 use crate::cli::network::{Keys, Network, free_address, within};
-use crate::fixture::{Action, Fixture, Source, StepKeys};
+use crate::engine::Stats;
+use crate::fixture::{Action, Fixture, StepKeys, StepSource};
 use crate::model::{Address, Name, NodeName, Status};
-use crate::node::Stats;
 use crate::topology::{Routes, Topology};
 
 struct Wire {
@@ -264,7 +264,7 @@ fn check_names(
             Action::Post(request) => {
                 let is_plain = topology.policies().next().is_none();
                 ensure!(
-                    request.source != Source::Neighbour || is_plain,
+                    request.source != StepSource::Neighbour || is_plain,
                     "{}: a hop replays only on a topology with no policy",
                     step.place
                 );

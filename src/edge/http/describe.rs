@@ -25,7 +25,7 @@ impl HttpEdge {
         let settings =
             queue.deliver.as_ref().map(|url| self.client_settings(queue, url)).transpose();
         let client = settings.map_err(|error| Lasting(format!("{error:#}")))?.map(Client::new);
-        let mut source = Source { queue, client };
+        let mut source = Fetcher { queue, client };
         let mut description = source.gather(root(&config.rights.topology, queue)?).await?;
         if let Some(deliver) =
             queue.deliver.as_ref().filter(|_| queue.wsdl.is_none() && description.has_imports())
@@ -47,7 +47,7 @@ impl HttpEdge {
 /// The configured WSDL, if this node has a whole copy of its files.
 pub async fn from_file(topology: &Topology, service: &Address) -> Option<Description> {
     let queue = topology.queue(service).filter(|queue| queue.wsdl.is_some())?;
-    Source { queue, client: None }.gather(root(topology, queue).ok()?).await.ok()
+    Fetcher { queue, client: None }.gather(root(topology, queue).ok()?).await.ok()
 }
 
 fn lasting(cause: impl ToString) -> QueryError {
@@ -72,13 +72,13 @@ fn asking_for(service: &Url, edition: &str) -> Url {
     url
 }
 
-struct Source<'a> {
+struct Fetcher<'a> {
     queue: &'a QueueSettings,
     /// Only the service's own node has one.
     client: Option<Client>,
 }
 
-impl Source<'_> {
+impl Fetcher<'_> {
     fn gatherer(&self, root: Url) -> Gatherer {
         Gatherer::new(root, self.queue.deliver.as_ref().map(|url| url.0.clone()))
     }

@@ -6,12 +6,12 @@ use uuid::Uuid;
 
 use super::faults::ProtocolFault;
 use super::wire::{self, Versions, identifier, is_ours};
+use crate::engine::sequence::{Fault, Novelty, Reference, Standing, Terms};
+use crate::engine::{Numbered, SequenceError};
 use crate::envelope::fault::Problem;
 use crate::model::{
     Answer, Extent, Invalid, MAX_DURATION, MessageId, Name, Payload, Refusal, ReplyKind, RmVersion,
 };
-use crate::node::{Numbered, SequenceError};
-use crate::sequence::{Fault, Novelty, Reference, Standing, Terms};
 use crate::service::{CallEnd, Inspected, NewMessage, Reply, Session};
 use crate::soap::Version;
 use crate::soap::addressing::{self, Addressing, Return, WSA};

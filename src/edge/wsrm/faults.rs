@@ -1,8 +1,8 @@
 //! The protocol's faults (1.1 section 4, and the same section of 1.0).
 
 use super::wire::{Versions, block, is_ours};
+use crate::engine::sequence::Fault;
 use crate::model::{Payload, RmVersion};
-use crate::sequence::Fault;
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
 use crate::soap::head::Head;

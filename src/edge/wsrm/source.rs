@@ -6,11 +6,11 @@ use uuid::Uuid;
 
 use super::faults::{REFUSED, ends_a_sequence};
 use super::wire::{self, Versions, acknowledged, identifier, is_ours};
-use crate::model::{Answer, Extent, MessageId, Payload, RmVersion, Role};
+use crate::engine::queue::{Reaction, Verdict};
+use crate::engine::sequence::{Assignment, Binding, Numbers, Remote};
+use crate::engine::{Delivery, SequenceNews};
+use crate::model::{Answer, Extent, Lease, MessageId, Payload, RmVersion, Role};
 use crate::net::client::Client;
-use crate::node::{Delivery, SequenceNews};
-use crate::queue::{Lease, Reaction, Verdict};
-use crate::sequence::{Assignment, Binding, Numbers, Remote};
 use crate::service::Session;
 use crate::soap::Version;
 use crate::soap::addressing::{self, Addressing, WSA};

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use crate::engine::sequence::Numbers;
 use crate::model::{Invalid, Payload, RmVersion};
-use crate::sequence::Numbers;
 use crate::soap::Version;
 use crate::soap::head::Head;
 use crate::soap::xml::{Element, Start, Tag, Writer};

@@ -8,16 +8,16 @@ use futures_util::FutureExt;
 use super::network::{EDGES, Network};
 use super::process::Waiting;
 use super::service::Service;
+use crate::engine::access::{Caller, Proof};
+use crate::engine::call::{CallResult, ReturnPath};
+use crate::engine::intake::{ConditionRequest, Expecting, Submission};
+use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
+use crate::engine::{Core, Delivery, Repair, Repairing, Settlement, WakeKey};
 use crate::model::{
-    Address, Cause, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, MessageId,
-    Name, NodeName, Outcome, Packing, Payload, Priority, Reason, Refusal, ReplyKind, Role,
-    Timestamp,
+    Address, Cause, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, Lease,
+    MessageId, Name, NodeName, Outcome, Packing, Payload, Priority, Reason, Refusal, ReplyKind,
+    Role, Timestamp,
 };
-use crate::node::{
-    CallResult, Caller, ConditionRequest, Core, Delivery, Expecting, Proof, Repair, Repairing,
-    Settlement, Submission, WakeKey,
-};
-use crate::queue::{Attempt, Lease, ReceiveLimits, Return, ReturnPath, Verdict};
 use crate::soap::Version;
 
 pub const ATTEMPTS: u32 = 3;

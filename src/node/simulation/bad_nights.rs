@@ -10,9 +10,10 @@ use super::applications::{at, caller, edges, number, take, with_parts};
 use super::network::{Network, RemovedRule};
 use super::packets::Envelopes;
 use super::promises::promise;
+use crate::engine::Settlement;
+use crate::engine::call::State;
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::model::{Batch, Capabilities, Cause, Header, MessageId, NodeName, Role, Token};
-use crate::node::{Settlement, State};
 
 const STEPS: usize = 160;
 /// Of the destination's disk, and the most that a message has, in bytes.

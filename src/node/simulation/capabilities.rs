@@ -2,7 +2,7 @@
 
 use super::applications::{edge_settings, edges};
 use super::network::Network;
-use crate::forward::Loss;
+use crate::engine::forward::Loss;
 use crate::model::{Batch, Capabilities, Capability, Token};
 
 fn chain_whose_shore_seems_old() -> Network {

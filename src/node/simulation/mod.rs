@@ -23,8 +23,8 @@ use self::applications::{Applications, History, Kind, edge_settings};
 use self::network::{Network, RemovedRule};
 use self::promises::Dead;
 use self::service::Service;
+use crate::engine::queue::Verdict;
 use crate::model::{Cause, Outcome};
-use crate::queue::Verdict;
 
 const STEPS: usize = 2400;
 

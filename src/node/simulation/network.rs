@@ -8,13 +8,13 @@ use futures_util::FutureExt;
 
 use super::packets::{Envelopes, Packet};
 use super::process::{Process, Waiting};
-use crate::forward::{Loss, Turn};
+use crate::engine::access::Rights;
+use crate::engine::forward::{Loss, Turn};
 use crate::ledger::Uptime;
 use crate::ledger::memory::MemoryStorage;
 use crate::model::{
     Batch, Cargo, Content, Freight, ItemKind, NodeName, Receipt, StreamId, Timestamp,
 };
-use crate::node::Rights;
 use crate::topology::Topology;
 
 pub const EDGES: [&str; 2] = ["ship", "shore"];

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::engine::access::Rights;
+use crate::engine::{Core, WakeKey};
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::ledger::{Clock, Ledger, Uptime};
 use crate::model::{Batch, MAX_DURATION, NodeName, Refusal, Timestamp};
+use crate::node::Node;
 use crate::node::command::Command;
 use crate::node::rounds::{Moment, Rounds};
-use crate::node::{Core, Node, Rights, WakeKey};
 
 /// A long poll. It fails if its process dies, or its round cannot be committed.
 pub type Waiting<T> = BoxFuture<'static, Result<Option<T>, Refusal>>;

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::applications::{ATTEMPTS, History, KEYS, Kind, Sent, WINDOW, at, edges, number};
 use super::network::Network;
+use crate::engine::Core;
+use crate::engine::access::Caller;
+use crate::engine::queue::{Disposal, Selection, Verdict};
 use crate::ledger::Clock;
 use crate::ledger::memory::Disk;
 use crate::model::{Address, Cause, Outcome, Timestamp};
-use crate::node::{Caller, Core};
-use crate::queue::{Disposal, Selection, Verdict};
 
 /// By message: why each of its dead letters is one.
 pub type Dead = BTreeMap<u64, Vec<Cause>>;

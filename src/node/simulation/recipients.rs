@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::applications::{at, caller, edges, take};
 use super::network::Network;
+use crate::engine::access::{Caller, Proof};
+use crate::engine::intake::{ConditionRequest, Submission};
 use crate::model::{Condition, Draft, Event, Header, Manner, Outcome, Payload, Role, Watched};
-use crate::node::{Caller, ConditionRequest, Proof, Submission};
 
 const WINDOW: Duration = Duration::from_secs(600);
 

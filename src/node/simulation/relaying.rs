@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use super::applications::{at, caller, edge_settings, edges, with_parts};
 use super::network::{Network, Way};
 use super::process::Waiting;
+use crate::engine::Admission;
 use crate::model::{Batch, Header, ItemKind, NodeName, Role};
-use crate::node::Admission;
 use crate::security::codec::Codec;
 
 /// A poll that waits. One with no receipt would be told of the links at once.

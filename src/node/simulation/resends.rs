@@ -6,11 +6,13 @@ use std::time::Duration;
 use super::applications::{at, caller, edge_settings, edges, number, take};
 use super::network::Network;
 use super::{promises, seeds};
-use crate::archive::Search;
+use crate::engine::Settlement;
+use crate::engine::access::Caller;
+use crate::engine::archive::Search;
+use crate::engine::intake::{IdKind, OwnId, Submission};
+use crate::engine::queue::{Disposal, Selection};
 use crate::ledger::memory::MemoryStorage;
 use crate::model::{Cause, Draft, Header, NodeName, Payload, Reason, Role};
-use crate::node::{Caller, IdKind, OwnId, Settlement, Submission};
-use crate::queue::{Disposal, Selection};
 
 #[derive(Default)]
 struct History {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::applications::{at, caller, edges, number, take, with_parts};
 use super::network::Network;
 use super::promises::promise;
+use crate::engine::queue::Return;
+use crate::engine::sequence::{Binding, Numbers, Reference, Remote, Terms};
+use crate::engine::{Numbered, Settlement};
 use crate::model::{Header, RmVersion, Role};
-use crate::node::{Numbered, Settlement};
-use crate::queue::Return;
-use crate::sequence::{Binding, Numbers, Reference, Remote, Terms};
 use crate::soap::Version;
 
 const MESSAGES: u64 = 25;

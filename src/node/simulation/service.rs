@@ -1,7 +1,7 @@
 //! The service behind the pushed queues.
 
+use crate::engine::queue::{Heard, Reaction, Verdict};
 use crate::model::Extent;
-use crate::queue::{Heard, Reaction, Verdict};
 use crate::soap::answer::Content;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ impl Service {
                 content,
                 sent,
                 location: None,
-                credentials: crate::queue::Credentials::TheNodes,
+                credentials: crate::engine::queue::Credentials::TheNodes,
             })
         };
         let whole = |status, content| answer(status, Ok(content), Extent::Whole);

@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::Session;
-use crate::archive::{BodyState, Search};
+use crate::engine::archive::{BodyState, Search};
+use crate::engine::{Archived, Core, Delivery, Redelivered};
 use crate::ledger::Scrubbing;
 use crate::model::{Address, MessageId, Refusal};
-use crate::node::{Archived, Core, Delivery, Redelivered};
 
 const SCRUB_POLL: Duration = Duration::from_millis(200);
 

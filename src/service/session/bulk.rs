@@ -7,10 +7,10 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 
 use super::Session;
+use crate::engine::Delivery;
 use crate::model::{Chunks, Compression, Draft, Header, PART_BYTES, Refusal};
 use crate::net::Body;
 use crate::net::body::Reader;
-use crate::node::Delivery;
 use crate::security::{Packer, Unpacker};
 use crate::soap::digest::ContentDigest;
 

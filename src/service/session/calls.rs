@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::Session;
 use super::bulk::Rest;
+use crate::engine::call::CallResult;
+use crate::engine::{Answering, Asked, WakeKey};
 use crate::model::{
     Answer, Invalid, Message, MessageId, Name, NodeName, Payload, Reason, Refusal, ReplyKind, Role,
 };
-use crate::node::{Answering, Asked, CallResult, WakeKey};
 use crate::security::Unpacker;
 
 pub enum CallEnd {

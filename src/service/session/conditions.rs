@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::Session;
+use crate::engine::WakeKey;
+use crate::engine::call::State;
 use crate::envelope::outcome::{Assessment, NamedCondition};
 use crate::model::{Condition, Event, Invalid, MessageId, Name, Outcome, Refusal, Timestamp};
-use crate::node::{State, WakeKey};
 
 impl Session {
     /// With the time at which it was processed, if the node's archive knows.

@@ -2,9 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::engine::intake::{HeaderDigests, short_digest};
 use crate::model::{Draft, Extent, HeaderKind};
-use crate::node::short_digest;
-use crate::queue::HeaderDigests;
 use crate::soap::digest::ContentDigest;
 use crate::topology::PassedHeaders;
 

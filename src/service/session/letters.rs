@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Session;
+use crate::engine::queue::{Disposal, Letter, Selection, WholeLetter};
+use crate::engine::{Core, Disposed};
 use crate::model::{Message, MessageId, Refusal};
-use crate::node::{Core, Disposed, Letter, WholeLetter};
-use crate::queue::{Disposal, Selection};
 
 /// A redrive stays open this long, so that one which was asked for at the same time overlaps it.
 const AT_ONCE: Duration = Duration::from_millis(150);

@@ -4,10 +4,13 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::Session;
-use crate::exchange::{Definition, ExchangeStatus};
-use crate::model::{Address, Binding, BindingOperation, MessageId, Name, Refusal};
-use crate::node::{Caller, Core, Sweep, WakeKey};
-use crate::queue::{Declaration, QueueStatus};
+use crate::engine::access::Caller;
+use crate::engine::exchange::Definition;
+use crate::engine::{Core, Sweep, WakeKey};
+use crate::model::{
+    Address, Binding, BindingOperation, Declaration, ExchangeStatus, MessageId, Name, QueueStatus,
+    Refusal,
+};
 
 impl Session {
     /// Without a name, the node picks one.

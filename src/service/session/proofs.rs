@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use sha2::{Digest, Sha256};
 
 use super::Session;
+use crate::engine::{Delivery, WakeKey};
 use crate::model::{Address, MAX_DURATION, Message, MessageId, NodeName, Refusal, Statement};
-use crate::node::{Delivery, WakeKey};
 
 /// Each of them lengthens the others' proofs by 270 bytes.
 const MAX_SHARERS: usize = 32;

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::Session;
 use super::bulk::Rest;
+use crate::engine::access::Rights;
+use crate::engine::intake::Submission;
+use crate::engine::{Delivery, is_callback_queue};
 use crate::model::{
     Address, Algorithm, Answer, Draft, Header, Invalid, Message, Principal, REPEAT, Refusal,
     ReplyKind, ReplyPolicy, Role, Seal,
 };
-use crate::node::{Delivery, Rights, Submission, is_callback_queue};
 use crate::security::{Certificate, Sealed, VerifyError};
 use crate::service::config::ActiveConfig;
 

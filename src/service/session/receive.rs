@@ -6,9 +6,11 @@ use std::time::{Duration, Instant, SystemTime};
 use futures_util::future::OptionFuture;
 
 use super::Session;
-use crate::model::{Cause, MAX_DURATION, Message, Name, Reason, Refusal, Timestamp, Watched};
-use crate::node::{Delivery, Settlement, WakeKey};
-use crate::queue::{Attempt, Lease, ReceiveLimits, Return};
+use crate::engine::queue::{Attempt, ReceiveLimits, Return};
+use crate::engine::{Delivery, Settlement, WakeKey};
+use crate::model::{
+    Cause, Lease, MAX_DURATION, Message, Name, Reason, Refusal, Timestamp, Watched,
+};
 use crate::soap::inspect::inspect;
 
 type Leased = Vec<(Lease, Delivery)>;

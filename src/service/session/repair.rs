@@ -6,9 +6,11 @@ use bytes::Bytes;
 
 use super::Session;
 use super::submit::{Inspected, NewMessage};
+use crate::engine::access::Caller;
+use crate::engine::queue::Letter;
+use crate::engine::{Core, Repair, Repaired, Repairing, WakeKey};
 use crate::model::{Address, MENDS, Message, MessageId, Name, Options, Payload, Refusal};
 use crate::net::Body;
-use crate::node::{Caller, Core, Letter, Repair, Repaired, Repairing, WakeKey};
 use crate::soap::media::{Media, Packaging};
 
 /// For a message that a consumer or a service has just now.

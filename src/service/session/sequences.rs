@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{NewMessage, Session};
-use crate::model::{MessageId, Refusal};
-use crate::node::{Caller, Core, Numbered, SequenceError, SequenceNews, Taken, WakeKey};
-use crate::queue::Lease;
-use crate::sequence::{
+use crate::engine::access::Caller;
+use crate::engine::sequence::{
     Assignment, Binding, Novelty, Reference, Remote, SequenceId, Standing, Terms,
 };
+use crate::engine::{Core, Numbered, SequenceError, SequenceNews, Taken, WakeKey};
+use crate::model::{Lease, MessageId, Refusal};
 
 impl Session {
     async fn in_sequence<T: Send + 'static>(

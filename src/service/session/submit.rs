@@ -9,15 +9,15 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Session;
 use super::bulk::Rest;
 use super::digests::Digests;
-use crate::archive::Labels;
+use crate::engine::access::Caller;
+use crate::engine::archive::Labels;
+use crate::engine::call::Destination;
+use crate::engine::intake::{ConditionRequest, Expecting, IdKind, OwnId, Submission};
+use crate::engine::{Admission, Core};
 use crate::model::{
     Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Payload, Refusal,
 };
 use crate::net::body::{Inbound, Reader, Share};
-use crate::node::{
-    Admission, Caller, ConditionRequest, Core, Expecting, IdKind, OwnId, Submission,
-};
-use crate::queue::Destination;
 use crate::soap::dialect::{Dialect, Refused};
 use crate::soap::inspect::{Summary, inspect, inspect_start};
 
@@ -26,7 +26,7 @@ pub struct Inspected {
     pub payload: Payload,
     /// `None` for one that is carried unread. Else it is SOAP, as far as it has been read.
     pub summary: Option<Box<Summary>>,
-    source: Option<Source>,
+    source: Option<BodyInFlight>,
 }
 
 impl Inspected {
@@ -41,7 +41,7 @@ impl Inspected {
 }
 
 /// It holds a body's share of the memory budget.
-pub(super) struct Source {
+pub(super) struct BodyInFlight {
     reader: Reader,
     /// With one, the reader has more of the body.
     upload: Option<OwnedSemaphorePermit>,
@@ -149,7 +149,7 @@ impl Session {
             (_, Extent::Part) => Some(inspect_start(&payload)?.into()),
             (_, Extent::Whole) => Some(inspect(&payload)?.into()),
         };
-        Ok(Inspected { payload, summary, source: Some(Source { reader, upload }) })
+        Ok(Inspected { payload, summary, source: Some(BodyInFlight { reader, upload }) })
     }
 
     /// Reads a request that may have envelopes inside it. Keep the share until they are submitted.
@@ -234,7 +234,7 @@ impl Session {
     async fn prepare_all(
         &self,
         messages: Vec<NewMessage>,
-    ) -> Result<(Vec<Submission>, Vec<Option<Source>>), Refusal> {
+    ) -> Result<(Vec<Submission>, Vec<Option<BodyInFlight>>), Refusal> {
         // Side by side, so that they can share signatures.
         let prepared = messages.into_iter().zip(1..).map(async |(message, place)| {
             self.prepare(message)
@@ -250,7 +250,7 @@ impl Session {
     pub(super) async fn prepare(
         &self,
         message: NewMessage,
-    ) -> Result<(Submission, Option<Source>), Refusal> {
+    ) -> Result<(Submission, Option<BodyInFlight>), Refusal> {
         let own_id = message.own_id();
         let NewMessage { to, envelope, options, http_headers, expecting, condition, .. } = message;
         let extent = envelope.extent();

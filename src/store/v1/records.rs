@@ -108,7 +108,7 @@ structs! {
         4 keeper: Option<String>,
     }
     Tenancy {
-        0 requester: String, 1 source: Source, 2 closing: Closing, 3 until: u64, 4 awaited: u64,
+        0 requester: String, 1 source: ReplyQueueSource, 2 closing: Closing, 3 until: u64, 4 awaited: u64,
     }
     Call { 0 policy: ReplyPolicy, 1 way: Way, 2 fingerprint: Option<Digest> }
     ReturnPath {
@@ -189,7 +189,7 @@ keywords! {
     ItemKind ["message", "probe", "acknowledgement"]
     Declined ["full", "unroutable"]
     QueueKind ["durable", "in-memory", "temporary"]
-    Source ["created", "pooled", "named"]
+    ReplyQueueSource ["created", "pooled", "named"]
     Closing ["when-done", "by-requester"]
     ExchangeKind ["direct", "fanout", "topic", "headers"]
     Match ["all", "any", "all-with-x", "any-with-x"]

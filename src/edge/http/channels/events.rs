@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use hyper::{HeaderMap, header};
 
 use super::{HEARTBEAT, check_origin, open};
-use crate::channel::{Item, Post, Start};
-use crate::model::{Invalid, Message, Refusal};
+use crate::engine::channel::Item;
+use crate::model::{Invalid, Message, Post, Refusal, Start};
 use crate::net::server::{Request, Response, respond_streaming};
 use crate::net::{self, Socket};
 use crate::service::{Service, Subscriber, Update};

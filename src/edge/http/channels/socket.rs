@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::{HEARTBEAT, check_origin, open};
-use crate::channel::Item;
+use crate::engine::channel::Item;
 use crate::envelope::channel::{Frame, Place, Publish, Published, Subscribe};
 use crate::envelope::fault::Problem;
 use crate::model::{Invalid, Options, Payload, Refusal};

@@ -7,12 +7,13 @@ use hyper::StatusCode;
 
 use super::{naming, stored};
 use crate::edge::http::HttpEdge;
+use crate::engine::call::{Callback, Destination, ReturnPath};
+use crate::engine::callback_queue;
+use crate::engine::intake::Accepted;
 use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, MessageId, Refusal, ReplyKind, without_quotation};
 use crate::net;
 use crate::net::server::{Response, respond_with};
-use crate::node::callback_queue;
-use crate::queue::{Accepted, Callback, Destination, ReturnPath};
 use crate::service::{CallEnd, Reply, Session};
 use crate::soap::addressing::{Endpoint, Return};
 use crate::soap::dialect::Dialect;

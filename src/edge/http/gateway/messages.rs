@@ -7,10 +7,10 @@ use url::Url;
 use super::call;
 use super::cookies::{self, CookieScope};
 use super::options::parse_wait;
+use crate::engine::call::State;
 use crate::envelope::outcome::Assessment;
 use crate::model::{Blame, MessageId, Refusal};
 use crate::net::server::{Response, respond_as};
-use crate::node::State;
 use crate::service::{CallEnd, Service, Session};
 
 pub async fn state(session: Session, id: &str) -> Response {

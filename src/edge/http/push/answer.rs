@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 use hyper::{HeaderMap, header};
 
 use crate::edge::http::passing;
+use crate::engine::queue::{Credentials, Heard, Reaction, Verdict};
 use crate::model::{
     AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload, Role,
 };
 use crate::net;
 use crate::net::client::{Arriving, Failure};
-use crate::queue::{Credentials, Heard, Reaction, Verdict};
 use crate::soap::answer::Content;
 use crate::topology::QueueSettings;
 

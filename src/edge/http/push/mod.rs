@@ -13,10 +13,10 @@ use anyhow::Context;
 use self::request::Recipient;
 use self::worker::Pusher;
 use super::HttpEdge;
+use crate::engine::callback_queue;
 use crate::model::Name;
 use crate::net::client::Settings;
 use crate::net::server::Tasks;
-use crate::node::callback_queue;
 use crate::service::ActiveConfig;
 use crate::topology::{PassedHeaders, QueueSettings, Rewrite};
 

@@ -4,9 +4,9 @@ use hyper::HeaderMap;
 use hyper::header::ACCEPT;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
+use crate::engine::Delivery;
 use crate::model::{Address, Payload, Role};
 use crate::net::{self, MESSAGE_ID, TRACE_HEADERS};
-use crate::node::Delivery;
 use crate::soap::rewrite::{self, Readdress};
 use crate::topology::{HttpUrl, QueueSettings, Rewrite};
 

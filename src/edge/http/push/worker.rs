@@ -14,12 +14,12 @@ use super::logins::ConnectionLogins;
 use super::request::{Recipient, Request};
 use crate::edge::http::HttpEdge;
 use crate::edge::wsrm::{self, Hindrance};
+use crate::engine::queue::{Attempt, Reaction, Return, Verdict};
+use crate::engine::{Delivery, Settlement};
 use crate::model::{
-    Address, Answer, Cause, Draft, Extent, Name, Reason, Refusal, Role, without_quotation,
+    Address, Answer, Cause, Draft, Extent, Lease, Name, Reason, Refusal, Role, without_quotation,
 };
 use crate::net::client::{Arriving, Client, Failure, Settings};
-use crate::node::{Delivery, Settlement};
-use crate::queue::{Attempt, Lease, Reaction, Return, Verdict};
 use crate::security::Unpacker;
 use crate::service::{Rest, Session};
 use crate::topology::QueueSettings;

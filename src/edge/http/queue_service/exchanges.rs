@@ -6,12 +6,12 @@ use hyper::StatusCode;
 
 use super::messages::wait_time;
 use super::{Desk, MAX_BATCH, check_batch};
+use crate::engine::exchange::Definition;
 use crate::envelope::fault::Problem;
 use crate::envelope::queue::{
     Bind, Binding, BindingResult, BindingState, Bindings, DeclareExchange, DeclaredExchange,
     DeleteExchange, Done, Exchanges, ListBindings, ListExchanges, QueryBinding, Unbind,
 };
-use crate::exchange::Definition;
 use crate::model::{self, BindingOperation, Refusal, Target};
 use crate::net::server::{Response, respond_with};
 use crate::service::BindingProgress;

@@ -1,14 +1,13 @@
 //! Declaring, listing and emptying queues, and looking after dead letters.
 
 use super::{Desk, check_batch};
+use crate::engine::queue::{Disposal, Letter, Selection, WholeLetter};
 use crate::envelope::queue::{
     Counted, DeadLetter, DeadLetterSummary, DeadLetters, DeclareQueue, Declared, DeleteQueue,
     Filter, ListDeadLetters, ListQueues, PurgeDeadLetters, PurgeQueue, Queues, ReadDeadLetter,
     RedriveDeadLetters,
 };
-use crate::model::{Invalid, QueueKind, Refusal};
-use crate::node::{Letter, WholeLetter};
-use crate::queue::{Declaration, Disposal, Selection};
+use crate::model::{Declaration, Invalid, QueueKind, Refusal};
 
 const DEFAULT_LISTED: u32 = 100;
 

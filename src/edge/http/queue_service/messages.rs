@@ -5,14 +5,17 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::{Desk, check_batch};
+use crate::engine::intake::Expecting;
+use crate::engine::queue::{ReceiveLimits, Return};
+use crate::engine::{Delivery, Settlement};
 use crate::envelope::queue::{
     Acknowledge, Dequeue, Dequeued, Done, Enqueue, Enqueued, Outgoing, Peek, Peeked, Received,
     Reject, Release, RenewLease,
 };
-use crate::model::{Cause, Extent, Invalid, Options, Reason, Refusal};
+use crate::model::{
+    Cause, Extent, Invalid, Lease, Options, Reason, Refusal, ReplyQueue, ReplyQueueSource,
+};
 use crate::net::server::MAX_WAIT;
-use crate::node::{Delivery, Expecting, Settlement};
-use crate::queue::{Lease, ReceiveLimits, ReplyQueue, Return, Source};
 use crate::service::{GivenId, NewMessage};
 use crate::soap::digest::ContentDigest;
 
@@ -68,7 +71,7 @@ impl Desk<'_> {
             outcome_to,
             proof: message.proof == Some(true),
         };
-        let named = ReplyQueue { source: Source::Named, ..ReplyQueue::created() };
+        let named = ReplyQueue { source: ReplyQueueSource::Named, ..ReplyQueue::created() };
         let expecting = match message.reply_to {
             Some(queue) => Some(Expecting::Named(queue, terms.unwrap_or(named))),
             None => terms.map(Expecting::Unnamed),

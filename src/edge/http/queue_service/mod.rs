@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 
 use self::splice::Splice;
 use super::gateway::respond_wsdl;
+use crate::engine::{Admission, Delivery};
 use crate::envelope::queue::{Asked, Operation, Stored};
 use crate::model::{Address, Encoding, Invalid, MessageId, Refusal, Target};
 use crate::net::body::Inbound;
 use crate::net::server::{self, Response, respond_with};
 use crate::net::{self, Socket};
-use crate::node::{Admission, Delivery};
 use crate::service::{Service, Session};
 use crate::soap::Version;
 use crate::soap::addressing::Addressing;

@@ -1,10 +1,10 @@
 //! Requests that get a reply queue, and the replies to them.
 
 use super::Desk;
+use crate::engine::Answering;
+use crate::engine::intake::Accepted;
 use crate::envelope::queue::{CloseReplyQueue, Done, Reply, Request, Requested};
-use crate::model::{Invalid, Refusal};
-use crate::node::Answering;
-use crate::queue::{Accepted, ReplyQueue, Source};
+use crate::model::{Invalid, Refusal, ReplyQueue, ReplyQueueSource};
 use crate::service::NewMessage;
 
 impl Desk<'_> {
@@ -15,7 +15,7 @@ impl Desk<'_> {
         let usual = ReplyQueue::created();
         let terms = ReplyQueue {
             source: if message.reply_to.is_some() {
-                Source::Named
+                ReplyQueueSource::Named
             } else {
                 source.unwrap_or(usual.source)
             },

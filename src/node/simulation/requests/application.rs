@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::user::{User, nothing_to_ask, recent};
 use super::{Request, request};
-use crate::exchange::Definition;
+use crate::engine::access::Caller;
+use crate::engine::call::ReturnPath;
+use crate::engine::exchange::Definition;
+use crate::engine::intake::{Accepted, Expecting, Submission};
+use crate::engine::queue::{Disposal, ReceiveLimits, Return, Selection};
+use crate::engine::{Answering, Core, Settlement};
 use crate::model::{
-    BindingOperation, Cause, Draft, Event, ExchangeKind, Header, Message, QueueKind, Reason,
-    Refusal, ReplyKind, Role, Unmatched,
-};
-use crate::node::{Answering, Caller, Core, Expecting, Settlement, Submission};
-use crate::queue::{
-    Accepted, Closing, Declaration, Disposal, ReceiveLimits, ReplyQueue, Return, ReturnPath,
-    Selection, Source,
+    BindingOperation, Cause, Closing, Declaration, Draft, Event, ExchangeKind, Header, Message,
+    QueueKind, Reason, Refusal, ReplyKind, ReplyQueue, ReplyQueueSource, Role, Unmatched,
 };
 use crate::soap::Version;
 
@@ -129,7 +129,7 @@ pub const REQUESTS: &[Request] = &[
 
 /// Any of the messages may name a queue for its reply.
 fn messages(user: &mut User, core: &mut Core) -> Result<Vec<Submission>, Refusal> {
-    let named = ReplyQueue { source: Source::Named, ..ReplyQueue::created() };
+    let named = ReplyQueue { source: ReplyQueueSource::Named, ..ReplyQueue::created() };
     let count = user.pick([1, 1, 2, 3]);
     let message = |_| {
         let expecting = user.one_in(5, |user| Expecting::Named(user.queue(), named));
@@ -176,13 +176,18 @@ fn send_expecting(user: &mut User, core: &mut Core, expecting: Expecting) -> Res
 
 fn send_request(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let terms = ReplyQueue {
-        source: user.pick([Source::Created, Source::Pooled, Source::Named, Source::Named]),
+        source: user.pick([
+            ReplyQueueSource::Created,
+            ReplyQueueSource::Pooled,
+            ReplyQueueSource::Named,
+            ReplyQueueSource::Named,
+        ]),
         closing: user.pick([Closing::WhenDone, Closing::ByRequester]),
         linger: user.duration(),
     };
     let expecting = match terms.source {
-        Source::Named => Expecting::Named(user.queue(), terms),
-        Source::Created | Source::Pooled => Expecting::Unnamed(terms),
+        ReplyQueueSource::Named => Expecting::Named(user.queue(), terms),
+        ReplyQueueSource::Created | ReplyQueueSource::Pooled => Expecting::Unnamed(terms),
     };
     send_expecting(user, core, expecting)
 }

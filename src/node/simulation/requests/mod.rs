@@ -17,10 +17,11 @@ use self::user::User;
 use super::applications::edges;
 use super::network::Network;
 use super::promises::promise;
+use crate::engine::Core;
+use crate::engine::access::Caller;
+use crate::engine::queue::{Census, Disposal, Selection};
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::model::{NodeName, Refusal, Switch};
-use crate::node::{Caller, Core};
-use crate::queue::{Census, Disposal, Selection};
 
 const STEPS: usize = 600;
 

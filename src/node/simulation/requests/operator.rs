@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::application::{dispose, limits, selection};
 use super::user::{User, nothing_to_ask};
 use super::{Request, request};
-use crate::archive::Search;
+use crate::engine::archive::Search;
+use crate::engine::queue::{Disposal, Letter};
+use crate::engine::{Core, Repair};
 use crate::model::{Header, MENDS, Refusal, Switch};
-use crate::node::{Core, Letter, Repair};
-use crate::queue::Disposal;
 
 pub const REQUESTS: &[Request] = &[
     request("set aside", 2, |user, core| repair(user, core, &Repair::SetAside)),

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::engine::Core;
+use crate::engine::access::{Caller, Proof};
+use crate::engine::intake::{ConditionRequest, IdKind, OwnId, Submission};
 use crate::model::{
-    Address, Binding, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, Manner,
-    Match, Meaning, MessageId, Name, NodeName, Packing, Payload, Refusal, Role,
+    Address, Binding, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, Lease,
+    Manner, Match, Meaning, MessageId, Name, NodeName, Packing, Payload, Refusal, Role,
 };
 use crate::node::simulation::applications::{at, edges};
-use crate::node::{Caller, ConditionRequest, Core, IdKind, OwnId, Proof, Submission};
-use crate::queue::Lease;
 
 /// Everything that it remembers may be stale, as after a restart of its node.
 #[derive(Clone)]

@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::application::draft_reply;
 use super::user::{User, nothing_to_ask};
 use super::{Request, request};
+use crate::engine::access::Caller;
+use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
+use crate::engine::{Answering, Core, Settlement};
 use crate::model::Refusal;
 use crate::node::simulation::service::Service;
-use crate::node::{Answering, Caller, Core, Settlement};
-use crate::queue::{Attempt, ReceiveLimits, Return, Verdict};
 
 pub const REQUESTS: &[Request] = &[
     request("the start of a push", 20, begin_push),

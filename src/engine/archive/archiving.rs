@@ -1,0 +1,142 @@
+//! Keeps this node's archive, and tells other nodes' archives what becomes of their messages here.
+
+use super::{Archive, Arrival, Direction, Event, Labels, Proofs, Updates};
+use crate::engine::event::{Followed, MessageEvent};
+use crate::engine::round::{Round, WakeKey};
+use crate::ledger::StoredMessage;
+use crate::model::{
+    Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Sending, Timestamp, Update,
+};
+use crate::security::Unpacker;
+
+pub struct Archiving {
+    pub archive: Archive,
+    pub proofs: Proofs,
+    pub updates: Updates,
+}
+
+impl Archiving {
+    pub fn load(round: &mut Round) -> Self {
+        let mut archiving = Self {
+            archive: Archive::load(&mut round.ledger),
+            proofs: Proofs::load(&mut round.ledger),
+            updates: Updates::load(&mut round.ledger),
+        };
+        archiving.reconfigure(round);
+        archiving
+    }
+
+    pub fn reconfigure(&mut self, round: &mut Round) {
+        let settings = round.topology().nodes.get(&round.me).and_then(|node| node.archive.clone());
+        self.archive.configure(&mut round.ledger, settings);
+        round.has_archive = self.archive.is_in_use();
+    }
+
+    /// `labels` are those that were read before it was sealed.
+    pub fn keep(
+        &mut self,
+        round: &mut Round,
+        stored: &StoredMessage,
+        direction: Direction,
+        labels: Option<Labels>,
+    ) {
+        let (Some(settings), Message { id, header, .. }) =
+            (self.archive.settings(), &stored.message)
+        else {
+            return;
+        };
+        let request =
+            if let Role::Reply { relates_to, .. } = header.role { Some(relates_to) } else { None };
+        if !header.is_from_an_application() && request.is_none() {
+            return;
+        }
+        let labels = labels
+            .or_else(|| {
+                read_start(round, stored)
+                    .map(|(start, extent)| Labels::of(&start, extent, settings))
+            })
+            .unwrap_or_default();
+        if let Some(request) = request {
+            let Some(request) = self.archive.touch(&mut round.ledger, request) else { return };
+            request.reply = Some(*id);
+        }
+        if direction == Direction::Received
+            && let Some(known) = self.archive.touch_if_repeated(&mut round.ledger, *id)
+        {
+            // An exchange's copy has come by a second way, or its origin has sent it again.
+            if known.direction == Direction::Received {
+                known.tallies.add(header.sending, 1);
+            }
+            return;
+        }
+        self.archive.add(
+            &mut round.ledger,
+            Arrival { stored, direction, labels, at: round.wall, kept_since: round.now },
+        );
+    }
+
+    pub fn note(&mut self, round: &mut Round, id: MessageId, sending: Sending, what: Milestone) {
+        if let Some(entry) = self.archive.touch(&mut round.ledger, id) {
+            // What becomes of it there is told to its origin alone.
+            let has_left =
+                entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_));
+            entry.tallies.add(sending, what.change() - i64::from(has_left));
+            entry.note(Event { at: round.wall, node: None, what, sending });
+        }
+    }
+
+    pub fn observe(
+        &mut self,
+        round: &mut Round,
+        MessageEvent { followed, step, .. }: &MessageEvent,
+    ) {
+        let Some((Followed { id, copy, origin, proof }, what)) =
+            followed.as_ref().and_then(|it| Some((it, step.milestone()?)))
+        else {
+            return;
+        };
+        if let Some(proof) = proof {
+            self.proofs.owe(&mut round.ledger, proof);
+            round.wake(WakeKey::Proofs);
+        }
+        if let Some(origin) = origin.clone().filter(|_| what.concerns_the_origin()) {
+            self.updates.note(origin, *id, (copy.clone(), what.clone()));
+        }
+        self.note(round, *id, copy.sending, what);
+    }
+
+    pub fn hear(
+        &mut self,
+        round: &mut Round,
+        (node, at): (&NodeName, Timestamp),
+        Update { what, ids, copy }: Update,
+    ) {
+        for id in ids {
+            let Some(entry) = self.archive.touch(&mut round.ledger, id) else { continue };
+            if entry.direction != Direction::Received {
+                let (node, what) = (Some(node.clone()), what.clone());
+                let event = Event { at, node, what, sending: copy.sending };
+                entry.hear(event, &copy, |to| round.rights.topology.queue(to).is_some());
+            }
+        }
+    }
+}
+
+/// As its application wrote it. A node holds its receivers' keys, so it can open what is sealed for them.
+fn read_start(round: &mut Round, stored: &StoredMessage) -> Option<(Payload, Extent)> {
+    let (header, head) = (&stored.message.header, round.ledger.body(stored.body()).ok()?);
+    let mut payload = stored.message.payload.clone().with_body(head);
+    if let Some(seal) = header.seal {
+        let readers = round.rights.readers_here(header, &round.me);
+        payload = round
+            .rights
+            .keys
+            .as_ref()?
+            .open(header, seal, &payload, &readers, stored.age(round.now))
+            .ok()?;
+    }
+    if let Some(packing) = &header.packing {
+        payload.body = Unpacker::new(header, **packing, payload.body).ok()?.1;
+    }
+    Some((payload, if header.chunks().parts > 0 { Extent::Part } else { Extent::Whole }))
+}

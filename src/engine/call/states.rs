@@ -1,0 +1,156 @@
+//! Tells senders what became of their messages.
+
+use std::time::Duration;
+
+use super::{Calls, FinalState};
+use crate::engine::delivery::Delivery;
+use crate::engine::round::{Round, WakeKey};
+use crate::engine::transfer::{LostRun, Outbox, Whereabouts};
+use crate::envelope::fault::Problem;
+use crate::ledger::{Durability, Span, StoredMessage};
+use crate::model::{Cause, MessageId, NodeName, Position, Reason};
+
+/// How long after its acceptance a message can be asked about.
+pub const MEMORY: Duration = crate::engine::transfer::CONTROL_LIFETIME;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    InTransit,
+    /// It has reached its queue.
+    Delivered,
+    Replied,
+    DeadLettered {
+        at: NodeName,
+        reason: Reason,
+    },
+}
+
+/// How a call ended.
+pub enum CallResult {
+    Replied(Box<Delivery>),
+    DeadLettered { at: NodeName, reason: Reason },
+}
+
+impl Calls {
+    pub fn state(&mut self, round: &mut Round, outbox: &Outbox, id: MessageId) -> State {
+        let position = match self.final_states.get(&mut round.ledger, &id) {
+            Some(FinalState::DeadLettered { at, reason }) => {
+                return State::DeadLettered { at, reason };
+            }
+            Some(FinalState::Resent(position)) => position,
+            Some(_) => return State::Replied,
+            None => id.position,
+        };
+        match outbox.whereabouts(&mut round.ledger, position) {
+            Whereabouts::InTransit => State::InTransit,
+            Whereabouts::Released => State::Delivered,
+            Whereabouts::Lost(at) => State::DeadLettered { at, reason: lost() },
+            Whereabouts::Damaged => State::DeadLettered {
+                at: round.me.clone(),
+                reason: Reason::new(
+                    Cause::Damaged,
+                    "its record did not survive on this node's disk",
+                ),
+            },
+        }
+    }
+
+    /// Where it is in its stream, which a redrive changes.
+    pub fn position_of(&mut self, round: &mut Round, id: MessageId) -> Position {
+        match self.final_states.get(&mut round.ledger, &id) {
+            Some(FinalState::Resent(position)) => position,
+            _ => id.position,
+        }
+    }
+
+    pub fn call_result(&mut self, round: &mut Round, id: MessageId) -> Option<CallResult> {
+        match self.final_states.get(&mut round.ledger, &id)? {
+            FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply) => {
+                Some(CallResult::Replied(Delivery::load(round, reply).into()))
+            }
+            FinalState::DeadLettered { at, reason } => {
+                Some(CallResult::DeadLettered { at, reason })
+            }
+            FinalState::Resent(_) | FinalState::HandedOver => None,
+        }
+    }
+
+    pub fn keeps_reply_to(&mut self, round: &mut Round, id: MessageId) -> bool {
+        let state = self.final_states.get(&mut round.ledger, &id);
+        matches!(state, Some(FinalState::Replied(_) | FinalState::RepliedForDuplicates(_)))
+    }
+
+    /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
+    pub fn hand_over_reply(&mut self, round: &mut Round, id: MessageId) {
+        if let Some(FinalState::Replied(_)) = self.final_states.get(&mut round.ledger, &id) {
+            let outer = round.ledger.set_durability(Durability::Deferred);
+            self.record(round, id, FinalState::HandedOver);
+            round.ledger.set_durability(outer);
+        }
+    }
+
+    /// Gives the fault that a requester's queue or callback is to get.
+    pub fn note_dead_letter(
+        &mut self,
+        round: &mut Round,
+        id: MessageId,
+        at: NodeName,
+        reason: Reason,
+    ) -> Option<StoredMessage> {
+        if self.is_replied(round, id) {
+            return None;
+        }
+        let fault = self.fail(round, id, &Problem::dead_lettered(id, &at, &reason));
+        self.record(round, id, FinalState::DeadLettered { at, reason });
+        fault
+    }
+
+    /// Ends the calls that would else wait for the rest of their lifetimes. It gives their faults.
+    pub fn note_loss(
+        &mut self,
+        round: &mut Round,
+        LostRun { at, stream, numbers }: LostRun,
+    ) -> Vec<StoredMessage> {
+        let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
+        let mut waiting = self.open.ids_in(&mut round.ledger, span);
+        waiting.retain(|id| self.final_states.get(&mut round.ledger, id).is_none());
+        waiting
+            .into_iter()
+            .filter_map(|id| self.note_dead_letter(round, id, at.clone(), lost()))
+            .collect()
+    }
+
+    pub fn note_redrive(&mut self, round: &mut Round, id: MessageId) {
+        if !self.is_replied(round, id) {
+            self.final_states.take(&mut round.ledger, &id);
+        }
+    }
+
+    /// The origin may have given up on a request whose reply was already on its way.
+    fn is_replied(&self, round: &mut Round, id: MessageId) -> bool {
+        self.final_states.get(&mut round.ledger, &id).is_some_and(|state| state.is_reply())
+    }
+
+    pub fn record(&mut self, round: &mut Round, id: MessageId, state: FinalState) {
+        let keep = if state.is_reply() { round.topology().limits.repeat_window } else { MEMORY };
+        let old = self.final_states.put(&mut round.ledger, id, state, round.now + keep);
+        discard(round, old);
+        round.wake(WakeKey::Message(id));
+    }
+
+    pub(super) fn expire_final_states(&mut self, round: &mut Round) {
+        for (_, state) in self.final_states.take_due(&mut round.ledger, round.now) {
+            discard(round, Some(state));
+        }
+    }
+}
+
+fn lost() -> Reason {
+    Reason::new(Cause::Lost, "its destination confirmed it, and has since gone back in time; it is gone, unless it was processed before that").in_queue()
+}
+
+fn discard(round: &mut Round, state: Option<FinalState>) {
+    if let Some(FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply)) = state {
+        round.ledger.release_body(reply.body());
+    }
+}

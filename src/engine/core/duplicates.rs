@@ -1,0 +1,226 @@
+//! Tells a new message from a duplicate, and from the resend of a dead one.
+//!
+//! A resend and a redrive must never both run, so the node that has the dead letter decides
+//! between them: a resend takes the letter's place there, unless a redrive came first.
+
+use std::collections::BTreeMap;
+
+use super::Core;
+use crate::engine::access::Caller;
+use crate::engine::access::letters::DisposeOfLetter;
+use crate::engine::call::State;
+use crate::engine::event::Removal;
+use crate::engine::intake::{Accepted, Fingerprint, OwnId, Remembered, Submission};
+use crate::engine::queue::{DeadLetter, Disposal, Selection};
+use crate::ledger::StoredMessage;
+use crate::model::{
+    Address, Capability, Cause, Header, MessageId, News, NodeName, Reason, Refusal,
+};
+
+pub(super) enum Novelty {
+    New(Fresh),
+    Duplicate(Accepted),
+    /// Of the message at this place in the same request.
+    Repeats(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Fresh {
+    /// Where it is to be remembered.
+    pub fingerprint: Option<Fingerprint>,
+    /// For a resend: the original's dead letter, if that is on this node.
+    pub letter: Option<NumberedLetter>,
+    /// For a resend: the message whose dead letter is at the destination.
+    pub replaces: Option<MessageId>,
+}
+
+type NumberedLetter = (u64, Box<DeadLetter>);
+
+impl Core {
+    pub(super) fn recognise_all(
+        &mut self,
+        submissions: &[Submission],
+    ) -> Result<Vec<Novelty>, Refusal> {
+        let mut seen = BTreeMap::new();
+        let recognise = |(place, submission): (usize, &Submission)| {
+            let (Some(own_id), header) = (&submission.own_id, &submission.draft.header) else {
+                return Ok(Novelty::New(Fresh::default()));
+            };
+            let earlier = self.intake.recall(&mut self.round, own_id, header)?;
+            let print =
+                earlier.as_ref().map_or_else(|| own_id.fingerprint(header, own_id.kind), |it| it.0);
+            match (*seen.entry(print).or_insert((place, own_id.content)), earlier) {
+                ((first, content), _) if content != own_id.content => {
+                    Err(own_id.conflict(format_args!("message {} of this request", first + 1)))
+                }
+                ((first, _), _) if first != place => Ok(Novelty::Repeats(first)),
+                (_, Some((_, earlier))) => self.compare(header, own_id, print, earlier),
+                (_, None) => {
+                    Ok(Novelty::New(Fresh { fingerprint: Some(print), ..Fresh::default() }))
+                }
+            }
+        };
+        submissions.iter().enumerate().map(recognise).collect()
+    }
+
+    fn compare(
+        &mut self,
+        header: &Header,
+        own_id: &OwnId,
+        print: Fingerprint,
+        earlier: Remembered,
+    ) -> Result<Novelty, Refusal> {
+        let id = earlier.accepted.id();
+        let State::DeadLettered { at, reason } =
+            self.calls.state(&mut self.round, self.transport.outbox(), id)
+        else {
+            // A retry must not run again, and another caller must not get the first one's answer.
+            if earlier.usage.is_some_and(|usage| usage.headers.caller != own_id.headers.caller) {
+                return Err(Refusal::Conflict(format!(
+                    "it repeats the id and the content of the message {id}, but with another cookie or id in its HTTP headers; \
+                     a retry must have the same ones, and another message an id of its own"
+                )));
+            }
+            return Ok(Novelty::Duplicate(earlier.accepted));
+        };
+        let fresh = self.check_resend(header, &earlier, (&at, reason.cause)).map_err(|hindrance| {
+            Refusal::Conflict(format!(
+                "it repeats the message {id}, which was dead-lettered at `{at}` as `{}`, and is not tried again since {hindrance}; \
+                 see to that message, or send this one under a new id", reason.cause
+            ))
+        })?;
+        Ok(Novelty::New(Fresh { fingerprint: Some(print), ..fresh }))
+    }
+
+    fn check_resend(
+        &mut self,
+        header: &Header,
+        earlier: &Remembered,
+        (at, cause): (&NodeName, Cause),
+    ) -> Result<Fresh, Hindrance> {
+        let (id, to) = (earlier.accepted.id(), &header.to);
+        if !cause.allows_resend() {
+            return Err(Hindrance::MayHaveRun);
+        }
+        if earlier.content.is_none() {
+            return Err(Hindrance::NoDigest);
+        }
+        self.check_archive(id)?;
+        if *at == self.round.me {
+            let letter = self.find_original(id, header)?;
+            return Ok(Fresh { letter, replaces: earlier.replaces, ..Fresh::default() });
+        }
+        if *at != to.node || (self.is_exchange(to) && cause != Cause::Unroutable) {
+            return Err(Hindrance::Copies);
+        }
+        self.require(at, Capability::Resend).map_err(Hindrance::OldNode)?;
+        Ok(Fresh { replaces: Some(id), ..Fresh::default() })
+    }
+
+    /// A dead message can have had a second chance, by a redelivery or by a restore of its destination.
+    fn check_archive(&mut self, id: MessageId) -> Result<(), Hindrance> {
+        match self.archiving.archive.get(&mut self.round.ledger, id) {
+            Some((_, entry)) if entry.tallies.redeliveries() > 0 => Err(Hindrance::Redelivered),
+            Some((_, entry)) if entry.processed().is_some() => Err(Hindrance::MayHaveRun),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_exchange(&self, to: &Address) -> bool {
+        self.round.topology().exchange(to).is_some()
+            || (to.node == self.round.me && self.broker.exchanges().router.has(&to.name))
+    }
+
+    /// `None` if it has left no dead letter, or that was purged.
+    fn find_original(
+        &mut self,
+        id: MessageId,
+        resend: &Header,
+    ) -> Result<Option<NumberedLetter>, Hindrance> {
+        let selection = Selection { id: Some(id), ..Selection::default() };
+        let mut letters = self.broker.dead_letters(&mut self.round, &selection, 0).found;
+        letters.retain(|(_, letter)| {
+            let header = &letter.stored.message.header;
+            header.sender == resend.sender && !header.to.name.is_reserved()
+        });
+        let Some((number, letter)) = letters.pop() else {
+            let places = self.broker.queues().places_of(&mut self.round.ledger, id);
+            let waits = places.iter().any(|(queue, _)| self.round.here(queue) == resend.to);
+            return match (
+                self.intake.was_redriven(&mut self.round, id),
+                self.is_exchange(&resend.to),
+            ) {
+                (true, _) => Err(Hindrance::Redriven),
+                (_, true) => Err(Hindrance::Copies),
+                _ if waits => Err(Hindrance::Restored),
+                _ => Ok(None),
+            };
+        };
+        if !letters.is_empty()
+            || (self.is_exchange(&resend.to) && letter.stored.message.header.to != resend.to)
+        {
+            Err(Hindrance::Copies)
+        } else if !letter.reason.cause.allows_resend() {
+            Err(Hindrance::MayHaveRun)
+        } else {
+            Ok(Some((number, letter.into())))
+        }
+    }
+
+    pub(super) fn remove_original(&mut self, (number, letter): NumberedLetter, resend: MessageId) {
+        let (operator, action) = (
+            Caller::operator(&self.round.me),
+            DisposeOfLetter { number, letter, disposal: Disposal::Purge },
+        );
+        let permit = self
+            .gate()
+            .authorise(&operator, action)
+            .expect("an operator may purge any dead letter");
+        let original = self.broker.remove_dead_letter(&mut self.round, &permit);
+        self.remove_for_good(original, Removal::ResentAs(resend));
+    }
+
+    /// For a message from another node. It gives it back unless it is a resend that came too late.
+    pub(super) fn replace_original(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
+        let Some(original) = stored.message.header.replaces.take() else { return Some(stored) };
+        let header = &stored.message.header;
+        match self.check_archive(original).and_then(|()| self.find_original(original, header)) {
+            Ok(letter) => {
+                letter
+                    .into_iter()
+                    .for_each(|letter| self.remove_original(letter, stored.message.id));
+                Some(stored)
+            }
+            // It leaves no dead letter, since a redrive of that would run it twice after all.
+            Err(hindrance) => {
+                let detail = format!("it repeats {original}, and was not tried since {hindrance}");
+                tracing::warn!(id = %stored.message.id, detail, "dropped a resend");
+                self.tell_origin(
+                    &stored,
+                    News::DeadLettered(Reason::new(Cause::Superseded, detail)),
+                );
+                self.round.ledger.release_body(stored.body());
+                None
+            }
+        }
+    }
+}
+
+/// Why a dead message is not tried again when its sender resends it.
+#[derive(Debug, thiserror::Error)]
+enum Hindrance {
+    #[error("that may have run")]
+    MayHaveRun,
+    #[error("that was redriven or mended")]
+    Redriven,
+    #[error("an operator has redelivered that")]
+    Redelivered,
+    #[error("a restore has put that back in its queue")]
+    Restored,
+    #[error("other copies of that may have run")]
+    Copies,
+    #[error("an older release accepted that, and kept nothing to compare this one with")]
+    NoDigest,
+    #[error("{0}")]
+    OldNode(Refusal),
+}

@@ -1,0 +1,109 @@
+//! Proofs of delivery, from the asking to the fetching. The signing is done outside the writer.
+
+use super::Core;
+use crate::engine::access::Caller;
+use crate::engine::delivery::Delivery;
+use crate::engine::transfer::CONTROL_LIFETIME;
+use crate::envelope::statement;
+use crate::model::{
+    Address, Capability, Ending, Feedback, Header, Invalid, MessageId, News, NodeName, Priority,
+    Refusal, SignedStatements, Timestamp,
+};
+use crate::soap::xml::Element;
+
+const SIGNED_AT_ONCE: usize = 256;
+const BYTES_AT_ONCE: u64 = 4 << 20;
+
+impl Core {
+    /// A node that has not been heard from may yet turn out to be too old, which `proof` then says.
+    pub(super) fn check_proof_can_come(&mut self, header: &Header) -> Result<(), Refusal> {
+        match header.feedback.contains(&Feedback::Proof) {
+            true if self.round.rights.keys.is_none() => Err(Refusal::BadOption(Invalid::new(
+                format!("`proof` needs keys, and node `{}` runs without --keys", self.round.me),
+            ))),
+            true => self.check_can_prove(&header.to.node),
+            false => Ok(()),
+        }
+    }
+
+    fn check_can_prove(&mut self, node: &NodeName) -> Result<(), Refusal> {
+        self.knows(node, Capability::Proofs)
+            .map_or(Ok(()), |_| self.require(node, Capability::Proofs))
+    }
+
+    /// The oldest, each with its number.
+    pub fn unsigned_proofs(&mut self) -> Vec<(u64, Delivery, Timestamp, Ending)> {
+        let mut bytes = 0;
+        let unsigned =
+            self.archiving.proofs.unsigned(&mut self.round.ledger, SIGNED_AT_ONCE).into_iter();
+        let fitting = unsigned.take_while(|(_, proof)| {
+            let before = bytes;
+            bytes += proof.stored.size();
+            before < BYTES_AT_ONCE
+        });
+        fitting
+            .map(|(number, proof)| {
+                (number, Delivery::load(&mut self.round, proof.stored), proof.time, proof.result)
+            })
+            .collect()
+    }
+
+    /// Each batch goes to an origin, and names one of its messages.
+    pub fn send_proofs(
+        &mut self,
+        numbers: &[u64],
+        signed: Vec<(NodeName, MessageId, SignedStatements)>,
+    ) {
+        numbers
+            .iter()
+            .for_each(|number| self.archiving.proofs.settle(&mut self.round.ledger, *number));
+        signed.into_iter().for_each(|(origin, about, signed)| {
+            self.notify(&origin, Priority::default(), about, News::Proofs(signed))
+        });
+    }
+
+    /// A node speaks only of its own queues, and only of messages that were sent from here.
+    pub(super) fn hear_proofs(
+        &mut self,
+        from: &NodeName,
+        SignedStatements { signature, statements }: SignedStatements,
+    ) {
+        let read =
+            |markup: String| Some((statement::read(&Element::parse(&markup).ok()?).ok()?, markup));
+        let believed = statements.into_iter().filter_map(read).filter(|(it, _)| {
+            it.queue.node == *from && self.transport.outbox().issued(it.id, &it.sender)
+        });
+        let believed = Vec::from_iter(believed);
+        let keep = self
+            .archiving
+            .archive
+            .settings()
+            .map_or(CONTROL_LIFETIME, |it| it.keep.max(CONTROL_LIFETIME));
+        if !believed.is_empty() {
+            self.archiving.proofs.keep(
+                &mut self.round.ledger,
+                signature,
+                believed,
+                self.round.now + keep,
+            );
+        }
+    }
+
+    /// `None` while none has come.
+    pub fn proof(
+        &mut self,
+        caller: &Caller,
+        id: MessageId,
+        queue: Option<Address>,
+    ) -> Result<Option<String>, Refusal> {
+        self.check_sender(caller, id)?;
+        let proof = self.archiving.proofs.document(&mut self.round.ledger, id, queue);
+        let destination = self
+            .transport
+            .outbox()
+            .destination(id.position.stream)
+            .filter(|_| proof.is_none())
+            .cloned();
+        destination.iter().try_for_each(|node| self.check_can_prove(node)).map(|()| proof)
+    }
+}

@@ -1,0 +1,251 @@
+//! What an operator does with the archive: searches it, reads it, sends from it again and erases.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Core;
+use super::release::Enter;
+use super::repair::divert;
+use crate::engine::access::Caller;
+use crate::engine::access::actions::Repair;
+use crate::engine::archive::{
+    BodyState, Direction, Entry, Event, MAX_REDELIVERIES, Search, Standing,
+};
+use crate::engine::call::State;
+use crate::engine::delivery::Delivery;
+use crate::engine::exchange::Arrival;
+use crate::engine::sweep::Sweep;
+use crate::model::{
+    Address, Cause, Feedback, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role,
+};
+
+pub struct Archived {
+    pub number: u64,
+    pub entry: Entry,
+    pub state: Standing,
+    /// Of a dead letter. A lost or damaged message has no event that gives it.
+    pub reason: Option<Reason>,
+    /// Why it would not be redelivered.
+    pub hindrance: Option<&'static str>,
+}
+
+/// One step of a redelivery.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Redelivered {
+    pub count: u64,
+    pub skipped: u64,
+    /// The number after which it goes on, unless it is over.
+    pub next: Option<u64>,
+    /// Why it has stopped short there.
+    pub refusal: Option<String>,
+}
+
+impl Core {
+    pub fn search(
+        &mut self,
+        caller: &Caller,
+        search: &Search,
+        after: u64,
+    ) -> Result<Sweep<Vec<Archived>>, Refusal> {
+        self.gate().authorise(caller, Repair)?;
+        if !self.round.has_archive {
+            return Err(Refusal::NotFound(format!(
+                "`{0}` has no archive; add [nodes.{0}.archive] to the topology",
+                self.round.me
+            )));
+        }
+        let (found, resume) = self
+            .archiving
+            .archive
+            .search(&mut self.round.ledger, search, after)
+            .map_err(Refusal::BadOption)?;
+        let found = found.into_iter().map(|(number, entry)| {
+            let (state, reason) = self.standing(&entry);
+            let hindrance = self.hindrance(&entry, search.queue_of(&entry));
+            Archived { number, state, reason, hindrance, entry }
+        });
+        Ok(Sweep {
+            found: found.filter(|it| search.state.is_none_or(|state| it.state == state)).collect(),
+            resume,
+        })
+    }
+
+    fn standing(&mut self, entry: &Entry) -> (Standing, Option<Reason>) {
+        let last_end = entry
+            .events
+            .iter()
+            .rfind(|event| event.what.change() < 0)
+            .filter(|_| entry.has_ended());
+        match last_end.map(|event| &event.what) {
+            _ if entry.reply.is_some() => (Standing::Replied, None),
+            Some(Milestone::Failed(reason)) => (Standing::DeadLettered, Some(reason.clone())),
+            Some(end) if matches!(end, Milestone::Processed(..)) || entry.processed().is_some() => {
+                (Standing::Processed, None)
+            }
+            _ if entry.direction == Direction::Received => (Standing::Delivered, None),
+            _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
+                State::InTransit => (Standing::InTransit, None),
+                State::Delivered => (Standing::Delivered, None),
+                State::Replied => (Standing::Replied, None),
+                State::DeadLettered { reason, .. } => (Standing::DeadLettered, Some(reason)),
+            },
+        }
+    }
+
+    /// Where one `queue` is meant, the copies in others do not matter.
+    fn hindrance(&mut self, entry: &Entry, queue: Option<&Address>) -> Option<&'static str> {
+        let is_far = queue.is_some_and(|queue| queue.node != self.round.me);
+        let mut waits = || {
+            let places = self.broker.queues().places_of(&mut self.round.ledger, entry.id);
+            places.iter().any(|(name, _)| queue.is_none_or(|it| *it == self.round.here(name)))
+                || (entry.direction == Direction::Sent && self.unreleased(entry.id).is_some())
+        };
+        match entry.body {
+            _ if !entry.header.is_from_an_application() => Some("it is a reply"),
+            BodyState::Erased | BodyState::TooLarge => Some("the archive does not have its body"),
+            _ if is_far && entry.header.seal.is_some() => Some(
+                "it is sealed, so only its destination can send it to one queue of an exchange",
+            ),
+            _ if entry.tallies.redeliveries() >= MAX_REDELIVERIES => {
+                Some("it has been redelivered too often")
+            }
+            BodyState::Kept => {
+                (!entry.has_ended() && waits()).then_some("it is still waiting on this node")
+            }
+        }
+    }
+
+    pub fn read_archived(
+        &mut self,
+        caller: &Caller,
+        id: MessageId,
+    ) -> Result<(Archived, Delivery), Refusal> {
+        let found = self
+            .search(caller, &Search { id: Some(id), ..Search::default() }, 0)?
+            .found
+            .pop()
+            .ok_or_else(|| not_archived(id))?;
+        let delivery = Delivery::load(&mut self.round, found.entry.stored());
+        Ok((found, delivery))
+    }
+
+    /// It stops at the first that cannot go, so that none overtakes it.
+    pub fn redeliver(
+        &mut self,
+        caller: &Caller,
+        (search, into): (&Search, Option<&Address>),
+        after: u64,
+    ) -> Result<Redelivered, Refusal> {
+        let Sweep { found, resume } = self.search(caller, search, after)?;
+        let mut done = Redelivered { next: resume, ..Redelivered::default() };
+        for Archived { number, entry, hindrance, reason, .. } in found {
+            let into = into.or(search.queue_of(&entry));
+            match hindrance.map_or_else(
+                || self.redeliver_one(entry, reason, into).map(|()| &mut done.count),
+                |_| Ok(&mut done.skipped),
+            ) {
+                Ok(counter) => *counter += 1,
+                Err(refusal) => {
+                    return Ok(Redelivered {
+                        next: Some(number - 1),
+                        refusal: Some(refusal.to_string()),
+                        ..done
+                    });
+                }
+            }
+        }
+        Ok(done)
+    }
+
+    fn redeliver_one(
+        &mut self,
+        entry: Entry,
+        reason: Option<Reason>,
+        into: Option<&Address>,
+    ) -> Result<(), Refusal> {
+        self.check_disk()?;
+        match into {
+            Some(into) => self.check_diversion(&entry.stored(), into)?,
+            None => self.check_room(&entry.header.to, 1, entry.content.bytes)?,
+        }
+        let (id, wall) = (entry.id, self.round.wall);
+        let kept =
+            self.archiving.archive.touch(&mut self.round.ledger, id).ok_or(Refusal::Damaged)?;
+        if let Some(reason) = reason.filter(|it| matches!(it.cause, Cause::Lost | Cause::Damaged)) {
+            kept.give_up(reason, wall);
+        }
+        let sending = kept.tallies.begin_redelivery(wall);
+        let mut stored = kept.again(Repeat::Redelivery, sending, wall);
+        self.round.ledger.share_body(stored.body());
+        let (age, header) = (stored.age(self.round.now), &mut stored.message.header);
+        // Its caller, its conditions and its proof had their answers long ago.
+        (header.role, header.watch, header.replaces, header.delay) =
+            (Role::OneWay, None, None, Duration::ZERO);
+        header.feedback.retain(|it| *it != Feedback::Proof);
+        // They all wait at once now, so an urgent one would overtake those that it followed.
+        header.priority = Priority::default();
+        header.lifetime = (age + header.lifetime.max(self.round.topology().limits.ttl))
+            .min(crate::model::MAX_DURATION);
+        header
+            .trail
+            .iter_mut()
+            .for_each(|trail| (trail.may_meet, trail.is_placed) = (false, false));
+        let (stored, enter): (_, Enter) = match into {
+            Some(into) => (divert(stored, into), Self::place),
+            None => (stored, Self::enqueue),
+        };
+        if stored.message.header.to.node == self.round.me {
+            self.take_in_turn(stored, Arrival::Redriven, enter);
+        } else {
+            self.dispatch(stored, enter);
+        }
+        Ok(())
+    }
+
+    /// With its reply. It says whether this node has either elsewhere too.
+    pub fn erase(
+        &mut self,
+        caller: &Caller,
+        id: MessageId,
+        reason: String,
+    ) -> Result<bool, Refusal> {
+        self.gate().authorise(caller, Repair)?;
+        self.round
+            .ledger
+            .upkeep()
+            .begin_scrubbing()
+            .map_err(|error| Refusal::Unavailable(error.to_string()))?;
+        let event = Event::here(self.round.wall, Milestone::Erased(reason));
+        let erased = self
+            .archiving
+            .archive
+            .erase(&mut self.round.ledger, id, event.clone())
+            .ok_or_else(|| not_archived(id))?;
+        erased
+            .reply
+            .and_then(|reply| self.archiving.archive.erase(&mut self.round.ledger, reply, event));
+        Ok([id].into_iter().chain(erased.reply).any(|id| self.find(id).is_some())
+            || self.unreleased(id).is_some()
+            || self.calls.keeps_reply_to(&mut self.round, id))
+    }
+
+    pub fn is_freeing_parts(&self) -> bool {
+        self.round.ledger.has_garbage()
+    }
+
+    /// For after an erasure's commit.
+    pub fn scrub(&mut self) -> Result<crate::ledger::Scrubbing, Refusal> {
+        self.round.ledger.upkeep().scrub().map_err(|error| Refusal::Unavailable(error.to_string()))
+    }
+
+    pub fn find_by_value(&mut self, value: &str, most: usize) -> Vec<MessageId> {
+        self.archiving.archive.find_by_value(&mut self.round.ledger, value, most)
+    }
+}
+
+fn not_archived(id: MessageId) -> Refusal {
+    Refusal::NotFound(format!(
+        "the archive has no message {id}; it keeps what passed this node within its `keep` and `quota`"
+    ))
+}

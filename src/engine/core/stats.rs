@@ -1,0 +1,244 @@
+//! What a node holds at one moment, and what is wrong.
+
+use crate::model::Status;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Core;
+use super::sequences::SequenceStats;
+use crate::engine::forward::Health;
+use crate::engine::queue::Stall;
+use crate::engine::transfer::Setback;
+use crate::model::{Capabilities, NodeName, QueueStatus, ReplyQueueSource, Timestamp};
+
+/// Beyond this many, only the deepest are shown, which also bounds the metrics' labels.
+const MAX_QUEUES: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Stats {
+    pub node: NodeName,
+    pub now: Timestamp,
+    /// It rises whenever the node stores something.
+    pub activity: u64,
+    pub troubles: Vec<String>,
+    pub links: Vec<LinkStats>,
+    pub queues: Vec<QueueStats>,
+    pub accepted: u64,
+    pub processed: u64,
+    #[serde(default)]
+    pub unmatched_dropped: u64,
+    #[serde(default)]
+    pub unmatched_evicted: u64,
+    pub dead_letters: u64,
+    /// Messages that wait for an exchange to make their copies.
+    #[serde(default)]
+    pub routing_backlog: u64,
+    /// The requests that await a reply.
+    pub reply_policies: u64,
+    pub reply_queues: u64,
+    pub pending_conditions: u64,
+    /// By destination: items not yet handed to a neighbour, and their bytes.
+    pub custody: Vec<(NodeName, u64, u64)>,
+    /// By destination: this node's messages that are not yet released there.
+    pub unreleased: BTreeMap<NodeName, u64>,
+    /// What each node that has been heard from knows beyond the first release.
+    #[serde(default)]
+    pub capabilities: BTreeMap<NodeName, Capabilities>,
+    #[serde(default)]
+    pub archive: Option<ArchiveStats>,
+    #[serde(default)]
+    pub sequences: Vec<SequenceStats>,
+    #[serde(default)]
+    pub waiting: Vec<Waiting>,
+}
+
+/// The messages for one other node: this node's own that are not yet confirmed, and those that it relays.
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub destination: NodeName,
+    pub messages: u64,
+    /// Why they cannot get there now.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ArchiveStats {
+    pub messages: u64,
+    pub bytes: u64,
+    /// The names that it can be searched by.
+    pub index: Vec<crate::model::Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LinkStats {
+    pub neighbour: NodeName,
+    pub offline: bool,
+    pub paused: bool,
+    /// While it is down and outside its hours: when they begin.
+    #[serde(default)]
+    pub shut_until: Option<Timestamp>,
+    #[serde(flatten)]
+    pub health: Health,
+    /// The messages and parts whose next hop it is, and when the oldest of them was accepted.
+    pub backlog: u64,
+    pub oldest: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct QueueStats {
+    #[serde(flatten)]
+    pub status: QueueStatus,
+    pub paused: bool,
+    /// When the message at its front was accepted.
+    pub oldest: Option<Timestamp>,
+    pub stall: Option<Stall>,
+}
+
+impl Core {
+    fn queue_stats(&mut self) -> Vec<QueueStats> {
+        let mut queues = self.visible_queues();
+        // One series for each passing queue would swamp a monitor.
+        queues.retain(|queue| {
+            !queue.name.is_temporary()
+                && self
+                    .calls
+                    .reply_queues()
+                    .get(&queue.name)
+                    .is_none_or(|tenancy| tenancy.source != ReplyQueueSource::Created)
+        });
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.depth));
+        queues.truncate(MAX_QUEUES);
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        let stats = |status: QueueStatus| QueueStats {
+            paused: self.broker.queues().is_paused(&status.name),
+            oldest: self
+                .broker
+                .queues()
+                .front(&mut self.round.ledger, &status.name, usize::from(status.depth > 0))
+                .pop()
+                .map(|entry| self.round.wall_time(entry.stored.born)),
+            stall: self.broker.retries().stall(&status.name).map(|stall| Stall {
+                since: self.round.wall_time(stall.since),
+                next_attempt: self.round.wall_time(stall.next_attempt),
+                ..stall
+            }),
+            status,
+        };
+        queues.into_iter().map(stats).collect()
+    }
+
+    fn waiting(&mut self) -> Vec<Waiting> {
+        let mut relayed = BTreeMap::<_, u64>::new();
+        for (key, messages, _) in self.transport.custody().messages(&mut self.round.ledger) {
+            *relayed.entry(key.destination.clone()).or_default() += messages;
+        }
+        // Its own are among both until a neighbour has them.
+        for (destination, own) in self.transport.outbox().backlog() {
+            relayed.entry(destination).and_modify(|it| *it = own.max(*it)).or_insert(own);
+        }
+        relayed.retain(|destination, messages| *messages > 0 && *destination != self.round.me);
+        if relayed.is_empty() {
+            return Vec::new();
+        }
+        let network = self.network();
+        let explain = |(destination, messages)| {
+            let obstacle = match network.nodes.get(&destination) {
+                Some(reach) => reach.obstacle.as_ref().map(ToString::to_string),
+                None => Some("it is not in this node's topology".into()),
+            };
+            Waiting { destination, messages, obstacle }
+        };
+        relayed.into_iter().map(explain).collect()
+    }
+
+    pub fn note_trouble(&mut self, trouble: String) {
+        self.round.troubles.push(trouble);
+    }
+
+    /// Why it can store nothing, if that is so.
+    pub fn store_failure(&mut self) -> Option<String> {
+        self.round
+            .ledger
+            .upkeep()
+            .failure()
+            .map(|error| format!("this node cannot write to its disk: {error}"))
+    }
+
+    pub fn stats(&mut self) -> Stats {
+        let (queues, paused, failure) =
+            (self.queue_stats(), self.paused_links(), self.store_failure());
+        let waiting = self.waiting();
+        let setbacks = Setback::recent(&mut self.round.ledger, self.round.now);
+        let mut backlogs = BTreeMap::<_, (u64, Option<Timestamp>)>::new();
+        for (key, messages, born) in self.transport.custody().messages(&mut self.round.ledger) {
+            let (backlog, oldest) = backlogs
+                .entry(self.transport.links().map.next_hop(&key.destination, key.stream))
+                .or_default();
+            (*backlog, *oldest) = (*backlog + messages, oldest.iter().copied().chain(born).min());
+        }
+        let archive = &self.archiving.archive;
+        let shown = |at| self.round.wall_time(at);
+        let link = |(neighbour, health): (&NodeName, &Health)| {
+            let (backlog, oldest) = backlogs.get(&Some(neighbour)).copied().unwrap_or_default();
+            let link = self.round.topology().link(&self.round.me, neighbour);
+            let idle = link.filter(|link| !link.offline && health.status == Status::Down);
+            LinkStats {
+                neighbour: neighbour.clone(),
+                offline: link.is_some_and(|link| link.offline),
+                shut_until: idle.and_then(|link| link.shut_until(self.round.wall)),
+                paused: paused.contains(neighbour),
+                health: Health {
+                    last_success: health.last_success.map(shown),
+                    last_error: health.last_error.clone().map(|(at, cause)| (shown(at), cause)),
+                    next_attempt: health.next_attempt.map(shown),
+                    ..*health
+                },
+                backlog,
+                oldest: oldest.map(shown),
+            }
+        };
+        Stats {
+            node: self.round.me.clone(),
+            now: self.round.wall,
+            activity: self.round.ledger.serial(),
+            troubles: self
+                .round
+                .ledger
+                .shortage()
+                .map(String::from)
+                .into_iter()
+                .chain(failure)
+                .chain(setbacks)
+                .chain(archive.trouble(self.round.now))
+                .chain(self.monitor.troubles().cloned())
+                .collect(),
+            links: self.transport.links().healths().map(link).collect(),
+            queues,
+            accepted: self.monitor.totals().accepted,
+            processed: self.monitor.totals().processed,
+            unmatched_dropped: self.monitor.totals().unmatched_dropped,
+            unmatched_evicted: self.monitor.totals().unmatched_evicted,
+            dead_letters: self.broker.dead_letter_count(),
+            routing_backlog: self.broker.backlog.total(),
+            reply_policies: self.calls.count(),
+            reply_queues: self.calls.reply_queues().count() as u64,
+            pending_conditions: self.conditions.pending_count(),
+            custody: self
+                .transport
+                .custody()
+                .backlog()
+                .map(|(to, items, bytes)| (to.clone(), items, bytes))
+                .collect(),
+            capabilities: self.transport.announcements().all().clone(),
+            sequences: self.sequence_stats(),
+            waiting,
+            unreleased: self.transport.outbox().backlog(),
+            archive: archive.is_in_use().then(|| ArchiveStats {
+                messages: archive.totals().messages,
+                bytes: archive.totals().bytes,
+                index: archive.settings().iter().flat_map(|it| it.index.keys().cloned()).collect(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! This node's part in one message's journey, and where the message waits now.
+
+use serde::{Deserialize, Serialize};
+
+use super::Core;
+use crate::engine::delivery::Delivery;
+use crate::engine::event::{Removal, Step};
+use crate::engine::queue::{DeadLetter, Selection};
+use crate::model::{MessageId, NodeName, Role, without_quotation};
+
+/// Of the messages ahead of one in its queue.
+const MAX_COUNTED: usize = 50_000;
+const MAX_MATCHES: usize = 20;
+
+/// One node's part in a message's journey. Times count back from the question, so no clocks are compared.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Leg {
+    /// Each with how many milliseconds ago it was.
+    pub events: Vec<(u64, String)>,
+    pub waits: Vec<String>,
+    pub onward: Vec<NodeName>,
+    /// The nodes from which it came.
+    #[serde(default)]
+    pub back: Vec<NodeName>,
+    #[serde(default)]
+    pub is_origin: bool,
+}
+
+impl Core {
+    pub fn leg(&mut self, id: MessageId) -> Leg {
+        let mut leg = Leg::default();
+        for (at, step) in self.monitor.steps(id.position) {
+            let ago = self.round.now.since(at).as_millis() as u64;
+            leg.events.extend(describe(step).map(|event| (ago, event)));
+            match step {
+                Step::HandedTo(node) | Step::CopiedFor(node) => leg.onward.push(node.clone()),
+                Step::ReceivedFrom(node) => leg.back.push(node.clone()),
+                Step::Accepted => leg.is_origin = true,
+                _ => {}
+            }
+        }
+        if let Some(destination) = self.transport.outbox().destination(id.position.stream) {
+            leg.onward.extend(self.way_to(destination));
+            leg.is_origin = true;
+        }
+        let journal = leg.events.len();
+        for (at, event) in self
+            .archiving
+            .archive
+            .get(&mut self.round.ledger, id)
+            .iter()
+            .flat_map(|(_, entry)| entry.journey())
+        {
+            if !leg.events[..journal].iter().any(|(_, known)| *known == event) {
+                leg.events.push((self.round.wall.since(at).as_millis() as u64, event));
+            }
+        }
+        leg.events.sort_by_key(|(ago, _)| std::cmp::Reverse(*ago));
+        leg.waits.extend(self.wait_for_link(id));
+        for place in self.broker.queues().places_of(&mut self.round.ledger, id) {
+            let (queues, queue) = (self.broker.queues(), &place.0);
+            let ahead = match queues.ahead_of(&mut self.round.ledger, &place, MAX_COUNTED) {
+                MAX_COUNTED => format!("{MAX_COUNTED} or more"),
+                ahead => ahead.to_string(),
+            };
+            let why = match self.broker.retries().stall(queue) {
+                _ if queues.is_paused(queue) => "; the queue is paused".into(),
+                Some(stall) => format!("; its service fails: {}", stall.cause),
+                None => String::new(),
+            };
+            leg.waits.push(format!("in the queue {queue}, behind {ahead}{why}"));
+        }
+        leg.waits.extend(self.find_dead_letter(id).map(|letter| {
+            format!("among the dead letters: {}", without_quotation(&letter.reason.to_string()))
+        }));
+        leg
+    }
+
+    /// For a command that has not found it where it looked.
+    pub fn whereabouts(&mut self, id: MessageId) -> String {
+        self.spread_events();
+        let Leg { events, waits, .. } = self.leg(id);
+        match (&waits[..], events.last()) {
+            ([_, ..], _) => format!("it waits {}", waits.join(", and ")),
+            ([], Some((ago, event))) => format!("{} s ago it was {event}", ago / 1000),
+            ([], None) => "this node has no record of it; `waystation trace` may find it".into(),
+        }
+    }
+
+    fn wait_for_link(&mut self, MessageId { position, .. }: MessageId) -> Option<String> {
+        let destination =
+            self.transport.custody().destination_of(&mut self.round.ledger, position)?;
+        let links = self.transport.links();
+        let next = links.map.next_hop(&destination, position.stream);
+        let Some((neighbour, health)) =
+            links.healths().find(|(neighbour, _)| Some(*neighbour) == next)
+        else {
+            return Some(format!("for a route to {destination}"));
+        };
+        let cause = health.last_error.as_ref().map(|(_, cause)| format!("; last error: {cause}"));
+        Some(format!(
+            "for the link to {neighbour}, which is {}{}",
+            health.status,
+            cause.unwrap_or_default()
+        ))
+    }
+
+    fn find_dead_letter(&mut self, id: MessageId) -> Option<DeadLetter> {
+        let selection = Selection { id: Some(id), ..Selection::default() };
+        Some(self.broker.dead_letters(&mut self.round, &selection, 0).found.pop()?.1)
+    }
+
+    /// An application's message, if this node has it open.
+    pub fn find(&mut self, id: MessageId) -> Option<Delivery> {
+        let (ledger, queues) = (&mut self.round.ledger, self.broker.queues());
+        let sent = self.transport.outbox().stored(ledger, id.position);
+        let stored = sent
+            .filter(|stored| {
+                stored.message.id == id && !matches!(stored.message.header.role, Role::Notice(_))
+            })
+            .or_else(|| {
+                let place = queues.places_of(ledger, id).pop()?;
+                Some(queues.entry(ledger, &place)?.stored)
+            });
+        let stored = stored.or_else(|| Some(self.find_dead_letter(id)?.stored))?;
+        Some(Delivery::load(&mut self.round, stored))
+    }
+
+    /// The messages that an operator may mean by a sender's own id, an id of ours or an indexed value.
+    pub fn find_ids(&mut self, wanted: &str) -> Vec<MessageId> {
+        let id =
+            self.intake.find_by_own_id(&mut self.round, wanted).or_else(|| wanted.parse().ok());
+        id.map_or_else(|| self.find_by_value(wanted, MAX_MATCHES), |id| vec![id])
+    }
+
+    pub fn way_to(&self, node: &NodeName) -> Vec<NodeName> {
+        self.transport.links().map.path(node)
+    }
+}
+
+fn describe(step: &Step) -> Option<String> {
+    Some(match step {
+        Step::Accepted => "accepted".into(),
+        Step::ReceivedFrom(node) => format!("received from {node}"),
+        Step::HandedTo(node) => format!("handed to {node}"),
+        Step::SentOn(node) => format!("sent on to {node}"),
+        Step::DeadLettered => "dead-lettered".into(),
+        Step::Removed(Removal::Cancelled) => "cancelled by an operator".into(),
+        Step::Removed(Removal::Dropped) => "dropped, since it matches no binding".into(),
+        Step::Removed(Removal::Evicted) => {
+            "given up for room, since it matched no binding and is past its lifetime".into()
+        }
+        Step::Removed(Removal::Purged) => "purged from the dead letters".into(),
+        Step::Removed(Removal::MendedAs(id)) => format!("mended, and sent as {id}"),
+        Step::Removed(Removal::ResentAs(id)) => format!("replaced by its sender's resend, {id}"),
+        other => other.milestone()?.to_string(),
+    })
+}

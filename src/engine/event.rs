@@ -1,0 +1,96 @@
+//! The one record of what happens to a message. Parts emit it; receipts, the trace and the totals
+//! consume it before the same commit.
+
+use crate::model::{
+    Address, CopyId, Ending, Event, MessageId, Milestone, Name, NodeName, Position, Priority,
+    Reason, Watched,
+};
+
+pub struct MessageEvent {
+    /// That of its id, which is all that a relay knows.
+    pub position: Position,
+    /// The copy that it happened to, if its sender wants receipts.
+    pub watched: Option<Watched>,
+    /// Which message it is, if an archive here or at its origin follows it.
+    pub followed: Option<Followed>,
+    pub step: Step,
+}
+
+pub struct Followed {
+    pub id: MessageId,
+    pub copy: CopyId,
+    /// Where updates are to go, and at what priority.
+    pub origin: Option<(NodeName, Priority)>,
+    /// It has ended here, and its sender wants proof. This holds its body.
+    pub proof: Option<Box<crate::engine::archive::UnsignedProof>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Accepted,
+    ReceivedFrom(NodeName),
+    HandedTo(NodeName),
+    /// By a binding.
+    CopiedFor(NodeName),
+    /// To a mirror, or by a redrive.
+    SentOn(NodeName),
+    Queued(Name),
+    Published(Name),
+    /// The node has put this copy everywhere that it will.
+    Routed,
+    /// With the number of a subscriber that has no name.
+    ReadBy(Address, Option<u32>),
+    /// Out of this queue.
+    Processed(Name, Address),
+    /// An explicit receipt.
+    Confirmed(Event, Address, Option<u32>),
+    /// It will not be processed, whether or not it leaves a dead letter.
+    Lost(Reason),
+    /// Its origin has given it up, though it may have arrived.
+    Unconfirmed(Reason),
+    /// An exchange has put this many copies in its place.
+    Copied(u32),
+    Redriven,
+    DeadLettered,
+    /// With no dead letter left of it.
+    Removed(Removal),
+}
+
+impl Step {
+    pub fn ending(&self) -> Option<Ending> {
+        match self {
+            Self::Processed(_, by) => Some(Ending::Processed(by.clone())),
+            Self::Published(_) => Some(Ending::Published),
+            Self::Lost(reason) => Some(Ending::Failed(reason.cause)),
+            _ => None,
+        }
+    }
+
+    /// `None` for one that no archive notes.
+    pub fn milestone(&self) -> Option<Milestone> {
+        Some(match self {
+            Self::Copied(copies) => Milestone::Copied(*copies),
+            Self::CopiedFor(node) => Milestone::CopiedFor(node.clone()),
+            Self::Queued(queue) => Milestone::Queued(queue.clone()),
+            Self::Published(channel) => Milestone::Published(channel.clone()),
+            Self::Processed(queue, by) => Milestone::Processed(queue.clone(), by.clone()),
+            Self::Lost(reason) | Self::Unconfirmed(reason) => {
+                Milestone::Failed(reason.without_quotation())
+            }
+            Self::Redriven => Milestone::Redriven,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Cancelled,
+    Purged,
+    /// It matched no binding, and its exchange keeps no such messages.
+    Dropped,
+    /// It matched no binding and is past its lifetime, and the node needs the room.
+    Evicted,
+    MendedAs(MessageId),
+    ResentAs(MessageId),
+}

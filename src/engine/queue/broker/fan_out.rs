@@ -1,0 +1,137 @@
+//! Makes a message's copies for the queues and far nodes that its exchange chooses. They share one
+//! body, and are committed together like everything else in a round.
+
+use std::collections::BTreeSet;
+
+use super::Broker;
+use crate::engine::queue::MATCHES_NOTHING;
+use crate::engine::round::Round;
+use crate::ledger::StoredMessage;
+use crate::model::{Address, Cause, Header, MessageId, Name, Reason, Refusal, Trail, Unmatched};
+
+/// Each has its own hold on the body.
+pub enum RoutedCopy {
+    Here(StoredMessage),
+    Afar(StoredMessage),
+    Refused(StoredMessage, Refusal),
+    Unroutable(StoredMessage, Reason, Unmatched),
+}
+
+impl Broker {
+    /// For a message that is addressed to an exchange, or has come through one.
+    pub fn fan_out(&mut self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {
+        let (id, header) = (stored.message.id, &mut stored.message.header);
+        let mut trail =
+            header.trail.take().map_or_else(|| Trail::starting_at(&header.to), |trail| *trail);
+        trail.diverted_from = None;
+        // Or else a redelivery would be taken for a copy that has been here.
+        let begun = header.sending.redelivered.unwrap_or_default();
+        let visitor = MessageId { tag: id.tag ^ begun.0 as u32, ..id };
+        let entrances: Vec<_> =
+            [header.to.name.clone()].into_iter().chain(std::mem::take(&mut trail.also)).collect();
+        let copy = |to: Address, trail: &Trail| {
+            let mut copy = stored.clone();
+            (copy.message.header.to, copy.message.header.trail) = (to, Some(trail.clone().into()));
+            copy
+        };
+
+        let (mut open, mut copies) = (Vec::new(), Vec::new());
+        for name in entrances {
+            let entering = copy(Address::new(&name, &round.me), &trail);
+            match round.rights.check_message(&entering.message.header) {
+                Ok(()) => open.push(name),
+                Err(refusal) => copies.push(RoutedCopy::Refused(entering, refusal)),
+            }
+        }
+
+        let mut visited = trail
+            .may_meet
+            .then(|| self.visits.get(&mut round.ledger, &visitor))
+            .flatten()
+            .unwrap_or_default();
+        let is_first_visit = visited.is_empty();
+        let Header { key, properties, to, .. } = &*stored.message.header;
+        let routed =
+            self.exchanges.router.route(&open, (key.as_str(), properties), &mut visited, |_| {});
+        let is_lost =
+            routed.here.is_empty() && routed.afar.is_empty() && is_first_visit && !trail.is_placed;
+        if let Some(exchange) = open.first().filter(|_| is_lost) {
+            let reason = Reason::new(
+                Cause::Unroutable,
+                format_args!("{MATCHES_NOTHING} at the exchange {exchange}@{}", to.node),
+            );
+            copies.push(RoutedCopy::Unroutable(
+                copy(round.here(exchange), &trail),
+                reason,
+                routed.unmatched,
+            ));
+            return share_body(round, &stored, copies);
+        }
+
+        let afar: Vec<_> = routed
+            .afar
+            .iter()
+            .flat_map(|(node, names)| names.iter().map(|name| Address::new(name, node)))
+            .collect();
+        let to_far_queues = afar
+            .iter()
+            .filter(|to| {
+                round.topology().queue(to).is_some() || round.topology().channel(to).is_some()
+            })
+            .count();
+        trail.is_placed |= routed.here.len() + to_far_queues > 0;
+        trail.may_meet |= to_far_queues < afar.len();
+        if trail.may_meet {
+            self.visits.put(&mut round.ledger, visitor, visited, stored.expires());
+        }
+
+        copies.extend(
+            routed.here.iter().map(|name| RoutedCopy::Here(copy(round.here(name), &trail))),
+        );
+        trail.forwarder = Some(round.me.clone());
+        for (node, mut names) in routed.afar {
+            let Some(first) = names.pop_first() else { continue };
+            let trail = Trail { also: names.into_iter().collect(), ..trail.clone() };
+            copies.push(RoutedCopy::Afar(copy(Address::new(&first, &node), &trail)));
+        }
+        share_body(round, &stored, copies)
+    }
+
+    /// Splits off the targets for which the forwarding node may not speak for the sender.
+    pub fn vet_forwarder(&self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {
+        let Header { to, trail: Some(trail), .. } = &mut *stored.message.header else {
+            return vec![RoutedCopy::Here(stored)];
+        };
+        let targets: BTreeSet<Name> =
+            [to.name.clone()].into_iter().chain(std::mem::take(&mut trail.also)).collect();
+        let (mut allowed, mut copies) = (Vec::new(), Vec::new());
+        for name in targets {
+            stored.message.header.to.name = name.clone();
+            let was_asked =
+                |forwarder: &_| self.far_bindings.leads_to(&mut round.ledger, &name, forwarder);
+            match round.rights.check_forwarder(&stored.message.header, was_asked) {
+                Ok(()) => allowed.push(name),
+                Err(refusal) => copies.push(RoutedCopy::Refused(stored.clone(), refusal)),
+            }
+        }
+        let header = &mut stored.message.header;
+        if let Some((first, trail)) = allowed.pop().zip(header.trail.as_mut()) {
+            (header.to.name, trail.also) = (first, allowed);
+            copies.push(RoutedCopy::Here(stored.clone()));
+        }
+        share_body(round, &stored, copies)
+    }
+}
+
+/// Turns the original's hold on the body into one for each copy.
+fn share_body(
+    round: &mut Round,
+    original: &StoredMessage,
+    copies: Vec<RoutedCopy>,
+) -> Vec<RoutedCopy> {
+    match copies.len() {
+        0 => round.ledger.release_body(original.body()),
+        count => (1..count).for_each(|_| round.ledger.share_body(original.body())),
+    }
+    copies
+}

@@ -1,0 +1,79 @@
+//! Keeps, finds and removes dead letters.
+
+use super::Broker;
+use crate::engine::access::Permit;
+use crate::engine::access::letters::DisposeOfLetter;
+use crate::engine::delivery::Delivery;
+use crate::engine::event::Step;
+use crate::engine::queue::{Audience, DeadLetter, Selection};
+use crate::engine::round::Round;
+use crate::engine::sweep::Sweep;
+use crate::ledger::{BodyRef, StoredMessage};
+use crate::model::{Answer, Message, Reason, Timestamp};
+
+/// A dead letter as it is shown.
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub number: u64,
+    pub message: Message<BodyRef>,
+    pub reason: Reason,
+    pub at: Timestamp,
+    pub has_lost_its_body: bool,
+}
+
+/// A letter with its bodies.
+pub struct WholeLetter {
+    pub letter: Letter,
+    pub delivery: Delivery,
+    pub answer: Option<Answer>,
+}
+
+impl From<&(u64, DeadLetter)> for Letter {
+    fn from((number, letter @ DeadLetter { stored, reason, at, .. }): &(u64, DeadLetter)) -> Self {
+        Self {
+            number: *number,
+            message: stored.message.clone(),
+            reason: reason.clone(),
+            at: *at,
+            has_lost_its_body: letter.has_lost_its_body(),
+        }
+    }
+}
+
+impl Broker {
+    pub fn dead_letter_count(&self) -> u64 {
+        self.dead_letters.count()
+    }
+
+    pub fn keep_dead_letter(
+        &mut self,
+        round: &mut Round,
+        stored: StoredMessage,
+        (reason, answer): (Reason, Option<Answer>),
+        audience: Audience,
+    ) {
+        round.emit(&stored, Step::DeadLettered);
+        self.dead_letters.add(&mut round.ledger, stored, reason, answer, audience, round.wall);
+    }
+
+    pub fn dead_letters(
+        &self,
+        round: &mut Round,
+        selection: &Selection,
+        after: u64,
+    ) -> Sweep<Vec<(u64, DeadLetter)>> {
+        let mut found = self.dead_letters.page(&mut round.ledger, selection.id, after);
+        let last = found.last().map(|(number, _)| *number);
+        let resume = last.filter(|last| selection.before.is_none_or(|before| *last < before));
+        found.retain(|(number, letter)| selection.includes(*number, letter));
+        Sweep { found, resume }
+    }
+
+    pub fn remove_dead_letter(
+        &mut self,
+        round: &mut Round,
+        permit: &Permit<DisposeOfLetter>,
+    ) -> StoredMessage {
+        self.dead_letters.remove(&mut round.ledger, permit.number, (*permit.letter).clone())
+    }
+}

@@ -1,0 +1,228 @@
+//! One queue's messages, first in first out per priority. Only what is leased is in memory.
+
+mod keys;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use minicbor::{Decode, Encode};
+use serde::Serialize;
+
+use self::keys::KeyIndex;
+use super::{Entry, Maker};
+use crate::ledger::{AnyTable, Durability, Ledger, Record, Span, Table};
+use crate::model::{Address, Declaration, Name, QueueKind, Timestamp, Token};
+use crate::topology::Order;
+
+pub const ENTRIES: Table<(Name, Place), Entry> = Table::of_messages("queue_entries");
+
+pub const TABLES: &[&dyn AnyTable] = &[&ENTRIES, &keys::KEYS, &keys::BY_KEY, &keys::HEADS];
+
+/// A priority's rank, and a serial that rises with arrival.
+pub type Place = (u8, u64);
+/// The rank under which delayed messages wait.
+pub const PARKED: u8 = u8::MAX;
+
+#[derive(Serialize, Encode, Decode)]
+pub struct Queue {
+    #[n(0)]
+    pub declaration: Declaration,
+    #[n(1)]
+    pub maker: Maker,
+    /// The application that declared it, or that the topology names.
+    #[n(2)]
+    pub owner: Option<Name>,
+    /// The number of entries of each rank that has any.
+    #[n(3)]
+    counts: BTreeMap<u8, u64>,
+    /// Those of its policy, or of its last one for as long as messages of that time may be left.
+    #[n(4)]
+    pub receivers: Option<Vec<Address>>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub has_policy: bool,
+    #[cbor(n(5), default)]
+    pub order: Order,
+    /// It outlasts the order until the queue is empty, which spares it a sweep.
+    #[n(6)]
+    key_index: Option<KeyIndex>,
+    /// Entries that have come back, and may be due before their keys' heads.
+    #[serde(skip)]
+    #[cbor(skip)]
+    unplaced: BTreeSet<Place>,
+    /// Every head is leased, so idle readers need not look.
+    #[serde(skip)]
+    #[cbor(skip)]
+    is_drained: bool,
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub leases: BTreeMap<Token, Hold>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    leased: BTreeSet<Place>,
+    /// By rank: entries below it are leased, expired, or in `returned`.
+    #[serde(skip)]
+    #[cbor(skip)]
+    cursors: BTreeMap<u8, u64>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    returned: BTreeSet<Place>,
+    /// When a temporary queue is deleted, unless it is read first.
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub idle_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hold {
+    pub place: Place,
+    /// `None` for a push, which the node itself sees through.
+    pub until: Option<Timestamp>,
+    pub holder: Holder,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    Reader,
+    /// It was released with a delay, and the rest of its key waits with it.
+    Nobody,
+}
+
+impl Queue {
+    pub fn new(declaration: Declaration, maker: Maker) -> Self {
+        Self {
+            declaration,
+            maker,
+            owner: None,
+            counts: BTreeMap::new(),
+            receivers: None,
+            has_policy: false,
+            order: Order::default(),
+            key_index: None,
+            unplaced: BTreeSet::new(),
+            is_drained: false,
+            leases: BTreeMap::new(),
+            leased: BTreeSet::new(),
+            cursors: BTreeMap::new(),
+            returned: BTreeSet::new(),
+            idle_at: None,
+        }
+    }
+
+    /// Brings a stored queue up to date with the restart that emptied it.
+    pub fn restarted(mut self) -> Self {
+        if self.declaration.kind == QueueKind::InMemory {
+            self.counts.clear();
+        }
+        self
+    }
+
+    /// With no entries counted or indexed.
+    pub fn uncounted(self) -> Self {
+        Self {
+            owner: self.owner,
+            receivers: self.receivers,
+            ..Self::new(self.declaration, self.maker)
+        }
+    }
+
+    /// That of its entries, given what they would have in a queue on disk.
+    pub fn durability(&self, on_disk: Durability) -> Durability {
+        if self.declaration.kind == QueueKind::InMemory { Durability::Volatile } else { on_disk }
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.counts.values().sum()
+    }
+
+    pub fn counts(&self) -> &BTreeMap<u8, u64> {
+        &self.counts
+    }
+
+    pub fn set_counts(&mut self, counts: BTreeMap<u8, u64>) {
+        self.counts = counts;
+    }
+
+    pub fn is_leased(&self, place: Place) -> bool {
+        self.leased.contains(&place)
+    }
+
+    pub fn count_in(&mut self, (rank, _): Place) {
+        *self.counts.entry(rank).or_default() += 1;
+    }
+
+    pub fn count_out(&mut self, place: Place) {
+        self.returned.remove(&place);
+        self.unplaced.remove(&place);
+        self.counts.entry(place.0).and_modify(|count| *count -= 1);
+        self.counts.retain(|_, count| *count > 0);
+    }
+
+    /// Up to `limit` entries that are due, all of the most urgent rank that has any. After a change
+    /// of order, some may be leased already.
+    pub fn front(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<(Place, Entry)> {
+        if self.depth() == self.leased.len() as u64 {
+            return Vec::new();
+        }
+        if self.order == Order::Key {
+            return self.front_by_key(ledger, name, limit);
+        }
+        self.next_rows(ledger, (&ENTRIES, name), limit)
+    }
+
+    fn next_rows<V: Record>(
+        &self,
+        ledger: &mut Ledger,
+        (table, name): (&Table<(Name, Place), V>, &Name),
+        limit: usize,
+    ) -> Vec<(Place, V)> {
+        for &rank in self.counts.keys().filter(|rank| **rank != PARKED) {
+            let returned = self.returned.range((rank, 0)..=(rank, u64::MAX)).take(limit);
+            let read = |place: &Place| Some((*place, ledger.get(table, &(name.clone(), *place))?));
+            let mut page: Vec<_> = returned.filter_map(read).collect();
+            if page.is_empty() {
+                let span = Span::prefix(&(name.clone(), rank)).from(&(
+                    name.clone(),
+                    rank,
+                    self.cursor(rank),
+                ));
+                page.extend(
+                    ledger
+                        .scan(table, span, limit)
+                        .into_iter()
+                        .map(|((_, place), row)| (place, row)),
+                );
+            }
+            if !page.is_empty() {
+                return page;
+            }
+        }
+        Vec::new()
+    }
+
+    fn cursor(&self, rank: u8) -> u64 {
+        self.cursors.get(&rank).copied().unwrap_or(0)
+    }
+
+    /// Moves the front past an entry that it gave.
+    pub fn pass(&mut self, place: Place) {
+        if !self.returned.remove(&place) {
+            self.cursors.insert(place.0, place.1 + 1);
+        }
+    }
+
+    pub fn lease(&mut self, token: Token, hold: Hold) {
+        assert!(self.leased.insert(hold.place), "a message is leased twice");
+        self.unplaced.remove(&hold.place);
+        self.leases.insert(token, hold);
+        assert_eq!(self.leases.len(), self.leased.len(), "a lease is given twice");
+    }
+
+    /// Ends a lease. Its entry is at the front again, in its old place.
+    pub fn unlease(&mut self, token: Token) -> Option<Hold> {
+        let hold = self.leases.remove(&token)?;
+        self.leased.remove(&hold.place);
+        self.returned.insert(hold.place);
+        self.unplaced.extend((self.order == Order::Key).then_some(hold.place));
+        Some(hold)
+    }
+}

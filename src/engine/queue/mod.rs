@@ -1,0 +1,68 @@
+//! The queue layer: order, leases and dead letters. It has no socket and no clock, and stores
+//! through the ledger.
+
+pub(super) mod broker;
+mod census;
+mod dead_letters;
+pub mod descriptions;
+mod fifo;
+mod queues;
+mod retry;
+mod verdict;
+
+use minicbor::{Decode, Encode};
+use serde::Serialize;
+
+use crate::ledger::{AnyTable, StoredMessage};
+use crate::model::{Address, Declaration, Name, Timestamp};
+use crate::topology::Order;
+
+pub use broker::{Letter, Pushed, REMOVED_AT_ONCE, RoutedCopy, WholeLetter};
+pub use census::Census;
+pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
+pub use fifo::Place;
+pub use queues::{Queues, ReceiveLimits, Return, recount};
+pub use retry::{Attempt, Decision, Holds, Retries, Stall};
+pub use verdict::{Credentials, Heard, Reaction, Verdict};
+
+pub const TABLES: &[&[&dyn AnyTable]] =
+    &[dead_letters::TABLES, descriptions::TABLES, fifo::TABLES, queues::TABLES];
+
+/// What the topology says of a queue.
+pub struct Configured {
+    pub declaration: Declaration,
+    pub owner: Option<Name>,
+    /// Those of its policy.
+    pub receivers: Option<Vec<Address>>,
+    pub order: Order,
+}
+
+/// Who made a queue, and so who may delete it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
+pub enum Maker {
+    #[n(0)]
+    Topology,
+    #[n(1)]
+    Application,
+}
+
+/// A message in a queue.
+#[derive(Clone, Debug, Serialize, Encode, Decode)]
+pub struct Entry {
+    #[n(0)]
+    pub stored: StoredMessage,
+    #[n(1)]
+    pub deliveries: u32,
+    /// The pushes that count against the queue's `attempts`.
+    #[n(2)]
+    pub failures: u32,
+    /// Its timer: the end of its delay, or of its life.
+    #[n(3)]
+    due: Timestamp,
+    /// The pushes that the service answered, but cannot have run. `deliveries` leaves them out.
+    #[cbor(n(4), default)]
+    pub turned_away: u32,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,230 @@
+//! Lending messages to consumers, and taking them back.
+
+use std::time::Duration;
+
+use super::Queues;
+use crate::engine::queue::Entry;
+use crate::engine::queue::fifo::{ENTRIES, Hold, Holder, Place};
+use crate::ledger::{Durability, Ledger, StoredMessage};
+use crate::model::{Lease, Name, Refusal, Timestamp, Token};
+use crate::topology::Order;
+
+const MAX_LEASES_PER_QUEUE: usize = 100_000;
+
+/// How much a consumer takes at once, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub struct ReceiveLimits {
+    pub messages: usize,
+    /// The first message is taken whatever its size.
+    pub bytes: u64,
+    /// `None` for a push, which the node itself sees through.
+    pub lease: Option<Duration>,
+}
+
+/// How a leased message goes back.
+#[derive(Clone, Copy, Debug)]
+pub enum Return {
+    ToItsPlace,
+    /// To its place, as if it had not been taken: no service has seen it.
+    Unseen,
+    /// To its place: the service has answered, but cannot have run it.
+    TurnedAway,
+    /// To its place, with one of its attempts used up.
+    Failed,
+    /// To the back of the queue, after this long.
+    Delayed(Duration),
+}
+
+impl Queues {
+    pub fn take(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        limits: ReceiveLimits,
+        now: Timestamp,
+    ) -> Result<Vec<(Lease, Entry)>, Refusal> {
+        let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.queue(name)?.leases.len());
+        self.keep_alive(name, now);
+        let wanted = if self.is_paused(name) { 0 } else { limits.messages.min(room) };
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while let Some(queue) = self.queues.get_mut(name).filter(|_| taken.len() < wanted) {
+            let page = queue.front(ledger, name, wanted - taken.len());
+            if page.is_empty() {
+                break;
+            }
+            for (place, mut entry) in page {
+                if queue.is_leased(place) {
+                    queue.pass(place);
+                    continue;
+                }
+                bytes += entry.stored.size();
+                if bytes > limits.bytes && !taken.is_empty() {
+                    return Ok(taken);
+                }
+                queue.pass(place);
+                // Its timer is about to take it.
+                if entry.stored.expires() <= now {
+                    continue;
+                }
+                entry.deliveries = entry.deliveries.saturating_add(1);
+                ledger.with(Durability::Deferred, |ledger| {
+                    ledger.put(&ENTRIES, &(name.clone(), place), &entry)
+                });
+                let lease = Lease { queue: name.clone(), token: Token::random(&mut self.rng) };
+                let until = limits.lease.map(|duration| now + duration);
+                queue.lease(lease.token, Hold { place, until, holder: Holder::Reader });
+                self.lapses.extend(until.map(|until| (until, lease.clone())));
+                taken.push((lease, entry));
+            }
+        }
+        Ok(taken)
+    }
+
+    pub fn check_lease(&self, lease: &Lease) -> Result<Place, Refusal> {
+        let hold = self.queues.get(&lease.queue).and_then(|queue| queue.leases.get(&lease.token));
+        hold.map(|hold| hold.place).ok_or(Refusal::StaleLease)
+    }
+
+    /// The message that a lease holds.
+    pub fn leased(&self, ledger: &mut Ledger, lease: &Lease) -> Result<Entry, Refusal> {
+        ledger
+            .get(&ENTRIES, &(lease.queue.clone(), self.check_lease(lease)?))
+            .ok_or(Refusal::StaleLease)
+    }
+
+    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Place, Refusal> {
+        let hold = self.queues.get_mut(&lease.queue).and_then(|queue| queue.unlease(lease.token));
+        let Hold { place, until, .. } = hold.ok_or(Refusal::StaleLease)?;
+        until.map(|until| self.lapses.remove(&(until, lease.clone())));
+        Ok(place)
+    }
+
+    /// Takes a leased message out of its queue for good.
+    pub fn settle(&mut self, ledger: &mut Ledger, lease: &Lease) -> Result<StoredMessage, Refusal> {
+        let entry = self.leased(ledger, lease)?;
+        let place = self.unlease(lease)?;
+        Ok(self.remove(ledger, &lease.queue, place, entry).stored)
+    }
+
+    pub fn release(
+        &mut self,
+        ledger: &mut Ledger,
+        lease: &Lease,
+        how: Return,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let entry = self.count_return(ledger, lease, how)?;
+        if let Return::Delayed(delay) = how
+            && self.queue(&lease.queue)?.order == Order::Key
+        {
+            let nobodys = Lease { token: Token::random(&mut self.rng), ..lease.clone() };
+            return self.pass_lease(
+                lease,
+                (nobodys, Holder::Nobody),
+                (now + delay).min(entry.stored.expires()),
+            );
+        }
+        let (name, place) = (&lease.queue, self.unlease(lease)?);
+        if let Return::Delayed(delay) = how {
+            let entry = self.remove(ledger, name, place, entry);
+            self.insert(ledger, name, entry, Some(now + delay));
+        }
+        self.stirred.insert(name.clone());
+        Ok(())
+    }
+
+    /// Counts a delivery as `how` says, and leaves the message leased.
+    pub fn count_return(
+        &mut self,
+        ledger: &mut Ledger,
+        lease: &Lease,
+        how: Return,
+    ) -> Result<Entry, Refusal> {
+        let (mut entry, key) =
+            (self.leased(ledger, lease)?, (lease.queue.clone(), self.check_lease(lease)?));
+        match how {
+            Return::ToItsPlace | Return::Delayed(_) => {}
+            Return::Unseen | Return::TurnedAway => {
+                entry.deliveries -= 1;
+                entry.turned_away =
+                    entry.turned_away.saturating_add(matches!(how, Return::TurnedAway).into());
+                ledger.with(Durability::Deferred, |ledger| ledger.put(&ENTRIES, &key, &entry));
+            }
+            Return::Failed => {
+                entry.failures += 1;
+                ledger.put(&ENTRIES, &key, &entry);
+            }
+        }
+        Ok(entry)
+    }
+
+    pub fn renew(&mut self, lease: &Lease, until: Timestamp) -> Result<(), Refusal> {
+        self.pass_lease(lease, (lease.clone(), Holder::Reader), until)?;
+        self.keep_alive(&lease.queue, until);
+        Ok(())
+    }
+
+    fn pass_lease(
+        &mut self,
+        old: &Lease,
+        (new, holder): (Lease, Holder),
+        until: Timestamp,
+    ) -> Result<(), Refusal> {
+        let place = self.unlease(old)?;
+        if let Some(queue) = self.queues.get_mut(&old.queue) {
+            queue.pass(place);
+            queue.lease(new.token, Hold { place, until: Some(until), holder });
+            self.lapses.insert((until, new));
+        }
+        Ok(())
+    }
+
+    /// Lets the next message of its key go, though this one stays leased.
+    pub fn let_pass(&mut self, ledger: &mut Ledger, lease: &Lease) {
+        if let (Ok(place), Some(queue)) =
+            (self.check_lease(lease), self.queues.get_mut(&lease.queue))
+        {
+            queue.let_pass(ledger, &lease.queue, place);
+        }
+    }
+
+    /// Whether a consumer or a worker has it.
+    pub fn is_with_a_reader(&self, at: &(Name, Place)) -> bool {
+        self.hold_on(at).is_some_and(|(_, hold)| hold.holder == Holder::Reader)
+    }
+
+    /// Takes one message out of its queue, and ends any lease on it.
+    pub fn extract(&mut self, ledger: &mut Ledger, at: &(Name, Place)) -> Option<StoredMessage> {
+        let entry = ledger.get(&ENTRIES, at)?;
+        if let Some((token, _)) = self.hold_on(at) {
+            self.unlease(&Lease { queue: at.0.clone(), token }).ok()?;
+        }
+        Some(self.remove(ledger, &at.0, at.1, entry).stored)
+    }
+
+    fn hold_on(&self, (name, place): &(Name, Place)) -> Option<(Token, Hold)> {
+        let queue = self.queues.get(name).filter(|queue| queue.is_leased(*place))?;
+        queue
+            .leases
+            .iter()
+            .map(|(token, hold)| (*token, *hold))
+            .find(|(_, hold)| hold.place == *place)
+    }
+
+    pub fn end_leases(&mut self, name: &Name) {
+        self.end_holds(name, |_| true);
+    }
+
+    pub fn end_pushes(&mut self, name: &Name) {
+        self.end_holds(name, |hold| hold.until.is_none());
+        self.stirred.insert(name.clone());
+    }
+
+    pub(super) fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {
+        let leases = self.queues.get(name).into_iter().flat_map(|queue| &queue.leases);
+        let ended = leases.filter(|(_, hold)| is_ended(hold));
+        for token in Vec::from_iter(ended.map(|(token, _)| *token)) {
+            let _ = self.unlease(&Lease { queue: name.clone(), token });
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What operators are shown of a node's traffic. Nothing here is stored, and nothing depends on it.
+
+mod journal;
+mod recorders;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::journal::Journal;
+use crate::engine::channel::Channels;
+use crate::engine::delivery::Delivery;
+use crate::engine::event::{MessageEvent, Removal, Step};
+use crate::engine::round::{Round, WakeKey};
+use crate::ledger::StoredMessage;
+use crate::model::{Address, Answer, MessageId, Name, Position, Refusal, Role, Timestamp};
+
+pub use self::recorders::{Capture, Recorders};
+
+const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
+const MAX_TROUBLES: usize = 100;
+/// Beyond this many unwritten ones, the dead letters are record enough.
+const MAX_INCIDENTS: usize = 10_000;
+
+/// A message from another node that a policy or a rule refused.
+pub struct Incident {
+    pub id: MessageId,
+    pub sender: Address,
+    pub cause: String,
+}
+
+/// What a core shares with the connections, in memory. It changes them only after a commit.
+#[derive(Default)]
+pub struct Live {
+    pub channels: Arc<Channels>,
+    pub recorders: Recorders,
+}
+
+/// Of messages since the start.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub accepted: u64,
+    pub processed: u64,
+    pub unmatched_dropped: u64,
+    pub unmatched_evicted: u64,
+}
+
+pub struct Monitor {
+    journal: Journal,
+    totals: Totals,
+    /// With when each last happened.
+    troubles: BTreeMap<String, Timestamp>,
+    incidents: Vec<Incident>,
+    /// Recorders see them once they are committed.
+    captures: Vec<Capture>,
+    live: Arc<Live>,
+}
+
+impl Monitor {
+    pub fn new(live: Arc<Live>) -> Self {
+        let (journal, totals, troubles, incidents, captures) = Default::default();
+        Self { journal, totals, troubles, incidents, captures, live }
+    }
+
+    pub fn into_live(self) -> Arc<Live> {
+        self.live
+    }
+
+    pub fn reconfigure(&mut self) {
+        self.troubles.clear();
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.troubles.values().min().map(|at| *at + TROUBLE_MEMORY)
+    }
+
+    pub fn tick(&mut self, round: &Round) {
+        self.troubles.retain(|_, at| round.now.since(*at) < TROUBLE_MEMORY);
+    }
+
+    /// A trouble is logged once however often it recurs, and shown in the node's status for a while.
+    pub fn finish_round(&mut self, round: &mut Round) {
+        for trouble in round.troubles.drain(..) {
+            if self.troubles.len() < MAX_TROUBLES
+                && self.troubles.insert(trouble.clone(), round.now).is_none()
+            {
+                tracing::warn!("{trouble}");
+            }
+        }
+    }
+
+    pub fn observe(&mut self, round: &Round, MessageEvent { position, step, .. }: MessageEvent) {
+        match step {
+            Step::Routed
+            | Step::ReadBy(..)
+            | Step::Confirmed(..)
+            | Step::Lost(_)
+            | Step::Unconfirmed(_)
+            | Step::Copied(_)
+            | Step::Redriven => return,
+            Step::Accepted => self.totals.accepted += 1,
+            Step::Processed(..) => self.totals.processed += 1,
+            Step::Removed(Removal::Dropped) => self.totals.unmatched_dropped += 1,
+            Step::Removed(Removal::Evicted) => self.totals.unmatched_evicted += 1,
+            _ => {}
+        }
+        self.journal.note(position, step, round.now);
+    }
+
+    pub fn steps(&self, position: Position) -> impl Iterator<Item = (Timestamp, &Step)> {
+        self.journal.steps(position)
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn troubles(&self) -> impl Iterator<Item = &String> {
+        self.troubles.keys()
+    }
+
+    pub fn note_incident(&mut self, round: &mut Round, stored: &StoredMessage, cause: &Refusal) {
+        if self.incidents.len() < MAX_INCIDENTS {
+            let (id, sender) = (stored.message.id, stored.message.header.sender.clone());
+            self.incidents.push(Incident { id, sender, cause: cause.to_string() });
+            round.wake(WakeKey::Incidents);
+        }
+    }
+
+    pub fn take_incidents(&mut self) -> Option<Vec<Incident>> {
+        Some(std::mem::take(&mut self.incidents)).filter(|incidents| !incidents.is_empty())
+    }
+
+    /// `asked` gives the name of the message's condition, and the address of its outcome.
+    pub fn capture(
+        &mut self,
+        round: &mut Round,
+        stored: &StoredMessage,
+        asked: impl FnOnce(&mut Round) -> (Option<Name>, Option<Address>),
+    ) {
+        let (header, recorders) = (&stored.message.header, &self.live.recorders);
+        match header.role {
+            Role::OneWay | Role::Request { .. } if recorders.has_one_for(&header.to) => {
+                let (condition, outcome_to) = asked(round);
+                let delivery = Delivery::load(round, stored.clone());
+                self.captures.push(Capture::Message(delivery.into(), condition, outcome_to));
+            }
+            Role::Reply { relates_to, status, .. }
+                if header.seal.is_none() && recorders.has_any() =>
+            {
+                let mut reply = Delivery::load(round, stored.clone());
+                if reply.unpack().is_ok() && reply.rest.is_none() {
+                    let (headers, payload) = (header.http_headers.clone(), reply.message.payload);
+                    self.captures
+                        .push(Capture::Answer(relates_to, Answer { status, headers, payload }));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn show_captures(&mut self) {
+        self.captures.drain(..).for_each(|capture| self.live.recorders.show(&capture));
+    }
+}

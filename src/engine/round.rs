@@ -1,0 +1,108 @@
+//! What every part of the core works with, and where it leaves what others must hear of.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::engine::access::Rights;
+use crate::engine::archive::UnsignedProof;
+use crate::engine::event::{Followed, MessageEvent, Step};
+use crate::ledger::{Ledger, StoredMessage};
+use crate::model::{Address, Feedback, Message, MessageId, Name, NodeName, Timestamp, Watched};
+use crate::topology::Topology;
+
+/// What a waiting request wants to hear of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WakeKey {
+    Link(NodeName),
+    /// For those who wait to take from a queue. Once one of them finds nothing, so would the rest.
+    Messages(Name),
+    /// For any other change in it.
+    Queue(Name),
+    Message(MessageId),
+    /// A held message of it has been accepted.
+    Sequence(crate::engine::sequence::SequenceId),
+    Incidents,
+    /// There are some to be signed.
+    Proofs,
+    /// The rules have changed, so whoever waits must show its right again.
+    Everything,
+}
+
+pub struct Round {
+    pub me: NodeName,
+    pub now: Timestamp,
+    /// The system's time. It is only for showing to people.
+    pub wall: Timestamp,
+    pub rights: Rights,
+    pub ledger: Ledger,
+    pub has_archive: bool,
+    pub events: Vec<MessageEvent>,
+    /// For the node's status.
+    pub troubles: Vec<String>,
+    pub woken: BTreeSet<WakeKey>,
+}
+
+impl Round {
+    pub fn new(me: NodeName, rights: Rights, ledger: Ledger, now: Timestamp) -> Self {
+        let (events, troubles, woken) = Default::default();
+        Self { me, now, wall: now, rights, ledger, has_archive: false, events, troubles, woken }
+    }
+
+    pub fn topology(&self) -> &Arc<Topology> {
+        &self.rights.topology
+    }
+
+    pub fn wall_time(&self, at: Timestamp) -> Timestamp {
+        self.wall + at.since(self.now) - self.now.since(at)
+    }
+
+    pub fn here(&self, name: &Name) -> Address {
+        Address::new(name, &self.me)
+    }
+
+    pub fn wake_queue(&mut self, queue: Name) {
+        self.woken.extend([WakeKey::Messages(queue.clone()), WakeKey::Queue(queue)]);
+    }
+
+    pub fn wake(&mut self, key: WakeKey) {
+        self.woken.insert(key);
+    }
+
+    pub fn emit(&mut self, stored: &StoredMessage, step: Step) {
+        let (position, watched) = (stored.message.id.position, stored.watched());
+        let (mut followed, header) = (self.followed(&stored.message), &stored.message.header);
+        if let Some(followed) = followed
+            .as_mut()
+            .filter(|_| header.feedback.contains(&Feedback::Proof) && header.to.node == self.me)
+            && let Some(result) = step.ending()
+        {
+            self.ledger.share_body(stored.body());
+            followed.proof =
+                Some(UnsignedProof { stored: stored.clone(), time: self.wall, result }.into());
+        }
+        self.events.push(MessageEvent { position, watched, followed, step });
+    }
+
+    pub fn followed<Body>(&self, Message { id, header, .. }: &Message<Body>) -> Option<Followed> {
+        let is_awaited =
+            header.feedback.contains(&Feedback::Updates) && header.sender.node != self.me;
+        // Faults and outcomes of the node's own making only borrow their ids.
+        ((self.has_archive || !header.feedback.is_empty()) && header.is_from_an_application()).then(
+            || Followed {
+                id: *id,
+                copy: header.copy_id(),
+                proof: None,
+                origin: is_awaited.then(|| (header.sender.node.clone(), header.priority)),
+            },
+        )
+    }
+
+    pub fn emit_for(&mut self, copy: Watched, step: Step) {
+        self.events.push(MessageEvent {
+            position: copy.id.position,
+            watched: Some(copy),
+            followed: None,
+            step,
+        });
+    }
+}

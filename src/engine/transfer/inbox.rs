@@ -1,0 +1,385 @@
+//! The destination's half: releases each stream in order, drops duplicates, and says what is missing.
+
+mod large;
+mod stream;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use self::large::{Admission, RESERVATIONS, Reservation, Start};
+use self::stream::{Arrival, Gate, Stream};
+use super::{Context, Heading, RESEND_WINDOW, Setback};
+use crate::ledger::{AnyTable, Ledger, Span, StoreError, StoredMessage, Table, TimerTable, Timers};
+use crate::model::{
+    Acknowledgement, Behind, Confirmed, Declined, Freight, Gaps, ItemKind, NodeName, Position,
+    Priority, Progress, StreamId, Timestamp, Token,
+};
+
+/// An origin and one of its streams.
+type StreamKey = (NodeName, StreamId);
+
+/// Kept for good: it is what recognises a duplicate.
+const STREAMS: Table<StreamKey, Stream> = Table::new("inbox_streams");
+
+const EARLY: Table<(StreamKey, u64), Arrival> = Table::of_messages("inbox_early");
+const EXPIRIES: TimerTable<(StreamKey, u64)> = Table::new("inbox_expiries");
+
+/// The streams that had more to release than their round had time for.
+const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing");
+
+pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS];
+
+/// Of early arrivals. The simulation's few messages must meet it too.
+const RELEASES_A_ROUND: usize = if cfg!(test) { 3 } else { 1000 };
+
+/// Per stream. Beyond them early arrivals are discarded, since the origin has a copy.
+const MAX_EARLY_MESSAGES: u64 = 100_000;
+const MAX_EARLY_BYTES: u64 = 1 << 30;
+const MAX_GAPS: usize = 256;
+/// One says all that earlier ones would have, so a busy node sends them no more often than this.
+const BETWEEN_ACKNOWLEDGEMENTS: Duration = Duration::from_millis(10);
+
+pub struct Inbox {
+    expiries: Timers<(StreamKey, u64)>,
+    /// The streams changed in this round. Each is written once, at its end.
+    touched: BTreeMap<StreamKey, Stream>,
+    unacknowledged: BTreeMap<StreamKey, Priority>,
+    next_acknowledgements: Timestamp,
+    releasing: BTreeSet<StreamKey>,
+    releases_left: usize,
+    reservations: BTreeMap<Start, Reservation>,
+    /// The message that last found no room in its turn, and when.
+    wanted_room: Option<(Start, Timestamp)>,
+    /// The streams of which this round has declined something.
+    declined: BTreeSet<StreamKey>,
+}
+
+impl Inbox {
+    pub fn load(ledger: &mut Ledger) -> Self {
+        let releasing = ledger.all(&RELEASING).into_iter().map(|(source, ())| source).collect();
+        let reservations = BTreeMap::from_iter(ledger.all(&RESERVATIONS));
+        ledger.reserved_bytes =
+            reservations.values().map(Reservation::awaited_bytes).fold(0, u64::saturating_add);
+        Self {
+            reservations,
+            wanted_room: None,
+            declined: BTreeSet::new(),
+            expiries: Timers::load(ledger, EXPIRIES),
+            touched: BTreeMap::new(),
+            unacknowledged: BTreeMap::new(),
+            next_acknowledgements: Timestamp::default(),
+            releasing,
+            releases_left: RELEASES_A_ROUND,
+        }
+    }
+
+    /// For the start of a round: it goes on where earlier ones had to stop.
+    pub fn release_more(&mut self, context: &mut Context) -> Vec<StoredMessage> {
+        self.releases_left = RELEASES_A_ROUND;
+        let mut released = Vec::new();
+        while self.releases_left > 0
+            && let Some(source) = self.releasing.pop_first()
+        {
+            context.ledger.delete(&RELEASING, &source);
+            released.extend(self.advance(context, &source));
+        }
+        released
+    }
+
+    /// For a salvage, which has left out all that origins can send again.
+    pub fn recount(ledger: &mut Ledger) -> Result<(), StoreError> {
+        ledger.visit_all(&STREAMS, |ledger, source, mut stream| {
+            (stream.early_messages, stream.early_bytes) = (0, 0);
+            stream.released -= stream.partial.take().map_or(0, |partial| u64::from(partial.parts));
+            ledger.put(&STREAMS, &source, &stream);
+        })
+    }
+
+    fn stream(&mut self, ledger: &mut Ledger, source: &StreamKey) -> &mut Stream {
+        self.touched
+            .entry(source.clone())
+            .or_insert_with(|| ledger.get(&STREAMS, source).unwrap_or_default())
+    }
+
+    /// Returns the messages that this news lets through, in order.
+    pub fn handle_progress(
+        &mut self,
+        context: &mut Context,
+        source: &StreamKey,
+        priority: Priority,
+        Progress { floor, after, confirmed }: Progress,
+    ) -> Vec<StoredMessage> {
+        let stream = self.stream(context.ledger, source);
+        stream.priority = priority;
+        let (known, heard) = (stream.confirmed.unwrap_or_default(), confirmed.unwrap_or_default());
+        if heard.epoch < known.epoch {
+            return Vec::new();
+        }
+        let known = if heard.epoch > known.epoch {
+            stream.floor = 0;
+            0
+        } else {
+            known.through
+        };
+        stream.floor = stream.floor.max(floor);
+        stream.confirmed =
+            confirmed.map(|heard| Confirmed { through: heard.through.max(known), ..heard });
+        let lost = heard.through.saturating_sub(known.max(stream.released));
+        if lost > 0 {
+            self.report_setback(context, source, lost);
+        }
+        let ledger = &mut *context.ledger;
+        let stream = self.stream(ledger, source);
+        if stream.is_behind() {
+            return Vec::new();
+        }
+        if stream.gate == Gate::Closed {
+            if let Some(Position { stream: earlier, number }) = after {
+                let earlier = self.stream(ledger, &(source.0.clone(), earlier));
+                if earlier.released < number {
+                    earlier.followers.insert((number, source.1));
+                    return Vec::new();
+                }
+            }
+            self.stream(ledger, source).gate = Gate::Open;
+        }
+        let released = self.advance(context, source);
+        self.note_release(context, source, &released);
+        released
+    }
+
+    fn note_release(
+        &mut self,
+        context: &mut Context,
+        source: &StreamKey,
+        released: &[StoredMessage],
+    ) {
+        if !released.is_empty() {
+            self.stream(context.ledger, source).released_at = Some(context.wall);
+        }
+    }
+
+    fn report_setback(&mut self, context: &mut Context, source: &StreamKey, numbers: u64) {
+        let stream = self.stream(context.ledger, source);
+        // A stream releases nothing before the earlier ones of its priority are through.
+        let earlier = || {
+            let streams =
+                context.ledger.scan(&STREAMS, Span::prefix(&source.0), usize::MAX).into_iter();
+            streams
+                .filter(|(_, it)| it.priority == stream.priority)
+                .filter_map(|(_, it)| it.released_at)
+                .max()
+        };
+        let since = stream.released_at.or_else(earlier);
+        Setback { numbers, since, until: context.wall, refilled: 0 }
+            .report(context, (source.0.clone(), context.me.clone()));
+    }
+
+    /// Returns the messages that this one lets through, in order.
+    pub fn handle_numbered(
+        &mut self,
+        context: &mut Context,
+        source: &StreamKey,
+        number: u64,
+        (freight, age, lifetime): (Freight, Duration, Duration),
+    ) -> Result<Vec<StoredMessage>, Declined> {
+        let (stream, key, born) =
+            (self.stream(context.ledger, source), (source.clone(), number), context.now - age);
+        // A probe is answered only until something else comes, unless it found gaps.
+        let passed = stream.released;
+        stream.gaps.take_if(|gaps| gaps.missing.last().is_none_or(|last| *last.end() <= passed));
+        let is_next = stream.gate == Gate::Open && number == passed + 1;
+        let has_room =
+            stream.early_messages < MAX_EARLY_MESSAGES && stream.early_bytes < MAX_EARLY_BYTES;
+        if number <= passed
+            || !(is_next || has_room)
+            || (stream.early_messages > 0 && context.ledger.get(&EARLY, &key).is_some())
+        {
+            return Ok(Vec::new());
+        }
+        match self.admit(context, (source, number), &freight, born + lifetime) {
+            Admission::Take => {}
+            Admission::Decline => {
+                self.declined.insert(source.clone());
+                return Err(Declined::Full);
+            }
+            Admission::Discard => return Ok(Vec::new()),
+        }
+        let ledger = &mut *context.ledger;
+        let stream = self.stream(ledger, source);
+        let arrival = match freight {
+            Freight::Message(message) => Arrival::Message(ledger.keep(*message, born).into()),
+            Freight::Part { index, bytes, .. } => Arrival::Part(index, ledger.keep_body(bytes)),
+            Freight::Void => Arrival::Void,
+        };
+        if is_next {
+            stream.released = number;
+            let mut released = Vec::from_iter(stream.release(ledger, arrival));
+            released.extend(self.advance(context, source));
+            self.note_release(context, source, &released);
+            return Ok(released);
+        }
+        stream.early_messages += 1;
+        stream.early_bytes += arrival.bytes();
+        ledger.insert(&EARLY, &key, &arrival);
+        // One with parts is whole, and so fit to be a dead letter, only once it is released.
+        if let Arrival::Message(stored) = arrival
+            && stored.message.header.chunks().parts == 0
+        {
+            self.expiries.add(ledger, stored.expires(), key);
+        }
+        Ok(Vec::new())
+    }
+
+    pub fn handle_probe(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &StreamKey,
+        through: u64,
+        probe: Token,
+    ) {
+        let stream = self.stream(ledger, source);
+        let mut next = stream.due();
+        let window_end = through.min(next + RESEND_WINDOW as u64);
+        let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), window_end));
+        let held = ledger.scan(&EARLY, span, usize::MAX).into_iter().map(|((_, number), _)| number);
+        let mut missing = Vec::<RangeInclusive<u64>>::new();
+        for number in held.chain([window_end + 1]) {
+            if number > next && missing.len() < MAX_GAPS {
+                missing.push(next..=number - 1);
+            }
+            next = number + 1;
+        }
+        stream.gaps = Some(Gaps { probe, missing });
+    }
+
+    /// Releases what has become due in an open stream, and in the streams that waited for it.
+    fn advance(
+        &mut self,
+        Context { ledger, troubles, .. }: &mut Context,
+        source: &StreamKey,
+    ) -> Vec<StoredMessage> {
+        let mut released = Vec::new();
+        let mut opened = vec![source.1];
+        while let Some(id) = opened.pop() {
+            let source = (source.0.clone(), id);
+            while self.releases_left > 0
+                && let Some((key, arrival)) = self.next_early(ledger, &source)
+            {
+                self.releases_left -= 1;
+                if let Arrival::Message(stored) = &arrival {
+                    self.expiries.cancel(ledger, stored.expires(), key);
+                }
+                released.extend(self.stream(ledger, &source).release(ledger, arrival));
+            }
+            if self.releases_left == 0 && self.stream(ledger, &source).early_messages > 0 {
+                if self.releasing.insert(source.clone()) {
+                    ledger.put(&RELEASING, &source, &());
+                }
+                continue;
+            }
+            let stream = self.stream(ledger, &source);
+            if stream.due() > stream.released + 1 {
+                if stream.confirmed.is_none() {
+                    let (origin, count) = (&source.0, stream.due() - 1 - stream.released);
+                    troubles.push(format!("up to {count} messages from `{origin}` will not come: they have expired, or this node has gone back in time; `{origin}` runs a release that cannot say which"));
+                }
+                stream.released = stream.due() - 1;
+                stream.release(ledger, Arrival::Void);
+            }
+            let passed = stream.released;
+            let followers: Vec<_> =
+                stream.followers.extract_if(.., |(number, _)| *number <= passed).collect();
+            for (_, follower) in followers {
+                self.stream(ledger, &(source.0.clone(), follower)).gate = Gate::Open;
+                opened.push(follower);
+            }
+        }
+        released
+    }
+
+    /// Takes the lowest early arrival, if nothing live is missing before it.
+    fn next_early(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &StreamKey,
+    ) -> Option<((StreamKey, u64), Arrival)> {
+        let stream = self.stream(ledger, source);
+        if stream.early_messages == 0 {
+            return None;
+        }
+        let (next, due) = (stream.released + 1, stream.due());
+        let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), due));
+        let (key, arrival) = ledger.scan(&EARLY, span, 1).pop()?;
+        ledger.delete(&EARLY, &key);
+        if key.1 > next {
+            // Or the parts of two messages could be taken for those of one.
+            stream.release(ledger, Arrival::Void);
+        }
+        stream.released = key.1;
+        stream.early_messages -= 1;
+        stream.early_bytes -= arrival.bytes();
+        Some((key, arrival))
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let expiries = self.reservations.values().map(|it| it.expires).chain(self.expiries.next());
+        let acknowledgements =
+            (!self.unacknowledged.is_empty()).then_some(self.next_acknowledgements);
+        let at_once = self.releasing.first().map(|_| Timestamp::default());
+        expiries.chain(acknowledgements).chain(at_once).min()
+    }
+
+    /// Gives up the early arrivals whose lifetime has ended.
+    pub fn tick(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<StoredMessage> {
+        self.expire_reservations(ledger, now);
+        let due = self.expiries.take_due(ledger, now);
+        let expire = |key: (StreamKey, u64)| {
+            let Arrival::Message(stored) = ledger.get(&EARLY, &key)? else { return None };
+            ledger.put(&EARLY, &key, &Arrival::Void);
+            self.stream(ledger, &key.0).early_bytes -= stored.body().bytes;
+            Some(*stored)
+        };
+        due.into_iter().filter_map(expire).collect()
+    }
+
+    pub fn finish_round(&mut self, context: &mut Context) {
+        self.declined.clear();
+        for (source, mut stream) in std::mem::take(&mut self.touched) {
+            stream.too_large.retain(|number, _| *number > stream.released);
+            self.end_reservations(context.ledger, &source, stream.released);
+            context.ledger.put(&STREAMS, &source, &stream);
+            self.unacknowledged.insert(source, stream.priority);
+        }
+        if context.now >= self.next_acknowledgements {
+            for ((origin, stream), priority) in std::mem::take(&mut self.unacknowledged) {
+                let heading = Heading { to: &origin, stream, priority };
+                context.send_empty(heading, ItemKind::Acknowledgement, 0);
+                self.next_acknowledgements = context.now + BETWEEN_ACKNOWLEDGEMENTS;
+            }
+        }
+    }
+
+    pub fn acknowledgement(
+        &self,
+        ledger: &mut Ledger,
+        source: &StreamKey,
+        wall: Timestamp,
+    ) -> Option<Acknowledgement> {
+        let mut stream = ledger.get(&STREAMS, source)?;
+        stream
+            .gaps
+            .iter_mut()
+            .for_each(|gaps| gaps.missing.retain(|range| *range.end() > stream.released));
+        Some(Acknowledgement {
+            released: stream.released_whole(),
+            epoch: Some(stream.confirmed.map_or(0, |it| it.epoch)),
+            behind: stream
+                .is_behind()
+                .then(|| Behind { since: stream.released_at.map(|at| wall.since(at)) }),
+            gaps: stream.gaps,
+            too_large: stream.too_large.into_iter().collect(),
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds out that a destination has gone back in time, and what that has cost.
+
+use std::collections::btree_map::Entry;
+
+use super::Outbox;
+use crate::engine::transfer::{Context, Setback};
+use crate::model::{Behind, NodeName, StreamId, Timestamp, Token};
+
+impl Outbox {
+    pub fn destinations(&self) -> impl Iterator<Item = &NodeName> {
+        self.bytes.keys()
+    }
+
+    /// For a destination that has started again. If it has the latest streams that it has confirmed, it has all of them.
+    pub fn audit_all(&mut self, now: Timestamp, destination: &NodeName) {
+        let is_begun = |id| self.streams.get(id).is_some_and(|stream| stream.released > 0);
+        let streams =
+            self.places.iter().filter(|(((node, _), _), id)| node == destination && is_begun(*id));
+        let latest = std::collections::BTreeMap::from_iter(
+            streams.map(|(((_, priority), _), id)| (*priority, *id)),
+        );
+        latest.into_values().for_each(|id| self.audit(now, id));
+        // A word from its earlier life may yet come, and confirm whatever has left by now.
+        for (_, id) in self.unsettled.iter().filter(|(((node, _), _), _)| node == destination) {
+            if let Some(stream) =
+                self.streams.get_mut(id).filter(|it| it.live.offered > it.released)
+            {
+                stream.live.probe_token = Token::random(&mut self.rng);
+                self.audits.insert(*id, stream.live.offered);
+            }
+        }
+    }
+
+    /// Probes a stream, even a settled one, until an answer comes that is certainly later than now.
+    pub(super) fn audit(&mut self, now: Timestamp, id: StreamId) {
+        if let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.released > 0)
+            && let Entry::Vacant(audit) = self.audits.entry(id)
+        {
+            audit.insert(0);
+            stream.live.probe_token = Token::random(&mut self.rng);
+            self.probe_by(now, id);
+        }
+    }
+
+    /// Goes back to where the destination is. `refill` then says what is to fill the gap.
+    pub(super) fn reopen(
+        &mut self,
+        context: &mut Context,
+        id: StreamId,
+        released: u64,
+        Behind { since }: Behind,
+    ) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        self.settling.remove(&id);
+        if released < stream.released {
+            let since = since.map(|since| context.wall - since).or(stream.opened_at);
+            let setback = Setback {
+                numbers: stream.released - released,
+                since,
+                until: stream.confirmed_at.unwrap_or(context.wall),
+                refilled: 0,
+            };
+            setback.report(context, (context.me.clone(), stream.destination.clone()));
+            let through =
+                stream.refilling.take().map_or(0, |pending| *pending.end()).max(stream.released);
+            (stream.refilling, stream.floor) = (Some(released + 1..=through), released + 1);
+            self.refills.insert((stream.opened, id));
+            stream.released = released;
+            self.unsettled.insert(stream.place(), id);
+        }
+        (stream.epoch, stream.live.fruitless_probes) = (stream.epoch.saturating_add(1), 0);
+        stream.save(context.ledger, id);
+        let (lane, opened) = stream.place();
+        self.audits.remove(&id);
+        self.audit(context.now, id);
+        self.probe_by(context.now, id);
+        if released == 0 {
+            // Each would else be found only when the one after it is.
+            let earlier = self.places.range((lane.clone(), 0)..(lane, opened)).map(|(_, id)| *id);
+            Vec::from_iter(earlier).into_iter().for_each(|id| self.audit(context.now, id));
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Moves messages between nodes: the forward layer and the transfer layer, joined.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Accounted, Announcements, Context, Inbox, LostRun, Outbox};
+use crate::engine::access::Permit;
+use crate::engine::access::actions::Repair;
+use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS};
+use crate::engine::round::{Round, WakeKey};
+use crate::ledger::StoredMessage;
+use crate::model::{
+    Capability, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId, Switch,
+    Timestamp,
+};
+
+mod hops;
+
+pub struct Transport {
+    custody: Custody,
+    links: Links,
+    courier: Courier,
+    outbox: Outbox,
+    inbox: Inbox,
+    announcements: Announcements,
+    /// For each destination, the start of it that was last audited.
+    audited: BTreeMap<NodeName, u64>,
+    map_changes: u64,
+}
+
+fn context<'a>(round: &'a mut Round, custody: &'a mut Custody) -> Context<'a> {
+    Context {
+        me: &round.me,
+        ledger: &mut round.ledger,
+        custody,
+        now: round.now,
+        wall: round.wall,
+        troubles: &mut round.troubles,
+    }
+}
+
+impl Transport {
+    pub fn load(
+        Round { me, ledger, rights, now, .. }: &mut Round,
+        rng: &mut fastrand::Rng,
+    ) -> Self {
+        let topology = &rights.topology;
+        Self {
+            custody: Custody::load(ledger, topology.limits.destination_quota.as_u64(), *now),
+            links: Links::new(me, topology, rng.fork(), *now),
+            courier: Courier::load(ledger),
+            outbox: Outbox::load(
+                ledger,
+                rng.fork(),
+                *now,
+                topology
+                    .nodes
+                    .get(me)
+                    .and_then(|node| Some(node.archive.as_ref()?.keep))
+                    .unwrap_or_default(),
+            ),
+            inbox: Inbox::load(ledger),
+            announcements: Announcements::load(ledger),
+            audited: BTreeMap::new(),
+            map_changes: 0,
+        }
+    }
+
+    pub fn reconfigure(&mut self, round: &Round) {
+        self.custody.quota_bytes = round.topology().limits.destination_quota.as_u64();
+        self.links.reconfigure(&mut self.custody, round.topology(), round.now);
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let (forward, transfer) = (
+            [self.custody.next_deadline(), self.links.next_deadline()],
+            [self.outbox.next_deadline(), self.inbox.next_deadline()],
+        );
+        let pings = self.announcements.has_nodes_to_ask().then(Timestamp::default);
+        forward.into_iter().chain(transfer).chain([pings]).flatten().min()
+    }
+
+    /// Gives up the messages whose lifetime has ended on the way.
+    pub fn tick(&mut self, round: &mut Round) -> Vec<(StoredMessage, Reason)> {
+        self.custody.tick(&mut round.ledger, round.now);
+        self.links.tick(&mut self.custody, round.now);
+        self.outbox.tick(&mut context(round, &mut self.custody))
+    }
+
+    /// Gives the early arrivals whose lifetime has ended.
+    pub fn expire_early(&mut self, round: &mut Round) -> Vec<StoredMessage> {
+        self.inbox.tick(&mut round.ledger, round.now)
+    }
+
+    /// Gives the early arrivals that the last round had no time to release.
+    pub fn release_more(&mut self, round: &mut Round) -> Vec<StoredMessage> {
+        self.inbox.release_more(&mut context(round, &mut self.custody))
+    }
+
+    pub fn take_given_up(&mut self, round: &mut Round) -> Vec<(StoredMessage, Reason)> {
+        self.outbox.take_given_up(&mut round.ledger)
+    }
+
+    pub fn take_lost(&mut self) -> Vec<LostRun> {
+        self.outbox.take_lost()
+    }
+
+    /// A node that has started again may have been restored or upgraded, and no message need follow to show it.
+    fn check_new_starts(&mut self, now: Timestamp) {
+        let map = &self.links.map;
+        if std::mem::replace(&mut self.map_changes, map.changes()) == map.changes() {
+            return;
+        }
+        for node in
+            Vec::from_iter(self.outbox.destinations().filter(|node| **node != map.me).cloned())
+        {
+            let start = map.start_of(&node);
+            if start > 0
+                && self.audited.insert(node.clone(), start) != Some(start)
+                && self.announcements.has(&node, Capability::Audits)
+            {
+                self.outbox.audit_all(now, &node);
+            }
+        }
+        // A neighbour says what it knows when its link comes up, and a ping for a node that is away would only wait.
+        self.announcements.note_starts(|node| {
+            Some(map.start_of(node)).filter(|start| *start > 0 && map.is_reached_by_relay(node))
+        });
+    }
+
+    /// Acknowledges what has come, and wakes the links that have something new to send.
+    pub fn finish_round(&mut self, round: &mut Round) {
+        self.outbox.finish_round(&mut round.ledger);
+        self.inbox.finish_round(&mut context(round, &mut self.custody));
+        if self.links.map.reroute() {
+            self.outbox.probe_soon(round.now);
+        }
+        self.check_new_starts(round.now);
+        let tracks = self.custody.finish_round(&mut round.ledger);
+        let hops = tracks
+            .iter()
+            .filter_map(|track| self.links.map.next_hop(&track.destination, track.stream));
+        round.woken.extend(hops.cloned().map(WakeKey::Link));
+        round.woken.extend(self.links.take_untold().into_iter().map(WakeKey::Link));
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.links
+    }
+
+    pub fn announcements(&self) -> &Announcements {
+        &self.announcements
+    }
+
+    pub fn announcements_mut(&mut self) -> &mut Announcements {
+        &mut self.announcements
+    }
+
+    pub fn custody(&self) -> &Custody {
+        &self.custody
+    }
+
+    pub fn check_room(&self, round: &Round, node: &NodeName, bytes: u64) -> Result<(), Refusal> {
+        round.topology().node(node)?;
+        let quota = round.topology().limits.destination_quota;
+        if self.outbox.bytes_for(node) + bytes > quota.as_u64() {
+            return Err(Refusal::Full(format!(
+                "this node holds its quota of {quota} for `{node}`"
+            )));
+        }
+        Ok(())
+    }
+
+    /// `send` or `pass_locally` then takes that number.
+    pub fn next_id(&mut self, round: &mut Round, header: &Header) -> MessageId {
+        self.outbox.next_id(&mut context(round, &mut self.custody), header)
+    }
+
+    pub fn pass_locally(&mut self, round: &mut Round, priority: Priority) {
+        self.outbox.pass_locally(&mut context(round, &mut self.custody), priority);
+    }
+
+    pub fn send(&mut self, round: &mut Round, stored: &StoredMessage) -> Position {
+        assert_ne!(stored.message.header.to.node, round.me, "a local message enters a stream");
+        self.outbox.send(&mut context(round, &mut self.custody), stored)
+    }
+
+    pub fn refill(&mut self, round: &mut Round, stream: StreamId, page: (Vec<Accounted>, u64)) {
+        self.outbox.refill(&mut context(round, &mut self.custody), stream, page);
+    }
+
+    pub fn withdraw(
+        &mut self,
+        round: &mut Round,
+        _: &Permit<Repair>,
+        position: Position,
+    ) -> Option<StoredMessage> {
+        self.outbox.withdraw(&mut round.ledger, position)
+    }
+
+    pub fn probe_now(&mut self, round: &Round) {
+        self.outbox.probe_soon(round.now);
+    }
+
+    pub fn paused_links(&self, round: &mut Round) -> BTreeSet<NodeName> {
+        round.ledger.get(&PAUSED_LINKS, &()).unwrap_or_default()
+    }
+
+    pub fn switch_link(
+        &mut self,
+        round: &mut Round,
+        neighbour: &NodeName,
+        switch: Switch,
+    ) -> Result<BTreeSet<NodeName>, Refusal> {
+        if round.topology().link(&round.me, neighbour).is_none_or(|link| link.offline) {
+            return Err(Refusal::NotFound(format!(
+                "`{}` has no live link with `{neighbour}`",
+                round.me
+            )));
+        }
+        let mut paused = self.paused_links(round);
+        paused.remove(neighbour);
+        if switch == Switch::Pause {
+            paused.insert(neighbour.clone());
+            self.lose_link(
+                round,
+                neighbour,
+                None,
+                Loss { cause: "an operator paused it".into(), retry_in: None },
+            );
+            round.wake(WakeKey::Link(neighbour.clone()));
+        }
+        round.ledger.put(&PAUSED_LINKS, &(), &paused);
+        Ok(paused)
+    }
+}
