@@ -67,7 +67,9 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/graph", get(async |it: Cleared| json(status::graph(&it.admin).await?)))
         .route(
             "/api/network",
-            get(async |it: Cleared| json(it.admin.node.run(Core::network).await?)),
+            get(async |it: Cleared| {
+                json(it.admin.node.run(|core| core.overview().network()).await?)
+            }),
         )
         .route("/api/fleet", get(async |it: Cleared| json(fleet::refreshed(&it.admin).await?)))
         .route("/api/fleet/stored", get(async |it: Cleared| json(fleet::stored(&it.admin).await?)))
@@ -98,11 +100,13 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/ping/{node}", get(ping))
         .route(
             "/api/conditions",
-            get(async |it: Cleared| json(it.admin.node.run(Core::assessments).await?)),
+            get(async |it: Cleared| {
+                json(it.admin.node.run(|core| core.conditions().soonest()).await?)
+            }),
         )
         .route(
             "/api/reply-policies",
-            get(async |it: Cleared| json(it.admin.node.run(Core::open_calls).await?)),
+            get(async |it: Cleared| json(it.admin.node.run(|core| core.calls().soonest()).await?)),
         )
         .route(
             "/api/channels",
@@ -232,7 +236,7 @@ async fn peek(it: Cleared, Path(queue): Path<String>) -> Answer {
 
 async fn switch_queue(it: Cleared, Path((queue, switch)): Path<(String, String)>) -> Answer {
     let (queue, switch) = (queue.parse()?, read_switch(&switch)?);
-    json(it.admin.node.run(move |core| core.switch_queue(&queue, switch)).await??)
+    json(it.admin.node.run(move |core| core.queues().switch(&queue, switch)).await??)
 }
 
 async fn switch_link(it: Cleared, Path((neighbour, switch)): Path<(String, String)>) -> Answer {

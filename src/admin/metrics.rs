@@ -2,20 +2,20 @@
 
 mod fleet;
 
-use crate::engine::LinkStats;
+use crate::engine::record::LinkStats;
 use hyper::StatusCode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
-use crate::engine::QueueStats;
+use crate::engine::record::QueueStats;
 use crate::model::{Refusal, Status};
 use crate::net::server::{Response, respond_as};
 use crate::service::Labels;
 
 pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {
-    let stats = admin.node.run(|core| core.stats()).await?;
+    let stats = admin.node.run(|core| core.overview().stats()).await?;
     let counters = &admin.service.counters;
     let mut registry = Registry::with_prefix("waystation");
     registry.register(

@@ -67,7 +67,7 @@ impl Admin {
 
     /// It goes through the writer, so a node whose writer is stuck is not called healthy.
     pub async fn health(&self) -> Response {
-        match self.node.run(crate::engine::Core::store_failure).await {
+        match self.node.run(|core| core.overview().store_failure()).await {
             Ok(None) => respond_text(StatusCode::OK, "ok"),
             Ok(Some(failure)) => respond_text(StatusCode::SERVICE_UNAVAILABLE, failure),
             Err(refusal) => respond_text(StatusCode::SERVICE_UNAVAILABLE, refusal),

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::engine::queue::Entry;
 use crate::engine::round::Round;
 use crate::ledger::{Damaged, StoredMessage};
 use crate::model::{Message, Refusal, ReplyPolicy, WHOLE_BYTES, Watched};
@@ -37,15 +36,6 @@ impl Delivery {
         let parts = head.clone().and_then(|_| round.ledger.parts(chunks, 0..count));
         let message = stored.message.with_body(head.unwrap_or_default());
         Self { message, watched, parts, rest: None, deliveries: 0, attempts: 0, age, reply_policy }
-    }
-
-    pub(in crate::engine) fn of_entry(round: &mut Round, entry: Entry) -> Self {
-        let Entry { stored, deliveries, turned_away, .. } = entry;
-        Self {
-            deliveries,
-            attempts: deliveries.saturating_add(turned_away),
-            ..Self::load(round, stored)
-        }
     }
 
     pub fn check_intact(&self) -> Result<(), Damaged> {

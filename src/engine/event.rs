@@ -1,9 +1,13 @@
 //! The one record of what happens to a message. Parts emit it; receipts, the trace and the totals
 //! consume it before the same commit.
 
+use minicbor::{Decode, Encode};
+use serde::Serialize;
+
+use crate::ledger::StoredMessage;
 use crate::model::{
     Address, CopyId, Ending, Event, MessageId, Milestone, Name, NodeName, Position, Priority,
-    Reason, Watched,
+    Reason, Timestamp, Watched,
 };
 
 pub struct MessageEvent {
@@ -22,7 +26,7 @@ pub struct Followed {
     /// Where updates are to go, and at what priority.
     pub origin: Option<(NodeName, Priority)>,
     /// It has ended here, and its sender wants proof. This holds its body.
-    pub proof: Option<Box<crate::engine::archive::UnsignedProof>>,
+    pub proof: Option<Box<UnsignedProof>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,4 +97,15 @@ pub enum Removal {
     Evicted,
     MendedAs(MessageId),
     ResentAs(MessageId),
+}
+
+/// It holds the message's body, which is yet to be digested.
+#[derive(Serialize, Encode, Decode)]
+pub struct UnsignedProof {
+    #[n(0)]
+    pub stored: StoredMessage,
+    #[n(1)]
+    pub time: Timestamp,
+    #[n(2)]
+    pub result: Ending,
 }

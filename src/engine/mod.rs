@@ -15,16 +15,14 @@ pub mod intake;
 mod own_queues;
 pub mod queue;
 pub mod record;
+pub mod repair;
+mod room;
 mod round;
 pub mod sequence;
 mod sweep;
 pub mod transfer;
 
-pub use self::core::{
-    Admission, Answering, Archived, Asked, Core, Disposed, HandedOver, Leg, LinkCondition,
-    LinkStats, Numbered, QueueStats, Reach, Redelivered, Repair, Repaired, Repairing,
-    SequenceError, SequenceNews, SequenceSide, SequenceStats, Settlement, Stats, Taken, Waiting,
-};
+pub use self::core::{Admission, Core, Settlement};
 pub use self::delivery::Delivery;
 pub use self::own_queues::{callback_queue, describe_queue, is_callback_queue, outcome_queue};
 pub use self::round::WakeKey;

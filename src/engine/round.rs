@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::engine::access::Rights;
-use crate::engine::archive::UnsignedProof;
-use crate::engine::event::{Followed, MessageEvent, Step};
+use crate::engine::access::{Gate, Names, Rights};
+use crate::engine::event::{Followed, MessageEvent, Step, UnsignedProof};
 use crate::ledger::{Ledger, StoredMessage};
-use crate::model::{Address, Feedback, Message, MessageId, Name, NodeName, Timestamp, Watched};
+use crate::model::{
+    Address, Feedback, Message, MessageId, Name, NodeName, SequenceId, Timestamp, Watched,
+};
 use crate::topology::Topology;
 
 /// What a waiting request wants to hear of.
@@ -20,7 +21,7 @@ pub enum WakeKey {
     Queue(Name),
     Message(MessageId),
     /// A held message of it has been accepted.
-    Sequence(crate::engine::sequence::SequenceId),
+    Sequence(SequenceId),
     Incidents,
     /// There are some to be signed.
     Proofs,
@@ -46,6 +47,10 @@ impl Round {
     pub fn new(me: NodeName, rights: Rights, ledger: Ledger, now: Timestamp) -> Self {
         let (events, troubles, woken) = Default::default();
         Self { me, now, wall: now, rights, ledger, has_archive: false, events, troubles, woken }
+    }
+
+    pub fn gate<'a>(&'a self, names: Names<'a>) -> Gate<'a> {
+        Gate { me: &self.me, rights: &self.rights, names }
     }
 
     pub fn topology(&self) -> &Arc<Topology> {

@@ -107,3 +107,6 @@ impl Token {
         Self(u64::from_be_bytes(std::array::from_fn(|index| digest[index])))
     }
 }
+
+/// The id of a WS-ReliableMessaging sequence that ends at this node.
+pub type SequenceId = [u8; 16];

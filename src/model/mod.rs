@@ -40,7 +40,7 @@ pub use condition::{Condition, Event, Manner, Meaning, Outcome};
 pub use criterion::{Criterion, Flaw, Leaf, Path, Rule};
 pub use far_binding::{BindingAnswer, BindingOperation, BindingRequest};
 pub use header_kind::HeaderKind;
-pub use id::{MessageId, Position, StreamId, Token};
+pub use id::{MessageId, Position, SequenceId, StreamId, Token};
 pub use item::{Batch, Cargo, Declined, Form, Item, Label, LinkState, Parts, Receipt, Status};
 pub use key::MAX_LABEL_BYTES;
 pub use key::{HeaderKey, KeyMeaning, Properties};

@@ -9,7 +9,6 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Peers, QueryError};
-use crate::engine::Core;
 use crate::model::{Capability, Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
 
 /// Enough for a thin link.
@@ -41,7 +40,8 @@ struct Told {
 
 impl Peers {
     pub async fn own_report(&self) -> Result<NodeReport, Refusal> {
-        let (mut report, config) = (self.node.run(Core::own_report).await?, self.service.config());
+        let (mut report, config) =
+            (self.node.run(|core| core.overview().own_report()).await?, self.service.config());
         let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
         report.certificate_expiry = expiries.map(|(_, at)| at.into()).min();
         report.troubles.extend(config.certificate_warnings());
@@ -56,7 +56,7 @@ impl Peers {
         let report = serde_json::from_slice(json)
             .map_err(|error| Invalid::new(format!("its report cannot be read: {error}")))?;
         let from = node.clone();
-        self.node.run(move |core| core.keep_report(&from, report)).await?;
+        self.node.run(move |core| core.overview().keep_report(&from, report)).await?;
         self.inquiries.lock().remove(&node);
         Ok(())
     }
@@ -109,12 +109,13 @@ impl Peers {
         watchers: &[NodeName],
         told: &mut BTreeMap<NodeName, Told>,
     ) -> Result<(), Refusal> {
-        let (me, network) = (&self.service.me, self.node.run(Core::network).await?);
+        let (me, network) =
+            (&self.service.me, self.node.run(|core| core.overview().network()).await?);
         let others = || network.reachable().filter(|node| *node != me);
         let report = self.own_report().await?;
         for watcher in others().filter(|node| watchers.contains(node)) {
             let node = watcher.clone();
-            let start = self.node.run(move |core| core.start_of(&node)).await?;
+            let start = self.node.run(move |core| core.overview().start_of(&node)).await?;
             let is_current = |it: &Told| {
                 it.start == start
                     && it.at.elapsed() < REPEAT_AFTER
@@ -130,7 +131,8 @@ impl Peers {
             }
         }
         if watchers.contains(me) {
-            let (reports, inquiries) = (self.node.run(Core::reports).await?, self.inquiries());
+            let (reports, inquiries) =
+                (self.node.run(|core| core.overview().reports()).await?, self.inquiries());
             let able = self.node.run(|core| core.nodes_that_know(Capability::Fleet)).await?;
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
                 Some(Inquiry::Unanswered { .. }) => true,

@@ -90,7 +90,7 @@ impl Peers {
         });
         let (id, session) = (accepted.await??.id(), self.service.own_session());
         let CallEnd::Replied(reply) = session.await_reply(id, timeout).await? else {
-            drop(self.node.run(move |core| core.forget_call(id)));
+            drop(self.node.run(move |core| core.calls().forget(id)));
             return Err(QueryError::Passing("its node did not answer".into()));
         };
         session.release_reply(id);
@@ -162,7 +162,8 @@ impl Peers {
                 Ok(if description_digest(json.as_bytes()) == known { String::new() } else { json })
             }
             Query::Trace(id) => {
-                Ok(serde_json::json!(self.node.run(move |core| core.leg(id)).await?).to_string())
+                Ok(serde_json::json!(self.node.run(move |core| core.overview().leg(id)).await?)
+                    .to_string())
             }
             Query::Version => Ok(env!("CARGO_PKG_VERSION").into()),
             Query::Ping => Ok("null".into()),
@@ -176,7 +177,7 @@ impl Peers {
             }
             Query::Find(value) => {
                 rights.check_watcher(asker)?;
-                let ids = self.node.run(move |core| core.find_ids(&value)).await?;
+                let ids = self.node.run(move |core| core.overview().find_ids(&value)).await?;
                 Ok(serde_json::json!(Vec::from_iter(ids.iter().map(ToString::to_string)))
                     .to_string())
             }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Service;
+use crate::engine::WakeKey;
 use crate::engine::record::Incident;
-use crate::engine::{Core, WakeKey};
 use crate::model::Timestamp;
 use crate::net::server::peer;
 
@@ -77,7 +77,9 @@ pub async fn record_incidents(service: Arc<Service>) {
     loop {
         let incidents = service
             .node
-            .wait(WakeKey::Incidents, Duration::from_hours(24), Core::take_incidents)
+            .wait(WakeKey::Incidents, Duration::from_hours(24), |core| {
+                core.overview().take_incidents()
+            })
             .await;
         for Incident { id, sender, cause } in incidents.into_iter().flatten().flatten() {
             service.audit.record("message-refused", format_args!("{id} from {sender}"), cause);

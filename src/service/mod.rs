@@ -115,11 +115,11 @@ impl Service {
 
     /// What this node has kept of a far service's description.
     pub async fn description(&self, of: Address) -> Result<Option<Bytes>, Refusal> {
-        self.node.run(move |core| core.description(&of)).await
+        self.node.run(move |core| core.queues().description(&of)).await
     }
 
     pub async fn keep_description(&self, of: Address, description: Bytes) -> Result<(), Refusal> {
-        self.node.run(move |core| core.keep_description(&of, description)).await
+        self.node.run(move |core| core.queues().keep_description(&of, description)).await
     }
 }
 

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Cleared, audited, file, json};
 use crate::admin::record::{self, HeaderValues, Recorded};
+use crate::engine::Delivery;
 use crate::engine::access::Rights;
-use crate::engine::archive::{BodyState, Direction, Search, Standing};
-use crate::engine::{Archived, Delivery};
+use crate::engine::archive::{Archived, BodyState, Direction, Search, Standing};
 use crate::fixture::StepKeys;
 use crate::model::{
     Address, Invalid, MessageId, Name, NodeName, Refusal, Role, Target, Timestamp, parse_duration,

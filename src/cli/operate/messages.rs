@@ -4,7 +4,7 @@ use hyper::Method;
 
 use super::{Consent, Session};
 use crate::cli::say;
-use crate::engine::{HandedOver, Repaired};
+use crate::engine::repair::{HandedOver, Repaired};
 use crate::model::{MessageId, Name, Target};
 
 #[derive(clap::Subcommand)]

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use super::admin::{Admin, AdminFlags};
 use super::say;
-use crate::engine::Stats;
+use crate::engine::record::Stats;
 use crate::model::{Name, NodeName, parse_duration};
 
 #[derive(clap::Subcommand)]

@@ -1,13 +1,13 @@
 //! Is it flowing, and if not, why?
 
-use crate::engine::Waiting;
 use std::time::Duration;
 
 use crate::admin::MessageView;
 use crate::cli::table::{self, or_dash, roughly};
 use crate::cli::{printable, say};
 use crate::engine::queue::Stall;
-use crate::engine::{LinkStats, QueueStats, SequenceSide, SequenceStats, Stats};
+use crate::engine::record::{LinkStats, QueueStats, Stats, Waiting};
+use crate::engine::sequence::{SequenceSide, SequenceStats};
 use crate::model::Timestamp;
 
 pub fn links(

@@ -13,7 +13,7 @@ use toml::{Table, Value};
 use super::Arguments;
 use super::stand_in::StandIn;
 use crate::cli::network::{Keys, Network, free_address, within};
-use crate::engine::Stats;
+use crate::engine::record::Stats;
 use crate::fixture::{Action, Fixture, StepKeys, StepSource};
 use crate::model::{Address, Name, NodeName, Status};
 use crate::topology::{Routes, Topology};

@@ -6,8 +6,9 @@ use uuid::Uuid;
 
 use super::faults::ProtocolFault;
 use super::wire::{self, Versions, identifier, is_ours};
-use crate::engine::sequence::{Fault, Novelty, Reference, Standing, Terms};
-use crate::engine::{Numbered, SequenceError};
+use crate::engine::sequence::{
+    Fault, Novelty, Numbered, Reference, SequenceError, Standing, Terms,
+};
 use crate::envelope::fault::Problem;
 use crate::model::{
     Answer, Extent, Invalid, MAX_DURATION, MessageId, Name, Payload, Refusal, ReplyKind, RmVersion,

@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::faults::{REFUSED, ends_a_sequence};
 use super::wire::{self, Versions, acknowledged, identifier, is_ours};
+use crate::engine::Delivery;
 use crate::engine::queue::{Reaction, Verdict};
-use crate::engine::sequence::{Assignment, Binding, Numbers, Remote};
-use crate::engine::{Delivery, SequenceNews};
+use crate::engine::sequence::{Assignment, Binding, Numbers, Remote, SequenceNews};
 use crate::model::{Answer, Extent, Lease, MessageId, Payload, RmVersion, Role};
 use crate::net::client::Client;
 use crate::service::Session;

@@ -73,7 +73,7 @@ impl Action for Put<'_> {
         if matches!(role, Role::Reply { .. }) {
             return Ok(());
         }
-        if to.node == *gate.me && gate.reply_queues.get(&to.name).is_some() {
+        if to.node == *gate.me && gate.names.reply_queues.has(&to.name) {
             return Err(Refusal::Forbidden(format!(
                 "{to} takes only the replies to its requester"
             )));
@@ -106,13 +106,15 @@ impl Action for TakeReplies<'_> {
         Caller { address: requester, .. }: &Caller,
     ) -> Result<(), Refusal> {
         let queue = self.queue;
-        let tenant = gate.reply_queues.get(queue).map(|tenancy| &tenancy.requester);
-        match tenant.or(gate.queues.owner(queue)) {
+        let tenant = gate.names.reply_queues.owner(queue);
+        match tenant.or(gate.names.queues.owner(queue)) {
             Some(owner) if *owner == requester.name => {
                 gate.check_use(requester, Right::Receive, queue)
             }
             // It is made for this requester's replies alone, and goes with them, so it can harm nobody.
-            None if !gate.queues.has(queue) && !gate.is_channel(&Address::new(queue, gate.me)) => {
+            None if !gate.names.queues.has(queue)
+                && !gate.is_channel(&Address::new(queue, gate.me)) =>
+            {
                 Ok(())
             }
             None if !self.is_exclusive && !queue.is_reserved() => {

@@ -34,9 +34,7 @@ impl Gate<'_> {
         if matches!(header.role, Role::Reply { .. }) || header.to.name.is_reserved() {
             return forbidden("a reply or an outcome goes only where it was asked for".into());
         }
-        if to.name.is_reserved()
-            || (to.node == *self.me && self.reply_queues.get(&to.name).is_some())
-        {
+        if to.name.is_reserved() || (to.node == *self.me && self.names.reply_queues.has(&to.name)) {
             return forbidden(format!("{to} is set aside for the node itself, or for replies"));
         }
         match (self.rights.is_confidential(header), header.seal, self.rights.policy(to)) {
@@ -54,6 +52,22 @@ impl Gate<'_> {
                 .topology
                 .check_binding(header.addressed(), to)
                 .or_else(|invalid| forbidden(invalid.to_string())),
+        }
+    }
+
+    /// A mended request is the operator's, but its reply still goes to the original's caller. If
+    /// that is on another node, every far node would discard the request as a forgery.
+    pub fn check_may_leave(&self, header: &Header, to: &Address) -> Result<(), Refusal> {
+        match &header.role {
+            Role::Request { reply_to, .. }
+                if to.node != *self.me && reply_to.node != header.sender.node =>
+            {
+                Err(Refusal::Conflict(format!(
+                    "a mended request from `{}` cannot leave for `{}`; choose a queue on this node",
+                    reply_to.node, to.node
+                )))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -1,32 +1,56 @@
-//! The one gate. Every right is decided in this folder, and what needs one demands a [`Permit`].
+//! The one gate. It judges every action by the rules in force and by who owns what, and whatever
+//! needs a right demands its [`Permit`]. It reads the other subjects only through [`Registry`].
 
 pub mod actions;
 mod caller;
 mod diversion;
-pub mod letters;
 mod rights;
 
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use self::rights::Right;
-use crate::engine::call::ReplyQueues;
-use crate::engine::exchange::{Catalogue, DeclaredRoute};
 use crate::engine::own_queues::{describe_queue, is_callback_queue, outcome_queue};
-use crate::engine::queue::Queues;
 use crate::ledger::StoredMessage;
-use crate::model::{Address, Header, Name, NodeName, QueueKind, Refusal};
+use crate::model::{Address, Header, Name, NodeName, Refusal};
 
 pub use self::caller::{Caller, Proof};
-pub use self::rights::{ChannelRight, Rights};
+pub use self::rights::{ChannelRight, Right, Rights};
 
 /// A view of what rights depend on: the rules in force, and who owns what.
 pub struct Gate<'a> {
     pub me: &'a NodeName,
     pub rights: &'a Rights,
-    pub queues: &'a Queues,
-    pub reply_queues: &'a ReplyQueues,
-    pub exchanges: &'a Catalogue,
+    pub names: Names<'a>,
+}
+
+/// The names that are in use on this node.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub queues: &'a dyn Registry,
+    /// The queues that are set aside for one requester's replies, each with that one as its owner.
+    pub reply_queues: &'a dyn Registry,
+    pub exchanges: &'a dyn Registry,
+}
+
+/// A subject that gives out names, and knows whose each is.
+pub trait Registry {
+    fn holding(&self, name: &Name) -> Option<Holding<'_>>;
+
+    fn has(&self, name: &Name) -> bool {
+        self.holding(name).is_some()
+    }
+
+    fn owner(&self, name: &Name) -> Option<&Name> {
+        self.holding(name)?.owner
+    }
+}
+
+#[derive(Default)]
+pub struct Holding<'a> {
+    pub owner: Option<&'a Name>,
+    pub is_temporary: bool,
+    /// The receivers in the policy that it has, or had while its messages came.
+    pub receivers: Option<&'a [Address]>,
 }
 
 /// Something that a caller may or may not do.
@@ -84,43 +108,45 @@ impl Gate<'_> {
         self.authorise(caller, action).is_ok()
     }
 
-    /// Whether one of its declarers could declare it now.
-    pub fn upholds(&self, DeclaredRoute { exchange, to, binding, by }: &DeclaredRoute) -> bool {
-        by.iter().map(|declarer| declarer.seen_from(self.me)).any(|declarer| {
-            let has = |right| self.check_use(&declarer, right, exchange).is_ok();
-            has(Right::Declare)
-                && (binding.is_none() || has(Right::Receive))
-                && self.check_may_feed(&declarer, to).is_ok()
-        })
+    /// Whether an application could lead an exchange's messages there now. A binding takes the
+    /// right to `Receive` as well as that to `Declare`.
+    pub fn may_route(
+        &self,
+        declarer: &Address,
+        rights: &[Right],
+        exchange: &Name,
+        to: &Address,
+    ) -> bool {
+        rights.iter().all(|right| self.check_use(declarer, *right, exchange).is_ok())
+            && self.check_may_feed(declarer, to).is_ok()
+    }
+
+    pub fn receivers(&self, queue: &Name) -> Option<&[Address]> {
+        self.names.queues.holding(queue)?.receivers
     }
 
     /// The application that has a queue to itself.
     fn sole_user(&self, queue: &Name) -> Option<&Name> {
-        let is_temporary =
-            || self.queues.status(queue).is_ok_and(|status| status.kind == QueueKind::Temporary);
-        let tenant = self.reply_queues.get(queue).map(|tenancy| &tenancy.requester);
-        tenant.or_else(|| self.queues.owner(queue).filter(|_| is_temporary()))
+        let temporary = || self.names.queues.holding(queue).filter(|holding| holding.is_temporary);
+        self.names.reply_queues.owner(queue).or_else(|| temporary()?.owner)
     }
 
     /// The application that alone may read a queue and its dead letters, unless a rule says more.
-    fn keeper(&self, queue: &Name) -> Option<&Name> {
+    pub fn keeper(&self, queue: &Name) -> Option<&Name> {
         let is_shared = || {
             !self.rights.checks_callers()
                 || self.rights.policy(&Address::new(queue, self.me)).is_some()
         };
-        self.sole_user(queue).or_else(|| self.queues.owner(queue).filter(|_| !is_shared()))
+        self.sole_user(queue).or_else(|| self.names.queues.owner(queue).filter(|_| !is_shared()))
     }
 
     /// Whether the application owns the queue or exchange, or is a receiver in the policy that the
     /// queue had. A name that nothing has holds no messages, and its caller is to be told so.
     fn is_meant_for(&self, application: &Address, queue: &Name) -> bool {
-        !(self.queues.has(queue) || self.exchanges.router.has(queue))
-            || self.keeper(queue) == Some(&application.name)
-            || self
-                .exchanges
-                .owner(queue)
-                .is_some_and(|owner| owner.seen_from(self.me) == *application)
-            || self.queues.receivers(queue).is_some_and(|receivers| receivers.contains(application))
+        let Names { queues, exchanges, .. } = self.names;
+        !(queues.has(queue) || exchanges.has(queue))
+            || self.keeper(queue).or(exchanges.owner(queue)) == Some(&application.name)
+            || self.receivers(queue).is_some_and(|receivers| receivers.contains(application))
     }
 
     fn check_use(&self, caller: &Address, right: Right, queue: &Name) -> Result<(), Refusal> {
@@ -148,7 +174,7 @@ impl Gate<'_> {
             }
             _ => self.rights.check(caller, right, queue),
         }?;
-        match self.queues.receivers(queue) {
+        match self.receivers(queue) {
             Some(receivers) if right == Right::Receive && !receivers.contains(caller) => {
                 Err(Refusal::Forbidden(format!(
                     "until it is empty, the queue `{queue}` is for the receivers in the policy that it had"
@@ -164,8 +190,8 @@ impl Gate<'_> {
         StoredMessage { message, reply_policy, .. }: &StoredMessage,
     ) -> Result<(), Refusal> {
         let Header { to, sender, .. } = &*message.header;
-        match (reply_policy, self.reply_queues.get(&to.name)) {
-            (Some(policy), Some(tenancy)) if policy.requester.name == tenancy.requester => Ok(()),
+        match (reply_policy, self.names.reply_queues.owner(&to.name)) {
+            (Some(policy), Some(tenant)) if policy.requester.name == *tenant => Ok(()),
             (_, Some(_)) => {
                 Err(Refusal::Forbidden(format!("{to} takes only the replies to its requester")))
             }
@@ -190,7 +216,7 @@ impl Gate<'_> {
     pub fn is_channel(&self, to: &Address) -> bool {
         self.rights.topology.channel(to).is_some()
             && (to.node != *self.me
-                || !(self.exchanges.router.has(&to.name) || self.queues.has(&to.name)))
+                || !(self.names.exchanges.has(&to.name) || self.names.queues.has(&to.name)))
     }
 
     /// It could send there itself, or the queue is its own to read.
@@ -208,7 +234,7 @@ impl Gate<'_> {
             };
             return (to.node == caller.node).then_some(()).ok_or_else(elsewhere);
         }
-        let is_its_own = || self.queues.owner(&to.name) == Some(&caller.name);
+        let is_its_own = || self.names.queues.owner(&to.name) == Some(&caller.name);
         let is_its_receiver =
             || self.rights.policy(to).is_some_and(|policy| policy.receivers.contains(caller));
         if to.node == *self.me && (is_its_own() || is_its_receiver()) {

@@ -35,7 +35,7 @@ pub struct Rights {
 
 impl Rights {
     /// Without keys, a node takes callers at their word.
-    pub(super) fn checks_callers(&self) -> bool {
+    pub(in crate::engine) fn checks_callers(&self) -> bool {
         self.keys.is_some()
     }
 
@@ -153,7 +153,7 @@ impl Rights {
         self.topology.nodes.get(&application.node)?.apps.get(&application.name)
     }
 
-    pub(super) fn has_receive_rule(&self, application: &Address) -> bool {
+    pub(in crate::engine) fn has_receive_rule(&self, application: &Address) -> bool {
         self.rules(application).is_some_and(|rules| rules.receive.is_some())
     }
 
@@ -168,7 +168,7 @@ impl Rights {
     }
 
     /// Like `check_put`, by the topology alone.
-    pub(super) fn check_send(
+    pub(in crate::engine) fn check_send(
         &self,
         sender: &Address,
         to: &Address,
@@ -285,7 +285,7 @@ impl Rights {
         Ok(())
     }
 
-    pub(super) fn check(
+    pub(in crate::engine) fn check(
         &self,
         application: &Address,
         right: Right,
@@ -296,7 +296,7 @@ impl Rights {
 
     /// Like `check` of the right to receive, where the queue or the dead letter itself names the
     /// application. It then needs no rule, though a rule that it has still limits it.
-    pub(super) fn check_entitled(
+    pub(in crate::engine) fn check_entitled(
         &self,
         application: &Address,
         queue: &Name,

@@ -1,11 +1,14 @@
 //! Keeps this node's archive, and tells other nodes' archives what becomes of their messages here.
 
 use super::{Archive, Arrival, Direction, Event, Labels, Proofs, Updates};
+use crate::engine::call::Calls;
 use crate::engine::event::{Followed, MessageEvent};
 use crate::engine::round::{Round, WakeKey};
+use crate::engine::transfer::Outbox;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Extent, Message, MessageId, Milestone, NodeName, Payload, Role, Sending, Timestamp, Update,
+    Extent, Message, MessageId, Milestone, NodeName, Payload, Position, Role, Sending, Timestamp,
+    Update,
 };
 use crate::security::Unpacker;
 
@@ -83,6 +86,25 @@ impl Archiving {
             entry.tallies.add(sending, what.change() - i64::from(has_left));
             entry.note(Event { at: round.wall, node: None, what, sending });
         }
+    }
+
+    /// The message, or else its latest redelivery, if its destination has yet to confirm that.
+    pub fn unreleased(
+        &mut self,
+        round: &mut Round,
+        calls: &Calls,
+        outbox: &Outbox,
+        id: MessageId,
+    ) -> Option<(Position, StoredMessage)> {
+        let original = calls.position_of(round, id);
+        let archived = self.archive.get(&mut round.ledger, id);
+        let redeliveries = (archived.into_iter().flat_map(|(_, entry)| entry.carried).rev())
+            .filter(|carried| !carried.sending.is_original());
+        [original].into_iter().chain(redeliveries.map(|it| it.position)).find_map(|position| {
+            let held = outbox.stored(&mut round.ledger, position)?;
+            let is_it = held.message.id == id && !held.message.header.to.name.is_reserved();
+            is_it.then_some((position, held))
+        })
     }
 
     pub fn observe(

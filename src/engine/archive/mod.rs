@@ -1,11 +1,13 @@
 //! What a node has sent and received, kept after it has gone its way. It is in the ledger, so a message
 //! and its entry are one commit and share one body, and whatever covers the store covers it.
 
-pub(super) mod archiving;
+mod archiving;
+mod desk;
 mod entries;
 mod entry;
 mod page;
 mod proofs;
+mod proving;
 mod refill;
 mod search;
 mod tally;
@@ -22,8 +24,10 @@ use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
 use crate::model::{MessageId, Timestamp};
 use crate::topology::ArchiveSettings;
 
+pub use self::archiving::Archiving;
+pub use self::desk::{ArchiveDesk, Archived, Redelivered};
 pub use self::entry::{Arrival, BodyState, Direction, Entry, Event, Labels};
-pub use self::proofs::{Proofs, UnsignedProof};
+pub use self::proofs::Proofs;
 pub use self::search::{Search, Standing};
 pub use self::tally::MAX_REDELIVERIES;
 pub use self::updates::{UnsentUpdates, Updates};

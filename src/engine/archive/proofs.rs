@@ -1,10 +1,8 @@
 //! Proofs of delivery: at a destination those that are still to be signed, and at an origin those that have come.
 
-use minicbor::{Decode, Encode};
-use serde::Serialize;
-
+use crate::engine::event::UnsignedProof;
 use crate::envelope::statement;
-use crate::ledger::{AnyTable, Expiring, ExpiringTable, Ledger, Span, StoredMessage, Table};
+use crate::ledger::{AnyTable, Expiring, ExpiringTable, Ledger, Span, Table};
 use crate::model::{Address, Ending, MessageId, Statement, Timestamp};
 
 const UNSIGNED: Table<u64, UnsignedProof> = Table::of_messages("proofs_unsigned");
@@ -16,17 +14,6 @@ const SIGNATURES: ExpiringTable<u64, String> =
 
 pub const TABLES: &[&dyn AnyTable] =
     &[&UNSIGNED, &STATEMENTS.rows, &STATEMENTS.deadlines, &SIGNATURES.rows, &SIGNATURES.deadlines];
-
-/// It holds the message's body, which is yet to be digested.
-#[derive(Serialize, Encode, Decode)]
-pub struct UnsignedProof {
-    #[n(0)]
-    pub stored: StoredMessage,
-    #[n(1)]
-    pub time: Timestamp,
-    #[n(2)]
-    pub result: Ending,
-}
 
 pub struct Proofs {
     statements: Expiring<(MessageId, Address), (String, u64)>,

@@ -1,5 +1,6 @@
 //! Requests that await their replies, the queues that those go to, and what became of each message.
 
+mod desk;
 mod final_states;
 mod open;
 mod reply_queues;
@@ -22,6 +23,7 @@ use crate::soap::Version;
 
 pub use self::states::{CallResult, State};
 
+pub use self::desk::{Answering, Asked, CallDesk};
 pub use self::final_states::{FINAL_STATES, FinalState};
 pub use self::open::{Call, Callback, Destination, OpenCalls, ReturnPath, Way};
 pub use self::reply_queues::{ReplyQueues, Tenancy};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
+use crate::engine::access::{Holding, Registry};
 use crate::ledger::{AnyTable, Ledger, Span, Table, TimerTable, Timers};
 use crate::model::{Closing, MessageId, Name, ReplyQueueSource, Timestamp};
 
@@ -98,5 +99,11 @@ impl ReplyQueues {
 
     pub fn take_due(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<Name> {
         self.timers.take_due(ledger, now)
+    }
+}
+
+impl Registry for ReplyQueues {
+    fn holding(&self, name: &Name) -> Option<Holding<'_>> {
+        Some(Holding { owner: Some(&self.get(name)?.requester), ..Holding::default() })
     }
 }

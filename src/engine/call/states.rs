@@ -32,7 +32,7 @@ pub enum CallResult {
 }
 
 impl Calls {
-    pub fn state(&mut self, round: &mut Round, outbox: &Outbox, id: MessageId) -> State {
+    pub fn state(&self, round: &mut Round, outbox: &Outbox, id: MessageId) -> State {
         let position = match self.final_states.get(&mut round.ledger, &id) {
             Some(FinalState::DeadLettered { at, reason }) => {
                 return State::DeadLettered { at, reason };
@@ -56,14 +56,14 @@ impl Calls {
     }
 
     /// Where it is in its stream, which a redrive changes.
-    pub fn position_of(&mut self, round: &mut Round, id: MessageId) -> Position {
+    pub fn position_of(&self, round: &mut Round, id: MessageId) -> Position {
         match self.final_states.get(&mut round.ledger, &id) {
             Some(FinalState::Resent(position)) => position,
             _ => id.position,
         }
     }
 
-    pub fn call_result(&mut self, round: &mut Round, id: MessageId) -> Option<CallResult> {
+    pub fn call_result(&self, round: &mut Round, id: MessageId) -> Option<CallResult> {
         match self.final_states.get(&mut round.ledger, &id)? {
             FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply) => {
                 Some(CallResult::Replied(Delivery::load(round, reply).into()))
@@ -75,7 +75,7 @@ impl Calls {
         }
     }
 
-    pub fn keeps_reply_to(&mut self, round: &mut Round, id: MessageId) -> bool {
+    pub fn keeps_reply_to(&self, round: &mut Round, id: MessageId) -> bool {
         let state = self.final_states.get(&mut round.ledger, &id);
         matches!(state, Some(FinalState::Replied(_) | FinalState::RepliedForDuplicates(_)))
     }

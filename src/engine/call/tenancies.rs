@@ -27,15 +27,17 @@ impl Calls {
     }
 
     pub fn check_named_reply_queue(
+        &self,
         gate: &Gate,
+        queues: &Queues,
         caller: &Caller,
         request: &Header,
         (queue, terms): (&Name, &ReplyQueue),
     ) -> Result<(), Refusal> {
-        let depth = match gate.queues.status(queue) {
+        let depth = match queues.status(queue) {
             Ok(status) => status.depth,
             Err(unknown) if queue.is_reserved() => return Err(unknown),
-            Err(_) if gate.exchanges.router.has(queue) => {
+            Err(_) if gate.names.exchanges.has(queue) => {
                 return Err(Refusal::Conflict(format!("`{queue}` is an exchange")));
             }
             Err(_) => 0,
@@ -46,7 +48,7 @@ impl Calls {
                 "the queue `{queue}` has a policy of its own, so it takes no replies"
             )));
         }
-        if gate.reply_queues.get(queue).is_some_and(|tenancy| tenancy.awaited + depth >= MAX_OPEN) {
+        if self.reply_queues.get(queue).is_some_and(|tenancy| tenancy.awaited + depth >= MAX_OPEN) {
             return Err(Refusal::Full(format!(
                 "the reply queue `{queue}` has its limit of {MAX_OPEN} open requests"
             )));

@@ -3,8 +3,10 @@
 
 mod buffer;
 mod channels;
+mod publishing;
 
 pub use channels::{Channels, Seat};
+pub use publishing::Publishing;
 
 use crate::model::{Bookmark, Name, Post};
 

@@ -6,17 +6,18 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Core;
-use super::duplicates::{Fresh, Novelty};
 use super::release::Enter;
 use crate::engine::access::actions::{Accept, Put, SendOutcomes};
 use crate::engine::access::{Caller, Permit};
 use crate::engine::archive::Labels;
-use crate::engine::call::{Calls, Way};
+use crate::engine::call::Way;
+use crate::engine::condition::ConditionRequest;
 use crate::engine::event::Step;
 use crate::engine::exchange::Arrival;
 use crate::engine::intake::{
-    Accepted, ConditionRequest, Expecting, NewlyAccepted, OwnId, Submission,
+    Accepted, Expecting, Fresh, NewlyAccepted, Novelty, OwnId, Submission,
 };
+use crate::engine::room::{Room, check_disk};
 use crate::ledger::StoredMessage;
 use crate::model::{
     Address, Chunks, Draft, Header, Invalid, Message, MessageId, Name, Refusal, ReplyQueueSource,
@@ -35,6 +36,12 @@ impl Admission {
     pub fn id(&self) -> MessageId {
         self.accepted.id()
     }
+}
+
+/// A message that is new, and for which there is room. Nothing is admitted without this.
+pub(super) struct Cleared {
+    pub fresh: Fresh,
+    pub room: Room,
 }
 
 /// A submission without its message.
@@ -144,17 +151,11 @@ impl Core {
     ) -> Result<Chunks, Refusal> {
         self.gate().authorise(caller, Put(header))?;
         self.intake.check_upload(chunks)?;
-        let largest = self.round.ledger.largest_message();
-        if chunks.bytes + parts.iter().map(|part| part.len() as u64).sum::<u64>() > largest {
-            return Err(Refusal::TooLarge(format!(
-                "the message is larger than the {} that this node's store can hold",
-                bytesize::ByteSize(largest)
-            )));
-        }
-        self.check_disk()?;
-        if header.to.node != self.round.me {
-            self.check_room(&header.to, 1, chunks.bytes)?;
-        }
+        self.space().check_upload(
+            &header.to,
+            chunks,
+            parts.iter().map(|part| part.len() as u64).sum(),
+        )?;
         Ok(self.intake.upload(&mut self.round, chunks, parts))
     }
 
@@ -183,23 +184,30 @@ impl Core {
         &mut self,
         caller: &'a Caller,
         submissions: &[Submission],
-    ) -> Result<(Permit<'a, Accept>, Vec<Novelty>), Refusal> {
+    ) -> Result<(Permit<'a, Accept>, Vec<Novelty<Cleared>>), Refusal> {
         let permit =
             self.gate().authorise_all(caller, submissions.iter().map(|it| &*it.draft.header))?;
-        let novelties = self.recognise_all(submissions)?;
+        let novelties = self.recogniser().recognise_all(submissions)?;
+        // Each message is checked together with those before it that go the same way.
         let mut by_address = BTreeMap::<_, u64>::new();
         let mut by_node = BTreeMap::<_, u64>::new();
-        for (submission, novelty) in submissions.iter().zip(&novelties) {
-            if let Novelty::New(_) = novelty {
-                let header = &submission.draft.header;
-                let messages =
-                    by_address.entry(&header.to).and_modify(|count| *count += 1).or_insert(1);
-                let bytes = by_node.entry(&header.to.node).or_default();
-                *bytes += submission.draft.stored_bytes();
-                self.check(caller, submission, *messages, *bytes)?;
-            }
+        let mut checked = Vec::with_capacity(submissions.len());
+        for (submission, novelty) in submissions.iter().zip(novelties) {
+            checked.push(match novelty {
+                Novelty::New(fresh) => {
+                    let to = &submission.draft.header.to;
+                    let messages =
+                        by_address.entry(to).and_modify(|count| *count += 1).or_insert(1);
+                    let bytes = by_node.entry(&to.node).or_default();
+                    *bytes += submission.draft.stored_bytes();
+                    let room = self.check(caller, submission, *messages, *bytes)?;
+                    Novelty::New(Cleared { fresh, room })
+                }
+                Novelty::Duplicate(first) => Novelty::Duplicate(first),
+                Novelty::Repeats(place) => Novelty::Repeats(place),
+            });
         }
-        Ok((permit, novelties))
+        Ok((permit, checked))
     }
 
     fn check(
@@ -208,15 +216,21 @@ impl Core {
         Submission { draft, expecting, condition_request, .. }: &Submission,
         messages: u64,
         bytes: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Room, Refusal> {
         let to = &draft.header.to;
         if !draft.header.sender.name.is_reserved() {
-            self.check_disk()?;
+            check_disk(&self.round)?;
         }
-        self.check_proof_can_come(&draft.header)?;
+        self.archive().check_proof_can_come(&draft.header)?;
         self.intake.check_upload(draft.header.chunks())?;
         if let Some(Expecting::Named(queue, terms)) = expecting {
-            Calls::check_named_reply_queue(&self.gate(), caller, &draft.header, (queue, terms))?;
+            self.calls.check_named_reply_queue(
+                &self.gate(),
+                self.broker.queues(),
+                caller,
+                &draft.header,
+                (queue, terms),
+            )?;
             if !self.broker.queues().has(queue) {
                 self.broker.queues().check_room_for_queue()?;
             }
@@ -225,43 +239,18 @@ impl Core {
             if expecting.is_some() {
                 return Err(Refusal::Conflict(format!("{to} is a channel, which gives no reply")));
             }
-            self.broker.check_publication(&self.round, draft)?;
+            self.publishing.check_publication(&self.round, draft)?;
         }
         if let Some(request) = condition_request {
             request.outcome_to.iter().try_for_each(|to| self.check_outcome_address(caller, to))?;
             self.conditions.terms(&mut self.round, request)?;
         }
-        self.check_room(to, messages, bytes)
+        self.space().check(to, messages, bytes)
     }
 
-    pub(super) fn check_disk(&self) -> Result<(), Refusal> {
-        self.round.ledger.shortage().map_or(Ok(()), |shortage| Err(Refusal::Full(shortage.into())))
-    }
-
-    fn check_outcome_address(&self, caller: &Caller, to: &Address) -> Result<(), Refusal> {
+    fn check_outcome_address(&mut self, caller: &Caller, to: &Address) -> Result<(), Refusal> {
         self.gate().authorise(caller, SendOutcomes(to))?;
-        self.check_exists(to)
-    }
-
-    /// Like `check_room`, for a place that only has to be there.
-    pub(super) fn check_exists(&self, to: &Address) -> Result<(), Refusal> {
-        match self.check_room(to, 0, 0) {
-            Err(Refusal::Full(_)) => Ok(()),
-            other => other,
-        }
-    }
-
-    /// A far queue is not checked: it may be declared by the time that the message gets there.
-    pub(super) fn check_room(
-        &self,
-        to: &Address,
-        messages: u64,
-        bytes: u64,
-    ) -> Result<(), Refusal> {
-        match to.node == self.round.me {
-            true => self.broker.check_room(&self.round, to, messages),
-            false => self.transport.check_room(&self.round, &to.node, bytes),
-        }
+        self.exchanges().check_exists(to)
     }
 
     /// A duplicate gets the answer that the first one got.
@@ -269,12 +258,12 @@ impl Core {
         &mut self,
         permit: &Permit<Accept>,
         submissions: Vec<Submission>,
-        novelties: Vec<Novelty>,
+        novelties: Vec<Novelty<Cleared>>,
     ) -> Vec<Admission> {
         let mut admissions = Vec::<Admission>::with_capacity(submissions.len());
         for (submission, novelty) in submissions.into_iter().zip(novelties) {
             let (accepted, is_duplicate) = match novelty {
-                Novelty::New(fresh) => (self.admit(permit, submission, fresh), false),
+                Novelty::New(cleared) => (self.admit(permit, submission, cleared), false),
                 Novelty::Duplicate(first) => (first, true),
                 Novelty::Repeats(place) => (admissions[place].accepted.clone(), true),
             };
@@ -287,17 +276,17 @@ impl Core {
         &mut self,
         permit: &Permit<Accept>,
         submission: Submission,
-        fresh: Fresh,
+        cleared: Cleared,
     ) -> Accepted {
         let Submission { mut draft, own_id, expecting, certificate, condition_request, labels } =
             submission;
-        draft.header.replaces = fresh.replaces;
+        draft.header.replaces = cleared.fresh.replaces;
         let stored = self.identify(draft);
         self.admit_stored(
             permit,
             stored,
             Intent { own_id, expecting, certificate, condition_request, labels },
-            fresh,
+            cleared,
         )
     }
 
@@ -307,8 +296,9 @@ impl Core {
         permit: &Permit<Accept>,
         mut stored: StoredMessage,
         intent: Intent,
-        Fresh { fingerprint, letter, replaces }: Fresh,
+        cleared: Cleared,
     ) -> Accepted {
+        let Cleared { fresh: Fresh { fingerprint, letter, replaces }, room: Room { .. } } = cleared;
         assert_eq!(stored.message.header.sender, *permit.holder(), "a permit is another's");
         let id = stored.message.id;
         letter.into_iter().for_each(|letter| self.remove_original(letter, id));
@@ -344,7 +334,7 @@ impl Core {
             stored.message.header.watch = Some(Watch::default());
             self.conditions.begin(&mut self.round, self.transport.outbox(), &stored, terms);
         }
-        self.archive_sent(&mut stored, intent.labels);
+        self.archive().keep_sent(&mut stored, intent.labels);
         self.dispatch(stored, Self::place);
         accepted
     }
@@ -352,7 +342,7 @@ impl Core {
     /// Sends a message of the node's own making. No quota stops it, since it ends another.
     pub(super) fn originate(&mut self, draft: Draft) {
         let mut stored = self.identify(draft);
-        self.archive_sent(&mut stored, None);
+        self.archive().keep_sent(&mut stored, None);
         self.dispatch(stored, Self::enqueue);
     }
 

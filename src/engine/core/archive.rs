@@ -1,32 +1,17 @@
-//! Puts messages into the archive, and asks their destinations what becomes of them.
+//! Carries what the archive sends again, and its proofs.
 
 use super::Core;
+use super::release::Enter;
 use crate::engine::access::Caller;
-use crate::engine::archive::{Direction, Labels};
+use crate::engine::archive::{Archived, Redelivered, Search};
+use crate::engine::exchange::Arrival;
+use crate::engine::repair::divert;
+use crate::engine::room::check_disk;
+use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
-use crate::model::{
-    Capability, CopyId, Event, Feedback, Happening, Manner, MessageId, Milestone, NodeName,
-    Refusal, Report, Sending, Timestamp, Update,
-};
+use crate::model::{Address, MessageId, News, NodeName, Priority, Refusal, SignedStatements};
 
 impl Core {
-    pub(super) fn archive_sent(&mut self, stored: &mut StoredMessage, labels: Option<Labels>) {
-        let header = &mut stored.message.header;
-        if self.archiving.archive.settings().is_none() {
-            return;
-        }
-        if header.is_from_an_application() {
-            header.feedback.push(Feedback::Updates);
-            // An older node gives only the receipts of conditions, which cost far more.
-            if self.knows(&header.to.node, Capability::Updates) == Some(false) {
-                header.watch.get_or_insert_default();
-            }
-        }
-        let direction =
-            if header.to.node == self.round.me { Direction::Local } else { Direction::Sent };
-        self.archiving.keep(&mut self.round, stored, direction, labels);
-    }
-
     /// The stream takes over the hold on its body.
     pub(super) fn send(&mut self, stored: &StoredMessage) {
         let position = self.transport.send(&mut self.round, stored);
@@ -54,47 +39,77 @@ impl Core {
         }
     }
 
-    /// Takes what it can from the receipts of a node that gives no updates.
-    pub(super) fn archive_reports(
+    /// Each batch goes to an origin, and names one of its messages.
+    pub fn send_proofs(
         &mut self,
-        id: MessageId,
-        (node, at): (&NodeName, Timestamp),
-        reports: &[Report],
+        numbers: &[u64],
+        signed: Vec<(NodeName, MessageId, SignedStatements)>,
     ) {
-        if !self.round.has_archive || self.knows(node, Capability::Updates) == Some(true) {
-            return;
-        }
-        for Report { what, .. } in reports {
-            let (queue, what) = match what {
-                Happening::Handled {
-                    queue,
-                    recipient,
-                    event: Event::Processed,
-                    manner: Manner::Implicit,
-                    ..
-                } => (queue, Milestone::Processed(queue.name.clone(), recipient.clone())),
-                Happening::Lost { queue, reason } => {
-                    (queue, Milestone::Failed(reason.without_quotation()))
-                }
-                _ => continue,
-            };
-            // A redelivery asks for no receipts.
-            let copy = CopyId { sending: Sending::ORIGINAL, to: queue.clone(), repeat: None };
-            self.archiving.hear(&mut self.round, (node, at), Update { what, copy, ids: vec![id] });
-        }
+        numbers
+            .iter()
+            .for_each(|number| self.archiving.proofs.settle(&mut self.round.ledger, *number));
+        signed.into_iter().for_each(|(origin, about, signed)| {
+            self.notify(&origin, Priority::default(), about, News::Proofs(signed))
+        });
     }
 
-    /// When a service or a consumer took the last of its copies, if the archive knows.
-    pub fn processed(
+    /// It stops at the first message that cannot go, so that none overtakes it.
+    pub fn redeliver(
+        &mut self,
+        caller: &Caller,
+        search: &Search,
+        into: Option<&Address>,
+        after: u64,
+    ) -> Result<Redelivered, Refusal> {
+        let Sweep { found, resume } = self.archive().search(caller, search, after)?;
+        let mut done = Redelivered { next: resume, ..Redelivered::default() };
+        for archived in found {
+            if archived.hindrance.is_some() {
+                done.skipped += 1;
+                continue;
+            }
+            let before = archived.number - 1;
+            let into = into.or(search.queue_of(&archived.entry));
+            if let Err(refusal) = self.redeliver_one(archived, into) {
+                return Ok(Redelivered {
+                    next: Some(before),
+                    refusal: Some(refusal.to_string()),
+                    ..done
+                });
+            }
+            done.count += 1;
+        }
+        Ok(done)
+    }
+
+    fn redeliver_one(&mut self, archived: Archived, into: Option<&Address>) -> Result<(), Refusal> {
+        check_disk(&self.round)?;
+        let entry = &archived.entry;
+        match into {
+            Some(into) => self.repairs().check_diversion(&entry.stored(), into)?,
+            None => self.space().check(&entry.header.to, 1, entry.content.bytes).map(drop)?,
+        }
+        let stored = self.archive().take_again(archived)?;
+        let (stored, enter): (_, Enter) = match into {
+            Some(into) => (divert(stored, into), Self::place),
+            None => (stored, Self::enqueue),
+        };
+        if stored.message.header.to.node == self.round.me {
+            self.take_in_turn(stored, Arrival::Redriven, enter);
+        } else {
+            self.dispatch(stored, enter);
+        }
+        Ok(())
+    }
+
+    /// Erases a message and its reply, and says whether this node has either elsewhere too.
+    pub fn erase(
         &mut self,
         caller: &Caller,
         id: MessageId,
-    ) -> Result<Option<Timestamp>, Refusal> {
-        self.check_sender(caller, id)?;
-        Ok(self
-            .archiving
-            .archive
-            .get(&mut self.round.ledger, id)
-            .and_then(|(_, entry)| Some(entry.processed()?.at)))
+        reason: String,
+    ) -> Result<bool, Refusal> {
+        let erased = self.archive().erase(caller, id, reason)?;
+        Ok(erased.into_iter().any(|id| self.overview().holds(id)))
     }
 }

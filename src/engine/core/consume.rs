@@ -1,20 +1,15 @@
-//! Hands messages and replies to applications, and takes their word on each.
+//! Carries messages out of their queues, on the word of a consumer or a service.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::Core;
-use crate::engine::access::actions::{CollectReply, OwnAffairs, Receive, Settle};
+use crate::engine::access::actions::Settle;
 use crate::engine::access::{Caller, Permit};
-use crate::engine::call::{CallResult, State};
-use crate::engine::delivery::Delivery;
 use crate::engine::event::Step;
-use crate::engine::queue::{Attempt, Pushed, ReceiveLimits, Return};
+use crate::engine::queue::{Attempt, Pushed, REMOVED_AT_ONCE, Return};
+use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
-use crate::model::{
-    Cause, Chunks, Draft, Lease, MessageId, Name, QUOTATION, Reason, Refusal, ReplyKind, Role,
-};
+use crate::model::{Cause, Draft, Lease, Name, QUOTATION, Reason, Refusal, ReplyKind, Role};
 
 #[derive(Clone, Debug)]
 pub enum Settlement {
@@ -27,49 +22,20 @@ pub enum Settlement {
 }
 
 impl Core {
-    /// `wait` is how long the caller will go on waiting if there is nothing.
-    pub fn take(
-        &mut self,
-        caller: &Caller,
-        queue: &Name,
-        limits: ReceiveLimits,
-        wait: Duration,
-    ) -> Result<Vec<(Lease, Delivery)>, Refusal> {
-        let permit = self.gate().authorise(caller, Receive(queue))?;
-        self.broker.take(&mut self.round, &permit, limits, wait)
+    pub fn purge(&mut self, caller: &Caller, queue: &Name) -> Result<Sweep<u64>, Refusal> {
+        let removed = self.queues().purge(caller, queue)?;
+        Ok(self.discard_page(removed, "its queue was purged"))
     }
 
-    pub fn peek(
-        &mut self,
-        caller: &Caller,
-        queue: &Name,
-        limits: ReceiveLimits,
-    ) -> Result<Vec<Delivery>, Refusal> {
-        let permit = self.gate().authorise(caller, Receive(queue))?;
-        self.broker.peek(&mut self.round, &permit, limits)
+    pub fn delete(&mut self, caller: &Caller, queue: &Name) -> Result<Sweep<u64>, Refusal> {
+        let removed = self.queues().delete(caller, queue)?;
+        Ok(self.discard_page(removed, "its queue was deleted"))
     }
 
-    /// Like `peek`, with the messages that are held too.
-    pub fn front(
-        &mut self,
-        caller: &Caller,
-        queue: &Name,
-        limits: ReceiveLimits,
-    ) -> Result<Vec<Delivery>, Refusal> {
-        let permit = self.gate().authorise(caller, Receive(queue))?;
-        self.broker.front(&mut self.round, &permit, limits)
-    }
-
-    /// More of a large body whose start the caller was given.
-    pub fn parts(
-        &mut self,
-        caller: &Caller,
-        chunks: Chunks,
-        first: u32,
-        count: u32,
-    ) -> Result<Vec<Bytes>, Refusal> {
-        self.gate().authorise(caller, OwnAffairs)?;
-        Ok(self.round.ledger.parts(chunks, first..first + count)?)
+    fn discard_page(&mut self, removed: Vec<StoredMessage>, detail: &str) -> Sweep<u64> {
+        let count = removed.len();
+        removed.into_iter().for_each(|stored| self.discard(stored, detail));
+        Sweep { found: count as u64, resume: (count == REMOVED_AT_ONCE).then_some(0) }
     }
 
     /// Settles all of the leases, or none if one is stale.
@@ -104,7 +70,7 @@ impl Core {
             Settlement::Renew(duration) => self.broker.renew(&self.round, permit, duration)?,
             Settlement::Acknowledge => {
                 let stored = self.broker.settle(&mut self.round, permit)?;
-                self.await_late_reply(&stored, permit.0);
+                self.calls().await_late_reply(&stored, permit.0);
                 self.finish(&permit.0.queue, stored, processed());
             }
             Settlement::Reject(reason) => {
@@ -146,10 +112,6 @@ impl Core {
         self.round.ledger.release_body(stored.body());
     }
 
-    pub fn end_pushes(&mut self, queue: &Name) {
-        self.broker.end_pushes(queue);
-    }
-
     /// Takes a worker's word on one push.
     pub fn report(
         &mut self,
@@ -168,53 +130,5 @@ impl Core {
             None => {}
         }
         Ok(())
-    }
-
-    pub fn holds_its_worker(&self, lease: &Lease) -> bool {
-        self.broker.holds_its_worker(lease)
-    }
-
-    pub fn is_paused(&self, queue: &Name) -> bool {
-        self.broker.queues().is_paused(queue)
-    }
-
-    pub fn state(&mut self, caller: &Caller, id: MessageId) -> Result<State, Refusal> {
-        self.check_sender(caller, id)?;
-        Ok(self.calls.state(&mut self.round, self.transport.outbox(), id))
-    }
-
-    /// `None` while it has not ended.
-    pub fn call_result(
-        &mut self,
-        caller: &Caller,
-        id: MessageId,
-    ) -> Result<Option<CallResult>, Refusal> {
-        self.check_sender(caller, id)?;
-        let result = self.calls.call_result(&mut self.round, id);
-        if let Some(CallResult::Replied(reply)) = &result
-            && let Some(policy) = &reply.reply_policy
-        {
-            self.gate().authorise(caller, CollectReply(policy))?;
-        }
-        Ok(result)
-    }
-
-    pub(super) fn check_sender(&self, caller: &Caller, id: MessageId) -> Result<(), Refusal> {
-        let permit = self.gate().authorise(caller, OwnAffairs)?;
-        let unknown = || {
-            Refusal::NotFound(format!(
-                "this node knows of no message {id} from {}",
-                permit.holder()
-            ))
-        };
-        self.transport.outbox().issued(id, permit.holder()).then_some(()).ok_or_else(unknown)
-    }
-
-    pub fn hand_over_reply(&mut self, id: MessageId) {
-        self.calls.hand_over_reply(&mut self.round, id);
-    }
-
-    pub fn forget_call(&mut self, id: MessageId) {
-        self.calls.forget(&mut self.round, id);
     }
 }

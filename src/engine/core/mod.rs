@@ -4,60 +4,45 @@ mod accept;
 mod archive;
 mod bindings;
 mod capabilities;
-mod conditions;
 mod consume;
-mod duplicates;
-mod fleet;
-mod letters;
+mod desks;
 mod links;
-mod manage;
-mod network;
 mod notices;
 mod operate;
-mod proofs;
 mod release;
-mod repair;
+mod repairs;
 mod replies;
-mod search;
 mod sequences;
-mod stats;
-mod trace;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::engine::access::{Gate, Rights};
-use crate::engine::archive::archiving::Archiving;
+use crate::engine::access::Rights;
+use crate::engine::archive::Archiving;
 use crate::engine::call::Calls;
-use crate::engine::condition::conditions::{Conditions, Unsent};
+use crate::engine::channel::Publishing;
+use crate::engine::condition::{Conditions, Unsent};
+use crate::engine::exchange::Exchanges;
 use crate::engine::intake::Intake;
-use crate::engine::queue::broker::Broker;
+use crate::engine::queue::Broker;
 use crate::engine::record::{Live, Monitor};
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::sequence::{Inbound, Outbound};
-use crate::engine::transfer::transport::Transport;
+use crate::engine::transfer::Transport;
 use crate::ledger::{Ledger, Storage, StoreError};
 use crate::model::{Cause, NodeName, Reason, Timestamp};
 
 pub use self::accept::Admission;
 pub use self::consume::Settlement;
-pub use self::letters::Disposed;
-pub use self::network::{LinkCondition, Reach};
-pub use self::repair::{HandedOver, Repair, Repaired, Repairing};
-pub use self::replies::{Answering, Asked};
-pub use self::search::{Archived, Redelivered};
-pub use self::sequences::{
-    Numbered, SequenceError, SequenceNews, SequenceSide, SequenceStats, Taken,
-};
-pub use self::stats::{LinkStats, QueueStats, Stats, Waiting};
-pub use self::trace::Leg;
 
 pub struct Core {
     round: Round,
     transport: Transport,
     intake: Intake,
     broker: Broker,
+    exchanges: Exchanges,
+    publishing: Publishing,
     calls: Calls,
     conditions: Conditions,
     archiving: Archiving,
@@ -79,7 +64,9 @@ impl Core {
         let mut core = Self {
             transport: Transport::load(&mut round, &mut rng),
             intake: Intake::load(&mut round),
-            broker: Broker::load(&mut round, live.channels.clone(), rng),
+            broker: Broker::load(&mut round, rng),
+            exchanges: Exchanges::load(&mut round),
+            publishing: Publishing::new(live.channels.clone()),
             calls: Calls::load(&mut round),
             conditions: Conditions::load(&mut round),
             archiving: Archiving::load(&mut round),
@@ -88,7 +75,7 @@ impl Core {
             monitor: Monitor::new(live),
             round,
         };
-        core.review_routes();
+        core.exchanges().review_routes();
         core
     }
 
@@ -103,10 +90,12 @@ impl Core {
         if !Arc::ptr_eq(&old.topology, &self.round.rights.topology) {
             self.transport.reconfigure(&self.round);
             self.broker.reconfigure(&mut self.round);
+            self.exchanges.reconfigure(&mut self.round);
+            self.publishing.forget_mirrors();
             self.archiving.reconfigure(&mut self.round);
             self.monitor.reconfigure();
         }
-        self.review_routes();
+        self.exchanges().review_routes();
         self.round.wake(WakeKey::Everything);
     }
 
@@ -118,16 +107,13 @@ impl Core {
         self.transport.outbox().is_pulling_ahead(self.round.now)
     }
 
-    fn gate(&self) -> Gate<'_> {
-        self.broker.gate(&self.round, self.calls.reply_queues())
-    }
-
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let deadlines = [
             self.round.ledger.has_garbage().then_some(self.round.now),
             self.transport.next_deadline(),
             self.intake.next_deadline(),
             self.broker.next_deadline(),
+            self.exchanges.next_deadline(),
             self.broker.eviction_due(&self.round),
             self.binding_notices_due(),
             self.calls.next_deadline(),
@@ -170,6 +156,7 @@ impl Core {
         for (stored, reason, answer) in self.broker.end_due_back_offs(&mut self.round) {
             self.dead_letter(stored, reason, answer);
         }
+        self.exchanges.tick(&mut self.round);
         for (stored, reason) in self.broker.tick(&mut self.round) {
             self.dead_letter(stored, reason, None);
         }
@@ -215,6 +202,7 @@ impl Core {
         self.send_updates();
         self.archiving.archive.finish_round(&mut self.round.ledger);
         assert!(self.round.events.is_empty(), "an event has not reached its consumers");
+        self.exchanges.finish_round(&mut self.round, self.broker.queues());
         self.broker.finish_round(&mut self.round);
         self.transport.finish_round(&mut self.round);
         self.monitor.finish_round(&mut self.round);
@@ -237,7 +225,7 @@ impl Core {
     /// For when nothing can undo the round any more.
     pub fn show_round(&mut self, now: Instant) {
         assert!(!self.round.ledger.owes_commit(), "a round is shown before it is on disk");
-        self.broker.release_posts(&self.round, now);
+        self.publishing.release_posts(&self.round, now);
         self.monitor.show_captures();
     }
 }

@@ -28,7 +28,7 @@ impl Core {
 
     pub(super) fn tell_of_gap(&mut self, about: MessageId, mirror: &Address) {
         let heard = self.transport.outbox().last_settled(&mirror.node);
-        if self.broker.must_tell_of_gap(&self.round, mirror, heard) {
+        if self.publishing.must_tell_of_gap(&self.round, mirror, heard) {
             self.notify(&mirror.node, Priority::default(), about, News::Gap(mirror.name.clone()));
         }
     }
@@ -80,12 +80,11 @@ impl Core {
         sent: Timestamp,
     ) {
         match news {
-            News::Proofs(signed) => self.hear_proofs(&at, signed),
+            News::Proofs(signed) => self.archive().hear_proofs(&at, signed),
             News::Updates(updates) => updates
                 .into_iter()
                 .for_each(|update| self.archiving.hear(&mut self.round, (&at, sent), update)),
             News::Reports(reports) => {
-                self.archive_reports(about, (&at, sent), &reports);
                 self.conditions.hear_reports(
                     &mut self.round,
                     self.transport.outbox(),
@@ -103,18 +102,22 @@ impl Core {
                 fault.into_iter().for_each(|fault| self.enqueue(fault));
             }
             News::Redriven => self.calls.note_redrive(&mut self.round, about),
-            News::BindingRequest(request) => self.serve_binding_request(about, &at, *request),
-            News::BindingAnswer(answer) => self.hear_binding_answer(about, &at, answer),
-            News::TargetGone(name) => {
-                self.broker.unbind_far_target(&mut self.round, &Address::new(&name, &at))
+            News::BindingRequest(request) => {
+                let answer = self.exchanges().serve_binding_request(about, &at, *request);
+                self.notify(&at, Priority::HIGHEST, about, News::BindingAnswer(answer));
             }
+            News::BindingAnswer(answer) => self.exchanges().hear_binding_answer(about, &at, answer),
+            News::TargetGone(name) => self
+                .exchanges
+                .catalogue
+                .unbind_target(&mut self.round.ledger, &Address::new(&name, &at)),
             News::Unanswered => self.hear_unanswered(about, &at),
-            News::Abandoned => self.hear_abandoned(about, at),
+            News::Abandoned => self.calls().hear_abandoned(about, at),
             News::Gap(channel) => {
                 if at == self.round.me
                     || self.round.rights.may_feed(&at, &self.round.here(&channel))
                 {
-                    self.broker
+                    self.publishing
                         .note_gap(&channel)
                         .iter()
                         .for_each(|next| self.tell_of_gap(about, next));

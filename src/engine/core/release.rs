@@ -5,14 +5,12 @@ use super::Core;
 use crate::engine::archive::Direction;
 use crate::engine::call::Completion;
 use crate::engine::event::{MessageEvent, Removal, Step};
-use crate::engine::exchange::Arrival;
+use crate::engine::exchange::{Arrival, Exchanges, RoutedCopy};
 use crate::engine::own_queues::describe_queue;
-use crate::engine::queue::RoutedCopy;
-use crate::engine::queue::broker::Broker;
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Answer, Cause, Header, Message, MessageId, News, Reason, Refusal, ReplyKind, Role, Unmatched,
+    Answer, Cause, Message, MessageId, News, Reason, Refusal, ReplyKind, Role, Unmatched,
     without_quotation,
 };
 
@@ -70,34 +68,30 @@ impl Core {
     /// An exchange can turn one message into thousands, so what comes to one may wait for a later round.
     pub(super) fn take_in_turn(&mut self, stored: StoredMessage, arrival: Arrival, enter: Enter) {
         let header = &stored.message.header;
-        if self.is_for_an_exchange(header) && self.broker.backlog.must_wait(header.addressed()) {
-            return self.broker.backlog.push(&mut self.round.ledger, stored, arrival);
+        if self.exchanges.routes(header) && self.exchanges.backlog.must_wait(header.addressed()) {
+            return self.exchanges.backlog.push(&mut self.round.ledger, stored, arrival);
         }
         self.take_now(stored, arrival, enter);
     }
 
     pub(super) fn route_backlog(&mut self) {
-        self.broker.backlog.begin_round();
+        self.exchanges.backlog.begin_round();
         // The two take turns, so that nobody waits for both.
         if self.round.ledger.upkeep().owes_checkpoint() {
             return;
         }
-        while let Some((stored, arrival)) = self.broker.backlog.pop(&mut self.round.ledger) {
-            self.broker.backlog.charge(1);
+        while let Some((stored, arrival)) = self.exchanges.backlog.pop(&mut self.round.ledger) {
+            self.exchanges.backlog.charge(1);
             self.take_now(stored, arrival, Self::enqueue);
         }
-    }
-
-    fn is_for_an_exchange(&self, header: &Header) -> bool {
-        matches!(header.role, Role::OneWay | Role::Request { .. })
-            && (header.trail.is_some() || self.broker.exchanges().router.has(&header.to.name))
     }
 
     fn take_now(&mut self, stored: StoredMessage, arrival: Arrival, enter: Enter) {
         match arrival {
             Arrival::FromAfar => self.with_routing_report(stored, |core, stored| {
-                let copies =
-                    core.copy(stored, |broker, round, stored| broker.vet_forwarder(round, stored));
+                let copies = core.copy(stored, |exchanges, round, stored| {
+                    exchanges.vet_forwarder(round, stored)
+                });
                 core.carry(copies, |core, copy| core.release(copy, enter));
             }),
             Arrival::FromHere => {
@@ -129,9 +123,9 @@ impl Core {
             &Role::Reply { relates_to, kind, .. } if stored.reply_policy.is_none() => {
                 self.complete_call(relates_to, kind, stored)
             }
-            _ if self.is_for_an_exchange(header) => {
-                let copies = self.copy(stored, Broker::fan_out);
-                self.broker.backlog.charge(copies.len());
+            _ if self.exchanges.routes(header) => {
+                let copies = self.copy(stored, Exchanges::fan_out);
+                self.exchanges.backlog.charge(copies.len());
                 self.carry(copies, |core, copy| {
                     core.capture(&copy);
                     core.enqueue(copy);
@@ -144,11 +138,11 @@ impl Core {
     fn copy(
         &mut self,
         stored: StoredMessage,
-        make: impl FnOnce(&mut Broker, &mut Round, StoredMessage) -> Vec<RoutedCopy>,
+        make: impl FnOnce(&mut Exchanges, &mut Round, StoredMessage) -> Vec<RoutedCopy>,
     ) -> Vec<RoutedCopy> {
         let followed = self.round.followed(&stored.message);
         let (position, copies) =
-            (stored.message.id.position, make(&mut self.broker, &mut self.round, stored));
+            (stored.message.id.position, make(&mut self.exchanges, &mut self.round, stored));
         if followed.is_some() && copies.len() != 1 {
             self.round.events.push(MessageEvent {
                 position,
@@ -187,8 +181,9 @@ impl Core {
 
     fn forward(&mut self, copy: StoredMessage) {
         let to = &copy.message.header.to;
-        let may_leave = self.check_may_leave(&copy.message.header, to);
-        if let Err(refusal) = may_leave.and_then(|()| self.check_room(to, 1, copy.body().bytes)) {
+        let may_leave = self.gate().check_may_leave(&copy.message.header, to);
+        if let Err(refusal) = may_leave.and_then(|()| self.space().check(to, 1, copy.body().bytes))
+        {
             return self.turn_away(copy, refusal);
         }
         self.round.emit(&copy, Step::CopiedFor(to.node.clone()));
@@ -206,24 +201,24 @@ impl Core {
     pub(super) fn place(&mut self, stored: StoredMessage) {
         let to = &stored.message.header.to;
         if self.gate().is_channel(to) {
-            self.post(stored);
-        } else if let Err(refusal) = self.broker.queues().check_room(&to.name, 1) {
-            self.turn_away(stored, refusal);
-        } else {
-            self.broker.enqueue(&mut self.round, stored);
+            return self.post(stored);
+        }
+        match self.broker.find_vacancy(&to.name) {
+            Ok(vacancy) => self.broker.enqueue(&mut self.round, vacancy, stored),
+            Err(refusal) => self.turn_away(stored, refusal),
         }
     }
 
     fn post(&mut self, stored: StoredMessage) {
-        if let Err(refusal) = self.broker.check_post(&self.round, &stored) {
+        if let Err(refusal) = self.publishing.check_post(&self.round, &stored) {
             return self.turn_away(stored, refusal);
         }
-        let mirrors = match self.broker.post(&mut self.round, &stored) {
+        let mirrors = match self.publishing.post(&mut self.round, &stored) {
             Ok(mirrors) => mirrors,
             Err(refusal) => return self.refuse(stored, &refusal),
         };
         for header in mirrors {
-            if self.check_room(&header.to, 1, stored.body().bytes).is_ok() {
+            if self.space().check(&header.to, 1, stored.body().bytes).is_ok() {
                 self.round.ledger.share_body(stored.body());
                 self.round.emit(&stored, Step::SentOn(header.to.node.clone()));
                 let message = Message { header: header.into(), ..stored.message.clone() };

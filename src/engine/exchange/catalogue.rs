@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::router::Exchange;
 use super::{Definition, Router};
+use crate::engine::access::{Holding, Registry};
 use crate::ledger::{AnyTable, ExpiringTable, Ledger, Table};
 use crate::model::{
     Address, Binding, ExchangeKind, ExchangeStatus, MessageId, Name, NodeName, Refusal, Target,
@@ -32,7 +33,7 @@ const MAX_UNINDEXED_BINDINGS: usize = 10_000;
 pub struct Catalogue {
     pub router: Router,
     /// The exchanges that applications have declared, each with the first to do so.
-    declared: BTreeMap<Name, Option<Target>>,
+    declared: BTreeMap<Name, Option<Name>>,
     /// The declared bindings, each with its exchange, by their target.
     bound: BTreeMap<Address, BTreeSet<(Name, Binding)>>,
     binding_count: usize,
@@ -61,6 +62,10 @@ impl<T> Declared<T> {
         }
         Self { what, by }
     }
+
+    fn first_declarer(&self, me: &NodeName) -> Option<Name> {
+        Some(self.by.last()?.seen_from(me).name)
+    }
 }
 
 /// A way out of an exchange that acts for the applications that declared it.
@@ -81,6 +86,13 @@ pub(super) fn row_key(
     (exchange.clone(), Sha256::digest(bytes).into())
 }
 
+impl Registry for Catalogue {
+    fn holding(&self, name: &Name) -> Option<Holding<'_>> {
+        let owner = self.declared.get(name).and_then(Option::as_ref);
+        self.router.has(name).then(|| Holding { owner, ..Holding::default() })
+    }
+}
+
 impl Catalogue {
     /// Where the topology has since taken a declared name, the topology's definition holds.
     pub fn load(ledger: &mut Ledger, me: &NodeName, topology: &Topology) -> Self {
@@ -89,7 +101,7 @@ impl Catalogue {
             Self { router, declared: BTreeMap::new(), bound: BTreeMap::new(), binding_count: 0 };
         for (name, row) in ledger.all(&EXCHANGES) {
             if !catalogue.router.has(&name) && topology.queue(&Address::new(&name, me)).is_none() {
-                catalogue.declared.insert(name.clone(), row.by.last().cloned());
+                catalogue.declared.insert(name.clone(), row.first_declarer(me));
                 catalogue.router.define(&name, row.what);
             }
         }
@@ -109,10 +121,6 @@ impl Catalogue {
                 nearest(name.as_str(), known.map(Name::as_str))
             ))
         })
-    }
-
-    pub fn owner(&self, exchange: &Name) -> Option<&Target> {
-        self.declared.get(exchange)?.as_ref()
     }
 
     pub fn status(&self, name: &Name) -> Result<ExchangeStatus, Refusal> {
@@ -168,7 +176,7 @@ impl Catalogue {
                 let row = Declared::again(ledger.get(&EXCHANGES, name), definition.clone(), by);
                 ledger.put(&EXCHANGES, name, &row);
                 self.router.define(name, definition);
-                self.declared.insert(name.clone(), row.by.last().cloned());
+                self.declared.insert(name.clone(), row.first_declarer(&by.node));
                 Ok(())
             }
         }

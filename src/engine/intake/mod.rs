@@ -1,5 +1,6 @@
 //! What a node remembers in order to accept messages: senders' own ids, and uploads under way.
 
+mod recogniser;
 mod remembered;
 mod submission;
 
@@ -14,10 +15,9 @@ use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::ledger::{Expiring, Span, StoredMessage};
 use crate::model::{Address, Chunks, Header, Message, MessageId, Refusal, Timestamp};
 
+pub use self::recogniser::{Fresh, Novelty, NumberedLetter, Recogniser};
 pub use self::remembered::{Accepted, DUPLICATES, HeaderDigests, IdUsage, REDRIVEN, Remembered};
-pub use self::submission::{
-    ConditionRequest, Expecting, Fingerprint, IdKind, OwnId, Submission, short_digest,
-};
+pub use self::submission::{Expecting, Fingerprint, IdKind, OwnId, Submission, short_digest};
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[remembered::TABLES];
 
@@ -144,7 +144,7 @@ impl Intake {
         self.redriven.get(&mut round.ledger, &id).is_some()
     }
 
-    pub fn find_by_own_id(&mut self, round: &mut Round, own_id: &str) -> Option<MessageId> {
+    pub fn find_by_own_id(&self, round: &mut Round, own_id: &str) -> Option<MessageId> {
         Some(self.duplicates.first_in(&mut round.ledger, rows_of(own_id))?.accepted.id())
     }
 

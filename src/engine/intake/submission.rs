@@ -6,8 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::{HeaderDigests, Remembered};
 use crate::engine::call::ReturnPath;
+use crate::engine::condition::ConditionRequest;
 use crate::ledger::Key;
-use crate::model::{Address, Condition, Draft, Header, MessageId, Name, Refusal, ReplyQueue};
+use crate::model::{Address, Draft, Header, Name, Refusal, ReplyQueue};
 
 pub struct Submission {
     pub draft: Draft,
@@ -126,25 +127,4 @@ impl OwnId {
 /// It is long enough for values that are only ever compared under one id.
 pub fn short_digest(digest: Sha256) -> u64 {
     digest.finalize()[..8].iter().fold(0, |short, byte| short << 8 | u64::from(*byte))
-}
-
-/// What a sender asks to have evaluated, and where it wants the outcome.
-#[derive(Clone, Default)]
-pub struct ConditionRequest {
-    pub(in crate::engine) name: Option<Name>,
-    pub(in crate::engine) inline: Option<Box<Condition>>,
-    pub(in crate::engine) outcome_to: Option<Address>,
-    pub(in crate::engine) group: Option<MessageId>,
-}
-
-impl ConditionRequest {
-    /// `None` if the sender asks for nothing.
-    pub fn of(
-        name: Option<Name>,
-        inline: Option<Condition>,
-        outcome_to: Option<Address>,
-    ) -> Option<Self> {
-        let is_any = name.is_some() || inline.is_some() || outcome_to.is_some();
-        is_any.then(|| Self { name, inline: inline.map(Box::new), outcome_to, group: None })
-    }
 }

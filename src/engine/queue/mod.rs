@@ -1,11 +1,12 @@
 //! The queue layer: order, leases and dead letters. It has no socket and no clock, and stores
 //! through the ledger.
 
-pub(super) mod broker;
+mod broker;
 mod census;
 mod dead_letters;
 pub mod descriptions;
 mod fifo;
+mod letter_rights;
 mod queues;
 mod retry;
 mod verdict;
@@ -17,10 +18,11 @@ use crate::ledger::{AnyTable, StoredMessage};
 use crate::model::{Address, Declaration, Name, Timestamp};
 use crate::topology::Order;
 
-pub use broker::{Letter, Pushed, REMOVED_AT_ONCE, RoutedCopy, WholeLetter};
+pub use broker::{Broker, Letter, Pushed, QueueDesk, REMOVED_AT_ONCE, WholeLetter};
 pub use census::Census;
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
 pub use fifo::Place;
+pub use letter_rights::{DisposeOfLetter, ReadLetter};
 pub use queues::{Queues, ReceiveLimits, Return, recount};
 pub use retry::{Attempt, Decision, Holds, Retries, Stall};
 pub use verdict::{Credentials, Heard, Reaction, Verdict};

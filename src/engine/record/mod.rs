@@ -1,21 +1,37 @@
-//! What operators are shown of a node's traffic. Nothing here is stored, and nothing depends on it.
+//! What operators are shown of a node: each message's journey, its totals, its troubles, and the
+//! state of the network. It reads every other subject, and no decision depends on it.
 
+mod fleet;
 mod journal;
+mod network;
 mod recorders;
+mod stats;
+mod trace;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::journal::Journal;
+use crate::engine::archive::Archiving;
+use crate::engine::call::Calls;
 use crate::engine::channel::Channels;
+use crate::engine::condition::Conditions;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::{MessageEvent, Removal, Step};
+use crate::engine::exchange::Exchanges;
+use crate::engine::intake::Intake;
+use crate::engine::queue::Broker;
 use crate::engine::round::{Round, WakeKey};
-use crate::ledger::StoredMessage;
+use crate::engine::sequence::{Inbound, Outbound};
+use crate::engine::transfer::Transport;
+use crate::ledger::{Snapshot, StoredMessage};
 use crate::model::{Address, Answer, MessageId, Name, Position, Refusal, Role, Timestamp};
 
+pub use self::network::{LinkCondition, NetworkView, Reach};
 pub use self::recorders::{Capture, Recorders};
+pub use self::stats::{LinkStats, QueueStats, Stats, Waiting};
+pub use self::trace::Leg;
 
 const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
 const MAX_TROUBLES: usize = 100;
@@ -43,6 +59,31 @@ pub struct Totals {
     pub processed: u64,
     pub unmatched_dropped: u64,
     pub unmatched_evicted: u64,
+}
+
+/// A view of the whole node, for those who only look.
+pub struct Overview<'a> {
+    pub(in crate::engine) round: &'a mut Round,
+    pub(in crate::engine) monitor: &'a mut Monitor,
+    pub(in crate::engine) archiving: &'a mut Archiving,
+    pub(in crate::engine) transport: &'a Transport,
+    pub(in crate::engine) intake: &'a Intake,
+    pub(in crate::engine) broker: &'a Broker,
+    pub(in crate::engine) exchanges: &'a Exchanges,
+    pub(in crate::engine) calls: &'a Calls,
+    pub(in crate::engine) conditions: &'a Conditions,
+    pub(in crate::engine) inbound: &'a Inbound,
+    pub(in crate::engine) outbound: &'a Outbound,
+}
+
+impl Overview<'_> {
+    pub fn snapshot(&mut self) -> Result<Snapshot, Refusal> {
+        self.round.ledger.upkeep().snapshot().map_err(|error| Refusal::Conflict(error.to_string()))
+    }
+
+    pub fn take_incidents(&mut self) -> Option<Vec<Incident>> {
+        Some(std::mem::take(&mut self.monitor.incidents)).filter(|incidents| !incidents.is_empty())
+    }
 }
 
 pub struct Monitor {
@@ -125,10 +166,6 @@ impl Monitor {
             self.incidents.push(Incident { id, sender, cause: cause.to_string() });
             round.wake(WakeKey::Incidents);
         }
-    }
-
-    pub fn take_incidents(&mut self) -> Option<Vec<Incident>> {
-        Some(std::mem::take(&mut self.incidents)).filter(|incidents| !incidents.is_empty())
     }
 
     /// `asked` gives the name of the message's condition, and the address of its outcome.

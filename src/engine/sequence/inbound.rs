@@ -10,10 +10,8 @@ use super::Numbers;
 use crate::engine::archive::Labels;
 use crate::engine::call::ReturnPath;
 use crate::ledger::{AnyTable, Durability, Ledger, Span, StoredMessage, Table};
-use crate::model::{Address, MessageId, Name, RmVersion, Timestamp};
+use crate::model::{Address, MessageId, Name, RmVersion, SequenceId, Timestamp};
 use crate::topology::Limits;
-
-pub type SequenceId = [u8; 16];
 
 const SEQUENCES: Table<SequenceId, Sequence> = Table::new("sequences");
 /// Acknowledged messages that wait for a gap to be filled.

@@ -6,7 +6,7 @@ mod inbox;
 mod outbox;
 mod reports;
 mod setbacks;
-pub(super) mod transport;
+mod transport;
 
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ pub use inbox::Inbox;
 pub use outbox::{Accounted, LostRun, Outbox, Whereabouts};
 pub use reports::NODE_REPORTS;
 pub use setbacks::Setback;
+pub use transport::{Transport, check_sender};
 
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[capabilities::TABLES, inbox::TABLES, outbox::TABLES, &[&setbacks::SETBACKS, &NODE_REPORTS]];

@@ -10,9 +10,11 @@ use super::process::Waiting;
 use super::service::Service;
 use crate::engine::access::{Caller, Proof};
 use crate::engine::call::{CallResult, ReturnPath};
-use crate::engine::intake::{ConditionRequest, Expecting, Submission};
+use crate::engine::condition::ConditionRequest;
+use crate::engine::intake::{Expecting, Submission};
 use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
-use crate::engine::{Core, Delivery, Repair, Repairing, Settlement, WakeKey};
+use crate::engine::repair::{Repair, Repairing};
+use crate::engine::{Core, Delivery, Settlement, WakeKey};
 use crate::model::{
     Address, Cause, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, Lease,
     MessageId, Name, NodeName, Outcome, Packing, Payload, Priority, Reason, Refusal, ReplyKind,
@@ -126,7 +128,7 @@ pub fn take(
 ) -> Vec<(Lease, Delivery)> {
     let (limits, queue) =
         (ReceiveLimits { messages, bytes: u64::MAX, lease }, queue.parse::<Name>());
-    core.take(&caller(node), &queue.unwrap(), limits, Duration::ZERO).unwrap()
+    core.queues().take(&caller(node), &queue.unwrap(), limits, Duration::ZERO).unwrap()
 }
 
 /// Each byte after the third is a part. `None` if their upload fails.
@@ -327,7 +329,7 @@ impl Applications {
         let key = WakeKey::Queue(held.queue.clone());
         let over = network
             .node(&queue.node)
-            .wait(key, move |core| (!core.holds_its_worker(&held)).then_some(()));
+            .wait(key, move |core| (!core.queues().holds_its_worker(&held)).then_some(()));
         self.back_offs.insert(queue.clone(), over);
     }
 
@@ -342,7 +344,7 @@ impl Applications {
         let Some((number, sent)) = latest.take(30).nth(network.rng.usize(..30)) else { return };
         let (id, operator) = (sent.id, Caller::operator(edge));
         let repaired =
-            network.node(edge).run(move |core| core.repair(&operator, (id, None), &Repair::Cancel));
+            network.node(edge).run(move |core| core.repair(&operator, id, None, &Repair::Cancel));
         if let Some(Ok(Repairing::Done(repaired))) = repaired {
             self.history.cancelled.insert(*number, repaired.in_time);
         }
@@ -351,7 +353,7 @@ impl Applications {
     fn await_reply(&mut self, network: &mut Network, call: u64) {
         let Sent { id, origin, .. } = &self.history.sent[&call];
         let (id, sender) = (*id, caller(origin));
-        let result = move |core: &mut Core| core.call_result(&sender, id).ok().flatten();
+        let result = move |core: &mut Core| core.calls().call_result(&sender, id).ok().flatten();
         self.calls.insert(call, network.node(origin).wait(WakeKey::Message(id), result));
     }
 
@@ -375,7 +377,7 @@ impl Applications {
             let (id, sender) = (sent.id, caller(&sent.origin));
             let assessment = network
                 .node(&sent.origin)
-                .run(move |core| core.assessment(&sender, id, u64::MAX).unwrap());
+                .run(move |core| core.conditions().assessment(&sender, id, u64::MAX).unwrap());
             let outcomes = self.history.outcomes.entry(*number).or_default();
             outcomes.extend(
                 assessment.flatten().map(|it| it.outcome).filter(|it| *it != Outcome::Pending),

@@ -126,8 +126,10 @@ impl Night {
                 return Ok(());
             }
         }
-        let held =
-            network.nodes.values_mut().map(|process| process.run(|core| core.stats()).unwrap());
+        let held = network
+            .nodes
+            .values_mut()
+            .map(|process| process.run(|core| core.overview().stats()).unwrap());
         Err(format!(
             "the network never settled: {:?}",
             Vec::from_iter(held.map(|it| (it.node, it.custody, it.unreleased, it.troubles)))
@@ -146,7 +148,12 @@ impl Night {
             let (sender, is_there) =
                 (caller(&ship), copies().any(|it| self.processed.contains(&it)));
             let was_everywhere = copies().all(|it| self.ever_processed.contains(&it));
-            match network.node(&ship).run(move |core| core.state(&sender, id)).unwrap().unwrap() {
+            match network
+                .node(&ship)
+                .run(move |core| core.calls().state(&sender, id))
+                .unwrap()
+                .unwrap()
+            {
                 State::Delivered => promise!(
                     if self.has_archive { was_everywhere } else { is_there },
                     "{number} is called delivered, and is gone"
@@ -247,6 +254,7 @@ fn a_copy_that_came_back_to_its_origin_is_not_refilled_in_place_of_the_original(
     network.start(shore, MemoryStorage::default());
     network.flow_briefly_without("", 400);
     let (sender, (id, _)) = (caller(&ship), night.sent[&1]);
-    let state = network.node(&ship).run(move |core| core.state(&sender, id)).unwrap().unwrap();
+    let state =
+        network.node(&ship).run(move |core| core.calls().state(&sender, id)).unwrap().unwrap();
     assert!(matches!(state, State::DeadLettered { reason, .. } if reason.cause == Cause::Lost));
 }

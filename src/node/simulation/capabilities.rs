@@ -21,7 +21,7 @@ fn is_allowed(network: &mut Network) -> bool {
 
 fn waiting_pings(network: &mut Network) -> u64 {
     let [ship, _] = edges();
-    network.node(&ship).run(|core| core.stats()).unwrap().unreleased.values().sum()
+    network.node(&ship).run(|core| core.overview().stats()).unwrap().unreleased.values().sum()
 }
 
 /// As when the last word of the old release comes late, or its successor's start goes unseen.

@@ -320,7 +320,7 @@ impl Network {
 
     pub fn is_quiet(&mut self) -> bool {
         self.nodes.values_mut().all(|process| {
-            let stats = process.run(|core| core.stats()).unwrap();
+            let stats = process.run(|core| core.overview().stats()).unwrap();
             stats.custody.is_empty()
                 && stats.pending_conditions + stats.routing_backlog == 0
                 && stats.unreleased.values().all(|count| *count == 0)

@@ -30,7 +30,9 @@ pub fn dead_letters(network: &mut Network) -> Dead {
         let mut after = 0;
         let next = |after| {
             let operator = Caller::operator(node);
-            move |core: &mut Core| core.read_dead_letter(&operator, &Selection::default(), after)
+            move |core: &mut Core| {
+                core.queues().read_dead_letter(&operator, &Selection::default(), after)
+            }
         };
         while let Some(whole) = process.run(next(after)).unwrap().unwrap().found {
             dead.entry(number(whole.delivery)).or_default().push(whole.letter.reason.cause);
@@ -166,7 +168,7 @@ pub fn check_nothing_is_left(network: &mut Network) -> Result<(), String> {
     for (node, process) in &mut network.nodes {
         let (operator, all) = (Caller::operator(node), Selection::default());
         process
-            .run(move |core| core.dispose(&operator, (&all, &Disposal::Purge), 0).map(drop))
+            .run(move |core| core.dispose(&operator, &all, &Disposal::Purge, 0).map(drop))
             .unwrap()
             .unwrap();
     }

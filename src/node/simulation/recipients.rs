@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::applications::{at, caller, edges, take};
 use super::network::Network;
 use crate::engine::access::{Caller, Proof};
-use crate::engine::intake::{ConditionRequest, Submission};
+use crate::engine::condition::ConditionRequest;
+use crate::engine::intake::Submission;
 use crate::model::{Condition, Draft, Event, Header, Manner, Outcome, Payload, Role, Watched};
 
 const WINDOW: Duration = Duration::from_secs(600);
@@ -76,9 +77,9 @@ fn run(seed: u64) -> (Outcome, Outcome) {
             // A queue may hand its copy out again.
             let (times, sends_receipt) = (if place < 3 { rng.u8(1..3) } else { 1 }, rng.bool());
             network.node(&node).run(move |core| {
-                (0..times).for_each(|_| core.note_read(&copy, &reader.address));
+                (0..times).for_each(|_| core.conditions().note_read(&copy, &reader.address));
                 if sends_receipt {
-                    core.confirm(&reader, id, Event::Read).unwrap();
+                    core.conditions().confirm(&reader, id, Event::Read).unwrap();
                 }
             });
             if sends_receipt || manner == Manner::Implicit {
@@ -90,7 +91,7 @@ fn run(seed: u64) -> (Outcome, Outcome) {
     let sender = caller(&origin);
     let assessment = network
         .node(&origin)
-        .run(move |core| core.assessment(&sender, id, 0))
+        .run(move |core| core.conditions().assessment(&sender, id, 0))
         .unwrap()
         .unwrap()
         .unwrap();

@@ -72,7 +72,7 @@ fn redrive(network: &mut Network, node: &NodeName, cause: Option<Cause>) {
     let operator = Caller::operator(node);
     network
         .node(node)
-        .run(move |core| drop(core.dispose(&operator, (&selection, &Disposal::Redrive), 0)));
+        .run(move |core| drop(core.dispose(&operator, &selection, &Disposal::Redrive, 0)));
 }
 
 fn run(seed: u64) -> History {
@@ -149,7 +149,8 @@ fn a_resend_that_expires_behind_a_gap_leaves_no_second_dead_letter() {
         consume(&mut network, &mut history, Settlement::Acknowledge);
         assert_eq!((history.resends, history.runs), (1, [(1, 1)].into()));
         let (node, operator) = (network.node(&far), Caller::operator(&far));
-        let archived = node.run(move |core| core.search(&operator, &Search::default(), 0).unwrap());
+        let archived =
+            node.run(move |core| core.archive().search(&operator, &Search::default(), 0).unwrap());
         assert_eq!(archived.unwrap().found.len(), 2);
     }
 }

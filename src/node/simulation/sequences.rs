@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::applications::{at, caller, edges, number, take, with_parts};
 use super::network::Network;
 use super::promises::promise;
+use crate::engine::Settlement;
 use crate::engine::queue::Return;
-use crate::engine::sequence::{Binding, Numbers, Reference, Remote, Terms};
-use crate::engine::{Numbered, Settlement};
+use crate::engine::sequence::{Binding, Numbered, Numbers, Reference, Remote, Terms};
 use crate::model::{Header, RmVersion, Role};
 use crate::soap::Version;
 
@@ -62,7 +62,9 @@ impl Ends {
                 addressing: String::new(),
             };
             let mut assign = |created| {
-                core.assign_number(&caller(&node), &lease, binding.clone(), created).unwrap()
+                core.sequences()
+                    .assign_number(&caller(&node), &lease, binding.clone(), created)
+                    .unwrap()
             };
             let assignment =
                 assign(None).or_else(|| assign(Some(Remote { identifier, offer: None })))?;
@@ -94,7 +96,11 @@ fn run(seed: u64) -> Result<u32, String> {
         (Network::small(seed, |_| "queues.work = {}\n".into(), None), Ends::default());
     let ([ship, _], Reference { id, endpoint, version }) = (edges(), sequence());
     let (sender, terms) = (caller(&ship), Terms { endpoint, version, offer: None, lifetime: None });
-    network.node(&ship).run(move |core| core.create_sequence(&sender, id, terms)).unwrap().unwrap();
+    network
+        .node(&ship)
+        .run(move |core| core.sequences().create(&sender, id, terms))
+        .unwrap()
+        .unwrap();
     for _ in 0..400 {
         match network.rng.u8(..4) {
             0 => ends.send(&mut network),

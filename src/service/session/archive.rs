@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::Session;
-use crate::engine::archive::{BodyState, Search};
-use crate::engine::{Archived, Core, Delivery, Redelivered};
+use crate::engine::Delivery;
+use crate::engine::archive::{Archived, BodyState, Redelivered, Search};
 use crate::ledger::Scrubbing;
 use crate::model::{Address, MessageId, Refusal};
 
@@ -30,14 +30,18 @@ impl Session {
             found.extend(page);
             if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        self.sweep(after, move |core, caller, after| core.search(caller, &search, after), gather)
-            .await?;
+        self.sweep(
+            after,
+            move |core, caller, after| core.archive().search(caller, &search, after),
+            gather,
+        )
+        .await?;
         found.truncate(most);
         Ok(found)
     }
 
     pub async fn read_archived(&self, id: MessageId) -> Result<(Archived, Delivery), Refusal> {
-        self.run(move |core, caller| core.read_archived(caller, id)).await
+        self.run(move |core, caller| core.archive().read(caller, id)).await
     }
 
     /// With the application's own bytes, unless a policy keeps those from operators.
@@ -56,7 +60,7 @@ impl Session {
         into: Option<Address>,
         after: u64,
     ) -> Result<Redelivered, Refusal> {
-        self.take_in(move |core, caller| core.redeliver(caller, (&search, into.as_ref()), after))
+        self.take_in(move |core, caller| core.redeliver(caller, &search, into.as_ref(), after))
             .await
     }
 
@@ -64,14 +68,16 @@ impl Session {
         let (found, _) = self.read_archived(id).await?;
         let is_elsewhere = self.run(move |core, caller| core.erase(caller, id, reason)).await?;
         if found.entry.header.chunks().parts > 0 {
-            while self.service.node.run(|core| core.is_freeing_parts()).await? {
+            while self.service.node.run(|core| core.archive().is_freeing_parts()).await? {
                 tokio::time::sleep(SCRUB_POLL).await;
             }
             // The last of them go with a later commit.
             tokio::time::sleep(SCRUB_POLL).await;
         }
         loop {
-            if let Scrubbing::Done { remains } = self.service.node.run(Core::scrub).await?? {
+            if let Scrubbing::Done { remains } =
+                self.service.node.run(|core| core.archive().scrub()).await??
+            {
                 return Ok(Erased { is_elsewhere, remains });
             }
         }

@@ -98,8 +98,9 @@ impl Session {
             if first >= chunks.parts {
                 return Ok(unpacker.finish().map(|()| None)?);
             }
-            let parts =
-                session.run(move |core, caller| core.parts(caller, chunks, first, count)).await?;
+            let parts = session
+                .run(move |core, caller| core.queues().parts(caller, chunks, first, count))
+                .await?;
             let plain = parts.into_iter().map(|part| unpacker.part(part));
             let page = plain.collect::<Result<Vec<_>, _>>()?.concat().into();
             Ok(Some((page, (session, unpacker, first + count))))

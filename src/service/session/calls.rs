@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Session;
 use super::bulk::Rest;
-use crate::engine::call::CallResult;
-use crate::engine::{Answering, Asked, WakeKey};
+use crate::engine::WakeKey;
+use crate::engine::call::{Answering, Asked, CallResult};
 use crate::model::{
     Answer, Invalid, Message, MessageId, Name, NodeName, Payload, Reason, Refusal, ReplyKind, Role,
 };
@@ -31,8 +31,9 @@ pub struct Reply {
 
 impl Session {
     pub async fn await_reply(&self, id: MessageId, wait: Duration) -> Result<CallEnd, Refusal> {
-        let result =
-            self.wait(WakeKey::Message(id), wait, move |core, caller| core.call_result(caller, id));
+        let result = self.wait(WakeKey::Message(id), wait, move |core, caller| {
+            core.calls().call_result(caller, id)
+        });
         let mut reply = match result.await {
             Ok(Some(CallResult::Replied(reply))) => *reply,
             Ok(Some(CallResult::DeadLettered { at, reason })) => {
@@ -53,7 +54,7 @@ impl Session {
 
     /// The caller has its reply, which need not be kept any longer.
     pub fn release_reply(&self, id: MessageId) {
-        drop(self.service.node.run(move |core| core.hand_over_reply(id)));
+        drop(self.service.node.run(move |core| core.calls().hand_over_reply(id)));
     }
 
     /// Sends a reply. A request that is still leased is acknowledged in the same commit.
@@ -65,7 +66,7 @@ impl Session {
     ) -> Result<(), Refusal> {
         let held = answering.clone();
         let Asked { request, age, policy } =
-            self.run(move |core, caller| core.asked(caller, &held)).await?;
+            self.run(move |core, caller| core.calls().asked(caller, &held)).await?;
         let envelope = match request.payload.may_be_other_media() && payload.is_other_media() {
             true => self.leave_unread(payload)?,
             false => self.inspect(payload)?,

@@ -16,9 +16,9 @@ impl Session {
     ) -> Result<(State, Option<Timestamp>, Option<Assessment>), Refusal> {
         self.run(move |core, caller| {
             Ok((
-                core.state(caller, id)?,
-                core.processed(caller, id)?,
-                core.assessment(caller, id, 0)?,
+                core.calls().state(caller, id)?,
+                core.archive().processed(caller, id)?,
+                core.conditions().assessment(caller, id, 0)?,
             ))
         })
         .await
@@ -33,24 +33,24 @@ impl Session {
     ) -> Result<Assessment, Refusal> {
         if !wait.is_zero() {
             let decided = self.wait(WakeKey::Message(id), wait, move |core, caller| {
-                let assessment = core.assessment(caller, id, u64::MAX)?;
+                let assessment = core.conditions().assessment(caller, id, u64::MAX)?;
                 Ok(assessment.is_none_or(|it| it.outcome != Outcome::Pending).then_some(()))
             });
             decided.await?;
         }
-        self.run(move |core, caller| core.assess_any(caller, id, skip)).await
+        self.run(move |core, caller| core.conditions().assess_any(caller, id, skip)).await
     }
 
     pub async fn define_condition(&self, name: Name, condition: Condition) -> Result<(), Refusal> {
-        self.run(move |core, caller| core.define_condition(caller, &name, &condition)).await
+        self.run(move |core, caller| core.conditions().define(caller, &name, &condition)).await
     }
 
     pub async fn delete_condition(&self, name: Name) -> Result<(), Refusal> {
-        self.run(move |core, caller| core.delete_condition(caller, &name)).await
+        self.run(move |core, caller| core.conditions().delete(caller, &name)).await
     }
 
     pub async fn conditions(&self) -> Result<Vec<NamedCondition>, Refusal> {
-        self.run(|core, caller| core.conditions(caller)).await
+        self.run(|core, caller| core.conditions().list(caller)).await
     }
 
     pub async fn replace_condition(
@@ -60,16 +60,16 @@ impl Session {
         (name, inline): (Option<Name>, Option<Condition>),
     ) -> Result<Assessment, Refusal> {
         let replaced = self.run(move |core, caller| {
-            core.replace_condition(caller, id, &part, (name.as_ref(), inline.as_ref()))?;
-            core.assess_any(caller, id, 0)
+            core.conditions().replace(caller, id, &part, (name.as_ref(), inline.as_ref()))?;
+            core.conditions().assess_any(caller, id, 0)
         });
         replaced.await
     }
 
     pub async fn stop_evaluation(&self, id: MessageId) -> Result<Assessment, Refusal> {
         let stopped = self.run(move |core, caller| {
-            core.stop_evaluation(caller, id)?;
-            core.assess_any(caller, id, 0)
+            core.conditions().stop(caller, id)?;
+            core.conditions().assess_any(caller, id, 0)
         });
         stopped.await
     }
@@ -81,6 +81,6 @@ impl Session {
                 "a recipient reports `read` or `processed`",
             )));
         }
-        self.run(move |core, caller| core.confirm(caller, id, event)).await
+        self.run(move |core, caller| core.conditions().confirm(caller, id, event)).await
     }
 }

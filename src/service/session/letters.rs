@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Session;
 use crate::engine::queue::{Disposal, Letter, Selection, WholeLetter};
-use crate::engine::{Core, Disposed};
+use crate::engine::repair::Disposed;
 use crate::model::{Message, MessageId, Refusal};
 
 /// A redrive stays open this long, so that one which was asked for at the same time overlaps it.
@@ -52,7 +52,7 @@ impl Session {
         };
         self.sweep(
             after,
-            move |core, caller, after| core.list_dead_letters(caller, &selection, after),
+            move |core, caller, after| core.queues().list_dead_letters(caller, &selection, after),
             gather,
         )
         .await?;
@@ -71,7 +71,7 @@ impl Session {
         };
         self.sweep(
             0,
-            move |core, caller, after| core.list_dead_letters(caller, &selection, after),
+            move |core, caller, after| core.queues().list_dead_letters(caller, &selection, after),
             gather,
         )
         .await?;
@@ -87,7 +87,7 @@ impl Session {
         };
         self.sweep(
             after,
-            move |core, caller, after| core.read_dead_letter(caller, &selection, after),
+            move |core, caller, after| core.queues().read_dead_letter(caller, &selection, after),
             gather,
         )
         .await?;
@@ -113,7 +113,8 @@ impl Session {
         mut selection: Selection,
         disposal: Disposal,
     ) -> Result<u64, Refusal> {
-        let own = Arc::new(self.service.node.run(Core::dead_letter_horizon).await?);
+        let own =
+            Arc::new(self.service.node.run(|core| core.queues().dead_letter_horizon()).await?);
         let horizon = self.service.horizons.lowest_with(&own);
         selection.before = Some(selection.before.map_or(horizon, |before| before.min(horizon)));
         let (mut all, is_redrive) = (Disposed::default(), disposal != Disposal::Purge);
@@ -123,7 +124,7 @@ impl Session {
         };
         self.sweep(
             0,
-            move |core, caller, after| core.dispose(caller, (&selection, &disposal), after),
+            move |core, caller, after| core.dispose(caller, &selection, &disposal, after),
             gather,
         )
         .await?;

@@ -19,11 +19,11 @@ impl Session {
         name: Option<Name>,
         declaration: Declaration,
     ) -> Result<QueueStatus, Refusal> {
-        self.run(move |core, caller| core.declare(caller, name, declaration)).await
+        self.run(move |core, caller| core.queues().declare(caller, name, declaration)).await
     }
 
     pub async fn queues(&self) -> Result<Vec<QueueStatus>, Refusal> {
-        self.run(|core, caller| core.queues(caller)).await
+        self.run(|core, caller| core.queues().list(caller)).await
     }
 
     pub async fn purge_queue(&self, queue: Name) -> Result<u64, Refusal> {
@@ -53,15 +53,15 @@ impl Session {
         name: Name,
         definition: Definition,
     ) -> Result<ExchangeStatus, Refusal> {
-        self.run(move |core, caller| core.declare_exchange(caller, &name, definition)).await
+        self.run(move |core, caller| core.exchanges().declare(caller, &name, definition)).await
     }
 
     pub async fn delete_exchange(&self, name: Name) -> Result<(), Refusal> {
-        self.run(move |core, caller| core.delete_exchange(caller, &name)).await
+        self.run(move |core, caller| core.exchanges().delete(caller, &name)).await
     }
 
     pub async fn exchanges(&self) -> Result<Vec<ExchangeStatus>, Refusal> {
-        self.run(|core, caller| core.exchanges(caller)).await
+        self.run(|core, caller| core.exchanges().list(caller)).await
     }
 
     /// `wait` is for the answer of a far node.
@@ -73,7 +73,7 @@ impl Session {
     ) -> Result<BindingProgress, Refusal> {
         if exchange.node == self.service.me {
             let done = self.run(move |core, caller| {
-                core.operate_on_bindings(caller, &exchange.name, operation)
+                core.exchanges().operate_on_bindings(caller, &exchange.name, operation)
             });
             return done.await.map(BindingProgress::DoneHere);
         }
@@ -89,7 +89,9 @@ impl Session {
         wait: Duration,
     ) -> Result<BindingProgress, Refusal> {
         match self
-            .wait(WakeKey::Message(id), wait, move |core, caller| core.binding_answer(caller, id))
+            .wait(WakeKey::Message(id), wait, move |core, caller| {
+                core.exchanges().binding_answer(caller, id)
+            })
             .await
         {
             Ok(Some(bindings)) => Ok(BindingProgress::DoneAfar(id, bindings)),

@@ -20,14 +20,15 @@ impl Session {
         id: MessageId,
         queue: Option<Address>,
     ) -> Result<Option<String>, Refusal> {
-        self.run(move |core, caller| core.proof(caller, id, queue)).await
+        self.run(move |core, caller| core.archive().proof(caller, id, queue)).await
     }
 
     pub(in crate::service) async fn sign_proofs(self) {
         loop {
             if let Err(refusal) = self.sign_some().await {
                 drop(self.service.node.run(move |core| {
-                    core.note_trouble(format!("proofs of delivery wait to be signed: {refusal}"))
+                    core.overview()
+                        .note_trouble(format!("proofs of delivery wait to be signed: {refusal}"))
                 }));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -36,7 +37,7 @@ impl Session {
 
     async fn sign_some(&self) -> Result<(), Refusal> {
         let due = self.service.node.wait(WakeKey::Proofs, MAX_DURATION, |core| {
-            Some(core.unsigned_proofs()).filter(|due| !due.is_empty())
+            Some(core.archive().unsigned_proofs()).filter(|due| !due.is_empty())
         });
         let Ok(Some(due)) = due.await else {
             tokio::time::sleep(RETRY_AFTER).await;

@@ -43,8 +43,9 @@ impl Session {
         let (deadline, mut gone) = (Instant::now() + wait, pin!(gone));
         loop {
             let (name, wait) = (queue.clone(), deadline.saturating_duration_since(Instant::now()));
-            let mut taken =
-                self.run(move |core, caller| core.take(caller, &name, limits, wait)).await?;
+            let mut taken = self
+                .run(move |core, caller| core.queues().take(caller, &name, limits, wait))
+                .await?;
             if taken.is_empty() && !wait.is_zero() {
                 tokio::select! {
                     biased;
@@ -75,6 +76,7 @@ impl Session {
             let taken =
                 self.wait(WakeKey::Messages(queue.clone()), MAX_DURATION, move |core, caller| {
                     Ok(core
+                        .queues()
                         .take(caller, &name, limits, Duration::ZERO)
                         .ok()
                         .filter(|taken| !taken.is_empty()))
@@ -86,7 +88,7 @@ impl Session {
                     let trouble = format!(
                         "the messages in `{queue}` wait, since they cannot be opened: {refusal}"
                     );
-                    drop(self.service.node.run(|core| core.note_trouble(trouble)));
+                    drop(self.service.node.run(|core| core.overview().note_trouble(trouble)));
                     tokio::time::sleep(REOPEN_AFTER).await;
                 }
             }
@@ -102,7 +104,7 @@ impl Session {
     ) -> Result<Leased, Refusal> {
         let name = queue.clone();
         let taken = self.wait(WakeKey::Messages(queue.clone()), wait, move |core, caller| {
-            Ok(Some(core.take(caller, &name, limits, Duration::ZERO)?)
+            Ok(Some(core.queues().take(caller, &name, limits, Duration::ZERO)?)
                 .filter(|taken| !taken.is_empty()))
         });
         Ok(taken.await?.unwrap_or_default())
@@ -140,7 +142,9 @@ impl Session {
     /// A message that would be refused is left out.
     pub async fn peek(&self, queue: Name, limits: ReceiveLimits) -> Result<Vec<Delivery>, Refusal> {
         let mut opened = Vec::new();
-        for mut delivery in self.run(move |core, caller| core.peek(caller, &queue, limits)).await? {
+        for mut delivery in
+            self.run(move |core, caller| core.queues().peek(caller, &queue, limits)).await?
+        {
             if self.open(&mut delivery).await.is_ok() {
                 opened.push(delivery);
             }
@@ -154,7 +158,7 @@ impl Session {
         queue: Name,
         limits: ReceiveLimits,
     ) -> Result<Vec<Delivery>, Refusal> {
-        self.run(move |core, caller| core.front(caller, &queue, limits)).await
+        self.run(move |core, caller| core.queues().front(caller, &queue, limits)).await
     }
 
     /// Settles all of the leases, or none if one is stale. It does so even if the future is dropped.
@@ -170,20 +174,19 @@ impl Session {
     pub fn report(&self, lease: Lease, attempt: Attempt) -> impl Future<Output = ()> + use<> {
         let (held, key) = (lease.clone(), WakeKey::Queue(lease.queue.clone()));
         drop(self.run(move |core, caller| core.report(caller, &lease, attempt)));
-        let over = self
-            .service
-            .node
-            .wait(key, MAX_DURATION, move |core| (!core.holds_its_worker(&held)).then_some(()));
+        let over = self.service.node.wait(key, MAX_DURATION, move |core| {
+            (!core.queues().holds_its_worker(&held)).then_some(())
+        });
         async { drop(over.await) }
     }
 
     pub async fn is_paused(&self, queue: Name) -> Result<bool, Refusal> {
-        self.run(move |core, _| Ok(core.is_paused(&queue))).await
+        self.run(move |core, _| Ok(core.queues().is_paused(&queue))).await
     }
 
     /// Takes back what a queue's workers held, once they have stopped.
     pub async fn end_pushes(&self, queue: Name) {
-        drop(self.service.node.run(move |core| core.end_pushes(&queue)).await);
+        drop(self.service.node.run(move |core| core.queues().end_pushes(&queue)).await);
     }
 
     /// These copies are in the application's hands. It is noted even if the future is dropped.
@@ -193,7 +196,7 @@ impl Session {
     ) -> impl Future<Output = Result<(), Refusal>> + use<> {
         let noted = (!copies.is_empty()).then(|| {
             self.run(move |core, caller| {
-                copies.iter().for_each(|copy| core.note_read(copy, &caller.address));
+                copies.iter().for_each(|copy| core.conditions().note_read(copy, &caller.address));
                 Ok(())
             })
         });

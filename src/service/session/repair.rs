@@ -8,7 +8,8 @@ use super::Session;
 use super::submit::{Inspected, NewMessage};
 use crate::engine::access::Caller;
 use crate::engine::queue::Letter;
-use crate::engine::{Core, Repair, Repaired, Repairing, WakeKey};
+use crate::engine::repair::{Repair, Repaired, Repairing};
+use crate::engine::{Core, WakeKey};
 use crate::model::{Address, MENDS, Message, MessageId, Name, Options, Payload, Refusal};
 use crate::net::Body;
 use crate::soap::media::{Media, Packaging};
@@ -27,7 +28,7 @@ impl Session {
         repair: Repair,
     ) -> Result<Repaired, Refusal> {
         let attempt = move |core: &mut Core, caller: &Caller| {
-            core.repair(caller, (id, queue.as_ref()), &repair)
+            core.repair(caller, id, queue.as_ref(), &repair)
         };
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -82,7 +83,7 @@ impl Session {
         // Its `wsa:MessageID` is the original's, and a reply still goes to the original's caller.
         (submission.own_id, submission.draft.header.role) = (None, header.role);
         let mended =
-            self.take_in(move |core, caller| core.mend(caller, (id, number), submission)).await?;
+            self.take_in(move |core, caller| core.mend(caller, id, number, submission)).await?;
         self.service.counters.accepted.inc();
         Ok(mended)
     }

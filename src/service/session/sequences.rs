@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::{NewMessage, Session};
 use crate::engine::access::Caller;
 use crate::engine::sequence::{
-    Assignment, Binding, Novelty, Reference, Remote, SequenceId, Standing, Terms,
+    Assignment, Binding, Novelty, Numbered, Reference, Remote, SequenceError, SequenceNews,
+    Standing, Taken, Terms,
 };
-use crate::engine::{Core, Numbered, SequenceError, SequenceNews, Taken, WakeKey};
-use crate::model::{Lease, MessageId, Refusal};
+use crate::engine::{Core, WakeKey};
+use crate::model::{Lease, MessageId, Refusal, SequenceId};
 
 impl Session {
     async fn in_sequence<T: Send + 'static>(
@@ -20,13 +21,13 @@ impl Session {
 
     pub async fn create_sequence(&self, terms: Terms) -> Result<SequenceId, SequenceError> {
         let id = uuid::Uuid::new_v4().into_bytes();
-        self.in_sequence(move |core, caller| core.create_sequence(caller, id, terms))
+        self.in_sequence(move |core, caller| core.sequences().create(caller, id, terms))
             .await
             .map(|()| id)
     }
 
     pub async fn sequence_standing(&self, sequence: Reference) -> Result<Standing, SequenceError> {
-        self.in_sequence(move |core, caller| core.sequence_standing(caller, &sequence)).await
+        self.in_sequence(move |core, caller| core.sequences().standing(caller, &sequence)).await
     }
 
     pub async fn close_sequence(&self, sequence: Reference) -> Result<Standing, SequenceError> {
@@ -69,7 +70,9 @@ impl Session {
     ) -> Result<Option<MessageId>, SequenceError> {
         let key = WakeKey::Sequence(numbered.sequence.id);
         let waited = self
-            .wait(key, wait, move |core, caller| Ok(core.numbered_call(caller, &numbered)))
+            .wait(key, wait, move |core, caller| {
+                Ok(core.sequences().numbered_call(caller, &numbered))
+            })
             .await?;
         waited.ok_or_else(|| {
             Refusal::Unavailable(
@@ -82,7 +85,7 @@ impl Session {
         &self,
         numbered: Numbered,
     ) -> Result<(Option<u64>, Standing), SequenceError> {
-        self.in_sequence(move |core, caller| core.number_reply(caller, &numbered)).await
+        self.in_sequence(move |core, caller| core.sequences().number_reply(caller, &numbered)).await
     }
 
     /// The number is on disk before the push.
@@ -92,7 +95,10 @@ impl Session {
         binding: Binding,
         created: Option<Remote>,
     ) -> Result<Option<Assignment>, Refusal> {
-        self.run(move |core, caller| core.assign_number(caller, &lease, binding, created)).await
+        self.run(move |core, caller| {
+            core.sequences().assign_number(caller, &lease, binding, created)
+        })
+        .await
     }
 
     /// It is heard before whatever is said of the lease afterwards, even if the future is dropped.
@@ -101,6 +107,6 @@ impl Session {
         lease: Lease,
         news: SequenceNews,
     ) -> impl Future<Output = Result<(), Refusal>> + use<> {
-        self.run(move |core, caller| core.hear_of_sequence(caller, &lease, news))
+        self.run(move |core, caller| core.sequences().hear(caller, &lease, news))
     }
 }

@@ -12,7 +12,8 @@ use super::digests::Digests;
 use crate::engine::access::Caller;
 use crate::engine::archive::Labels;
 use crate::engine::call::Destination;
-use crate::engine::intake::{ConditionRequest, Expecting, IdKind, OwnId, Submission};
+use crate::engine::condition::ConditionRequest;
+use crate::engine::intake::{Expecting, IdKind, OwnId, Submission};
 use crate::engine::{Admission, Core};
 use crate::model::{
     Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Payload, Refusal,

@@ -1,7 +1,7 @@
 //! Requests that get a reply queue, and the replies to them.
 
 use super::Desk;
-use crate::engine::Answering;
+use crate::engine::call::Answering;
 use crate::engine::intake::Accepted;
 use crate::envelope::queue::{CloseReplyQueue, Done, Reply, Request, Requested};
 use crate::model::{Invalid, Refusal, ReplyQueue, ReplyQueueSource};

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use super::Broker;
 use crate::engine::event::{Removal, Step};
+use crate::engine::queue::Broker;
 use crate::engine::round::Round;
 use crate::model::Timestamp;
 

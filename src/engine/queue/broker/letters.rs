@@ -1,11 +1,9 @@
 //! Keeps, finds and removes dead letters.
 
-use super::Broker;
 use crate::engine::access::Permit;
-use crate::engine::access::letters::DisposeOfLetter;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::Step;
-use crate::engine::queue::{Audience, DeadLetter, Selection};
+use crate::engine::queue::{Audience, Broker, DeadLetter, DisposeOfLetter, Selection};
 use crate::engine::round::Round;
 use crate::engine::sweep::Sweep;
 use crate::ledger::{BodyRef, StoredMessage};

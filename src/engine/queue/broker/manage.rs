@@ -1,53 +1,17 @@
-//! Declares, empties and deletes queues and exchanges.
+//! The queues that the node makes and keeps for its own business.
 
-use super::Broker;
-use crate::engine::access::Permit;
-use crate::engine::access::actions::{Bind, Declare, Delete};
-use crate::engine::exchange::{DeclaredRoute, Definition};
+use crate::engine::own_queues::{describe_queue, outcome_queue};
+use crate::engine::queue::Broker;
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
-use crate::model::{
-    Address, Binding, Declaration, ExchangeStatus, Name, QueueKind, QueueStatus, Refusal,
-    ReplyQueueSource,
-};
+use crate::model::{Declaration, Name, QueueKind, QueueStatus, Refusal, ReplyQueueSource};
 
 pub const REMOVED_AT_ONCE: usize = 1000;
 
 impl Broker {
-    pub fn declare_queue(
-        &mut self,
-        round: &mut Round,
-        owner: &Name,
-        name: &Name,
-        declaration: Declaration,
-    ) -> Result<QueueStatus, Refusal> {
-        if self.exchanges.router.has(name) {
-            return Err(Refusal::Conflict(format!("`{name}` is an exchange")));
-        }
-        self.queues.declare(&mut round.ledger, name, declaration, owner, round.now)?;
-        self.queues.status(name)
-    }
-
-    pub fn purge_queue(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Delete>,
-    ) -> Result<Vec<StoredMessage>, Refusal> {
-        let name = permit.0;
-        self.queues.status(name)?;
-        Ok(self.queues.purge(&mut round.ledger, name, REMOVED_AT_ONCE))
-    }
-
-    pub fn delete_queue(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Delete>,
-    ) -> Result<Vec<StoredMessage>, Refusal> {
-        let name = permit.0;
-        self.queues.check_deletable(name)?;
-        // All leases end here, and no back-off may outlive its lease.
-        self.retries.forget_queue(name);
-        Ok(self.queues.delete(&mut round.ledger, name, REMOVED_AT_ONCE))
+    pub fn visible_queues(&self) -> Vec<QueueStatus> {
+        let hidden = [describe_queue(), outcome_queue()];
+        self.queues.statuses().filter(|queue| !hidden.contains(&queue.name)).collect()
     }
 
     pub fn create_reply_queue(
@@ -79,59 +43,5 @@ impl Broker {
             self.queues.delete_if_empty(&mut round.ledger, name);
         }
         unread
-    }
-
-    pub fn declare_exchange(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Declare>,
-        definition: Definition,
-    ) -> Result<ExchangeStatus, Refusal> {
-        let name = permit.0;
-        if self.queues.has(name) {
-            return Err(Refusal::Conflict(format!("`{name}` is a queue")));
-        }
-        self.exchanges.declare(&mut round.ledger, name, definition, permit.holder())?;
-        self.exchanges.status(name)
-    }
-
-    pub fn delete_exchange(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Delete>,
-    ) -> Result<(), Refusal> {
-        let exchange = round.here(permit.0);
-        self.exchanges.delete(&mut round.ledger, &exchange)?;
-        self.far_bindings.unbind_target(&mut round.ledger, permit.0);
-        Ok(())
-    }
-
-    pub fn unbind_far_target(&mut self, round: &mut Round, target: &Address) {
-        self.exchanges.unbind_target(&mut round.ledger, target);
-    }
-
-    pub fn bind(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Bind>,
-        binding: Binding,
-    ) -> Result<(), Refusal> {
-        self.exchanges.bind(&mut round.ledger, permit.0, binding, permit.holder())
-    }
-
-    pub fn suspend_routes(&mut self, round: &mut Round, routes: Vec<DeclaredRoute>) {
-        if let Some(DeclaredRoute { exchange, to, by, .. }) = routes.first() {
-            round.troubles.push(format!("{} declared bindings or alternates are suspended for want of rights, such as that of `{}` from `{exchange}` to {to}", routes.len(), by[0]));
-        }
-        self.exchanges.suspend(routes);
-    }
-
-    pub fn unbind(
-        &mut self,
-        round: &mut Round,
-        permit: &Permit<Bind>,
-        binding: Binding,
-    ) -> Result<(), Refusal> {
-        self.exchanges.unbind(&mut round.ledger, permit.0, binding)
     }
 }

@@ -1,9 +1,8 @@
 //! Carries out what `queue/retry.rs` decides about pushed messages.
 
-use super::Broker;
 use crate::engine::access::Permit;
 use crate::engine::access::actions::Settle;
-use crate::engine::queue::{Attempt, Decision, Holds, Place, Retries, Return};
+use crate::engine::queue::{Attempt, Broker, Decision, Holds, Place, Retries, Return};
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{Answer, Lease, Name, Reason, Refusal};

@@ -183,6 +183,10 @@ impl Queues {
         self.queues.contains_key(name)
     }
 
+    pub fn kind(&self, name: &Name) -> Option<QueueKind> {
+        Some(self.queues.get(name)?.declaration.kind)
+    }
+
     pub fn owner(&self, name: &Name) -> Option<&Name> {
         self.queues.get(name)?.owner.as_ref()
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Transport, context};
+use super::context;
 use crate::engine::event::{MessageEvent, Step};
 use crate::engine::forward::{Load, Loss, Supplier, Turn};
 use crate::engine::round::{Round, WakeKey};
-use crate::engine::transfer::{Announcements, Inbox, Outbox};
+use crate::engine::transfer::{Announcements, Inbox, Outbox, Transport};
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
     Batch, Capabilities, Capability, Cargo, Compression, Content, Declined, Freight, Item,

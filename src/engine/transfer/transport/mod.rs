@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Accounted, Announcements, Context, Inbox, LostRun, Outbox};
-use crate::engine::access::Permit;
-use crate::engine::access::actions::Repair;
+use crate::engine::access::actions::{OwnAffairs, Repair};
+use crate::engine::access::{Caller, Gate, Permit};
 use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS};
 use crate::engine::round::{Round, WakeKey};
 use crate::ledger::StoredMessage;
@@ -236,4 +236,21 @@ impl Transport {
         round.ledger.put(&PAUSED_LINKS, &(), &paused);
         Ok(paused)
     }
+}
+
+/// Only a message's sender may ask about it, and others are not told that it exists.
+pub fn check_sender(
+    gate: &Gate,
+    outbox: &Outbox,
+    caller: &Caller,
+    id: MessageId,
+) -> Result<(), Refusal> {
+    let sender = gate.authorise(caller, OwnAffairs)?;
+    if !outbox.issued(id, sender.holder()) {
+        return Err(Refusal::NotFound(format!(
+            "this node knows of no message {id} from {}",
+            sender.holder()
+        )));
+    }
+    Ok(())
 }

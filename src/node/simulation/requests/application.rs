@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::user::{User, nothing_to_ask, recent};
 use super::{Request, request};
 use crate::engine::access::Caller;
-use crate::engine::call::ReturnPath;
+use crate::engine::call::{Answering, ReturnPath};
 use crate::engine::exchange::Definition;
 use crate::engine::intake::{Accepted, Expecting, Submission};
 use crate::engine::queue::{Disposal, ReceiveLimits, Return, Selection};
-use crate::engine::{Answering, Core, Settlement};
+use crate::engine::{Core, Settlement};
 use crate::model::{
     BindingOperation, Cause, Closing, Declaration, Draft, Event, ExchangeKind, Header, Message,
     QueueKind, Reason, Refusal, ReplyKind, ReplyQueue, ReplyQueueSource, Role, Unmatched,
@@ -24,13 +24,13 @@ pub const REQUESTS: &[Request] = &[
     request("call", 3, call),
     request("a call's result", 2, |user, core| {
         let id = user.id()?;
-        core.call_result(&user.application(), id)?.ok_or_else(nothing_to_ask)?;
-        core.hand_over_reply(id);
+        core.calls().call_result(&user.application(), id)?.ok_or_else(nothing_to_ask)?;
+        core.calls().hand_over_reply(id);
         Ok(())
     }),
     request("a message's state", 1, |user, core| {
-        core.processed(&user.application(), user.id()?)?;
-        core.state(&user.application(), user.id()?).map(drop)
+        core.archive().processed(&user.application(), user.id()?)?;
+        core.calls().state(&user.application(), user.id()?).map(drop)
     }),
     request("CloseReplyQueue", 8, |user, core| {
         let queue =
@@ -39,7 +39,7 @@ pub const REQUESTS: &[Request] = &[
     }),
     request("Dequeue", 12, dequeue),
     request("Peek", 1, |user, core| {
-        core.peek(&user.application(), &user.queue(), limits(user)).map(drop)
+        core.queues().peek(&user.application(), &user.queue(), limits(user)).map(drop)
     }),
     request("Acknowledge", 4, |user, core| settle(user, core, &Settlement::Acknowledge)),
     request("Release", 3, |user, core| {
@@ -62,15 +62,15 @@ pub const REQUESTS: &[Request] = &[
         reply(user, core, &answering)
     }),
     request("DeclareQueue", 4, declare_queue),
-    request("ListQueues", 1, |user, core| core.queues(&user.application()).map(drop)),
+    request("ListQueues", 1, |user, core| core.queues().list(&user.application()).map(drop)),
     request("PurgeQueue", 1, |user, core| core.purge(&user.application(), &user.queue()).map(drop)),
     request("DeleteQueue", 1, |user, core| {
         core.delete(&user.application(), &user.queue()).map(drop)
     }),
     request("DeclareExchange", 1, declare_exchange),
-    request("ListExchanges", 1, |user, core| core.exchanges(&user.application()).map(drop)),
+    request("ListExchanges", 1, |user, core| core.exchanges().list(&user.application()).map(drop)),
     request("DeleteExchange", 1, |user, core| {
-        core.delete_exchange(&user.application(), &user.name())
+        core.exchanges().delete(&user.application(), &user.name())
     }),
     request("Bind", 2, |user, core| {
         let operation = BindingOperation::Bind(user.binding());
@@ -85,36 +85,42 @@ pub const REQUESTS: &[Request] = &[
     }),
     request("QueryBinding", 1, |user, core| {
         let id = recent(&user.binding_requests, &mut user.rng)?;
-        core.binding_answer(&user.application(), id).map(drop)
+        core.exchanges().binding_answer(&user.application(), id).map(drop)
     }),
     request("DefineCondition", 1, |user, core| {
-        core.define_condition(&user.application(), &user.name(), &user.condition())
+        core.conditions().define(&user.application(), &user.name(), &user.condition())
     }),
     request("DeleteCondition", 1, |user, core| {
-        core.delete_condition(&user.application(), &user.name())
+        core.conditions().delete(&user.application(), &user.name())
     }),
-    request("ListConditions", 1, |user, core| core.conditions(&user.application()).map(drop)),
+    request("ListConditions", 1, |user, core| {
+        core.conditions().list(&user.application()).map(drop)
+    }),
     request("QueryOutcome", 1, |user, core| {
-        core.assess_any(&user.application(), user.id()?, 0).map(drop)
+        core.conditions().assess_any(&user.application(), user.id()?, 0).map(drop)
     }),
     request("ReplaceCondition", 3, |user, core| {
         let (id, part) = (recent(&user.evaluated, &mut user.rng)?, user.pick(["", "", "1", "1.1"]));
-        core.replace_condition(&user.application(), id, part, (None, Some(&user.condition())))
+        core.conditions().replace(&user.application(), id, part, (None, Some(&user.condition())))
     }),
     request("StopEvaluation", 1, |user, core| {
-        core.stop_evaluation(&user.application(), recent(&user.evaluated, &mut user.rng)?)
+        core.conditions().stop(&user.application(), recent(&user.evaluated, &mut user.rng)?)
     }),
     request("SendReceipt", 2, |user, core| {
         let id = recent(&user.received, &mut user.rng)?;
-        core.confirm(&user.application(), id, user.pick([Event::Read, Event::Processed]))
+        core.conditions().confirm(
+            &user.application(),
+            id,
+            user.pick([Event::Read, Event::Processed]),
+        )
     }),
     request("ListDeadLetters", 1, |user, core| {
         let selection = selection(user, core);
-        core.list_dead_letters(&user.application(), &selection, 0).map(drop)
+        core.queues().list_dead_letters(&user.application(), &selection, 0).map(drop)
     }),
     request("ReadDeadLetter", 1, |user, core| {
         let selection = selection(user, core);
-        let read = core.read_dead_letter(&user.application(), &selection, 0)?;
+        let read = core.queues().read_dead_letter(&user.application(), &selection, 0)?;
         let whole = read.found.ok_or_else(nothing_to_ask)?;
         whole.delivery.check_intact().expect("a dead letter has its body");
         Ok(())
@@ -206,10 +212,10 @@ fn dequeue(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     if user.pushed_queues.contains(&queue) {
         return Err(nothing_to_ask());
     }
-    for (lease, delivery) in core.take(&consumer, &queue, limits(user), Duration::ZERO)? {
+    for (lease, delivery) in core.queues().take(&consumer, &queue, limits(user), Duration::ZERO)? {
         delivery.check_intact().expect("a queued message has its body");
         if let Some(copy) = &delivery.watched {
-            core.note_read(copy, &consumer.address);
+            core.conditions().note_read(copy, &consumer.address);
         }
         user.leases.push(lease);
         user.ids.push(delivery.message.id);
@@ -230,7 +236,7 @@ pub fn draft_reply(
     responder: &Caller,
     answering: &Answering,
 ) -> Result<Draft, Refusal> {
-    let Message { id, header, .. } = core.asked(responder, answering)?.request;
+    let Message { id, header, .. } = core.calls().asked(responder, answering)?.request;
     let Role::Request { reply_to, .. } = &header.role else { return Err(nothing_to_ask()) };
     let kind = user.pick([ReplyKind::Result, ReplyKind::Fault]);
     let role = Role::Reply { relates_to: header.mends().unwrap_or(id), status: 200, kind };
@@ -250,7 +256,7 @@ fn declare_queue(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
         max_length: NonZeroU64::new(user.pick([0, 0, 3])),
         idle: user.duration(),
     };
-    core.declare(&user.application(), Some(user.name()), declaration).map(drop)
+    core.queues().declare(&user.application(), Some(user.name()), declaration).map(drop)
 }
 
 fn declare_exchange(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
@@ -259,7 +265,7 @@ fn declare_exchange(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
         alternate: user.one_in(3, User::address),
         unmatched: user.pick([Unmatched::DeadLetter, Unmatched::Drop]),
     };
-    core.declare_exchange(&user.application(), &user.name(), definition).map(drop)
+    core.exchanges().declare(&user.application(), &user.name(), definition).map(drop)
 }
 
 fn operate_on_bindings(
@@ -269,7 +275,7 @@ fn operate_on_bindings(
 ) -> Result<(), Refusal> {
     let (caller, exchange) = (user.application(), user.address());
     if exchange.node == user.node {
-        return core.operate_on_bindings(&caller, &exchange.name, operation).map(drop);
+        return core.exchanges().operate_on_bindings(&caller, &exchange.name, operation).map(drop);
     }
     user.binding_requests.push(core.ask_far_exchange(&caller, exchange, operation)?);
     Ok(())
@@ -279,7 +285,7 @@ pub fn selection(user: &mut User, core: &mut Core) -> Selection {
     Selection {
         id: user.one_in(2, |user| user.id().ok()).flatten(),
         to: user.one_in(3, User::address),
-        before: Some(core.dead_letter_horizon()),
+        before: Some(core.queues().dead_letter_horizon()),
         ..Selection::default()
     }
 }
@@ -291,6 +297,6 @@ pub fn dispose(
     disposal: &Disposal,
 ) -> Result<(), Refusal> {
     let selection = selection(user, core);
-    let disposed = core.dispose(caller, (&selection, disposal), 0)?.found;
+    let disposed = core.dispose(caller, &selection, disposal, 0)?.found;
     if disposed.count == 0 { Err(nothing_to_ask()) } else { Ok(()) }
 }

@@ -165,7 +165,7 @@ impl Run {
         }
         for edge in edges() {
             let (operator, all) = (Caller::operator(&edge), Selection::default());
-            let purge = move |core: &mut Core| core.dispose(&operator, (&all, &Disposal::Purge), 0);
+            let purge = move |core: &mut Core| core.dispose(&operator, &all, &Disposal::Purge, 0);
             network.node(&edge).run(purge).unwrap().unwrap();
             (0..2).for_each(|_| network.sleep(Duration::from_secs(1)));
             let left = network.nodes[&edge].storage.disk().bodies.len();

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::application::{dispose, limits, selection};
 use super::user::{User, nothing_to_ask};
 use super::{Request, request};
+use crate::engine::Core;
 use crate::engine::archive::Search;
 use crate::engine::queue::{Disposal, Letter};
-use crate::engine::{Core, Repair};
+use crate::engine::repair::Repair;
 use crate::model::{Header, MENDS, Refusal, Switch};
 
 pub const REQUESTS: &[Request] = &[
@@ -27,19 +28,19 @@ pub const REQUESTS: &[Request] = &[
     request("redeliver", 3, |user, core| {
         let search = Search { id: Some(user.id()?), ..Search::default() };
         let into = user.one_in(2, User::address);
-        core.redeliver(&user.operator(), (&search, into.as_ref()), 0).map(drop)
+        core.redeliver(&user.operator(), &search, into.as_ref(), 0).map(drop)
     }),
     request("read from the archive", 1, |user, core| {
-        core.read_archived(&user.operator(), user.id()?).map(drop)
+        core.archive().read(&user.operator(), user.id()?).map(drop)
     }),
     request("erase", 1, |user, core| {
         core.erase(&user.operator(), user.id()?, "simulated".into()).map(drop)
     }),
     request("peek", 1, |user, core| {
-        core.front(&user.operator(), &user.queue(), limits(user)).map(drop)
+        core.queues().front(&user.operator(), &user.queue(), limits(user)).map(drop)
     }),
     request("pause or resume a queue", 2, |user, core| {
-        core.switch_queue(&user.queue(), switch(user))
+        core.queues().switch(&user.queue(), switch(user))
     }),
     request("pause or resume a link", 1, |user, core| {
         let neighbour = user.pick(["ship", "shore", "a"]).parse().unwrap();
@@ -51,14 +52,14 @@ pub const REQUESTS: &[Request] = &[
     }),
     request("trace", 2, |user, core| {
         let id = user.id()?;
-        core.whereabouts(id);
-        core.find(id).map(drop).ok_or_else(nothing_to_ask)
+        core.overview().whereabouts(id);
+        core.overview().find(id).map(drop).ok_or_else(nothing_to_ask)
     }),
     request("status", 1, |_, core| {
-        core.own_report();
-        core.network();
-        core.assessments();
-        core.open_calls();
+        core.overview().own_report();
+        core.overview().network();
+        core.conditions().soonest();
+        core.calls().soonest();
         Ok(())
     }),
 ];
@@ -69,12 +70,12 @@ fn switch(user: &mut User) -> Switch {
 
 fn repair(user: &mut User, core: &mut Core, repair: &Repair) -> Result<(), Refusal> {
     let (id, queue) = (user.id()?, user.one_in(4, User::queue));
-    core.repair(&user.operator(), (id, queue.as_ref()), repair).map(drop)
+    core.repair(&user.operator(), id, queue.as_ref(), repair).map(drop)
 }
 
 fn mend(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let (operator, selection) = (user.operator(), selection(user, core));
-    let letters = core.list_dead_letters(&operator, &selection, 0)?.found;
+    let letters = core.queues().list_dead_letters(&operator, &selection, 0)?.found;
     let Letter { number, message, .. } = user.rng.choice(letters).ok_or_else(nothing_to_ask)?;
     let (id, old) = (message.id, message.header);
     let to = user.one_in(3, User::address).unwrap_or(old.to.clone());
@@ -84,6 +85,6 @@ fn mend(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     };
     let draft = user.draft(core, header)?;
     draft.check()?;
-    user.ids.push(core.mend(&operator, (id, number), draft.into())?);
+    user.ids.push(core.mend(&operator, id, number, draft.into())?);
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::engine::Core;
 use crate::engine::access::{Caller, Proof};
-use crate::engine::intake::{ConditionRequest, IdKind, OwnId, Submission};
+use crate::engine::condition::ConditionRequest;
+use crate::engine::intake::{IdKind, OwnId, Submission};
 use crate::model::{
     Address, Binding, Chunks, Compression, Condition, Draft, Event, Header, HeaderKey, Lease,
     Manner, Match, Meaning, MessageId, Name, NodeName, Packing, Payload, Refusal, Role,

@@ -6,8 +6,9 @@ use super::application::draft_reply;
 use super::user::{User, nothing_to_ask};
 use super::{Request, request};
 use crate::engine::access::Caller;
+use crate::engine::call::Answering;
 use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
-use crate::engine::{Answering, Core, Settlement};
+use crate::engine::{Core, Settlement};
 use crate::model::Refusal;
 use crate::node::simulation::service::Service;
 
@@ -22,7 +23,7 @@ fn begin_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let queue = user.rng.choice(ready).ok_or_else(nothing_to_ask)?.clone();
     let limits = ReceiveLimits { messages: user.pick([1, 1, 3]), bytes: u64::MAX, lease: None };
     let worker = Caller::node(&user.node);
-    for (lease, delivery) in core.take(&worker, &queue, limits, Duration::ZERO)? {
+    for (lease, delivery) in core.queues().take(&worker, &queue, limits, Duration::ZERO)? {
         delivery.check_intact().expect("a pushed message has its body");
         user.ids.push(delivery.message.id);
         user.pushes.push(lease);
@@ -49,6 +50,6 @@ fn end_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
 fn stop_workers(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let queue = user.stopping.pop_first().ok_or_else(nothing_to_ask)?;
     user.pushes.retain(|lease| lease.queue != queue);
-    core.end_pushes(&queue);
+    core.queues().end_pushes(&queue);
     Ok(())
 }

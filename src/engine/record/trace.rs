@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Core;
+use super::Overview;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::{Removal, Step};
 use crate::engine::queue::{DeadLetter, Selection};
@@ -26,7 +26,7 @@ pub struct Leg {
     pub is_origin: bool,
 }
 
-impl Core {
+impl Overview<'_> {
     pub fn leg(&mut self, id: MessageId) -> Leg {
         let mut leg = Leg::default();
         for (at, step) in self.monitor.steps(id.position) {
@@ -78,7 +78,6 @@ impl Core {
 
     /// For a command that has not found it where it looked.
     pub fn whereabouts(&mut self, id: MessageId) -> String {
-        self.spread_events();
         let Leg { events, waits, .. } = self.leg(id);
         match (&waits[..], events.last()) {
             ([_, ..], _) => format!("it waits {}", waits.join(", and ")),
@@ -107,7 +106,7 @@ impl Core {
 
     fn find_dead_letter(&mut self, id: MessageId) -> Option<DeadLetter> {
         let selection = Selection { id: Some(id), ..Selection::default() };
-        Some(self.broker.dead_letters(&mut self.round, &selection, 0).found.pop()?.1)
+        Some(self.broker.dead_letters(self.round, &selection, 0).found.pop()?.1)
     }
 
     /// An application's message, if this node has it open.
@@ -123,14 +122,26 @@ impl Core {
                 Some(queues.entry(ledger, &place)?.stored)
             });
         let stored = stored.or_else(|| Some(self.find_dead_letter(id)?.stored))?;
-        Some(Delivery::load(&mut self.round, stored))
+        Some(Delivery::load(self.round, stored))
+    }
+
+    /// Whether this node has a message's body, or its reply's, anywhere but in the archive.
+    pub fn holds(&mut self, id: MessageId) -> bool {
+        self.find(id).is_some()
+            || self
+                .archiving
+                .unreleased(self.round, self.calls, self.transport.outbox(), id)
+                .is_some()
+            || self.calls.keeps_reply_to(self.round, id)
     }
 
     /// The messages that an operator may mean by a sender's own id, an id of ours or an indexed value.
     pub fn find_ids(&mut self, wanted: &str) -> Vec<MessageId> {
-        let id =
-            self.intake.find_by_own_id(&mut self.round, wanted).or_else(|| wanted.parse().ok());
-        id.map_or_else(|| self.find_by_value(wanted, MAX_MATCHES), |id| vec![id])
+        let id = self.intake.find_by_own_id(self.round, wanted).or_else(|| wanted.parse().ok());
+        id.map_or_else(
+            || self.archiving.archive.find_by_value(&mut self.round.ledger, wanted, MAX_MATCHES),
+            |id| vec![id],
+        )
     }
 
     pub fn way_to(&self, node: &NodeName) -> Vec<NodeName> {

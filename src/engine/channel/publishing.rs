@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Broker;
-use crate::engine::channel::Channels;
+use super::Channels;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::Step;
 use crate::engine::round::Round;
@@ -45,9 +44,7 @@ impl Publishing {
         self.mirrored.clear();
         self.gaps.clear();
     }
-}
 
-impl Broker {
     /// The limits on what an application here may publish, on whichever node.
     pub fn check_publication(
         &mut self,
@@ -63,7 +60,7 @@ impl Broker {
 
     fn charge_publication(&mut self, round: &Round, header: &Header) -> Result<(), Refusal> {
         let limit = round.topology().node(&round.me)?.channel_service.publish_rate;
-        let (second, counts) = &mut self.publishing.rates;
+        let (second, counts) = &mut self.rates;
         if std::mem::replace(second, round.now.0 / 1000) != round.now.0 / 1000 {
             counts.clear();
         }
@@ -93,17 +90,15 @@ impl Broker {
         Ok(())
     }
 
-    pub fn check_channel_room(&self, round: &Round, name: &Name) -> Result<(), Refusal> {
-        self.publishing
-            .channels
-            .check_room(name, &round.topology().node(&round.me)?.channel_service)
+    pub fn check_room(&self, round: &Round, name: &Name) -> Result<(), Refusal> {
+        self.channels.check_room(name, &round.topology().node(&round.me)?.channel_service)
     }
 
     /// Whether a message that has reached this node may enter its channel.
     pub fn check_post(&mut self, round: &Round, stored: &StoredMessage) -> Result<(), Refusal> {
         let header = &stored.message.header;
         self.check_post_size(round, &header.to, stored.size())?;
-        self.check_channel_room(round, &header.to.name)?;
+        self.check_room(round, &header.to.name)?;
         // What was sent to the channel itself was counted when it was accepted.
         if header.trail.is_some() && header.sender.node == round.me && header.forwarder().is_none()
         {
@@ -121,7 +116,7 @@ impl Broker {
         let mut post = Delivery::load(round, stored.clone());
         post.unpack()?;
         round.emit(stored, Step::Published(stored.message.header.to.name.clone()));
-        self.publishing.uncommitted.push((post.message, post.watched));
+        self.uncommitted.push((post.message, post.watched));
         Ok(self.mirror(round, stored))
     }
 
@@ -133,10 +128,10 @@ impl Broker {
         else {
             return Vec::new();
         };
-        if self.publishing.mirrored.len() >= MAX_MIRRORED {
-            self.publishing.forget_mirrors();
+        if self.mirrored.len() >= MAX_MIRRORED {
+            self.forget_mirrors();
         }
-        let mirrored = self.publishing.mirrored.entry(home.name.clone()).or_insert_with(|| {
+        let mirrored = self.mirrored.entry(home.name.clone()).or_insert_with(|| {
             let tree = topology.mirror_tree(&home.node, &settings.mirror).into_iter();
             Mirrored {
                 next: tree
@@ -165,24 +160,24 @@ impl Broker {
     /// A mirror sees a gap by the next copy that comes. It is told when there is none, once for as
     /// long as the outage lasts: `heard` is when it last confirmed anything.
     pub fn must_tell_of_gap(&mut self, round: &Round, mirror: &Address, heard: Timestamp) -> bool {
-        let is_due = self.publishing.gaps.get(mirror).is_none_or(|told| heard > *told);
+        let is_due = self.gaps.get(mirror).is_none_or(|told| heard > *told);
         if is_due {
-            self.publishing.gaps.insert(mirror.clone(), round.now);
+            self.gaps.insert(mirror.clone(), round.now);
         }
         is_due
     }
 
     /// Gives the mirrors that this node feeds, which have the same gap.
     pub fn note_gap(&mut self, channel: &Name) -> Vec<Address> {
-        self.publishing.channels.skip(channel);
-        let next = self.publishing.mirrored.get(channel).into_iter().flat_map(|it| &it.next);
+        self.channels.skip(channel);
+        let next = self.mirrored.get(channel).into_iter().flat_map(|it| &it.next);
         next.map(|node| Address::new(channel, node)).collect()
     }
 
     pub fn release_posts(&mut self, round: &Round, now: Instant) {
-        for (message, watched) in self.publishing.uncommitted.drain(..) {
+        for (message, watched) in self.uncommitted.drain(..) {
             if let Some(settings) = round.topology().channel(&message.header.to) {
-                self.publishing.channels.publish(message, watched, settings, now);
+                self.channels.publish(message, watched, settings, now);
             }
         }
     }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Conditions, Terms, Unsent};
-use crate::engine::condition::{Evaluation, MessageEvaluation, Question, Subject, Tally};
+use super::{Conditions, Evaluation, MessageEvaluation, Question, Subject, Tally, Terms, Unsent};
 use crate::engine::own_queues::outcome_queue;
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::transfer::Outbox;

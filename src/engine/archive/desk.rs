@@ -4,20 +4,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Core;
-use super::release::Enter;
-use super::repair::divert;
-use crate::engine::access::Caller;
-use crate::engine::access::actions::Repair;
-use crate::engine::archive::{
-    BodyState, Direction, Entry, Event, MAX_REDELIVERIES, Search, Standing,
+use super::{
+    Archiving, BodyState, Direction, Entry, Event, Labels, MAX_REDELIVERIES, Search, Standing,
 };
-use crate::engine::call::State;
+use crate::engine::access::actions::Repair;
+use crate::engine::access::{Caller, Gate, Names};
+use crate::engine::call::{Calls, State};
 use crate::engine::delivery::Delivery;
-use crate::engine::exchange::Arrival;
+use crate::engine::queue::Queues;
+use crate::engine::round::Round;
 use crate::engine::sweep::Sweep;
+use crate::engine::transfer::{Outbox, check_sender};
+use crate::ledger::StoredMessage;
 use crate::model::{
     Address, Cause, Feedback, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role,
+    Timestamp,
 };
 
 pub struct Archived {
@@ -41,7 +42,20 @@ pub struct Redelivered {
     pub refusal: Option<String>,
 }
 
-impl Core {
+pub struct ArchiveDesk<'a> {
+    pub(in crate::engine) round: &'a mut Round,
+    pub(in crate::engine) archiving: &'a mut Archiving,
+    pub(in crate::engine) names: Names<'a>,
+    pub(in crate::engine) queues: &'a Queues,
+    pub(in crate::engine) calls: &'a Calls,
+    pub(in crate::engine) outbox: &'a Outbox,
+}
+
+impl ArchiveDesk<'_> {
+    pub(super) fn gate(&self) -> Gate<'_> {
+        self.round.gate(self.names)
+    }
+
     pub fn search(
         &mut self,
         caller: &Caller,
@@ -84,7 +98,7 @@ impl Core {
                 (Standing::Processed, None)
             }
             _ if entry.direction == Direction::Received => (Standing::Delivered, None),
-            _ => match self.calls.state(&mut self.round, self.transport.outbox(), entry.id) {
+            _ => match self.calls.state(self.round, self.outbox, entry.id) {
                 State::InTransit => (Standing::InTransit, None),
                 State::Delivered => (Standing::Delivered, None),
                 State::Replied => (Standing::Replied, None),
@@ -97,9 +111,13 @@ impl Core {
     fn hindrance(&mut self, entry: &Entry, queue: Option<&Address>) -> Option<&'static str> {
         let is_far = queue.is_some_and(|queue| queue.node != self.round.me);
         let mut waits = || {
-            let places = self.broker.queues().places_of(&mut self.round.ledger, entry.id);
+            let places = self.queues.places_of(&mut self.round.ledger, entry.id);
             places.iter().any(|(name, _)| queue.is_none_or(|it| *it == self.round.here(name)))
-                || (entry.direction == Direction::Sent && self.unreleased(entry.id).is_some())
+                || (entry.direction == Direction::Sent
+                    && self
+                        .archiving
+                        .unreleased(self.round, self.calls, self.outbox, entry.id)
+                        .is_some())
         };
         match entry.body {
             _ if !entry.header.is_from_an_application() => Some("it is a reply"),
@@ -116,7 +134,7 @@ impl Core {
         }
     }
 
-    pub fn read_archived(
+    pub fn read(
         &mut self,
         caller: &Caller,
         id: MessageId,
@@ -126,49 +144,15 @@ impl Core {
             .found
             .pop()
             .ok_or_else(|| not_archived(id))?;
-        let delivery = Delivery::load(&mut self.round, found.entry.stored());
+        let delivery = Delivery::load(self.round, found.entry.stored());
         Ok((found, delivery))
     }
 
-    /// It stops at the first that cannot go, so that none overtakes it.
-    pub fn redeliver(
+    /// Gives a message to be delivered again, with its own hold on the body.
+    pub(in crate::engine) fn take_again(
         &mut self,
-        caller: &Caller,
-        (search, into): (&Search, Option<&Address>),
-        after: u64,
-    ) -> Result<Redelivered, Refusal> {
-        let Sweep { found, resume } = self.search(caller, search, after)?;
-        let mut done = Redelivered { next: resume, ..Redelivered::default() };
-        for Archived { number, entry, hindrance, reason, .. } in found {
-            let into = into.or(search.queue_of(&entry));
-            match hindrance.map_or_else(
-                || self.redeliver_one(entry, reason, into).map(|()| &mut done.count),
-                |_| Ok(&mut done.skipped),
-            ) {
-                Ok(counter) => *counter += 1,
-                Err(refusal) => {
-                    return Ok(Redelivered {
-                        next: Some(number - 1),
-                        refusal: Some(refusal.to_string()),
-                        ..done
-                    });
-                }
-            }
-        }
-        Ok(done)
-    }
-
-    fn redeliver_one(
-        &mut self,
-        entry: Entry,
-        reason: Option<Reason>,
-        into: Option<&Address>,
-    ) -> Result<(), Refusal> {
-        self.check_disk()?;
-        match into {
-            Some(into) => self.check_diversion(&entry.stored(), into)?,
-            None => self.check_room(&entry.header.to, 1, entry.content.bytes)?,
-        }
+        Archived { entry, reason, .. }: Archived,
+    ) -> Result<StoredMessage, Refusal> {
         let (id, wall) = (entry.id, self.round.wall);
         let kept =
             self.archiving.archive.touch(&mut self.round.ledger, id).ok_or(Refusal::Damaged)?;
@@ -191,25 +175,16 @@ impl Core {
             .trail
             .iter_mut()
             .for_each(|trail| (trail.may_meet, trail.is_placed) = (false, false));
-        let (stored, enter): (_, Enter) = match into {
-            Some(into) => (divert(stored, into), Self::place),
-            None => (stored, Self::enqueue),
-        };
-        if stored.message.header.to.node == self.round.me {
-            self.take_in_turn(stored, Arrival::Redriven, enter);
-        } else {
-            self.dispatch(stored, enter);
-        }
-        Ok(())
+        Ok(stored)
     }
 
-    /// With its reply. It says whether this node has either elsewhere too.
-    pub fn erase(
+    /// Erases a message and its reply, and gives the ids of both.
+    pub(in crate::engine) fn erase(
         &mut self,
         caller: &Caller,
         id: MessageId,
         reason: String,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<Vec<MessageId>, Refusal> {
         self.gate().authorise(caller, Repair)?;
         self.round
             .ledger
@@ -225,9 +200,38 @@ impl Core {
         erased
             .reply
             .and_then(|reply| self.archiving.archive.erase(&mut self.round.ledger, reply, event));
-        Ok([id].into_iter().chain(erased.reply).any(|id| self.find(id).is_some())
-            || self.unreleased(id).is_some()
-            || self.calls.keeps_reply_to(&mut self.round, id))
+        Ok([id].into_iter().chain(erased.reply).collect())
+    }
+
+    /// When a service or a consumer took the last of its copies, if the archive knows.
+    pub fn processed(
+        &mut self,
+        caller: &Caller,
+        id: MessageId,
+    ) -> Result<Option<Timestamp>, Refusal> {
+        check_sender(&self.gate(), self.outbox, caller, id)?;
+        Ok(self
+            .archiving
+            .archive
+            .get(&mut self.round.ledger, id)
+            .and_then(|(_, entry)| Some(entry.processed()?.at)))
+    }
+
+    pub(in crate::engine) fn keep_sent(
+        &mut self,
+        stored: &mut StoredMessage,
+        labels: Option<Labels>,
+    ) {
+        let header = &mut stored.message.header;
+        if self.archiving.archive.settings().is_none() {
+            return;
+        }
+        if header.is_from_an_application() {
+            header.feedback.push(Feedback::Updates);
+        }
+        let direction =
+            if header.to.node == self.round.me { Direction::Local } else { Direction::Sent };
+        self.archiving.keep(self.round, stored, direction, labels);
     }
 
     pub fn is_freeing_parts(&self) -> bool {
@@ -237,10 +241,6 @@ impl Core {
     /// For after an erasure's commit.
     pub fn scrub(&mut self) -> Result<crate::ledger::Scrubbing, Refusal> {
         self.round.ledger.upkeep().scrub().map_err(|error| Refusal::Unavailable(error.to_string()))
-    }
-
-    pub fn find_by_value(&mut self, value: &str, most: usize) -> Vec<MessageId> {
-        self.archiving.archive.find_by_value(&mut self.round.ledger, value, most)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Broker;
+use super::Exchanges;
 use crate::engine::queue::MATCHES_NOTHING;
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
@@ -17,7 +17,7 @@ pub enum RoutedCopy {
     Unroutable(StoredMessage, Reason, Unmatched),
 }
 
-impl Broker {
+impl Exchanges {
     /// For a message that is addressed to an exchange, or has come through one.
     pub fn fan_out(&mut self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {
         let (id, header) = (stored.message.id, &mut stored.message.header);
@@ -52,7 +52,7 @@ impl Broker {
         let is_first_visit = visited.is_empty();
         let Header { key, properties, to, .. } = &*stored.message.header;
         let routed =
-            self.exchanges.router.route(&open, (key.as_str(), properties), &mut visited, |_| {});
+            self.catalogue.router.route(&open, (key.as_str(), properties), &mut visited, |_| {});
         let is_lost =
             routed.here.is_empty() && routed.afar.is_empty() && is_first_visit && !trail.is_placed;
         if let Some(exchange) = open.first().filter(|_| is_lost) {

@@ -5,27 +5,24 @@
 
 use std::collections::BTreeMap;
 
-use super::Core;
-use crate::engine::access::Caller;
-use crate::engine::access::letters::DisposeOfLetter;
-use crate::engine::call::State;
-use crate::engine::event::Removal;
-use crate::engine::intake::{Accepted, Fingerprint, OwnId, Remembered, Submission};
-use crate::engine::queue::{DeadLetter, Disposal, Selection};
-use crate::ledger::StoredMessage;
-use crate::model::{
-    Address, Capability, Cause, Header, MessageId, News, NodeName, Reason, Refusal,
-};
+use super::{Accepted, Fingerprint, Intake, OwnId, Remembered, Submission};
+use crate::engine::archive::Archive;
+use crate::engine::call::{Calls, State};
+use crate::engine::exchange::Exchanges;
+use crate::engine::queue::{Broker, DeadLetter, Selection};
+use crate::engine::round::Round;
+use crate::engine::transfer::Outbox;
+use crate::model::{Address, Cause, Header, MessageId, NodeName, Refusal};
 
-pub(super) enum Novelty {
-    New(Fresh),
+pub enum Novelty<New = Fresh> {
+    New(New),
     Duplicate(Accepted),
     /// Of the message at this place in the same request.
     Repeats(usize),
 }
 
 #[derive(Default)]
-pub(super) struct Fresh {
+pub struct Fresh {
     /// Where it is to be remembered.
     pub fingerprint: Option<Fingerprint>,
     /// For a resend: the original's dead letter, if that is on this node.
@@ -34,10 +31,34 @@ pub(super) struct Fresh {
     pub replaces: Option<MessageId>,
 }
 
-type NumberedLetter = (u64, Box<DeadLetter>);
+pub type NumberedLetter = (u64, Box<DeadLetter>);
 
-impl Core {
-    pub(super) fn recognise_all(
+pub struct Recogniser<'a> {
+    pub(in crate::engine) round: &'a mut Round,
+    pub(in crate::engine) intake: &'a Intake,
+    pub(in crate::engine) archive: &'a mut Archive,
+    pub(in crate::engine) broker: &'a Broker,
+    pub(in crate::engine) exchanges: &'a Exchanges,
+    pub(in crate::engine) calls: &'a Calls,
+    pub(in crate::engine) outbox: &'a Outbox,
+}
+
+impl Recogniser<'_> {
+    /// Finds the dead letter that a resend from another node is to replace. The error says why the
+    /// resend has come too late.
+    pub fn find_replaced(
+        &mut self,
+        original: MessageId,
+        resend: &Header,
+    ) -> Result<Option<NumberedLetter>, String> {
+        let found =
+            self.check_archive(original).and_then(|()| self.find_original(original, resend));
+        found.map_err(|hindrance| {
+            format!("it repeats {original}, and was not tried since {hindrance}")
+        })
+    }
+
+    pub(in crate::engine) fn recognise_all(
         &mut self,
         submissions: &[Submission],
     ) -> Result<Vec<Novelty>, Refusal> {
@@ -46,7 +67,7 @@ impl Core {
             let (Some(own_id), header) = (&submission.own_id, &submission.draft.header) else {
                 return Ok(Novelty::New(Fresh::default()));
             };
-            let earlier = self.intake.recall(&mut self.round, own_id, header)?;
+            let earlier = self.intake.recall(self.round, own_id, header)?;
             let print =
                 earlier.as_ref().map_or_else(|| own_id.fingerprint(header, own_id.kind), |it| it.0);
             match (*seen.entry(print).or_insert((place, own_id.content)), earlier) {
@@ -71,8 +92,7 @@ impl Core {
         earlier: Remembered,
     ) -> Result<Novelty, Refusal> {
         let id = earlier.accepted.id();
-        let State::DeadLettered { at, reason } =
-            self.calls.state(&mut self.round, self.transport.outbox(), id)
+        let State::DeadLettered { at, reason } = self.calls.state(self.round, self.outbox, id)
         else {
             // A retry must not run again, and another caller must not get the first one's answer.
             if earlier.usage.is_some_and(|usage| usage.headers.caller != own_id.headers.caller) {
@@ -113,13 +133,12 @@ impl Core {
         if *at != to.node || (self.is_exchange(to) && cause != Cause::Unroutable) {
             return Err(Hindrance::Copies);
         }
-        self.require(at, Capability::Resend).map_err(Hindrance::OldNode)?;
         Ok(Fresh { replaces: Some(id), ..Fresh::default() })
     }
 
     /// A dead message can have had a second chance, by a redelivery or by a restore of its destination.
     fn check_archive(&mut self, id: MessageId) -> Result<(), Hindrance> {
-        match self.archiving.archive.get(&mut self.round.ledger, id) {
+        match self.archive.get(&mut self.round.ledger, id) {
             Some((_, entry)) if entry.tallies.redeliveries() > 0 => Err(Hindrance::Redelivered),
             Some((_, entry)) if entry.processed().is_some() => Err(Hindrance::MayHaveRun),
             _ => Ok(()),
@@ -128,7 +147,7 @@ impl Core {
 
     fn is_exchange(&self, to: &Address) -> bool {
         self.round.topology().exchange(to).is_some()
-            || (to.node == self.round.me && self.broker.exchanges().router.has(&to.name))
+            || (to.node == self.round.me && self.exchanges.has(&to.name))
     }
 
     /// `None` if it has left no dead letter, or that was purged.
@@ -138,7 +157,7 @@ impl Core {
         resend: &Header,
     ) -> Result<Option<NumberedLetter>, Hindrance> {
         let selection = Selection { id: Some(id), ..Selection::default() };
-        let mut letters = self.broker.dead_letters(&mut self.round, &selection, 0).found;
+        let mut letters = self.broker.dead_letters(self.round, &selection, 0).found;
         letters.retain(|(_, letter)| {
             let header = &letter.stored.message.header;
             header.sender == resend.sender && !header.to.name.is_reserved()
@@ -146,10 +165,7 @@ impl Core {
         let Some((number, letter)) = letters.pop() else {
             let places = self.broker.queues().places_of(&mut self.round.ledger, id);
             let waits = places.iter().any(|(queue, _)| self.round.here(queue) == resend.to);
-            return match (
-                self.intake.was_redriven(&mut self.round, id),
-                self.is_exchange(&resend.to),
-            ) {
+            return match (self.intake.was_redriven(self.round, id), self.is_exchange(&resend.to)) {
                 (true, _) => Err(Hindrance::Redriven),
                 (_, true) => Err(Hindrance::Copies),
                 _ if waits => Err(Hindrance::Restored),
@@ -164,44 +180,6 @@ impl Core {
             Err(Hindrance::MayHaveRun)
         } else {
             Ok(Some((number, letter.into())))
-        }
-    }
-
-    pub(super) fn remove_original(&mut self, (number, letter): NumberedLetter, resend: MessageId) {
-        let (operator, action) = (
-            Caller::operator(&self.round.me),
-            DisposeOfLetter { number, letter, disposal: Disposal::Purge },
-        );
-        let permit = self
-            .gate()
-            .authorise(&operator, action)
-            .expect("an operator may purge any dead letter");
-        let original = self.broker.remove_dead_letter(&mut self.round, &permit);
-        self.remove_for_good(original, Removal::ResentAs(resend));
-    }
-
-    /// For a message from another node. It gives it back unless it is a resend that came too late.
-    pub(super) fn replace_original(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
-        let Some(original) = stored.message.header.replaces.take() else { return Some(stored) };
-        let header = &stored.message.header;
-        match self.check_archive(original).and_then(|()| self.find_original(original, header)) {
-            Ok(letter) => {
-                letter
-                    .into_iter()
-                    .for_each(|letter| self.remove_original(letter, stored.message.id));
-                Some(stored)
-            }
-            // It leaves no dead letter, since a redrive of that would run it twice after all.
-            Err(hindrance) => {
-                let detail = format!("it repeats {original}, and was not tried since {hindrance}");
-                tracing::warn!(id = %stored.message.id, detail, "dropped a resend");
-                self.tell_origin(
-                    &stored,
-                    News::DeadLettered(Reason::new(Cause::Superseded, detail)),
-                );
-                self.round.ledger.release_body(stored.body());
-                None
-            }
         }
     }
 }
@@ -221,6 +199,4 @@ enum Hindrance {
     Copies,
     #[error("an older release accepted that, and kept nothing to compare this one with")]
     NoDigest,
-    #[error("{0}")]
-    OldNode(Refusal),
 }

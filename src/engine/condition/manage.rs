@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Conditions, Terms};
-use crate::engine::condition::{Evaluation, Standing, Subject, Tally};
-use crate::engine::intake::ConditionRequest;
+use super::{ConditionRequest, Conditions, Evaluation, Standing, Subject, Tally, Terms};
 use crate::engine::round::Round;
 use crate::engine::transfer::Outbox;
 use crate::envelope::outcome::{Assessment, LogEntry, Member, NamedCondition, PartState};

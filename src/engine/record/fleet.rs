@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Core;
-use super::stats::Stats;
+use super::{Overview, Stats};
 use crate::engine::transfer::NODE_REPORTS;
 use crate::model::{NodeName, NodeReport, Timestamp};
 
-impl Core {
+impl Overview<'_> {
     /// It leaves out what concerns certificates.
     pub fn own_report(&mut self) -> NodeReport {
         let Stats { now, troubles, links, queues, dead_letters, waiting, .. } = self.stats();

@@ -1,9 +1,9 @@
 //! Who may do what with a dead letter.
 
-use super::actions::{Bind, Receive, Repair};
-use super::rights::{ChannelRight, Right};
-use super::{Action, Caller, Gate};
-use crate::engine::queue::{Audience, DeadLetter, Disposal};
+use super::{Audience, DeadLetter, Disposal};
+use crate::engine::access::actions::{Bind, Receive, Repair};
+use crate::engine::access::{Action, Caller, Gate};
+use crate::engine::access::{ChannelRight, Right};
 use crate::model::{Address, Header, Refusal, Role};
 
 /// A dead letter is for its sender, and for whoever could have received it and still could.
@@ -18,7 +18,7 @@ pub struct DisposeOfLetter {
 impl Gate<'_> {
     pub fn audience(&self, header: &Header) -> Audience {
         let queue = Some(&header.to.name).filter(|_| header.to.node == *self.me);
-        let of_queue = queue.and_then(|queue| self.queues.receivers(queue)).map(<[_]>::to_vec);
+        let of_queue = queue.and_then(|queue| self.receivers(queue)).map(<[_]>::to_vec);
         let of_exchange =
             || [&header.to, header.addressed()].into_iter().find_map(|it| self.rights.policy(it));
         Audience {
@@ -54,9 +54,9 @@ impl Gate<'_> {
             *keeper == application.name && self.rights.check_entitled(application, &to.name).is_ok()
         } else if self.is_channel(to) {
             self.rights.check_channel_use(caller, ChannelRight::Subscribe, to).is_ok()
-        } else if self.exchanges.router.has(&to.name) {
+        } else if self.names.exchanges.has(&to.name) {
             Bind(&to.name).judge(self, caller).is_ok()
-        } else if self.queues.has(&to.name) {
+        } else if self.names.queues.has(&to.name) {
             Receive(&to.name).judge(self, caller).is_ok()
         } else if letter.receivers.is_some() {
             self.rights.check_entitled(application, &to.name).is_ok()

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Core;
+use super::Overview;
 use crate::model::{NodeName, Status, Timestamp, keywords};
 use crate::topology::{LinkSettings, Routes};
 
@@ -65,9 +65,9 @@ impl NetworkView {
     }
 }
 
-impl Core {
+impl Overview<'_> {
     pub fn network(&mut self) -> NetworkView {
-        let paused = self.paused_links();
+        let paused = self.transport.paused_links(self.round);
         let (me, topology, map) =
             (&self.round.me, self.round.topology(), &self.transport.links().map);
         let is_paused =

@@ -1,16 +1,17 @@
 //! What a node holds at one moment, and what is wrong.
 
-use crate::model::Status;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Core;
-use super::sequences::SequenceStats;
+use super::Overview;
 use crate::engine::forward::Health;
 use crate::engine::queue::Stall;
+use crate::engine::sequence::{SequenceSide, SequenceStats};
 use crate::engine::transfer::Setback;
-use crate::model::{Capabilities, NodeName, QueueStatus, ReplyQueueSource, Timestamp};
+use crate::model::{
+    Capabilities, Name, NodeName, QueueStatus, ReplyQueueSource, Status, Timestamp,
+};
 
 /// Beyond this many, only the deepest are shown, which also bounds the metrics' labels.
 const MAX_QUEUES: usize = 1000;
@@ -95,9 +96,9 @@ pub struct QueueStats {
     pub stall: Option<Stall>,
 }
 
-impl Core {
+impl Overview<'_> {
     fn queue_stats(&mut self) -> Vec<QueueStats> {
-        let mut queues = self.visible_queues();
+        let mut queues = self.broker.visible_queues();
         // One series for each passing queue would swamp a monitor.
         queues.retain(|queue| {
             !queue.name.is_temporary()
@@ -126,6 +127,23 @@ impl Core {
             status,
         };
         queues.into_iter().map(stats).collect()
+    }
+
+    fn sequence_stats(&self) -> Vec<SequenceStats> {
+        let of = |side| {
+            move |(name, (open, waiting)): (&Name, _)| SequenceStats {
+                side,
+                name: name.clone(),
+                open,
+                waiting,
+            }
+        };
+        self.inbound
+            .by_endpoint()
+            .into_iter()
+            .map(of(SequenceSide::Endpoint))
+            .chain(self.outbound.by_queue().map(of(SequenceSide::Queue)))
+            .collect()
     }
 
     fn waiting(&mut self) -> Vec<Waiting> {
@@ -167,7 +185,7 @@ impl Core {
 
     pub fn stats(&mut self) -> Stats {
         let (queues, paused, failure) =
-            (self.queue_stats(), self.paused_links(), self.store_failure());
+            (self.queue_stats(), self.transport.paused_links(self.round), self.store_failure());
         let waiting = self.waiting();
         let setbacks = Setback::recent(&mut self.round.ledger, self.round.now);
         let mut backlogs = BTreeMap::<_, (u64, Option<Timestamp>)>::new();
@@ -220,7 +238,7 @@ impl Core {
             unmatched_dropped: self.monitor.totals().unmatched_dropped,
             unmatched_evicted: self.monitor.totals().unmatched_evicted,
             dead_letters: self.broker.dead_letter_count(),
-            routing_backlog: self.broker.backlog.total(),
+            routing_backlog: self.exchanges.backlog.total(),
             reply_policies: self.calls.count(),
             reply_queues: self.calls.reply_queues().count() as u64,
             pending_conditions: self.conditions.pending_count(),

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Conditions, Unsent};
-use crate::engine::condition::{LATEST_BIRTHS, READERS, Reader};
+use super::{Conditions, LATEST_BIRTHS, READERS, Reader, Unsent};
 use crate::engine::event::{MessageEvent, Step};
 use crate::engine::round::Round;
 use crate::ledger::{Expiring, Ledger};
