@@ -159,6 +159,18 @@ fn an_in_memory_queue_that_the_topology_takes_over_keeps_its_messages_and_leases
     assert_eq!(bench.texts(), ["held", "waiting", "delayed"]);
 }
 
+#[test]
+fn a_delay_in_a_deleted_queue_leaves_no_row_in_the_way_of_its_successors() {
+    let mut bench = Bench::new(QueueKind::Durable);
+    for kind in [QueueKind::InMemory, QueueKind::Durable, QueueKind::Durable] {
+        bench.put("delayed", |header| header.delay = 5 * SECOND);
+        bench.ledger.commit().unwrap();
+        let Bench { ledger, queues, name, now } = &mut bench;
+        assert_eq!(queues.delete(ledger, name, 10).len(), 1);
+        queues.declare(ledger, name, Declaration::new(kind), &Name::anonymous(), *now).unwrap();
+    }
+}
+
 /// Makes a stored queue that has so many messages, and counts one more.
 fn miscounted(messages: usize) -> Bench {
     let mut bench = Bench::new(QueueKind::Durable);

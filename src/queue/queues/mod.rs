@@ -188,6 +188,9 @@ impl Queues {
             .fold((stored.born + *delay).max(now), Timestamp::max);
         if end > now {
             let durability = self.queues.get(name)?.durability(Durability::Synced);
+            // A deleted durable queue of this name may have left the row, and a change that is
+            // only for memory would not remove it from the disk.
+            ledger.with(Durability::Deferred, |ledger| self.delays.take(ledger, &kind));
             ledger.with(durability, |ledger| self.delays.put(ledger, kind, end, end));
         }
         // Timers that are due may be left from this round, and go first.
