@@ -27,7 +27,7 @@ use crate::net::server::{Request, Response, respond_as};
 use crate::net::{self, Body, Socket};
 use crate::peer;
 
-/// Leaves out the dead letters from this number on. It is a header, so an older node ignores it.
+/// The header that leaves out the dead letters from a given number on.
 pub const BEFORE: &str = "waystation-before";
 
 type Answer = Result<Response, Refusal>;

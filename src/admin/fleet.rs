@@ -86,10 +86,7 @@ async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Flee
             since,
             is_shut: false,
             note: None,
-            version: match inquiry {
-                Some(Inquiry::TooOld) => Some("0.1".into()),
-                _ => report.as_ref().map(|report| report.version.clone()),
-            },
+            version: report.as_ref().map(|report| report.version.clone()),
             topology_differs: report.as_ref().map(|report| report.topology != digest),
             reported,
             report,
@@ -105,9 +102,6 @@ async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Flee
             {
                 let note = Some("its links seem up, but it does not answer".into());
                 Member { reachable: false, since: Some(asked).max(since), note, ..known }
-            }
-            (_, Some(Inquiry::TooOld)) => {
-                Member { note: Some("its release gives no report".into()), ..known }
             }
             (_, Some(Inquiry::Refused(cause))) => Member { note: Some(cause), ..known },
             _ => known,

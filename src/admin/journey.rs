@@ -18,10 +18,8 @@ pub struct Journey {
     pub id: String,
     pub stops: Vec<Stop>,
     /// Later messages with the same value.
-    #[serde(default)]
     pub others: Vec<String>,
     /// If its origin was not found: the nodes that could not be asked.
-    #[serde(default)]
     pub unreachable: Vec<NodeName>,
 }
 
@@ -39,7 +37,6 @@ pub struct Echo {
     pub node: NodeName,
     pub round_trip_ms: Option<f64>,
     /// Its release, or why that is not known.
-    #[serde(default)]
     pub version: Option<String>,
 }
 
@@ -100,12 +97,10 @@ async fn find(
     let may_ask = admin.service.config().rights.check_watcher(&admin.service.me).is_ok();
     if let Some(query) = Query::find(&wanted).filter(|_| ids.is_empty() && may_ask) {
         let ask = async |node| {
-            admin.peers.knows_reports(node).await.ok()?;
             let json = admin.peers.ask(node, query.clone(), TIMEOUT).await.ok()?;
             serde_json::from_slice::<Vec<String>>(&json).ok()
         };
-        let answers = join_all(others.iter().map(|node| tokio::time::timeout(TIMEOUT, ask(node))));
-        for id in answers.await.into_iter().flatten().flatten().flatten() {
+        for id in join_all(others.iter().map(ask)).await.into_iter().flatten().flatten() {
             ids.extend(id.parse().ok().filter(|id| !ids.contains(id)));
         }
         asked = "any node that answered";

@@ -31,7 +31,6 @@ pub struct MessageView {
     pub deliveries: u32,
     pub bytes: u64,
     pub content: String,
-    #[serde(default)]
     pub is_confidential: bool,
     pub content_type: Option<String>,
     pub soap_action: Option<String>,

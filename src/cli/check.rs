@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use toml_edit::Key;
 
 use super::{say, table};
 use crate::model::NodeName;
-use crate::topology::{Plain, Routes, Topology};
+use crate::topology::{Routes, Topology};
 
 /// The routes grow with its square.
 const MAX_NODES_SHOWN: usize = 10;
@@ -18,21 +17,22 @@ const MAX_NODES_SHOWN: usize = 10;
 pub struct Arguments {
     /// The topology file
     file: PathBuf,
-    /// Show only this node and its routes; with --expand, write the file for this node alone
+    /// Show only this node and its routes
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
-    /// Print the file without templates, for nodes of an older release
+    /// Print the file with its templates filled in
     #[arg(long)]
     expand: bool,
 }
 
 pub fn execute(Arguments { file, node: only, expand }: &Arguments) -> anyhow::Result<()> {
-    if *expand {
-        let Plain { text, warnings } = Plain::of(file, only.as_ref(), SystemTime::now().into())?;
-        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        return Ok(say!("{}", text.trim_end()));
+    let (topology, keys) = Topology::load_with_keys(file)?;
+    if let Some(node) = only {
+        topology.node(node)?;
     }
-    let topology = Topology::load(file)?;
+    if *expand {
+        return Ok(say!("{}", keys.to_string().trim_end()));
+    }
     say!(
         "The topology is valid. Nodes: {}, links: {}.",
         topology.nodes.len(),
@@ -41,7 +41,6 @@ pub fn execute(Arguments { file, node: only, expand }: &Arguments) -> anyhow::Re
     for warning in topology.warnings() {
         say!("warning: {warning}");
     }
-    only.as_ref().map(|node| topology.node(node)).transpose()?;
     advise_on_rules(&topology, only.as_ref())?;
     if only.is_none() && topology.nodes.len() > MAX_NODES_SHOWN {
         return summarise(&topology);

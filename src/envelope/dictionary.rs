@@ -9,7 +9,7 @@ use zstd::zstd_safe;
 
 use crate::model::Invalid;
 
-/// Part of the protocol: another dictionary needs another capability.
+/// The dictionary is part of the protocol, and can never change: every node must have the same one.
 const DICTIONARY: &[u8] = include_bytes!("../../schemas/dictionary.txt");
 /// No XML starts so.
 const MAGIC: [u8; 4] = zstd_safe::MAGICNUMBER.to_le_bytes();

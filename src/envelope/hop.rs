@@ -263,7 +263,7 @@ fn read_batch(
         return Err(Invalid::new(format!("a batch's runs have over {MAX_RUN_MEMBERS} messages")));
     }
     Ok(Batch {
-        capabilities: header.find(NAMESPACE, "LinkState").map(|_| capabilities(header, NAMESPACE)),
+        capabilities: capabilities(header, NAMESPACE),
         id: body.required("batch")?,
         items,
         link_states: header

@@ -56,7 +56,6 @@ fn sending(element: &Element) -> Result<Sending, Invalid> {
     Ok(Sending { redelivered: element.optional("redelivered")?.map(Timestamp) })
 }
 
-fn capabilities(header: &Element, namespace: &str) -> Capabilities {
-    let announced = header.find(namespace, "Capabilities");
-    announced.map(|words| Capabilities::of_words(words.text())).unwrap_or_default()
+fn capabilities(header: &Element, namespace: &str) -> Option<Capabilities> {
+    header.find(namespace, "Capabilities").map(|words| Capabilities::of_words(words.text()))
 }

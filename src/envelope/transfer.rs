@@ -67,8 +67,6 @@ pub fn write(transfer: &Transfer) -> Parts {
 
 fn is_compressible(content: &Content) -> bool {
     match content {
-        // A destination that has gone back to an older release must be able to answer, and so say that.
-        Content::Probe { .. } => false,
         // The size would show where one sender's text matches another's, or matches a credential.
         Content::Run { .. } => false,
         _ => content.messages().all(|message| message.header.http_headers.is_empty()),
@@ -302,7 +300,7 @@ pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
         to: urn_value(header.require(WSA, "To")?, NODE_URN)?,
         stream: stream.required("id")?,
         priority: stream.required("priority")?,
-        capabilities: content.announces_capabilities().then(|| capabilities(header, NAMESPACE)),
+        capabilities: capabilities(header, NAMESPACE),
         content,
         compression: Compression::None,
     })

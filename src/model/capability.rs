@@ -1,5 +1,5 @@
-//! What a node knows beyond the first release. An older node ignores what it does not know, so
-//! nothing new may be asked of one that has not said that it knows it.
+//! The words of the `Capabilities` header. They are a fixed part of the protocol: a node of release 0.2
+//! uses a feature only toward a node that has announced its word. This release decides nothing by them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,25 +7,8 @@ use std::fmt;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::keywords;
-
-keywords! {
-    pub enum Capability {
-        VersionQuery = "version-query",
-        Resend = "resend",
-        DescriptionDigest = "description-digest",
-        FarBindings = "far-bindings",
-        Audits = "audits",
-        Pieces = "pieces",
-        Updates = "updates",
-        Proofs = "proofs",
-        LateReplies = "late-replies",
-        Bulletins = "bulletins",
-        Fleet = "fleet",
-        Runs = "runs",
-        Compact = "compact",
-    }
-}
+const OWN_WORDS: &str = "audits bulletins compact description-digest far-bindings fleet \
+    late-replies pieces proofs resend runs updates version-query";
 
 /// The words that a node has announced, with any that only a later release knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
@@ -37,22 +20,13 @@ impl Capabilities {
     const MAX_WORD_BYTES: usize = 64;
 
     pub fn own() -> Self {
-        Self(Capability::WORDS.iter().map(ToString::to_string).collect())
+        Self::of_words(OWN_WORDS)
     }
 
-    /// It passes over what is beyond the limits, and so only ever assumes too little.
+    /// Reads a header's text, and passes over words that are beyond the limits.
     pub fn of_words(text: &str) -> Self {
         let words = text.split_ascii_whitespace().filter(|word| word.len() <= Self::MAX_WORD_BYTES);
         Self(words.take(Self::MAX_WORDS).map(String::from).collect())
-    }
-
-    pub fn has(&self, capability: Capability) -> bool {
-        self.0.contains(capability.as_str())
-    }
-
-    /// Of those that this release knows.
-    pub fn has_all(&self) -> bool {
-        Capability::WORDS.iter().all(|word| self.0.contains(*word))
     }
 }
 

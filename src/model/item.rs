@@ -92,7 +92,7 @@ pub struct Batch<C = Cargo> {
     pub id: Token,
     pub items: Vec<Item<C>>,
     pub link_states: Vec<LinkState>,
-    /// Its sender's. They come with link states, and so whenever a link begins.
+    /// The words that its sender announces. They come with link states, and so whenever a link begins.
     pub capabilities: Option<Capabilities>,
 }
 
@@ -107,6 +107,11 @@ impl Batch {
 impl<C> Batch<C> {
     pub fn of(id: Token, items: Vec<Item<C>>) -> Self {
         Self { id, items, link_states: Vec::new(), capabilities: None }
+    }
+
+    /// Whether its sender runs release 0.1, the only one that sends link states without its words.
+    pub fn is_from_the_first_release(&self) -> bool {
+        !self.link_states.is_empty() && self.capabilities.is_none()
     }
 
     /// The same batch with other cargo.

@@ -34,7 +34,7 @@ mod update;
 
 pub use binding::{Binding, ExchangeKind, Match, Trail, Unmatched};
 pub use bulletin::{Bulletin, Edition, Sharing, Subject};
-pub use capability::{Capabilities, Capability};
+pub use capability::Capabilities;
 pub use channel::{Bookmark, Post, Start};
 pub use condition::{Condition, Event, Manner, Meaning, Outcome};
 pub use criterion::{Criterion, Flaw, Leaf, Path, Rule};

@@ -17,6 +17,7 @@ use super::Invalid;
 pub struct Priority(u8);
 
 impl Priority {
+    #[cfg(test)]
     pub(crate) const LOWEST: Self = Self(0);
     pub(crate) const HIGHEST: Self = Self(9);
 

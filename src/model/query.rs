@@ -4,7 +4,7 @@ use super::key::RoutingKey;
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Capability, Invalid, KeyMeaning, MessageId, Name};
+use super::{Invalid, KeyMeaning, MessageId, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {
@@ -29,24 +29,6 @@ impl Query {
     pub fn find(value: &str) -> Option<Self> {
         Some(Self::Find(value.into()))
             .filter(|query| query.to_string().parse::<RoutingKey>().is_ok())
-    }
-
-    pub fn needs(&self) -> Option<Capability> {
-        match self {
-            Self::Description(_) | Self::Trace(_) | Self::Ping => None,
-            Self::Version => Some(Capability::VersionQuery),
-            Self::Report | Self::News | Self::Find(_) => Some(Capability::Fleet),
-            Self::ChangedDescription(..) => Some(Capability::DescriptionDigest),
-        }
-    }
-
-    /// What serves as well for a node that does not know this one.
-    pub fn older(&self) -> Option<Self> {
-        if let Self::ChangedDescription(queue, _) = self {
-            Some(Self::Description(queue.clone()))
-        } else {
-            None
-        }
     }
 }
 

@@ -17,9 +17,9 @@ pub struct Transfer {
     pub stream: StreamId,
     pub priority: Priority,
     pub content: Content,
-    /// Those of `from`, if the content is of a kind that announces them.
+    /// The words that `from` announces, if any.
     pub capabilities: Option<Capabilities>,
-    /// What `to` can undo. It is for the transfer envelope, and never for the application's.
+    /// How the transfer envelope is written. It never applies to the application's envelope.
     pub compression: Compression,
 }
 
@@ -86,8 +86,8 @@ keywords! {
 }
 
 impl Content {
-    /// Rare enough to cost little, and each end of a stream hears one. With none in it, the sender
-    /// is of the first release.
+    /// Whether it goes with a `Capabilities` header. These kinds are rare enough to cost little, and
+    /// each end of a stream hears one of them.
     pub fn announces_capabilities(&self) -> bool {
         matches!(
             self,

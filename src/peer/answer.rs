@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Packaging, Peers, new_turn};
+use super::{Packaging, Peers, new_turn, too_old};
 use crate::engine::forward::{Loss, Turn};
 use crate::envelope::compact;
 use crate::envelope::fault::Problem;
 use crate::envelope::hop::{Hop, Operation};
-use crate::model::{Encoding, Invalid, NodeName, Payload, Receipt, Refusal, Token};
+use crate::model::{Batch, Encoding, Invalid, NodeName, Parts, Payload, Receipt, Refusal, Token};
 use crate::net::body::Inbound;
 use crate::net::server::{MAX_WAIT, Request, Response, respond_streaming, respond_with};
 use crate::net::{self, Socket};
@@ -26,6 +26,19 @@ use crate::soap::Version;
 const TIME_TO_CALL_AGAIN: Duration = Duration::from_secs(2);
 const LEAST_HEARTBEAT: Duration = Duration::from_millis(100);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For how long a `Collect` waits for the `Forward` that shows its caller's release. It is less
+/// than the time after which a link without a receipt is doubted.
+const TIME_TO_SHOW_RELEASE: Duration = Duration::from_secs(1);
+
+/// What a caller's link states have shown of its release. Only a `Forward` has them, and a
+/// caller sends one as soon as its first `Collect` has been answered.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Release {
+    #[default]
+    Unknown,
+    Supported,
+    TooOld,
+}
 
 /// A neighbour's latest `Collect`, and the connection that it came on.
 type Latest = watch::Sender<Option<(Turn, Socket)>>;
@@ -34,6 +47,7 @@ type Latest = watch::Sender<Option<(Turn, Socket)>>;
 #[derive(Default)]
 pub struct Callers {
     latest: Mutex<BTreeMap<NodeName, Latest>>,
+    releases: Mutex<BTreeMap<NodeName, watch::Sender<Release>>>,
     /// What has come of a request that goes in pieces.
     pieces: Mutex<BTreeMap<NodeName, Vec<u8>>>,
 }
@@ -41,6 +55,10 @@ pub struct Callers {
 impl Callers {
     fn latest(&self, neighbour: &NodeName) -> Latest {
         self.latest.lock().entry(neighbour.clone()).or_default().clone()
+    }
+
+    fn release(&self, neighbour: &NodeName) -> watch::Sender<Release> {
+        self.releases.lock().entry(neighbour.clone()).or_default().clone()
     }
 
     /// Gives the whole request with its last piece.
@@ -96,11 +114,7 @@ pub async fn answer(
         .ok_or_else(no_link)?
         .encoding;
     if peers.paused_links.borrow().contains(&from) {
-        // Not through `refuse`, which would log each of its attempts.
-        let paused = Problem::from(&Refusal::Unavailable(format!(
-            "an operator of `{me}` has paused the link"
-        )));
-        return Ok(respond_with(StatusCode::SERVICE_UNAVAILABLE, paused.write(Version::V12, None)));
+        return Ok(refuse_quietly(format!("an operator of `{me}` has paused the link")));
     }
     let is_compact = compact::is_compact(&request) && encoding == Encoding::Binary;
     let packaging = if is_compact { Packaging::Compact } else { Packaging::Standard(encoding) };
@@ -114,6 +128,9 @@ pub async fn answer(
     };
     let operation = match operation {
         Operation::Forward(batch) => {
+            if let Some(cause) = judge_release(peers, &from, &batch).await? {
+                return Ok(refuse_quietly(cause));
+            }
             Operation::ForwardResponse(peers.take_batch(&from, batch).await?)
         }
         Operation::Piece { total, .. } if total > most_bytes => {
@@ -131,6 +148,9 @@ pub async fn answer(
         {
             None => Operation::PieceResponse,
             Some(Hop { operation: Operation::Forward(batch), .. }) => {
+                if let Some(cause) = judge_release(peers, &from, &batch).await? {
+                    return Ok(refuse_quietly(cause));
+                }
                 Operation::ForwardResponse(peers.take_batch(&from, batch).await?)
             }
             Some(_) => return Err(Invalid::new("only a Forward goes in pieces").into()),
@@ -154,6 +174,33 @@ pub async fn answer(
     Ok(respond(peers.write((&from, packaging), operation, None)))
 }
 
+/// Refuses without the line in the log that each of the caller's attempts would otherwise get.
+fn refuse_quietly(cause: String) -> Response {
+    let problem = Problem::from(&Refusal::Unavailable(cause));
+    respond_with(StatusCode::SERVICE_UNAVAILABLE, problem.write(Version::V12, None))
+}
+
+/// Notes what a batch shows of its caller's release. If that is too old, it takes the link down and gives the cause.
+async fn judge_release(
+    peers: &Peers,
+    from: &NodeName,
+    batch: &Batch<Parts>,
+) -> Result<Option<String>, Refusal> {
+    if !batch.is_from_the_first_release() {
+        if batch.capabilities.is_some() {
+            peers.callers.release(from).send_replace(Release::Supported);
+        }
+        return Ok(None);
+    }
+    let cause = too_old(from);
+    if peers.callers.release(from).send_replace(Release::TooOld) != Release::TooOld {
+        tracing::warn!(neighbour = %from, ?cause, "refused a link");
+    }
+    let (neighbour, loss) = (from.clone(), Loss { cause: cause.clone(), retry_in: None });
+    peers.node.run(move |core| core.lose_link(&neighbour, None, loss)).await?;
+    Ok(Some(cause))
+}
+
 struct Collect {
     from: NodeName,
     packaging: Packaging,
@@ -165,7 +212,18 @@ struct Collect {
 impl Collect {
     async fn answer(self, peers: Arc<Peers>, wait: Duration) -> Result<Payload, Refusal> {
         let Self { from, packaging, socket, receipt, shared } = self;
-        let (turn, confirmed) = (new_turn(), receipt.as_ref().map(|receipt| receipt.batch));
+        let confirmed = receipt.as_ref().map(|receipt| receipt.batch);
+        let mut release = peers.callers.release(&from).subscribe();
+        if confirmed.is_some() {
+            let is_supported = release.wait_for(|release| *release == Release::Supported);
+            drop(timeout(TIME_TO_SHOW_RELEASE, is_supported).await);
+        }
+        if *release.borrow() == Release::TooOld {
+            // The link stays down. It is no refusal, or an upgraded caller would never get to its `Forward`.
+            let nothing = Operation::CollectResponse(Batch::of(Token::default(), Vec::new()));
+            return Ok(peers.write((&from, packaging), nothing, None));
+        }
+        let turn = new_turn();
         peers.callers.latest(&from).send_replace(Some((turn, socket.clone())));
         tokio::select! {
             biased;

@@ -25,25 +25,16 @@ impl BodyLimit {
     }
 
     /// `None` if no request can be made smaller.
-    pub fn after_refusal(self, bytes: u64, items: usize, pieces: Pieces) -> Option<Self> {
+    pub fn after_refusal(self, bytes: u64, items: usize) -> Option<Self> {
         let refused = bytes.min(self.piece_bytes);
         let (half, learnt) = (refused / 2, Instant::now());
         let batch_bytes = half.min(self.batch_bytes / 2).max(1);
-        match (items, pieces) {
-            (2.., _) if bytes <= self.piece_bytes => Some(Self { batch_bytes, learnt, ..self }),
-            (_, Pieces::Known) if refused > LEAST_PIECE_BYTES => {
-                Some(Self { batch_bytes, piece_bytes: half.max(LEAST_PIECE_BYTES), learnt })
-            }
-            _ => None,
+        if items > 1 && bytes <= self.piece_bytes {
+            return Some(Self { batch_bytes, learnt, ..self });
         }
+        let piece_bytes = half.max(LEAST_PIECE_BYTES);
+        (refused > LEAST_PIECE_BYTES).then_some(Self { batch_bytes, piece_bytes, learnt })
     }
-}
-
-/// To the neighbour.
-#[derive(Clone, Copy)]
-pub enum Pieces {
-    Known,
-    Unknown,
 }
 
 #[cfg(test)]
@@ -53,7 +44,7 @@ mod tests {
     #[test]
     fn the_least_piece_is_tried_whatever_the_size_of_the_item() {
         for bytes in [2049, 4095, 63_379, 1 << 20] {
-            let refused = |limit: &BodyLimit| limit.after_refusal(bytes, 1, Pieces::Known);
+            let refused = |limit: &BodyLimit| limit.after_refusal(bytes, 1);
             let last = std::iter::successors(Some(BodyLimit::none()), refused).last().unwrap();
             assert_eq!(last.piece_bytes, LEAST_PIECE_BYTES, "{bytes}");
         }

@@ -11,15 +11,15 @@ use hyper::{StatusCode, header};
 use parking_lot::Mutex;
 use url::Url;
 
-use super::body_limit::{BodyLimit, Pieces};
+use super::body_limit::BodyLimit;
 use super::sharing::Shared;
 use super::trial::Trial;
-use super::{Packaging, Peers, new_turn};
+use super::{Packaging, Peers, new_turn, too_old};
 use crate::engine::forward::Loss;
 use crate::envelope::compact;
 use crate::envelope::fault::Problem;
 use crate::envelope::hop::{Hop, Operation};
-use crate::model::{Backoff, Batch, Capability, Encoding, Parts, Payload, Receipt, Token};
+use crate::model::{Backoff, Batch, Encoding, Parts, Payload, Receipt, Token};
 use crate::net::client::{Client, Failure, Server, Settings, Way, basic};
 use crate::net::server::MAX_WAIT;
 use crate::net::throttle::Throttle;
@@ -142,7 +142,7 @@ struct Dialler<'a> {
 
 impl Dialler<'_> {
     async fn session(&self) -> anyhow::Result<Infallible> {
-        // The neighbour may be another release now.
+        // Another proxy may be on the way now.
         *self.packaging.lock() = Packaging::Standard(self.link.encoding);
         let (config, mut paused) =
             (self.peers.service.config(), self.peers.paused_links.subscribe());
@@ -191,8 +191,7 @@ impl Dialler<'_> {
             .collect(&mut collector, &url, (Duration::ZERO, None), None)
             .await
             .with_context(|| NoGreeting(url.clone()))?;
-        let shares = config.has_keys() && self.knows(Capability::Bulletins).await?;
-        let shared = tokio::sync::Mutex::new(match shares {
+        let shared = tokio::sync::Mutex::new(match config.has_keys() {
             true => Some(self.share(&mut forwarder, &url).await?),
             false => None,
         });
@@ -200,9 +199,6 @@ impl Dialler<'_> {
         let collecting = async {
             loop {
                 let far = shared.lock().await.map(|it| it.far);
-                if far.is_none() && config.has_keys() && self.knows(Capability::Bulletins).await? {
-                    bail!("it said only after its greeting that it shares certificates");
-                }
                 match self
                     .collect(&mut collector, &url, (self.link.keepalive, far), collected.clone())
                     .await?
@@ -291,11 +287,6 @@ impl Dialler<'_> {
         Ok(url)
     }
 
-    async fn knows(&self, capability: Capability) -> anyhow::Result<bool> {
-        let neighbour = self.link.to.clone();
-        Ok(self.peers.node.run(move |core| core.knows(&neighbour, capability)).await? == Some(true))
-    }
-
     async fn share(&self, client: &mut Client, url: &Url) -> anyhow::Result<Shared> {
         let client = &tokio::sync::Mutex::new(client);
         let ask = |sharing| async move {
@@ -334,6 +325,7 @@ impl Dialler<'_> {
         }
         match answer? {
             Operation::CollectResponse(batch) => {
+                ensure!(!batch.is_from_the_first_release(), too_old(&self.link.to));
                 Ok(Some(self.peers.take_batch(&self.link.to, batch).await?))
             }
             Operation::ShareFirst if shared.is_some() => Ok(None),
@@ -366,9 +358,10 @@ impl Dialler<'_> {
             Err(error) if error.is::<TooLarge>() => {}
             Err(error) => return Err(error),
         }
-        let pieces =
-            if self.knows(Capability::Pieces).await? { Pieces::Known } else { Pieces::Unknown };
-        let smaller = limit.after_refusal(bytes, items, pieces).ok_or(TooLarge).with_context(|| format!("a request of {} cannot be made smaller; raise the proxy's limit on bodies, or upgrade `{}`", ByteSize(bytes), self.link.to))?;
+        let smaller = limit.after_refusal(bytes, items).ok_or(TooLarge).with_context(|| {
+            let size = ByteSize(bytes);
+            format!("a request of {size} cannot be made smaller; raise the proxy's limit on bodies")
+        })?;
         tracing::warn!(neighbour = %self.link.to, bytes, "a proxy on the link answered 413; making the requests smaller");
         *self.limit.lock() = smaller;
         Ok(None)

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Peers, QueryError};
 use crate::engine::Core;
-use crate::model::{Capability, Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
+use crate::model::{Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
 
 /// Enough for a thin link.
 const TIMEOUT: Duration = Duration::from_mins(1);
@@ -21,11 +21,7 @@ const FIRST_AFTER: Duration = Duration::from_secs(5);
 /// Why the latest question to a node has brought no report.
 #[derive(Clone)]
 pub enum Inquiry {
-    Unanswered {
-        since: Timestamp,
-    },
-    /// It is of the release that gives none.
-    TooOld,
+    Unanswered { since: Timestamp },
     Refused(String),
 }
 
@@ -68,30 +64,12 @@ impl Peers {
             self.inquiries.lock().insert(node.clone(), asked);
         }
         let fetch = async {
-            if !self.knows_reports(&node).await? {
-                return Ok(Some(Inquiry::TooOld));
-            }
-            self.keep_report(node.clone(), &self.ask(&node, Query::Report, TIMEOUT).await?).await?;
-            Ok(None)
+            let json = self.ask(&node, Query::Report, TIMEOUT).await?;
+            Ok(self.keep_report(node.clone(), &json).await?)
         };
-        let outcome = match fetch.await {
-            Ok(outcome) => outcome,
-            Err(QueryError::Lasting(cause)) => Some(Inquiry::Refused(cause)),
-            Err(QueryError::Passing(_)) => None,
-        };
-        self.inquiries.lock().extend(outcome.map(|outcome| (node, outcome)));
-    }
-
-    /// A ping makes a node say what it knows, and shows that an older one is there.
-    pub async fn knows_reports(&self, node: &NodeName) -> Result<bool, QueryError> {
-        let knows = async || {
-            let node = node.clone();
-            self.node.run(move |core| core.knows(&node, Capability::Fleet) == Some(true)).await
-        };
-        if !knows().await? {
-            self.ask(node, Query::Ping, TIMEOUT).await?;
+        if let Err(QueryError::Lasting(cause)) = fetch.await {
+            self.inquiries.lock().insert(node, Inquiry::Refused(cause));
         }
-        Ok(knows().await?)
     }
 
     pub(super) async fn keep_reporting(self: Arc<Self>) {
@@ -131,10 +109,8 @@ impl Peers {
         }
         if watchers.contains(me) {
             let (reports, inquiries) = (self.node.run(Core::reports).await?, self.inquiries());
-            let able = self.node.run(|core| core.nodes_that_know(Capability::Fleet)).await?;
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
                 Some(Inquiry::Unanswered { .. }) => true,
-                Some(Inquiry::TooOld) => able.contains(*node),
                 Some(Inquiry::Refused(_)) => false,
                 None => !reports.contains_key(*node),
             };
@@ -144,10 +120,7 @@ impl Peers {
     }
 
     async fn tell(&self, watcher: &NodeName, report: &NodeReport) -> Result<(), QueryError> {
-        if self.knows_reports(watcher).await? {
-            let body = serde_json::json!(report).to_string().into();
-            self.ask_with(watcher, (Query::News, body), TIMEOUT).await?;
-        }
-        Ok(())
+        let body = serde_json::json!(report).to_string().into();
+        self.ask_with(watcher, (Query::News, body), TIMEOUT).await.map(drop)
     }
 }

@@ -225,3 +225,8 @@ impl Peers {
 fn new_turn() -> Turn {
     Turn::random(&mut fastrand::Rng::new())
 }
+
+/// Says why a neighbour of release 0.1 is refused.
+fn too_old(neighbour: &NodeName) -> String {
+    format!("`{neighbour}` runs release 0.1, which is too old for this link; upgrade {neighbour}")
+}

@@ -22,7 +22,6 @@ use crate::soap::Version;
 
 const ANSWERED: u16 = 200;
 const FAILED_FOR_NOW: u16 = 502;
-/// Release 0.1 takes it for any other failure.
 const FAILED_FOR_GOOD: u16 = 422;
 
 #[derive(Debug, thiserror::Error)]
@@ -74,10 +73,6 @@ impl Peers {
     ) -> Result<Bytes, QueryError> {
         let (me, to) = (Caller::node(&self.service.me), Address::new(&describe_queue(), node));
         let accepted = self.node.run(move |core| {
-            let is_too_new = |needed| core.knows(&to.node, needed) != Some(true);
-            let query =
-                query.older().filter(|_| query.needs().is_some_and(is_too_new)).unwrap_or(query);
-            query.needs().map_or(Ok(()), |needed| core.require(&to.node, needed))?;
             let header = Header::new(me.address.clone(), to, Role::OneWay, timeout);
             let header =
                 Header { key: HeaderKey::of(&query), priority: Priority::HIGHEST, ..header };

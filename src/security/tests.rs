@@ -217,7 +217,7 @@ fn transfer_from(origin: &str) -> Batch {
         stream,
         priority,
         content,
-        capabilities: Some(Default::default()),
+        capabilities: None,
         compression: Default::default(),
     });
     Batch::of(Token::default(), vec![Item { label, cargo }])

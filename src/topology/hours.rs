@@ -102,16 +102,6 @@ impl Hours {
         let applies = self.days.is_empty() || self.days.contains(&day.weekday());
         at(self.start).zip(at(self.end)).filter(|_| applies)
     }
-
-    /// As release 0.1 writes it, by the zone's offset at this time. It knows no weekdays.
-    pub fn in_utc(&self, Zone(zone): &Zone, now: Timestamp) -> Option<String> {
-        let offset = SignedDuration::from_secs(zone.to_offset(instant(now)).seconds().into());
-        let [start, end] =
-            [self.start, self.end].map(|time| Time::MIN.wrapping_add(time - offset).strftime("%R"));
-        let is_whole_day = self.end - self.start == DAY;
-        let span = if is_whole_day { "00:00-24:00".into() } else { format!("{start}-{end}") };
-        self.days.is_empty().then_some(span)
-    }
 }
 
 pub fn opening(hours: &[Hours], zone: &Zone, now: Timestamp) -> Opening {
@@ -163,7 +153,5 @@ mod tests {
             let read = Vec::from_iter(spans.split(';').map(|it| it.to_owned().try_into().unwrap()));
             assert_eq!(opening(&read, &oslo, at(now)), expected, "{spans} at {now}");
         }
-        let night = Hours::try_from("00:30-06:00".to_owned()).unwrap();
-        assert_eq!(night.in_utc(&oslo, at("2026-07-15T20:00Z")).unwrap(), "22:30-04:00");
     }
 }

@@ -117,21 +117,3 @@ fn a_trace_works_from_any_node() {
     }
     assert_has(fails(network.operate("aside", "trace").arg("urn:order:8")), "was not found");
 }
-
-#[test]
-#[ignore = "builds release 0.1; .ci/run runs it"]
-fn a_site_of_the_last_release_is_reachable_and_gives_no_report_until_it_is_upgraded() {
-    let mut network = Network::plan_chain("");
-    network.start_with("branch", &mut first_release(&network.command("branch")));
-    network.change("fleet = { watchers = ['hq'], every = '1s' }");
-    ["hub", "hq"].into_iter().for_each(|node| network.start(node));
-    until("it has answered", || seen(&network, "", "branch")["version"] == "0.1");
-    let branch = seen(&network, "", "branch");
-    assert_eq!((&branch["reachable"], &branch["report"]), (&json!(true), &Value::Null));
-    // Its own file does not name the watcher yet, so it says nothing unasked.
-    network.remove("fleet.watchers");
-    network.restart("branch");
-    until("the upgrade shows", || {
-        seen(&network, "--stored", "branch")["version"] == env!("CARGO_PKG_VERSION")
-    });
-}

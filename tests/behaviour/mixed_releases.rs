@@ -1,4 +1,4 @@
-//! Networks in which some nodes still run the last release, and what each learns of the others.
+//! Networks in which some nodes still run release 0.2, and neighbours that are older than that.
 
 use serde_json::{Value, json};
 
@@ -75,15 +75,65 @@ fn consume(network: &Network, application: &str, queue: &str, count: usize) -> V
     (0..count).flat_map(take).collect()
 }
 
-fn plan(service: &Service) -> Network {
-    Network::plan_chain(&format!(
-        "{}\n[nodes.hq.queues.quotes]\ndeliver = '{}'\ndeliver_as = 'billing'\n\
-         policy = {{ senders = ['shop@branch'], receivers = ['billing'], protection = 'sign-encrypt' }}\n\
-         [nodes.branch.queues.news]\nowner = 'shop'\n[nodes.branch.conditions.done]\nevent = 'processed'",
-        protected_orders("sign-encrypt"),
+/// Release 0.2 does each of these only with a node that has announced the word for it.
+fn use_announced_features(network: &Network, round: usize) {
+    let shop = |request| network.ask_as("shop@branch", request);
+
+    let key = format!("round{round}");
+    let fields =
+        format!("<exchange>prices@hq</exchange><binding><to>mine</to><key>{key}</key></binding>");
+    assert_eq!(network.ask_as("reader@branch", operation("Bind", &fields)).status(), 200);
+    until("the far binding is there", || {
+        let list = operation("ListBindings", "<exchange>prices</exchange>");
+        texts_of(&network.ask_as("desk@hq", list).body, "key").contains(&key)
+    });
+
+    let id = shop(Http::post("/send/hq/orders?proof=true", note("proved"))).id();
+    assert_eq!(consume(network, "billing@hq", "orders", 1), ["proved"]);
+    until("the proof has come", || {
+        shop(Http::get(&format!("/messages/{id}/proof"))).status() == 200
+    });
+
+    let send_in_vain = || {
+        let id =
+            shop(Http::post("/send/hq/closed", note(round)).with("Idempotency-Key", &key)).id();
+        let state = || shop(Http::get(&format!("/messages/{id}"))).json();
+        until("it is a dead letter", || state()["state"] == "dead-lettered");
+        id
+    };
+    assert_ne!(send_in_vain(), send_in_vain());
+    assert_eq!(network.metric("hq", "dead_letters"), round as u64 + 1, "a resend replaces");
+}
+
+/// The releases of `hub`, `hq` and `branch`, by the reports that `hq` asks them for.
+fn reported_versions(network: &Network) -> [String; 3] {
+    let fleet: Value = serde_json::from_str(&network.run("hq", "fleet --json")).unwrap();
+    NODES.map(|node| {
+        let member = fleet["nodes"].as_array().unwrap().iter().find(|it| it["node"] == node);
+        member.unwrap()["report"]["version"].as_str().unwrap_or("no report").into()
+    })
+}
+
+fn plan(service: &Service, refusing: &Service) -> Network {
+    let mut network = Network::plan_chain(&protected_orders("sign-encrypt"));
+    network.change(&format!(
+        "fleet.watchers = ['hq']
+         [nodes.hq]
+         queues.closed.deliver = '{}'
+         exchanges.prices.type = 'topic'
+         apps.desk.receive = ['prices']
+         [nodes.hq.queues.quotes]
+         deliver = '{}'
+         deliver_as = 'billing'
+         policy = {{ senders = ['shop@branch'], receivers = ['billing'], protection = 'sign-encrypt' }}
+         [nodes.branch]
+         queues = {{ news.owner = 'shop', mine = {{}} }}
+         conditions.done.event = 'processed'
+         apps.reader = {{ receive = ['prices@hq', 'mine'], declare = ['prices@hq'] }}",
+        refusing.url(),
         service.url()
-    ))
-    .with_keys()
+    ));
+    network.with_keys()
 }
 
 /// Between them, the three orders pass through every mix of old and new.
@@ -92,103 +142,82 @@ fn plan(service: &Service) -> Network {
 fn a_chain_with_keys_works_at_every_step_of_an_upgrade_in_any_order() {
     for first in 0..NODES.len() {
         let service = Service::echoing();
-        let network = plan(&service);
+        let refusing = Service::start(|_| Http::answer(400, ""));
+        let network = plan(&service, &refusing);
         NODES
             .iter()
             .for_each(|node| network.start_with(node, &mut released(&network.command(node))));
         exchange_traffic(&network, 0);
+        use_announced_features(&network, 0);
         let mut old = Vec::from(NODES);
         old.rotate_right(first);
         while let Some(node) = old.pop() {
             network.restart(node);
             exchange_traffic(&network, NODES.len() - old.len());
+            use_announced_features(&network, NODES.len() - old.len());
             let release_of =
                 |far| if old.contains(&far) { "0.2.0" } else { env!("CARGO_PKG_VERSION") };
             let expected = ["hub", "hq"].map(release_of);
             assert_eq!(versions(&network), expected, "with {old:?} old");
+            until("each node has reported", || {
+                reported_versions(&network) == NODES.map(release_of)
+            });
         }
         assert_eq!(service.posts().len(), 4);
-        assert!(NODES.iter().all(|node| network.metric(node, "dead_letters") == 0));
+        assert_eq!(NODES.map(|node| network.metric(node, "dead_letters")), [0, 4, 0]);
     }
 }
 
-fn wait_for_silence(network: &Network) {
-    network.wait_until_released("branch", "hq");
-    network.wait_until_released("hq", "branch");
-    for node in NODES {
-        let held = |to| network.metric(node, &format!("custody_items{{destination=\"{to}\"}}"));
-        until("it holds nothing", || held("hq") + held("branch") == 0);
-    }
-}
-
-/// With nothing left on its way, `hq` has no cause of its own to speak to `branch`.
-fn upgrade_in_silence(network: &Network) {
-    wait_for_silence(network);
-    // After a kill it might repeat its last acknowledgement.
-    network.terminate("hq");
-    network.start("hq");
-    until("each has heard of the other", || {
-        [("branch", "hq"), ("hq", "branch")]
-            .iter()
-            .all(|(node, far)| capabilities(network, node)[far].get(0).is_some())
-    });
-    assert_eq!(network.troubles("hq"), "");
-}
-
 #[test]
-#[ignore = "builds release 0.1 from the git history"]
-fn a_destination_that_is_rebuilt_with_the_new_release_is_found_to_have_lost_its_messages() {
-    let network = Network::plan_chain("nodes.hq.queues.orders = {}");
-    ["hub", "branch"].into_iter().for_each(|node| network.start(node));
-    network.start_with("hq", &mut first_release(&network.command("hq")));
-    // At a ping's own priority, and in an earlier stream than the ping's.
-    let id = network.ask("branch", Http::post("/send/hq/orders?priority=9", note(1))).id();
-    network.wait_for_state(&id, "delivered");
-    wait_for_silence(&network);
-    network.terminate("branch");
-    network.rebuild("hq");
-    network.start("branch");
-    until("the loss is known", || {
-        network.troubles("branch").contains("`hq` has gone back in time")
-    });
-}
-
-#[test]
-#[ignore = "builds release 0.1 from the git history"]
-fn a_resend_is_refused_until_the_node_with_the_dead_letter_can_replace_it() {
-    let service = Service::start(|_| Http::answer(400, ""));
-    let network = Network::plan_chain(&service.queue());
-    network.start("branch");
-    ["hub", "hq"]
-        .into_iter()
-        .for_each(|node| network.start_with(node, &mut first_release(&network.command(node))));
-    let send = || {
-        network.ask("branch", Http::post("/send/hq/orders", note(1)).with("Idempotency-Key", "7"))
-    };
-    network.wait_for_state(&send().id(), "dead-lettered");
-    assert_has(send().text(), "lacks `resend`; upgrade that node");
-    upgrade_in_silence(&network);
-    network.wait_for_state(&send().id(), "dead-lettered");
-    assert_eq!((service.posts().len(), network.metric("hq", "dead_letters")), (2, 1));
-}
-
-#[test]
-#[ignore = "builds release 0.1 from the git history"]
-fn a_far_binding_is_refused_by_name_until_the_exchanges_node_is_upgraded() {
+#[ignore = "builds the last release from the git history"]
+fn a_far_binding_that_the_last_release_held_back_is_sent_after_the_upgrade() {
     let network = Network::plan_chain(
-        "[nodes.hq.exchanges.news]\ntype = 'fanout'\n[nodes.branch.queues.mine]",
+        "[nodes.hq.exchanges.news]\ntype = 'topic'\n[nodes.branch.queues.mine]",
     );
-    network.start("branch");
-    ["hub", "hq"]
-        .into_iter()
-        .for_each(|node| network.start_with(node, &mut first_release(&network.command(node))));
-    let bind = || {
-        let mut command = waystation();
-        command.args(["bind", "news@hq", "mine", "--wait", "60s", "--url", &network.url("branch")]);
-        command
-    };
-    assert_has(fails(&mut bind()), "lacks `far-bindings`; upgrade that node");
-    assert_eq!(network.metric("hq", "dead_letters"), 0);
-    upgrade_in_silence(&network);
-    succeeds(&mut bind());
+    network.start_with("branch", &mut released(&network.command("branch")));
+    let bind = operation(
+        "Bind",
+        "<exchange>news@hq</exchange><binding><to>mine</to><key>held</key></binding>",
+    );
+    assert_eq!(network.ask("branch", bind).status(), 200);
+    network.terminate("branch");
+    assert_eq!(network.rows("branch", "far_binding_notices"), 1);
+
+    let network = network.started();
+    until("the binding is there", || {
+        let list = network.ask("hq", operation("ListBindings", "<exchange>news</exchange>"));
+        texts_of(&list.body, "key") == ["held"]
+    });
+    network.terminate("branch");
+    assert_eq!(network.rows("branch", "far_binding_notices"), 0);
+}
+
+#[tokio::test]
+#[ignore = "builds release 0.1 from the git history"]
+async fn a_neighbour_of_the_first_release_is_refused_by_name_and_messages_wait_for_its_upgrade() {
+    for link in ["{ from = 'new', to = 'old' }", "{ from = 'old', to = 'new' }"] {
+        let network = Network::plan(&[&format!(
+            "links = [{link}]\n[nodes]\nnew.queues.orders = {{}}\nold.queues.orders = {{}}"
+        )]);
+        let send = |from, to: &str, text| {
+            network.ask(from, Http::post(&format!("/send/{to}/orders"), note(text))).id();
+        };
+        network.start("new");
+        send("new", "old", "before");
+        network.start_with("old", &mut first_release(&network.command("old")));
+        send("old", "new", "from the old one");
+        until("the status names it", || network.run("new", "status").contains("upgrade old"));
+        assert_has(network.log("new"), "upgrade old");
+        send("new", "old", "after");
+        let status: Value = serde_json::from_str(&network.run("new", "status --json")).unwrap();
+        assert_eq!(status["links"][0]["status"], "down", "{link}");
+        assert_eq!(status["links"][0]["items_sent"], 0, "{link}");
+        assert_eq!(network.depth("new", "orders"), 0, "{link}");
+
+        network.restart("old");
+        let at_old = take(&mut network.client("old"), "orders", 2).await;
+        assert_eq!(notes(&at_old), ["before", "after"], "{link}");
+        let at_new = take(&mut network.client("new"), "orders", 1).await;
+        assert_eq!(notes(&at_new), ["from the old one"], "{link}");
+    }
 }

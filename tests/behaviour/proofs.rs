@@ -147,30 +147,3 @@ fn it_needs_keys() {
     );
     assert_has(network.ask("hq", Http::post("/in", note(1))).text(), "`proof` needs keys");
 }
-
-#[test]
-#[ignore = "builds release 0.1 from the project's history; .ci/run runs it"]
-fn an_old_destination_gives_no_proof_and_says_so_but_its_receipts_reach_an_archive() {
-    let service = Service::accepting();
-    let mut network =
-        Network::plan_chain(&("[nodes.branch.apps.shop]\n".to_owned() + &service.queue()))
-            .with_keys();
-    network.start_with("hq", &mut first_release(&network.command("hq")));
-    network.change("nodes.branch.archive = {}");
-    ["hub", "branch"].iter().for_each(|node| network.start(node));
-    let send = |query| {
-        network.ask_as("shop@branch", Http::post(&format!("/send/hq/orders{query}"), note(1)))
-    };
-    let id = send("?proof=true").id();
-    network.wait_until_released("branch", "hq");
-    assert_has(
-        network.ask_as("shop@branch", Http::get(&format!("/messages/{id}/proof"))).text(),
-        "older Waystation",
-    );
-    assert_has(send("?proof=true").text(), "older Waystation");
-    let id = send("").id();
-    until("it is known to be processed", || {
-        network.ask_as("shop@branch", Http::get(&format!("/messages/{id}"))).json()["processed"]
-            .is_string()
-    });
-}

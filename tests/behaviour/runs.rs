@@ -10,8 +10,8 @@ fn order(text: impl std::fmt::Display) -> Outgoing {
     Outgoing::new("orders@hq".parse::<Target>().unwrap(), note_payload(text))
 }
 
-/// `branch` has heard what `hq` knows, and `hq` is down.
-fn acquainted_then_cut_off(network: Network) -> Network {
+/// A stream's first message never joins a run, so it is delivered before `hq` goes down.
+fn cut_off_after_one_message(network: Network) -> Network {
     network.wait_for_state(&network.send(note("first")), "delivered");
     network.kill("hq");
     network
@@ -25,7 +25,7 @@ fn wait_until_the_hub_has(network: &Network, messages: u64) {
 
 #[tokio::test]
 async fn a_relay_stores_a_run_once_but_counts_and_traces_each_of_its_messages() {
-    let network = acquainted_then_cut_off(Network::chain("nodes.hq.queues.orders = {}"));
+    let network = cut_off_after_one_message(Network::chain("nodes.hq.queues.orders = {}"));
     let mut messages = Vec::from_iter((0..600).map(order));
     for (message, number) in messages.iter_mut().zip(0..) {
         message.key = Some(format!("key {}", number / 3));
@@ -51,7 +51,7 @@ async fn a_relay_stores_a_run_once_but_counts_and_traces_each_of_its_messages() 
 
 #[tokio::test]
 async fn each_member_keeps_its_own_lifetime() {
-    let network = acquainted_then_cut_off(Network::chain("nodes.hq.queues.orders = {}"));
+    let network = cut_off_after_one_message(Network::chain("nodes.hq.queues.orders = {}"));
     let mut messages = Vec::from_iter(["brief", "lasting", "brief too", "last"].map(order));
     [0, 2].into_iter().for_each(|at| messages[at].ttl = Some(Duration::from_secs(2)));
     let ids = network.client("branch").enqueue(messages).await.unwrap();
@@ -61,32 +61,6 @@ async fn each_member_keeps_its_own_lifetime() {
     let received = take(&mut network.client("hq"), "orders", 3).await;
     assert_eq!(notes(&received), ["first", "lasting", "last"]);
     assert_eq!(network.metric("branch", "dead_letters"), 2);
-}
-
-#[tokio::test]
-#[ignore = "builds release 0.1 from the git history"]
-async fn a_run_crosses_an_old_relay_and_is_resent_singly_to_a_destination_that_has_gone_back() {
-    let network = Network::plan(&[
-        "links = [{ from = 'branch', to = 'hub' }, { from = 'hub', to = 'old' }, { from = 'hq', to = 'old' }]\n\
-         [nodes]\nbranch = {}\nhub = {}\nold = {}\nhq.queues.orders = {}",
-    ]);
-    network.start_with("old", &mut first_release(&network.command("old")));
-    ["hub", "hq", "branch"].into_iter().for_each(|node| network.start(node));
-    let network = acquainted_then_cut_off(network);
-    let texts = Vec::from_iter((0..300).map(|number| number.to_string()));
-    let send = async || network.client("branch").enqueue(texts.iter().map(order).collect()).await;
-    send().await.unwrap();
-    until("the old relay has the runs", || {
-        (2..20).contains(&network.metric("old", "custody_items{destination=\"hq\"}"))
-    });
-    network.start("hq");
-    assert_eq!(notes(&take(&mut network.client("hq"), "orders", 301).await)[1..], texts);
-
-    network.wait_until_released("branch", "hq");
-    network.kill("hq");
-    send().await.unwrap();
-    network.start_with("hq", &mut first_release(&network.command_in("hq", "hq-rolled-back")));
-    assert_eq!(notes(&take(&mut network.client("hq"), "orders", 300).await), texts);
 }
 
 #[test]

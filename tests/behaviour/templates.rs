@@ -20,21 +20,21 @@ fn check_sums_a_fleet_up() {
     assert_has(&summary, "Nodes: 41, links: 40");
     assert_has(&summary, "and 37 more");
     assert!(summary.lines().count() < 10, "{summary}");
-    assert_has(fails(waystation().args(["check", "--expand"]).arg(file.path())), "give --node");
 }
 
 #[test]
-#[ignore = "builds release 0.1; .ci/run runs it"]
-fn the_release_reads_an_expanded_file() {
+fn expand_fills_in_templates_and_changes_nothing_else() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for (count, flags) in [(1, &[][..]), (40, &["--node", "ship-7"])] {
-        fs::write(&file, ships(count)).unwrap();
-        let plain = succeeds(waystation().args(["check", "--expand"]).args(flags).arg(file.path()));
-        assert_eq!(plain.matches(r#"hours = ["13:00-21:00"]"#).count(), 1, "{plain}");
-        fs::write(&file, plain).unwrap();
-        let said = succeeds(&mut first_release(waystation().arg("check").arg(file.path())));
-        assert_has(said, &format!("links: {count}."));
+    fs::write(&file, ships(2)).unwrap();
+    let expand = |flags: &[&str]| {
+        succeeds(waystation().args(["check", "--expand"]).args(flags).arg(file.path()))
+    };
+    let plain = expand(&[]);
+    for (part, count) in [("22:00-06:00", 2), ("queues.prices", 2), ("[fleet]", 1), ("like", 0)] {
+        assert_eq!(plain.matches(part).count(), count, "{part} in {plain}");
     }
+    assert!(!plain.contains("templates"), "{plain}");
+    assert_eq!(expand(&["--node", "ship-2"]), plain);
 }
 
 #[test]

@@ -4,10 +4,7 @@ use super::Core;
 use crate::engine::access::Caller;
 use crate::engine::archive::{Direction, Labels};
 use crate::ledger::StoredMessage;
-use crate::model::{
-    Capability, CopyId, Event, Feedback, Happening, Manner, MessageId, Milestone, NodeName,
-    Refusal, Report, Sending, Timestamp, Update,
-};
+use crate::model::{Feedback, MessageId, Refusal, Timestamp};
 
 impl Core {
     pub(super) fn archive_sent(&mut self, stored: &mut StoredMessage, labels: Option<Labels>) {
@@ -17,10 +14,6 @@ impl Core {
         }
         if header.is_from_an_application() {
             header.feedback.push(Feedback::Updates);
-            // An older node gives only the receipts of conditions, which cost far more.
-            if self.knows(&header.to.node, Capability::Updates) == Some(false) {
-                header.watch.get_or_insert_default();
-            }
         }
         let direction =
             if header.to.node == self.round.me { Direction::Local } else { Direction::Sent };
@@ -51,36 +44,6 @@ impl Core {
                 .note_loss(&mut self.round, run)
                 .into_iter()
                 .for_each(|fault| self.enqueue(fault));
-        }
-    }
-
-    /// Takes what it can from the receipts of a node that gives no updates.
-    pub(super) fn archive_reports(
-        &mut self,
-        id: MessageId,
-        (node, at): (&NodeName, Timestamp),
-        reports: &[Report],
-    ) {
-        if !self.round.has_archive || self.knows(node, Capability::Updates) == Some(true) {
-            return;
-        }
-        for Report { what, .. } in reports {
-            let (queue, what) = match what {
-                Happening::Handled {
-                    queue,
-                    recipient,
-                    event: Event::Processed,
-                    manner: Manner::Implicit,
-                    ..
-                } => (queue, Milestone::Processed(queue.name.clone(), recipient.clone())),
-                Happening::Lost { queue, reason } => {
-                    (queue, Milestone::Failed(reason.without_quotation()))
-                }
-                _ => continue,
-            };
-            // A redelivery asks for no receipts.
-            let copy = CopyId { sending: Sending::ORIGINAL, to: queue.clone(), repeat: None };
-            self.archiving.hear(&mut self.round, (node, at), Update { what, copy, ids: vec![id] });
         }
     }
 

@@ -6,8 +6,8 @@ use crate::engine::access::{Caller, Proof};
 use crate::engine::round::WakeKey;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::model::{
-    Address, Binding, BindingAnswer, BindingOperation, BindingRequest, Capability, MessageId, Name,
-    News, NodeName, Priority, Refusal, Timestamp,
+    Address, Binding, BindingAnswer, BindingOperation, BindingRequest, MessageId, Name, News,
+    NodeName, Priority, Refusal,
 };
 
 /// Of a list that crosses the links.
@@ -64,11 +64,6 @@ impl Core {
         }
         self.check_room(&exchange, 1, 0)?;
         self.check_disk()?;
-        if let Err(too_old @ Refusal::Conflict(_)) =
-            self.require(&exchange.node, Capability::FarBindings)
-        {
-            return Err(too_old);
-        }
         let (id, until) = (self.mint_id(&caller.address), self.round.now + 2 * CONTROL_LIFETIME);
         self.broker.far_bindings.ask(
             &mut self.round.ledger,
@@ -98,31 +93,13 @@ impl Core {
         result.map_err(|refusal| refusal.within(format_args!("at `{}`", request.exchange.node)))
     }
 
-    pub(super) fn binding_notices_due(&self) -> Option<Timestamp> {
-        let mut waiting = self.broker.far_bindings.waiting();
-        waiting
-            .any(|node| self.knows(node, Capability::FarBindings).is_some())
-            .then_some(self.round.now)
-    }
-
     pub(super) fn send_binding_notices(&mut self) {
-        for node in Vec::from_iter(self.broker.far_bindings.waiting().cloned()) {
-            match self.require(&node, Capability::FarBindings) {
-                Err(Refusal::Unavailable(_)) => {}
-                known => self.send_binding_notices_to(&node, known),
-            }
-        }
-    }
-
-    fn send_binding_notices_to(&mut self, node: &NodeName, known: Result<(), Refusal>) {
-        for notice in self.broker.far_bindings.take_unsent(&mut self.round.ledger, node) {
+        self.broker.unbind_deleted_queues(&mut self.round);
+        for (node, notice) in self.broker.far_bindings.take_unsent(&mut self.round.ledger) {
             let id =
                 notice.id.unwrap_or_else(|| self.mint_id(&Caller::node(&self.round.me).address));
-            match known.clone() {
-                // One priority keeps them in order, and ahead of any backlog.
-                Ok(()) => self.notify(node, Priority::HIGHEST, id, notice.news),
-                Err(too_old) => self.hear_binding_answer(id, node, Err(too_old).into()),
-            }
+            // One priority keeps them in order, and ahead of any backlog.
+            self.notify(&node, Priority::HIGHEST, id, notice.news);
         }
     }
 

@@ -13,9 +13,7 @@ use crate::engine::event::Removal;
 use crate::engine::intake::{Accepted, Fingerprint, OwnId, Remembered, Submission};
 use crate::engine::queue::{DeadLetter, Disposal, Selection};
 use crate::ledger::StoredMessage;
-use crate::model::{
-    Address, Capability, Cause, Header, MessageId, News, NodeName, Reason, Refusal,
-};
+use crate::model::{Address, Cause, Header, MessageId, News, NodeName, Reason, Refusal};
 
 pub(super) enum Novelty {
     New(Fresh),
@@ -113,7 +111,6 @@ impl Core {
         if *at != to.node || (self.is_exchange(to) && cause != Cause::Unroutable) {
             return Err(Hindrance::Copies);
         }
-        self.require(at, Capability::Resend).map_err(Hindrance::OldNode)?;
         Ok(Fresh { replaces: Some(id), ..Fresh::default() })
     }
 
@@ -221,6 +218,4 @@ enum Hindrance {
     Copies,
     #[error("an older release accepted that, and kept nothing to compare this one with")]
     NoDigest,
-    #[error("{0}")]
-    OldNode(Refusal),
 }

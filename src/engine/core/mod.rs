@@ -3,7 +3,6 @@
 mod accept;
 mod archive;
 mod bindings;
-mod capabilities;
 mod conditions;
 mod consume;
 mod duplicates;
@@ -129,7 +128,6 @@ impl Core {
             self.intake.next_deadline(),
             self.broker.next_deadline(),
             self.broker.eviction_due(&self.round),
-            self.binding_notices_due(),
             self.calls.next_deadline(),
             self.conditions.next_deadline(),
             self.archiving.archive.next_deadline(),
@@ -198,7 +196,6 @@ impl Core {
         }
         self.inbound.finish_round(&mut self.round.ledger);
         self.send_binding_notices();
-        self.ask_for_capabilities();
         loop {
             self.spread_events();
             let unsent = self.conditions.take_unsent();

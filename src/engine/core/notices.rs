@@ -85,7 +85,6 @@ impl Core {
                 .into_iter()
                 .for_each(|update| self.archiving.hear(&mut self.round, (&at, sent), update)),
             News::Reports(reports) => {
-                self.archive_reports(about, (&at, sent), &reports);
                 self.conditions.hear_reports(
                     &mut self.round,
                     self.transport.outbox(),

@@ -6,8 +6,8 @@ use crate::engine::delivery::Delivery;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::envelope::statement;
 use crate::model::{
-    Address, Capability, Ending, Feedback, Header, Invalid, MessageId, News, NodeName, Priority,
-    Refusal, SignedStatements, Timestamp,
+    Address, Ending, Feedback, Header, Invalid, MessageId, News, NodeName, Priority, Refusal,
+    SignedStatements, Timestamp,
 };
 use crate::soap::xml::Element;
 
@@ -15,20 +15,13 @@ const SIGNED_AT_ONCE: usize = 256;
 const BYTES_AT_ONCE: u64 = 4 << 20;
 
 impl Core {
-    /// A node that has not been heard from may yet turn out to be too old, which `proof` then says.
-    pub(super) fn check_proof_can_come(&mut self, header: &Header) -> Result<(), Refusal> {
+    pub(super) fn check_proof_can_come(&self, header: &Header) -> Result<(), Refusal> {
         match header.feedback.contains(&Feedback::Proof) {
             true if self.round.rights.keys.is_none() => Err(Refusal::BadOption(Invalid::new(
                 format!("`proof` needs keys, and node `{}` runs without --keys", self.round.me),
             ))),
-            true => self.check_can_prove(&header.to.node),
-            false => Ok(()),
+            _ => Ok(()),
         }
-    }
-
-    fn check_can_prove(&mut self, node: &NodeName) -> Result<(), Refusal> {
-        self.knows(node, Capability::Proofs)
-            .map_or(Ok(()), |_| self.require(node, Capability::Proofs))
     }
 
     /// The oldest, each with its number.
@@ -97,13 +90,6 @@ impl Core {
         queue: Option<Address>,
     ) -> Result<Option<String>, Refusal> {
         self.check_sender(caller, id)?;
-        let proof = self.archiving.proofs.document(&mut self.round.ledger, id, queue);
-        let destination = self
-            .transport
-            .outbox()
-            .destination(id.position.stream)
-            .filter(|_| proof.is_none())
-            .cloned();
-        destination.iter().try_for_each(|node| self.check_can_prove(node)).map(|()| proof)
+        Ok(self.archiving.proofs.document(&mut self.round.ledger, id, queue))
     }
 }

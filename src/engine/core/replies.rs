@@ -11,7 +11,7 @@ use crate::engine::own_queues::is_call_queue;
 use crate::envelope::fault::Problem;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Capability, Draft, Invalid, Lease, Message, MessageId, Name, News, NodeName, Priority, Refusal,
+    Draft, Invalid, Lease, Message, MessageId, Name, News, NodeName, Priority, Refusal,
     ReplyPolicy, Role,
 };
 
@@ -149,25 +149,13 @@ Refusal::NotFound(format!("no acknowledged request {id} awaits a reply here: it 
         {
             if matches!(&header.role, Role::Request { reply_to, .. } if !is_call_queue(&reply_to.name))
             {
-                self.notify_if_known(
+                self.notify(
                     &header.sender.node,
                     header.priority,
                     header.mends().unwrap_or(id),
                     News::Unanswered,
                 );
             }
-        }
-    }
-
-    fn notify_if_known(
-        &mut self,
-        node: &NodeName,
-        priority: Priority,
-        about: MessageId,
-        news: News,
-    ) {
-        if self.knows(node, Capability::LateReplies) == Some(true) {
-            self.notify(node, priority, about, news);
         }
     }
 
@@ -205,7 +193,7 @@ Refusal::NotFound(format!("no acknowledged request {id} awaits a reply here: it 
         };
         for (id, asked) in open {
             if asked.node != self.round.me {
-                self.notify_if_known(&asked.node, Priority::HIGHEST, id, News::Abandoned);
+                self.notify(&asked.node, Priority::HIGHEST, id, News::Abandoned);
             }
         }
         self.broker.clear_reply_queue(&mut self.round, queue, source)

@@ -26,13 +26,10 @@ pub struct Stats {
     pub queues: Vec<QueueStats>,
     pub accepted: u64,
     pub processed: u64,
-    #[serde(default)]
     pub unmatched_dropped: u64,
-    #[serde(default)]
     pub unmatched_evicted: u64,
     pub dead_letters: u64,
     /// Messages that wait for an exchange to make their copies.
-    #[serde(default)]
     pub routing_backlog: u64,
     /// The requests that await a reply.
     pub reply_policies: u64,
@@ -42,14 +39,10 @@ pub struct Stats {
     pub custody: Vec<(NodeName, u64, u64)>,
     /// By destination: this node's messages that are not yet released there.
     pub unreleased: BTreeMap<NodeName, u64>,
-    /// What each node that has been heard from knows beyond the first release.
-    #[serde(default)]
+    /// The words that each node last announced.
     pub capabilities: BTreeMap<NodeName, Capabilities>,
-    #[serde(default)]
     pub archive: Option<ArchiveStats>,
-    #[serde(default)]
     pub sequences: Vec<SequenceStats>,
-    #[serde(default)]
     pub waiting: Vec<Waiting>,
 }
 
@@ -76,7 +69,6 @@ pub struct LinkStats {
     pub offline: bool,
     pub paused: bool,
     /// While it is down and outside its hours: when they begin.
-    #[serde(default)]
     pub shut_until: Option<Timestamp>,
     #[serde(flatten)]
     pub health: Health,
@@ -230,7 +222,7 @@ impl Core {
                 .backlog()
                 .map(|(to, items, bytes)| (to.clone(), items, bytes))
                 .collect(),
-            capabilities: self.transport.announcements().all().clone(),
+            capabilities: self.transport.capabilities().clone(),
             sequences: self.sequence_stats(),
             waiting,
             unreleased: self.transport.outbox().backlog(),

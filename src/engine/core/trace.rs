@@ -20,9 +20,7 @@ pub struct Leg {
     pub waits: Vec<String>,
     pub onward: Vec<NodeName>,
     /// The nodes from which it came.
-    #[serde(default)]
     pub back: Vec<NodeName>,
-    #[serde(default)]
     pub is_origin: bool,
 }
 

@@ -14,16 +14,16 @@ use crate::model::{
 
 const REQUESTS: ExpiringTable<MessageId, Request> =
     ExpiringTable::new("far_binding_requests", "far_binding_deadlines");
-/// In order. Each waits until its node has said whether it knows such notices.
-const UNSENT: Table<(NodeName, u64), Unsent> = Table::new("far_binding_notices");
+/// The notices that release 0.2 held back for nodes that it had not heard from. They are sent at the
+/// first start, and nothing is added.
+const STORED_NOTICES: Table<(NodeName, u64), Unsent> = Table::new("far_binding_notices");
 /// By the target here and the far node, then by the exchange and the binding.
 const BINDINGS: Table<BindingKey, Standing> = Table::new("far_bindings");
 
 type BindingKey = (Name, NodeName, (Name, [u8; 32]));
 
-pub const TABLES: &[&dyn AnyTable] = &[&REQUESTS.rows, &REQUESTS.deadlines, &UNSENT, &BINDINGS];
-
-const SENT_AT_ONCE: usize = 500;
+pub const TABLES: &[&dyn AnyTable] =
+    &[&REQUESTS.rows, &REQUESTS.deadlines, &STORED_NOTICES, &BINDINGS];
 
 #[derive(Serialize, Encode, Decode)]
 pub struct Request {
@@ -55,8 +55,9 @@ enum Standing {
 
 pub struct FarBindings {
     requests: Expiring<MessageId, Request>,
-    /// The nodes that have unsent notices.
-    waiting: BTreeSet<NodeName>,
+    /// The notices of this round, each with the node that it is for.
+    unsent: Vec<(NodeName, Unsent)>,
+    has_stored_notices: bool,
 }
 
 fn key(exchange: &Address, binding: &Binding) -> BindingKey {
@@ -64,14 +65,16 @@ fn key(exchange: &Address, binding: &Binding) -> BindingKey {
 }
 
 impl FarBindings {
-    pub fn load<'a>(ledger: &mut Ledger, nodes: impl Iterator<Item = &'a NodeName>) -> Self {
-        let requests = Expiring::load(ledger, REQUESTS);
-        let waiting = nodes.filter(|node| ledger.count(&UNSENT, Span::prefix(*node), 1) > 0);
-        Self { requests, waiting: waiting.cloned().collect() }
+    pub fn load(ledger: &mut Ledger) -> Self {
+        Self {
+            requests: Expiring::load(ledger, REQUESTS),
+            unsent: Vec::new(),
+            has_stored_notices: ledger.count(&STORED_NOTICES, Span::all(), 1) > 0,
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.requests.next_deadline()
+        self.has_stored_notices.then(Timestamp::default).or(self.requests.next_deadline())
     }
 
     pub fn tick(&mut self, ledger: &mut Ledger, now: Timestamp) {
@@ -96,11 +99,8 @@ impl FarBindings {
             exchange: exchange.name.clone(),
             operation: operation.clone(),
         };
-        self.line_up(
-            ledger,
-            &exchange.node,
-            Unsent { id: Some(id), news: News::BindingRequest(request.into()) },
-        );
+        let notice = Unsent { id: Some(id), news: News::BindingRequest(request.into()) };
+        self.unsent.push((exchange.node.clone(), notice));
         self.requests.put(ledger, id, Request { exchange, operation, answer: None }, until);
     }
 
@@ -150,34 +150,20 @@ impl FarBindings {
         let rows = ledger.scan(&BINDINGS, Span::prefix(target), usize::MAX);
         rows.iter().for_each(|(key, _)| ledger.delete(&BINDINGS, key));
         for node in BTreeSet::from_iter(rows.into_iter().map(|((_, node, _), _)| node)) {
-            self.line_up(
-                ledger,
-                &node,
-                Unsent { id: None, news: News::TargetGone(target.clone()) },
-            );
+            self.unsent.push((node, Unsent { id: None, news: News::TargetGone(target.clone()) }));
         }
     }
 
-    fn line_up(&mut self, ledger: &mut Ledger, node: &NodeName, notice: Unsent) {
-        let key = (node.clone(), ledger.next_serial());
-        ledger.insert(&UNSENT, &key, &notice);
-        self.waiting.insert(node.clone());
-    }
-
-    pub fn waiting(&self) -> impl Iterator<Item = &NodeName> {
-        self.waiting.iter()
-    }
-
-    pub fn take_unsent(&mut self, ledger: &mut Ledger, node: &NodeName) -> Vec<Unsent> {
-        let rows = ledger.scan(&UNSENT, Span::prefix(node), SENT_AT_ONCE);
-        if rows.len() < SENT_AT_ONCE {
-            self.waiting.remove(node);
+    /// Gives the notices to send, in order. The caller must send them before the round is committed.
+    pub fn take_unsent(&mut self, ledger: &mut Ledger) -> Vec<(NodeName, Unsent)> {
+        let mut notices = Vec::new();
+        if std::mem::take(&mut self.has_stored_notices) {
+            for (key, notice) in ledger.all(&STORED_NOTICES) {
+                ledger.delete(&STORED_NOTICES, &key);
+                notices.push((key.0, notice));
+            }
         }
-        rows.into_iter()
-            .map(|(key, notice)| {
-                ledger.delete(&UNSENT, &key);
-                notice
-            })
-            .collect()
+        notices.append(&mut self.unsent);
+        notices
     }
 }

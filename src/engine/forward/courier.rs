@@ -60,7 +60,7 @@ impl Courier {
         );
         let (offered, items) = Some(offer)
             .filter(|offer| !offer.is_empty())
-            .map(|offer| custody.fill(ledger, offer, neighbour, supplier))?;
+            .map(|offer| custody.fill(ledger, offer, supplier))?;
         let id = Token::random(&mut links.rng);
         self.pages.put(ledger, (neighbour.clone(), id.0), offered, now + LONGEST_JOURNEY);
         Some(Batch::of(id, items))

@@ -52,8 +52,6 @@ impl Offered {
 pub trait Supplier {
     /// `None` if it is no longer needed.
     fn fill(&mut self, ledger: &mut Ledger, item: Item<Load>) -> Option<Item>;
-
-    fn knows_runs(&self, node: &NodeName) -> bool;
 }
 
 #[derive(Default)]
@@ -219,7 +217,6 @@ impl Custody {
         &mut self,
         ledger: &mut Ledger,
         offer: Vec<(Offered, Item<Load>)>,
-        neighbour: &NodeName,
         supplier: &mut impl Supplier,
     ) -> (Vec<Offered>, Vec<Item>) {
         let (mut places, mut items) = (Vec::<Offered>::new(), Vec::new());
@@ -230,8 +227,6 @@ impl Custody {
             };
             if let Some((run, last)) = places.last_mut().zip(items.last_mut())
                 && run.key == place.key
-                && supplier.knows_runs(neighbour)
-                && supplier.knows_runs(&place.key.destination)
             {
                 let Some(apart) = runs::join(last, item) else {
                     let (bytes, earlier) = (run.bytes + place.bytes, run.earlier + 1);

@@ -203,11 +203,6 @@ impl LinkMap {
             .collect()
     }
 
-    /// Over live links, and not directly.
-    pub fn is_reached_by_relay(&self, destination: &NodeName) -> bool {
-        self.live.path(destination).is_some_and(|path| path.len() > 1)
-    }
-
     /// Over live links if they lead there; else along the configured path, as far as it goes.
     pub fn next_hop(&self, destination: &NodeName, stream: StreamId) -> Option<&NodeName> {
         let hops =

@@ -258,7 +258,7 @@ impl Links {
         if offer.is_empty() && link_states.is_empty() {
             return None;
         }
-        let (offered, items) = custody.fill(ledger, offer, neighbour, supplier);
+        let (offered, items) = custody.fill(ledger, offer, supplier);
         self.await_receipt(neighbour, (id, offered), self.map.changes(), now);
         let capabilities = (!link_states.is_empty()).then(Capabilities::own);
         Some(Batch { id, items, link_states, capabilities })

@@ -283,7 +283,7 @@ impl Inbox {
             if stream.due() > stream.released + 1 {
                 if stream.confirmed.is_none() {
                     let (origin, count) = (&source.0, stream.due() - 1 - stream.released);
-                    troubles.push(format!("up to {count} messages from `{origin}` will not come: they have expired, or this node has gone back in time; `{origin}` runs a release that cannot say which"));
+                    troubles.push(format!("up to {count} messages from `{origin}` will not come: they have expired, or this node has gone back in time; the news was written by release 0.1, which could not say which"));
                 }
                 stream.released = stream.due() - 1;
                 stream.release(ledger, Arrival::Void);

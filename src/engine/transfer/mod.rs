@@ -1,7 +1,6 @@
 //! The transfer layer: once and in order from origin to destination, whatever happens between.
 //! `docs/protocol.md` gives the rules. It has no socket and no clock, and stores through the ledger.
 
-mod capabilities;
 mod inbox;
 mod outbox;
 mod reports;
@@ -14,14 +13,13 @@ use crate::engine::forward::{Custody, Load};
 use crate::ledger::{AnyTable, Ledger};
 use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
 
-pub use capabilities::Announcements;
 pub use inbox::Inbox;
 pub use outbox::{Accounted, LostRun, Outbox, Whereabouts};
 pub use reports::NODE_REPORTS;
 pub use setbacks::Setback;
 
 pub const TABLES: &[&[&dyn AnyTable]] =
-    &[capabilities::TABLES, inbox::TABLES, outbox::TABLES, &[&setbacks::SETBACKS, &NODE_REPORTS]];
+    &[reports::TABLES, inbox::TABLES, outbox::TABLES, &[&setbacks::SETBACKS]];
 
 /// Of probes, acknowledgements and voids. Long enough for a link that opens once a month.
 pub const CONTROL_LIFETIME: Duration = Duration::from_hours(90 * 24);

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 pub use self::refill::{Accounted, LostRun};
 use self::stream::{Lane, Live, STREAMS, Stream};
-use super::{Announcements, CONTROL_LIFETIME, Context};
+use super::{CONTROL_LIFETIME, Context};
 use crate::ledger::{AnyTable, Damaged, Ledger, Span, StoredMessage, Table, TimerTable, Timers};
 use crate::model::{
-    Address, Backoff, Capability, Cause, Confirmed, Content, Freight, Header, ItemKind, Label,
-    MessageId, NodeName, Position, Priority, Progress, Reason, StreamId, Timestamp, Token, Whole,
+    Address, Backoff, Cause, Confirmed, Content, Freight, Header, ItemKind, Label, MessageId,
+    NodeName, Position, Priority, Progress, Reason, StreamId, Timestamp, Token, Whole,
 };
 
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");
@@ -109,11 +109,6 @@ impl Outbox {
     /// The bytes of the messages that `destination` has yet to release.
     pub fn bytes_for(&self, destination: &NodeName) -> u64 {
         self.bytes.get(destination).copied().unwrap_or(0)
-    }
-
-    pub fn awaits_acknowledgement_from(&self, destination: &NodeName) -> bool {
-        let first = ((destination.clone(), Priority::LOWEST), 0);
-        self.unsettled.range(first..).next().is_some_and(|(((node, _), _), _)| node == destination)
     }
 
     /// The number of such messages, by destination.
@@ -229,20 +224,13 @@ impl Outbox {
     }
 
     /// What one of this stream's items says as it leaves, or `None` if it is no longer needed.
-    pub fn content(
-        &mut self,
-        ledger: &mut Ledger,
-        label: &Label,
-        announcements: &Announcements,
-    ) -> Option<Content> {
+    pub fn content(&mut self, ledger: &mut Ledger, label: &Label) -> Option<Content> {
         let stream = self.streams.get(&label.stream).filter(|stream| {
             stream.released < stream.last || self.audits.contains_key(&label.stream)
         })?;
         let (lane, opened) = stream.place();
         // A destination that has lost a settled stream must not begin the next one.
-        let is_audited =
-            stream.released == 0 && announcements.has(&stream.destination, Capability::Audits);
-        let before = if is_audited { &self.places } else { &self.unsettled }
+        let before = if stream.released == 0 { &self.places } else { &self.unsettled }
             .range((lane.clone(), 0)..(lane, opened))
             .next_back();
         let after = before

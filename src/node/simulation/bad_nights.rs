@@ -13,7 +13,7 @@ use super::promises::promise;
 use crate::engine::Settlement;
 use crate::engine::call::State;
 use crate::ledger::memory::{Disk, MemoryStorage};
-use crate::model::{Batch, Capabilities, Cause, Header, MessageId, NodeName, Role, Token};
+use crate::model::{Cause, Header, MessageId, NodeName, Role};
 
 const STEPS: usize = 160;
 /// Of the destination's disk, and the most that a message has, in bytes.
@@ -213,10 +213,6 @@ fn an_acknowledgement_that_comes_after_the_news_of_a_rebuild_is_checked() {
         (Network::chain(0, |_| "queues.work = {}\n".into()), edges());
     let (mut night, relay) = (Night::default(), "a".parse::<NodeName>().unwrap());
     network.flow_briefly_without("", 10);
-    // Or else the acknowledgement would be the first word of what it can do, which brings an audit.
-    let (known, batch) = (shore.clone(), Batch::of(Token::random(&mut network.rng), Vec::new()));
-    let batch = Batch { capabilities: Some(Capabilities::own()), ..batch };
-    network.node(&ship).run(move |core| core.receive(&known, batch)).unwrap();
     night.send(&mut network);
     network.flow_briefly_without("shore", 3);
     network.flow_briefly_without("ship", 10);

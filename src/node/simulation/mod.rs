@@ -5,7 +5,6 @@
 
 mod applications;
 mod bad_nights;
-mod capabilities;
 mod network;
 mod packets;
 mod process;

@@ -293,7 +293,6 @@ impl Session {
     }
 }
 
-/// Nodes of release 0.1 take an empty message for a one-way operation's answer, and push nothing.
 fn refuse_empty(payload: &Payload) -> Result<(), Refusal> {
     if payload.body.is_empty() { Err(Invalid::new("the body is empty").into()) } else { Ok(()) }
 }

@@ -56,7 +56,7 @@ impl Broker {
             dead_letters: DeadLetters::load(ledger),
             eviction: Eviction::default(),
             exchanges: Catalogue::load(ledger, me, &rights.topology),
-            far_bindings: FarBindings::load(ledger, rights.topology.nodes.keys()),
+            far_bindings: FarBindings::load(ledger),
             backlog: Backlog::load(ledger),
             visits: Expiring::load(ledger, VISITS),
             retries: Retries::new(rng),
@@ -115,12 +115,19 @@ impl Broker {
         ended
     }
 
+    /// Ends the far bindings of the queues that this round has deleted. It comes before the round's
+    /// notices are sent, so that those which it makes are in the same commit.
+    pub fn unbind_deleted_queues(&mut self, round: &mut Round) {
+        for deleted in self.queues.changed().filter(|name| !self.queues.has(name)) {
+            self.far_bindings.unbind_target(&mut round.ledger, deleted);
+        }
+    }
+
     /// Wakes the readers of the queues that have something new.
     pub fn finish_round(&mut self, round: &mut Round) {
         for deleted in self.queues.changed().filter(|name| !self.queues.has(name)) {
             let target = round.here(deleted);
             self.exchanges.unbind_target(&mut round.ledger, &target);
-            self.far_bindings.unbind_target(&mut round.ledger, deleted);
         }
         let stirred = self.queues.finish_round(&mut round.ledger);
         self.queues.take_departed().for_each(|(queue, place)| self.retries.forget(&queue, place));

@@ -45,7 +45,7 @@ impl Outbox {
             return self.audit(context.now, id);
         }
         let is_far_enough = self.audits.get(&id).is_some_and(|through| released >= *through);
-        if (gaps.is_some() && is_far_enough) || epoch.is_none() {
+        if gaps.is_some() && is_far_enough {
             self.audits.remove(&id);
         }
         if released > stream.released {
@@ -102,7 +102,7 @@ impl Outbox {
         for (position, stored) in ledger.scan(&MESSAGES, Span::prefix(&id).from(&(id, floor)), most)
         {
             if position.number > released {
-                // The first release also confirms parts, which it may yet lose.
+                // An acknowledgement that release 0.1 wrote may also confirm parts, which can yet be lost.
                 released = released.min(first_number(position, &stored) - 1);
                 break;
             }

@@ -6,11 +6,12 @@ use super::{Transport, context};
 use crate::engine::event::{MessageEvent, Step};
 use crate::engine::forward::{Load, Loss, Supplier, Turn};
 use crate::engine::round::{Round, WakeKey};
-use crate::engine::transfer::{Announcements, Inbox, Outbox};
+use crate::engine::transfer::reports::CAPABILITIES;
+use crate::engine::transfer::{Inbox, Outbox};
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
-    Batch, Capabilities, Capability, Cargo, Compression, Content, Declined, Freight, Item,
-    ItemKind, Label, Member, NodeName, Parts, Position, Receipt, Timestamp, Transfer,
+    Batch, Capabilities, Cargo, Compression, Content, Declined, Freight, Item, ItemKind, Label,
+    Member, NodeName, Parts, Position, Receipt, Timestamp, Transfer,
 };
 use crate::topology::MAX_HOPS;
 
@@ -56,14 +57,14 @@ impl Transport {
         (Receipt { batch: batch.id, declined }, released)
     }
 
-    /// Only of the topology's nodes, which bounds what is kept.
-    fn hear(&mut self, round: &mut Round, node: &NodeName, capabilities: Option<Capabilities>) {
-        if let Some(capabilities) = capabilities.filter(|_| round.topology().node(node).is_ok())
-            && self.announcements.hear(&mut round.ledger, node, capabilities)
-            && self.announcements.has(node, Capability::Audits)
+    /// Keeps the words that a node has announced. Only the topology's nodes count, which bounds what is kept.
+    fn hear(&mut self, round: &mut Round, node: &NodeName, words: Option<Capabilities>) {
+        if let Some(words) = words
+            && self.capabilities.get(node) != Some(&words)
+            && round.topology().node(node).is_ok()
         {
-            // It may have been rebuilt, and its start seen while it was not known to take audits.
-            self.outbox.audit_all(round.now, node);
+            round.ledger.put(&CAPABILITIES, node, &words);
+            self.capabilities.insert(node.clone(), words);
         }
     }
 
@@ -201,8 +202,8 @@ impl Transport {
         neighbour: &NodeName,
         turn: (Turn, u64),
     ) -> Option<Batch> {
-        let Self { links, custody, inbox, outbox, announcements, .. } = self;
-        let mut contents = Contents { inbox, outbox, announcements, wall: round.wall };
+        let Self { links, custody, inbox, outbox, .. } = self;
+        let mut contents = Contents { inbox, outbox, wall: round.wall };
         links.offer(&mut round.ledger, custody, neighbour, turn, round.now, &mut contents)
     }
 
@@ -223,8 +224,8 @@ impl Transport {
     }
 
     pub fn export_page(&mut self, round: &mut Round, neighbour: &NodeName) -> Option<Batch> {
-        let Self { courier, links, custody, inbox, outbox, announcements, .. } = self;
-        let mut contents = Contents { inbox, outbox, announcements, wall: round.wall };
+        let Self { courier, links, custody, inbox, outbox, .. } = self;
+        let mut contents = Contents { inbox, outbox, wall: round.wall };
         courier.page(&mut round.ledger, (custody, links), neighbour, round.now, &mut contents)
     }
 
@@ -249,7 +250,6 @@ impl Transport {
 struct Contents<'a> {
     inbox: &'a Inbox,
     outbox: &'a mut Outbox,
-    announcements: &'a Announcements,
     wall: Timestamp,
 }
 
@@ -261,13 +261,10 @@ impl Supplier for Contents<'_> {
                 let source = (label.destination.clone(), label.stream);
                 Content::Acknowledgement(self.inbox.acknowledgement(ledger, &source, self.wall)?)
             }
-            (_, ItemKind::Message | ItemKind::Probe) => {
-                self.outbox.content(ledger, &label, self.announcements)?
-            }
+            (_, ItemKind::Message | ItemKind::Probe) => self.outbox.content(ledger, &label)?,
         };
-        let is_compact = self.announcements.has(&label.destination, Capability::Compact);
         let transfer = Transfer {
-            compression: if is_compact { Compression::Zstd } else { Compression::None },
+            compression: Compression::Zstd,
             from: label.origin.clone(),
             to: label.destination.clone(),
             stream: label.stream,
@@ -276,9 +273,5 @@ impl Supplier for Contents<'_> {
             content,
         };
         Some(Item { cargo: Cargo::Open(transfer), label })
-    }
-
-    fn knows_runs(&self, node: &NodeName) -> bool {
-        self.announcements.has(node, Capability::Runs)
     }
 }

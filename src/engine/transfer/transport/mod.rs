@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Accounted, Announcements, Context, Inbox, LostRun, Outbox};
+use super::reports::CAPABILITIES;
+use super::{Accounted, Context, Inbox, LostRun, Outbox};
 use crate::engine::access::Permit;
 use crate::engine::access::actions::Repair;
 use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS};
 use crate::engine::round::{Round, WakeKey};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Capability, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId, Switch,
-    Timestamp,
+    Capabilities, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId,
+    Switch, Timestamp,
 };
 
 mod hops;
@@ -21,7 +22,7 @@ pub struct Transport {
     courier: Courier,
     outbox: Outbox,
     inbox: Inbox,
-    announcements: Announcements,
+    capabilities: BTreeMap<NodeName, Capabilities>,
     /// For each destination, the start of it that was last audited.
     audited: BTreeMap<NodeName, u64>,
     map_changes: u64,
@@ -59,7 +60,7 @@ impl Transport {
                     .unwrap_or_default(),
             ),
             inbox: Inbox::load(ledger),
-            announcements: Announcements::load(ledger),
+            capabilities: ledger.all(&CAPABILITIES).into_iter().collect(),
             audited: BTreeMap::new(),
             map_changes: 0,
         }
@@ -75,8 +76,7 @@ impl Transport {
             [self.custody.next_deadline(), self.links.next_deadline()],
             [self.outbox.next_deadline(), self.inbox.next_deadline()],
         );
-        let pings = self.announcements.has_nodes_to_ask().then(Timestamp::default);
-        forward.into_iter().chain(transfer).chain([pings]).flatten().min()
+        forward.into_iter().chain(transfer).flatten().min()
     }
 
     /// Gives up the messages whose lifetime has ended on the way.
@@ -104,7 +104,7 @@ impl Transport {
         self.outbox.take_lost()
     }
 
-    /// A node that has started again may have been restored or upgraded, and no message need follow to show it.
+    /// A node that has started again may have been restored or rebuilt, and no message need follow to show it.
     fn check_new_starts(&mut self, now: Timestamp) {
         let map = &self.links.map;
         if std::mem::replace(&mut self.map_changes, map.changes()) == map.changes() {
@@ -114,17 +114,10 @@ impl Transport {
             Vec::from_iter(self.outbox.destinations().filter(|node| **node != map.me).cloned())
         {
             let start = map.start_of(&node);
-            if start > 0
-                && self.audited.insert(node.clone(), start) != Some(start)
-                && self.announcements.has(&node, Capability::Audits)
-            {
+            if start > 0 && self.audited.insert(node.clone(), start) != Some(start) {
                 self.outbox.audit_all(now, &node);
             }
         }
-        // A neighbour says what it knows when its link comes up, and a ping for a node that is away would only wait.
-        self.announcements.note_starts(|node| {
-            Some(map.start_of(node)).filter(|start| *start > 0 && map.is_reached_by_relay(node))
-        });
     }
 
     /// Acknowledges what has come, and wakes the links that have something new to send.
@@ -151,12 +144,8 @@ impl Transport {
         &self.links
     }
 
-    pub fn announcements(&self) -> &Announcements {
-        &self.announcements
-    }
-
-    pub fn announcements_mut(&mut self) -> &mut Announcements {
-        &mut self.announcements
+    pub fn capabilities(&self) -> &BTreeMap<NodeName, Capabilities> {
+        &self.capabilities
     }
 
     pub fn custody(&self) -> &Custody {
