@@ -19,7 +19,6 @@ use tower::ServiceExt;
 
 use super::tokens::Clearance;
 use super::{Admin, backup, fleet, journey, messages, record, status};
-use crate::engine::Core;
 use crate::engine::queue::Selection;
 use crate::model::{Cause, Invalid, Name, Refusal, Switch, Target, parse_duration};
 use crate::net::body::Inbound;
@@ -65,10 +64,7 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/clearance", get(async |it: Cleared| json(it.clearance)))
         .route("/api/status", get(async |it: Cleared| json(status::stats(&it.admin).await?)))
         .route("/api/graph", get(async |it: Cleared| json(status::graph(&it.admin).await?)))
-        .route(
-            "/api/network",
-            get(async |it: Cleared| json(it.admin.node.run(Core::network).await?)),
-        )
+        .route("/api/network", get(async |it: Cleared| json(it.admin.node.network().await?)))
         .route("/api/fleet", get(async |it: Cleared| json(fleet::refreshed(&it.admin).await?)))
         .route("/api/fleet/stored", get(async |it: Cleared| json(fleet::stored(&it.admin).await?)))
         .route("/api/queues/{name}", get(peek))
@@ -96,13 +92,10 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/envelopes/{id}", get(envelopes))
         .route("/api/trace", get(trace))
         .route("/api/ping/{node}", get(ping))
-        .route(
-            "/api/conditions",
-            get(async |it: Cleared| json(it.admin.node.run(Core::assessments).await?)),
-        )
+        .route("/api/conditions", get(async |it: Cleared| json(it.admin.node.assessments().await?)))
         .route(
             "/api/reply-policies",
-            get(async |it: Cleared| json(it.admin.node.run(Core::open_calls).await?)),
+            get(async |it: Cleared| json(it.admin.node.open_calls().await?)),
         )
         .route(
             "/api/channels",
@@ -232,7 +225,7 @@ async fn peek(it: Cleared, Path(queue): Path<String>) -> Answer {
 
 async fn switch_queue(it: Cleared, Path((queue, switch)): Path<(String, String)>) -> Answer {
     let (queue, switch) = (queue.parse()?, read_switch(&switch)?);
-    json(it.admin.node.run(move |core| core.switch_queue(&queue, switch)).await??)
+    json(it.admin.node.switch_queue(queue, switch).await?)
 }
 
 async fn switch_link(it: Cleared, Path((neighbour, switch)): Path<(String, String)>) -> Answer {
@@ -255,7 +248,7 @@ fn read_switch(word: &str) -> Result<Switch, Refusal> {
 async fn retry(Cleared { admin, .. }: Cleared) -> Answer {
     admin.peers.retry_now();
     admin.edge.retry_now();
-    json(admin.node.run(Core::retry_now).await?)
+    json(admin.node.retry_now().await?)
 }
 
 async fn letters(it: Cleared) -> Answer {

@@ -5,13 +5,12 @@ use std::os::unix::fs::FileExt;
 use futures_util::StreamExt;
 
 use super::Admin;
-use crate::engine::Core;
 use crate::model::Refusal;
 use crate::net::Body;
 use crate::service::PAGE_BYTES;
 
 pub async fn backup(admin: &Admin) -> Result<Body, Refusal> {
-    let snapshot = admin.node.run(Core::snapshot).await??;
+    let snapshot = admin.node.snapshot().await?;
     let length = snapshot.bytes;
     let pages = (0..length).step_by(PAGE_BYTES).map(move |offset| {
         let mut page = vec![0; PAGE_BYTES.min((length - offset) as usize)];

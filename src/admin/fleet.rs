@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::engine::{Core, LinkCondition, Reach};
+use crate::engine::{LinkCondition, Reach};
 use crate::model::{NodeName, NodeReport, Refusal, Timestamp};
 use crate::peer::Inquiry;
 
@@ -53,7 +53,7 @@ impl Member {
 pub async fn refreshed(admin: &Arc<Admin>) -> Result<Fleet, Refusal> {
     let me = &admin.service.me;
     admin.service.config().rights.check_watcher(me)?;
-    let network = admin.node.run(Core::network).await?;
+    let network = admin.node.network().await?;
     let others = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
     let (peers, (done, all_answered)) =
         (admin.peers.clone(), tokio::sync::oneshot::channel::<()>());
@@ -74,7 +74,8 @@ pub async fn stored(admin: &Admin) -> Result<Fleet, Refusal> {
 
 async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Fleet, Refusal> {
     let mut inquiries = admin.peers.inquiries();
-    let (network, mut reports) = admin.node.run(|core| (core.network(), core.reports())).await?;
+    let network = admin.node.network().await?;
+    let mut reports = admin.node.reports().await?;
     let (now, digest) = (Timestamp::from(SystemTime::now()), own.topology.clone());
     reports.insert(admin.service.me.clone(), (now, own));
     let member = |(node, Reach { obstacle, since }): (NodeName, Reach)| {

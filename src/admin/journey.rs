@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::engine::{Core, Leg};
+use crate::engine::Leg;
 use crate::model::{MessageId, NodeName, Query, Refusal, Timestamp};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,11 +42,10 @@ pub struct Echo {
 
 /// It follows the message both ways. Only if that does not lead to its origin is every node asked.
 pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
-    let (me, network) = (&admin.service.me, admin.node.run(Core::network).await?);
+    let (me, network) = (&admin.service.me, admin.node.network().await?);
     let reachable = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
     let (id, others) = find(admin, wanted, &reachable).await?;
-    let mut legs =
-        Legs::from([(me.clone(), Some(dated(admin.node.run(move |core| core.leg(id)).await?)))]);
+    let mut legs = Legs::from([(me.clone(), Some(dated(admin.node.leg(id).await?)))]);
     follow(admin, id, &mut legs).await;
     let (mut unreachable, mut silent) = (Vec::new(), Vec::new());
     if origin(&legs).is_none() {
@@ -92,8 +91,8 @@ async fn find(
     wanted: String,
     others: &[NodeName],
 ) -> Result<(MessageId, Vec<MessageId>), Refusal> {
-    let (text, mut asked) = (wanted.clone(), "this node");
-    let mut ids = admin.node.run(move |core| core.find_ids(&text)).await?;
+    let mut asked = "this node";
+    let mut ids = admin.node.find_ids(wanted.clone()).await?;
     let may_ask = admin.service.config().rights.check_watcher(&admin.service.me).is_ok();
     if let Some(query) = Query::find(&wanted).filter(|_| ids.is_empty() && may_ask) {
         let ask = async |node| {
@@ -176,5 +175,5 @@ pub async fn ping(admin: &Admin, to: NodeName) -> Result<Vec<Echo>, Refusal> {
         };
         Echo { node, round_trip_ms, version }
     };
-    Ok(join_all(admin.node.run(move |core| core.way_to(&to)).await?.into_iter().map(echo)).await)
+    Ok(join_all(admin.node.way_to(to).await?.into_iter().map(echo)).await)
 }

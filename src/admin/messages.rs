@@ -174,7 +174,7 @@ pub async fn letter(admin: &Admin, id: MessageId, after: u64) -> Result<LetterVi
 
 /// Outermost first, as they would be written for the message now, before any sealing for the links.
 pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3]>, Refusal> {
-    let Some(delivery) = admin.node.run(move |core| core.find(id)).await? else {
+    let Some(delivery) = admin.node.find(id).await? else {
         return Ok(None);
     };
     let (mut message, position) = (delivery.message.clone(), id.position);

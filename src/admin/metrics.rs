@@ -15,7 +15,7 @@ use crate::net::server::{Response, respond_as};
 use crate::service::Labels;
 
 pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {
-    let stats = admin.node.run(|core| core.stats()).await?;
+    let stats = admin.node.stats().await?;
     let counters = &admin.service.counters;
     let mut registry = Registry::with_prefix("waystation");
     registry.register(

@@ -21,7 +21,7 @@ use crate::edge::http::HttpEdge;
 use crate::model::Refusal;
 use crate::net::Socket;
 use crate::net::server::{Request, Response, respond_text};
-use crate::node::Node;
+use crate::node::OperatorHandle;
 use crate::peer::Peers;
 use crate::service::Service;
 
@@ -38,7 +38,7 @@ pub type ReloadRequest = oneshot::Sender<anyhow::Result<()>>;
 
 pub struct Admin {
     pub service: Arc<Service>,
-    pub node: Node,
+    pub node: OperatorHandle,
     pub peers: Arc<Peers>,
     pub edge: Arc<HttpEdge>,
     pub tokens: Tokens,
@@ -67,7 +67,7 @@ impl Admin {
 
     /// It goes through the writer, so a node whose writer is stuck is not called healthy.
     pub async fn health(&self) -> Response {
-        match self.node.run(crate::engine::Core::store_failure).await {
+        match self.node.store_failure().await {
             Ok(None) => respond_text(StatusCode::OK, "ok"),
             Ok(Some(failure)) => respond_text(StatusCode::SERVICE_UNAVAILABLE, failure),
             Err(refusal) => respond_text(StatusCode::SERVICE_UNAVAILABLE, refusal),

@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 
 use super::Admin;
-use crate::engine::{Core, LinkCondition, Stats};
+use crate::engine::{LinkCondition, Stats};
 use crate::model::Refusal;
 use crate::topology::{LinkSettings, Stroke};
 
 pub async fn stats(admin: &Admin) -> Result<Stats, Refusal> {
-    let mut stats = admin.node.run(Core::stats).await?;
+    let mut stats = admin.node.stats().await?;
     stats.troubles.extend(admin.service.config().certificate_warnings());
     Ok(stats)
 }
 
 pub async fn graph(admin: &Admin) -> Result<String, Refusal> {
     let (topology, me) = (admin.service.topology(), &admin.service.me);
-    let (network, own) = admin.node.run(|core| (core.network(), core.stats().links)).await?;
+    let network = admin.node.network().await?;
+    let own = admin.node.stats().await?.links;
     let states: HashMap<_, _> =
         network.links.iter().map(|it| ((&it.from, &it.to), it.state)).collect();
     let backlogs: HashMap<_, _> = own.iter().map(|it| (&it.neighbour, it.backlog)).collect();

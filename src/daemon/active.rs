@@ -16,7 +16,7 @@ use crate::edge::http::HttpEdge;
 use crate::engine::record::Live;
 use crate::ledger::Storage;
 use crate::net::server::Tasks;
-use crate::node::Writer;
+use crate::node::{OperatorHandle, Writer};
 use crate::peer::Peers;
 use crate::service::{ActiveConfig, Service};
 
@@ -65,6 +65,7 @@ impl ActiveNode {
         }));
         let ((reloads, mut reload_requests), data) = (mpsc::channel(1), launch.data.clone());
         let tokens = Tokens::open(&data)?;
+        let node = OperatorHandle::new(node);
         let admin =
             Arc::new(Admin { service: service.clone(), node, peers, edge, tokens, data, reloads });
         listeners.serve(|audience| Routes::new(admin.clone(), audience), &service.tasks)?;

@@ -22,7 +22,7 @@ pub mod transfer;
 
 pub use self::core::{
     Admission, Answering, Archived, Asked, Core, Disposed, HandedOver, Leg, LinkCondition,
-    LinkStats, Numbered, QueueStats, Reach, Redelivered, Repair, Repaired, Repairing,
+    LinkStats, NetworkView, Numbered, QueueStats, Reach, Redelivered, Repair, Repaired, Repairing,
     SequenceError, SequenceNews, SequenceSide, SequenceStats, Settlement, Stats, Taken, Waiting,
 };
 pub use self::delivery::Delivery;

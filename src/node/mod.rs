@@ -4,6 +4,8 @@
 //! process runs. Only the writer's thread reads a clock.
 
 mod command;
+mod links;
+mod operator;
 mod rounds;
 #[cfg(test)]
 mod simulation;
@@ -11,4 +13,6 @@ mod waiters;
 mod writer;
 
 pub use self::command::Node;
+pub use self::links::LinkHandle;
+pub use self::operator::OperatorHandle;
 pub use self::writer::Writer;

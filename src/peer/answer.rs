@@ -196,8 +196,10 @@ async fn judge_release(
     if peers.callers.release(from).send_replace(Release::TooOld) != Release::TooOld {
         tracing::warn!(neighbour = %from, ?cause, "refused a link");
     }
-    let (neighbour, loss) = (from.clone(), Loss { cause: cause.clone(), retry_in: None });
-    peers.node.run(move |core| core.lose_link(&neighbour, None, loss)).await?;
+    peers
+        .links
+        .lose_link(from.clone(), None, Loss { cause: cause.clone(), retry_in: None })
+        .await?;
     Ok(Some(cause))
 }
 
@@ -233,7 +235,7 @@ impl Collect {
                 Ok(peers.write((&from, packaging), Operation::CollectResponse(batch?), confirmed))
             }
             () = socket.hung_up() => {
-                peers.node.run(move |core| core.lose_link(&from, Some(turn), hung_up())).await?;
+                peers.links.lose_link(from, Some(turn), hung_up()).await?;
                 Ok(Payload::default())
             }
         }
@@ -288,8 +290,7 @@ pub async fn watch_caller(peers: Arc<Peers>, neighbour: NodeName) {
             _ = calls.changed() => {}
             turn = silence => {
                 caller.send_if_modified(|latest| latest.take_if(|(latest, _)| *latest == turn).is_some());
-                let neighbour = neighbour.clone();
-                let _ = peers.node.run(move |core| core.lose_link(&neighbour, Some(turn), hung_up())).await;
+                let _ = peers.links.lose_link(neighbour.clone(), Some(turn), hung_up()).await;
             }
         }
     }

@@ -37,8 +37,8 @@ fn check_link(peers: &Peers, neighbour: &NodeName) -> Result<(), Refusal> {
 /// It stops at the first page that takes it past `max_bytes`.
 pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<Body, Refusal> {
     check_link(peers, &to)?;
-    let (neighbour, mut writer) = (to.clone(), BundleWriter::default());
-    let receipts = peers.node.run(move |core| core.begin_export(&neighbour)).await?;
+    let mut writer = BundleWriter::default();
+    let receipts = peers.links.begin_export(to.clone()).await?;
     let from = peers.service.me.clone();
     let bulletins = peers.service.config().keys().ok().map(|keys| {
         let bulletins = keys.directory().bulletins().map(|(_, it)| it.clone()).collect();
@@ -55,12 +55,9 @@ pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<
             let Some((peers, to, mut writer, room)) = state else {
                 return Ok::<_, Refusal>(None);
             };
-            let (neighbour, config) = (to.clone(), peers.service.config());
-            let Some(batch) = peers
-                .node
-                .run(move |core| (room > 0).then(|| core.export_page(&neighbour))?)
-                .await?
-            else {
+            let config = peers.service.config();
+            let batch = if room > 0 { peers.links.export_page(to.clone()).await? } else { None };
+            let Some(batch) = batch else {
                 return Ok(Some((
                     writer.end(|digest| {
                         config.keys().ok().map(|keys| keys.sign_as_node(digest)).transpose()
@@ -132,14 +129,14 @@ pub async fn import(peers: &Peers, body: Inbound, scratch: &Path) -> Result<Impo
     file.rewind().map_err(unusable)?;
     let (mut reader, _) = BundleReader::open(&file)?;
     let mut imported = Imported { from: from.clone(), items: 0, declined: 0 };
-    peers.node.run(move |core| core.import_receipts(&from, receipts)).await?;
+    peers.links.import_receipts(from.clone(), receipts).await?;
     while let Some(page) = reader.page()? {
         let Operation::Forward(batch) = Hop::read(&page)?.operation else {
             return Err(Invalid::new("a page is no Forward").into());
         };
         imported.items += batch.items.len();
-        let (batch, from) = (peers.decode(&imported.from, batch)?, imported.from.clone());
-        imported.declined += peers.node.run(move |core| core.import_page(&from, batch)).await?;
+        let batch = peers.decode(&from, batch)?;
+        imported.declined += peers.links.import_page(from.clone(), batch).await?;
     }
     Ok(imported)
 }

@@ -110,8 +110,8 @@ pub async fn keep_dialling(peers: Arc<Peers>, link: LinkSettings) {
 }
 
 async fn report(peers: &Peers, link: &LinkSettings, cause: String, wait: Duration) {
-    let (neighbour, loss) = (link.to.clone(), Loss { cause, retry_in: Some(wait) });
-    let _ = peers.node.run(move |core| core.lose_link(&neighbour, None, loss)).await;
+    let _ =
+        peers.links.lose_link(link.to.clone(), None, Loss { cause, retry_in: Some(wait) }).await;
 }
 
 /// For how long buffers on the way can hide that a batch is moving, at 64 kbit/s.

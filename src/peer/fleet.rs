@@ -9,7 +9,6 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Peers, QueryError};
-use crate::engine::Core;
 use crate::model::{Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
 
 /// Enough for a thin link.
@@ -37,7 +36,7 @@ struct Told {
 
 impl Peers {
     pub async fn own_report(&self) -> Result<NodeReport, Refusal> {
-        let (mut report, config) = (self.node.run(Core::own_report).await?, self.service.config());
+        let (mut report, config) = (self.operator.own_report().await?, self.service.config());
         let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
         report.certificate_expiry = expiries.map(|(_, at)| at.into()).min();
         report.troubles.extend(config.certificate_warnings());
@@ -51,8 +50,7 @@ impl Peers {
     pub(super) async fn keep_report(&self, node: NodeName, json: &[u8]) -> Result<(), Refusal> {
         let report = serde_json::from_slice(json)
             .map_err(|error| Invalid::new(format!("its report cannot be read: {error}")))?;
-        let from = node.clone();
-        self.node.run(move |core| core.keep_report(&from, report)).await?;
+        self.links.keep_report(node.clone(), report).await?;
         self.inquiries.lock().remove(&node);
         Ok(())
     }
@@ -87,12 +85,11 @@ impl Peers {
         watchers: &[NodeName],
         told: &mut BTreeMap<NodeName, Told>,
     ) -> Result<(), Refusal> {
-        let (me, network) = (&self.service.me, self.node.run(Core::network).await?);
+        let (me, network) = (&self.service.me, self.operator.network().await?);
         let others = || network.reachable().filter(|node| *node != me);
         let report = self.own_report().await?;
         for watcher in others().filter(|node| watchers.contains(node)) {
-            let node = watcher.clone();
-            let start = self.node.run(move |core| core.start_of(&node)).await?;
+            let start = self.links.start_of(watcher.clone()).await?;
             let is_current = |it: &Told| {
                 it.start == start
                     && it.at.elapsed() < REPEAT_AFTER
@@ -108,7 +105,7 @@ impl Peers {
             }
         }
         if watchers.contains(me) {
-            let (reports, inquiries) = (self.node.run(Core::reports).await?, self.inquiries());
+            let (reports, inquiries) = (self.operator.reports().await?, self.inquiries());
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
                 Some(Inquiry::Unanswered { .. }) => true,
                 Some(Inquiry::Refused(_)) => false,

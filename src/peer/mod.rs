@@ -22,13 +22,12 @@ use tokio_util::sync::DropGuard;
 use self::answer::Callers;
 use self::fleet::Inquiries;
 use self::key_envelopes::KeyEnvelopes;
-use crate::engine::Core;
 use crate::engine::forward::Turn;
 use crate::envelope::hop::{Hop, Operation};
 use crate::model::{Batch, Encoding, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
-use crate::node::Node;
+use crate::node::{LinkHandle, Node, OperatorHandle};
 use crate::service::Service;
 use crate::topology::{LinkSettings, Opening};
 
@@ -50,7 +49,9 @@ enum Packaging {
 
 pub struct Peers {
     service: Arc<Service>,
-    node: Node,
+    links: LinkHandle,
+    /// Reports and traces show other nodes what an operator sees here.
+    operator: OperatorHandle,
     callers: Callers,
     paused_links: watch::Sender<BTreeSet<NodeName>>,
     /// Links that an operator has opened outside their hours, and until when.
@@ -64,21 +65,19 @@ pub struct Peers {
 
 impl Peers {
     pub async fn load(service: Arc<Service>, node: Node) -> Result<Arc<Self>, Refusal> {
-        let paused_links = watch::Sender::new(node.run(Core::paused_links).await?);
-        let (callers, retry, opened_links, inquiries, key_envelopes) = Default::default();
-        let budget = Budget::new(BUDGET_BYTES);
-        Ok(Self {
+        let links = LinkHandle::new(node.clone());
+        Ok(Arc::new(Self {
             service,
-            node,
-            callers,
-            paused_links,
-            opened_links,
-            inquiries,
-            key_envelopes,
-            budget,
-            retry,
-        }
-        .into())
+            paused_links: watch::Sender::new(links.paused_links().await?),
+            links,
+            operator: OperatorHandle::new(node),
+            callers: Callers::default(),
+            opened_links: watch::Sender::default(),
+            inquiries: Inquiries::default(),
+            key_envelopes: KeyEnvelopes::default(),
+            budget: Budget::new(BUDGET_BYTES),
+            retry: Notify::new(),
+        }))
     }
 
     /// Those of the topology in force. They run until the result is dropped.
@@ -98,7 +97,7 @@ impl Peers {
     }
 
     pub async fn switch_link(&self, neighbour: NodeName, switch: Switch) -> Result<(), Refusal> {
-        let paused = self.node.run(move |core| core.switch_link(&neighbour, switch)).await??;
+        let paused = self.links.switch_link(neighbour, switch).await?;
         self.paused_links.send_replace(paused);
         Ok(())
     }
@@ -157,13 +156,7 @@ impl Peers {
         (wait, most_bytes): (Duration, u64),
         generation: Option<Token>,
     ) -> Result<Batch<Parts>, Refusal> {
-        let (to, mut first_try) = (neighbour.clone(), Some(receipt));
-        let offer = self.node.wait_for_batch(neighbour.clone(), wait, move |core| {
-            if let Some(receipt) = first_try.take() {
-                core.begin_turn(&to, turn, receipt);
-            }
-            core.offer(&to, (turn, most_bytes))
-        });
+        let offer = self.links.next_batch(neighbour.clone(), turn, receipt, wait, most_bytes);
         let offered = tokio::select! {
             biased;
             offered = offer => offered?,
@@ -172,10 +165,7 @@ impl Peers {
         };
         let batch = match offered {
             Some(batch) => batch,
-            None => {
-                let to = neighbour.clone();
-                self.node.run(move |core| core.offer_nothing(&to, turn)).await?
-            }
+            None => self.links.offer_nothing(neighbour.clone(), turn).await?,
         };
         Ok(self.service.config().codec().encode(batch))
     }
@@ -185,8 +175,7 @@ impl Peers {
         neighbour: &NodeName,
         batch: Batch<Parts>,
     ) -> Result<Receipt, Refusal> {
-        let (batch, from) = (self.decode(neighbour, batch)?, neighbour.clone());
-        self.node.run(move |core| core.receive(&from, batch)).await
+        self.links.receive(neighbour.clone(), self.decode(neighbour, batch)?).await
     }
 
     /// `confirmed` is the batch for which the neighbour last gave a receipt.

@@ -71,21 +71,17 @@ impl Peers {
         (query, body): (Query, Bytes),
         timeout: Duration,
     ) -> Result<Bytes, QueryError> {
-        let (me, to) = (Caller::node(&self.service.me), Address::new(&describe_queue(), node));
-        let accepted = self.node.run(move |core| {
-            let header = Header::new(me.address.clone(), to, Role::OneWay, timeout);
-            let header =
-                Header { key: HeaderKey::of(&query), priority: Priority::HIGHEST, ..header };
-            let expecting = Some(Expecting::Call(ReturnPath::connection(Version::V12).into()));
-            let payload = Payload { body, ..Payload::default() };
-            core.accept(
-                &me,
-                Submission { expecting, ..Draft { header: header.into(), payload }.into() },
-            )
-        });
-        let (id, session) = (accepted.await??.id(), self.service.own_session());
+        let me = Caller::node(&self.service.me);
+        let to = Address::new(&describe_queue(), node);
+        let header = Header::new(me.address.clone(), to, Role::OneWay, timeout);
+        let header = Header { key: HeaderKey::of(&query), priority: Priority::HIGHEST, ..header };
+        let draft =
+            Draft { header: header.into(), payload: Payload { body, ..Payload::default() } };
+        let expecting = Some(Expecting::Call(ReturnPath::connection(Version::V12).into()));
+        let id = self.links.send_query(me, Submission { expecting, ..draft.into() }).await?;
+        let session = self.service.own_session();
         let CallEnd::Replied(reply) = session.await_reply(id, timeout).await? else {
-            drop(self.node.run(move |core| core.forget_call(id)));
+            self.links.forget_query(id);
             return Err(QueryError::Passing("its node did not answer".into()));
         };
         session.release_reply(id);
@@ -156,9 +152,7 @@ impl Peers {
                 let json = describe(queue).await?;
                 Ok(if description_digest(json.as_bytes()) == known { String::new() } else { json })
             }
-            Query::Trace(id) => {
-                Ok(serde_json::json!(self.node.run(move |core| core.leg(id)).await?).to_string())
-            }
+            Query::Trace(id) => Ok(serde_json::json!(self.operator.leg(id).await?).to_string()),
             Query::Version => Ok(env!("CARGO_PKG_VERSION").into()),
             Query::Ping => Ok("null".into()),
             Query::Report => {
@@ -171,7 +165,7 @@ impl Peers {
             }
             Query::Find(value) => {
                 rights.check_watcher(asker)?;
-                let ids = self.node.run(move |core| core.find_ids(&value)).await?;
+                let ids = self.operator.find_ids(value).await?;
                 Ok(serde_json::json!(Vec::from_iter(ids.iter().map(ToString::to_string)))
                     .to_string())
             }

@@ -99,7 +99,7 @@ impl Peers {
                 .is_none()
             {
                 let trouble = "a proxy on a link refuses certificates or revocation lists as too large; raise its limit on bodies";
-                drop(self.node.run(|core| core.note_trouble(trouble.into())));
+                self.links.note_trouble(trouble.into());
             }
         }
         Ok(shared)

@@ -21,7 +21,7 @@ fn bad(cause: &str) -> Refusal {
 
 pub async fn whereabouts(it: Cleared, Path(id): Path<String>) -> Answer {
     let id = id.parse()?;
-    json(it.admin.node.run(move |core| core.whereabouts(id)).await?)
+    json(it.admin.node.whereabouts(id).await?)
 }
 
 pub async fn set_aside(it: Cleared, Path(id): Path<String>) -> Answer {
@@ -69,7 +69,7 @@ pub async fn mend(it: Cleared, headers: HeaderMap, body: axum::body::Body) -> An
     let (body, _share) = session.read_enclosing(Inbound::http(&headers, body)).await?;
     let mut letters = session.list_letters(selection, 0, 2).await?;
     let Some(letter) = letters.pop() else {
-        let whereabouts = it.admin.node.run(move |core| core.whereabouts(id)).await?;
+        let whereabouts = it.admin.node.whereabouts(id).await?;
         return Err(Refusal::NotFound(format!("no dead letter of {id} matches: {whereabouts}")));
     };
     if !letters.is_empty() {

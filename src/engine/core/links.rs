@@ -34,9 +34,8 @@ impl Core {
         self.transport.lose_link(&mut self.round, neighbour, turn, loss);
     }
 
-    /// The turn comes with the most bytes that the link can take.
-    pub fn offer(&mut self, neighbour: &NodeName, turn: (Turn, u64)) -> Option<Batch> {
-        self.transport.offer(&mut self.round, neighbour, turn)
+    pub fn offer(&mut self, neighbour: &NodeName, turn: Turn, most_bytes: u64) -> Option<Batch> {
+        self.transport.offer(&mut self.round, neighbour, turn, most_bytes)
     }
 
     pub fn offer_nothing(&mut self, neighbour: &NodeName, turn: Turn) -> Batch {

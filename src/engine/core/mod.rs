@@ -42,7 +42,7 @@ use crate::model::{Cause, NodeName, Reason, Timestamp};
 pub use self::accept::Admission;
 pub use self::consume::Settlement;
 pub use self::letters::Disposed;
-pub use self::network::{LinkCondition, Reach};
+pub use self::network::{LinkCondition, NetworkView, Reach};
 pub use self::repair::{HandedOver, Repair, Repaired, Repairing};
 pub use self::replies::{Answering, Asked};
 pub use self::search::{Archived, Redelivered};

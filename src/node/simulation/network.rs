@@ -237,7 +237,7 @@ impl Network {
         let (from, to) = way.clone();
         self.node(&from).wait_for_batch(to.clone(), move |core| {
             receipt.take().into_iter().for_each(|receipt| core.begin_turn(&to, turn, receipt));
-            core.offer(&to, (turn, u64::MAX))
+            core.offer(&to, turn, u64::MAX)
         })
     }
 

@@ -200,11 +200,19 @@ impl Transport {
         &mut self,
         round: &mut Round,
         neighbour: &NodeName,
-        turn: (Turn, u64),
+        turn: Turn,
+        most_bytes: u64,
     ) -> Option<Batch> {
         let Self { links, custody, inbox, outbox, .. } = self;
         let mut contents = Contents { inbox, outbox, wall: round.wall };
-        links.offer(&mut round.ledger, custody, neighbour, turn, round.now, &mut contents)
+        links.offer(
+            &mut round.ledger,
+            custody,
+            neighbour,
+            (turn, most_bytes),
+            round.now,
+            &mut contents,
+        )
     }
 
     /// An answer for a turn that has waited long enough.
