@@ -10,7 +10,7 @@ use crate::net::Body;
 use crate::service::PAGE_BYTES;
 
 pub async fn backup(admin: &Admin) -> Result<Body, Refusal> {
-    let snapshot = admin.node.run(|core| core.overview().snapshot()).await??;
+    let snapshot = admin.node.snapshot().await?;
     let length = snapshot.bytes;
     let pages = (0..length).step_by(PAGE_BYTES).map(move |offset| {
         let mut page = vec![0; PAGE_BYTES.min((length - offset) as usize)];

@@ -53,7 +53,7 @@ impl Member {
 pub async fn refreshed(admin: &Arc<Admin>) -> Result<Fleet, Refusal> {
     let me = &admin.service.me;
     admin.service.config().rights.check_watcher(me)?;
-    let network = admin.node.run(|core| core.overview().network()).await?;
+    let network = admin.node.network().await?;
     let others = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
     let (peers, (done, all_answered)) =
         (admin.peers.clone(), tokio::sync::oneshot::channel::<()>());
@@ -74,8 +74,8 @@ pub async fn stored(admin: &Admin) -> Result<Fleet, Refusal> {
 
 async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Fleet, Refusal> {
     let mut inquiries = admin.peers.inquiries();
-    let (network, mut reports) =
-        admin.node.run(|core| (core.overview().network(), core.overview().reports())).await?;
+    let network = admin.node.network().await?;
+    let mut reports = admin.node.reports().await?;
     let (now, digest) = (Timestamp::from(SystemTime::now()), own.topology.clone());
     reports.insert(admin.service.me.clone(), (now, own));
     let member = |(node, Reach { obstacle, since }): (NodeName, Reach)| {
@@ -87,10 +87,7 @@ async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Flee
             since,
             is_shut: false,
             note: None,
-            version: match inquiry {
-                Some(Inquiry::TooOld) => Some("0.1".into()),
-                _ => report.as_ref().map(|report| report.version.clone()),
-            },
+            version: report.as_ref().map(|report| report.version.clone()),
             topology_differs: report.as_ref().map(|report| report.topology != digest),
             reported,
             report,
@@ -106,9 +103,6 @@ async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Flee
             {
                 let note = Some("its links seem up, but it does not answer".into());
                 Member { reachable: false, since: Some(asked).max(since), note, ..known }
-            }
-            (_, Some(Inquiry::TooOld)) => {
-                Member { note: Some("its release gives no report".into()), ..known }
             }
             (_, Some(Inquiry::Refused(cause))) => Member { note: Some(cause), ..known },
             _ => known,

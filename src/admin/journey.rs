@@ -18,10 +18,8 @@ pub struct Journey {
     pub id: String,
     pub stops: Vec<Stop>,
     /// Later messages with the same value.
-    #[serde(default)]
     pub others: Vec<String>,
     /// If its origin was not found: the nodes that could not be asked.
-    #[serde(default)]
     pub unreachable: Vec<NodeName>,
 }
 
@@ -39,20 +37,15 @@ pub struct Echo {
     pub node: NodeName,
     pub round_trip_ms: Option<f64>,
     /// Its release, or why that is not known.
-    #[serde(default)]
     pub version: Option<String>,
 }
 
 /// It follows the message both ways. Only if that does not lead to its origin is every node asked.
 pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
-    let (me, network) =
-        (&admin.service.me, admin.node.run(|core| core.overview().network()).await?);
+    let (me, network) = (&admin.service.me, admin.node.network().await?);
     let reachable = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
     let (id, others) = find(admin, wanted, &reachable).await?;
-    let mut legs = Legs::from([(
-        me.clone(),
-        Some(dated(admin.node.run(move |core| core.overview().leg(id)).await?)),
-    )]);
+    let mut legs = Legs::from([(me.clone(), Some(dated(admin.node.leg(id).await?)))]);
     follow(admin, id, &mut legs).await;
     let (mut unreachable, mut silent) = (Vec::new(), Vec::new());
     if origin(&legs).is_none() {
@@ -98,17 +91,15 @@ async fn find(
     wanted: String,
     others: &[NodeName],
 ) -> Result<(MessageId, Vec<MessageId>), Refusal> {
-    let (text, mut asked) = (wanted.clone(), "this node");
-    let mut ids = admin.node.run(move |core| core.overview().find_ids(&text)).await?;
+    let mut asked = "this node";
+    let mut ids = admin.node.find_ids(wanted.clone()).await?;
     let may_ask = admin.service.config().rights.check_watcher(&admin.service.me).is_ok();
     if let Some(query) = Query::find(&wanted).filter(|_| ids.is_empty() && may_ask) {
         let ask = async |node| {
-            admin.peers.knows_reports(node).await.ok()?;
             let json = admin.peers.ask(node, query.clone(), TIMEOUT).await.ok()?;
             serde_json::from_slice::<Vec<String>>(&json).ok()
         };
-        let answers = join_all(others.iter().map(|node| tokio::time::timeout(TIMEOUT, ask(node))));
-        for id in answers.await.into_iter().flatten().flatten().flatten() {
+        for id in join_all(others.iter().map(ask)).await.into_iter().flatten().flatten() {
             ids.extend(id.parse().ok().filter(|id| !ids.contains(id)));
         }
         asked = "any node that answered";
@@ -184,8 +175,5 @@ pub async fn ping(admin: &Admin, to: NodeName) -> Result<Vec<Echo>, Refusal> {
         };
         Echo { node, round_trip_ms, version }
     };
-    Ok(join_all(
-        admin.node.run(move |core| core.overview().way_to(&to)).await?.into_iter().map(echo),
-    )
-    .await)
+    Ok(join_all(admin.node.way_to(to).await?.into_iter().map(echo)).await)
 }

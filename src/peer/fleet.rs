@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Peers, QueryError};
-use crate::model::{Capability, Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
+use crate::model::{Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
 
 /// Enough for a thin link.
 const TIMEOUT: Duration = Duration::from_mins(1);
@@ -20,11 +20,7 @@ const FIRST_AFTER: Duration = Duration::from_secs(5);
 /// Why the latest question to a node has brought no report.
 #[derive(Clone)]
 pub enum Inquiry {
-    Unanswered {
-        since: Timestamp,
-    },
-    /// It is of the release that gives none.
-    TooOld,
+    Unanswered { since: Timestamp },
     Refused(String),
 }
 
@@ -40,8 +36,7 @@ struct Told {
 
 impl Peers {
     pub async fn own_report(&self) -> Result<NodeReport, Refusal> {
-        let (mut report, config) =
-            (self.node.run(|core| core.overview().own_report()).await?, self.service.config());
+        let (mut report, config) = (self.operator.own_report().await?, self.service.config());
         let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
         report.certificate_expiry = expiries.map(|(_, at)| at.into()).min();
         report.troubles.extend(config.certificate_warnings());
@@ -55,8 +50,7 @@ impl Peers {
     pub(super) async fn keep_report(&self, node: NodeName, json: &[u8]) -> Result<(), Refusal> {
         let report = serde_json::from_slice(json)
             .map_err(|error| Invalid::new(format!("its report cannot be read: {error}")))?;
-        let from = node.clone();
-        self.node.run(move |core| core.overview().keep_report(&from, report)).await?;
+        self.links.keep_report(node.clone(), report).await?;
         self.inquiries.lock().remove(&node);
         Ok(())
     }
@@ -68,30 +62,12 @@ impl Peers {
             self.inquiries.lock().insert(node.clone(), asked);
         }
         let fetch = async {
-            if !self.knows_reports(&node).await? {
-                return Ok(Some(Inquiry::TooOld));
-            }
-            self.keep_report(node.clone(), &self.ask(&node, Query::Report, TIMEOUT).await?).await?;
-            Ok(None)
+            let json = self.ask(&node, Query::Report, TIMEOUT).await?;
+            Ok(self.keep_report(node.clone(), &json).await?)
         };
-        let outcome = match fetch.await {
-            Ok(outcome) => outcome,
-            Err(QueryError::Lasting(cause)) => Some(Inquiry::Refused(cause)),
-            Err(QueryError::Passing(_)) => None,
-        };
-        self.inquiries.lock().extend(outcome.map(|outcome| (node, outcome)));
-    }
-
-    /// A ping makes a node say what it knows, and shows that an older one is there.
-    pub async fn knows_reports(&self, node: &NodeName) -> Result<bool, QueryError> {
-        let knows = async || {
-            let node = node.clone();
-            self.node.run(move |core| core.knows(&node, Capability::Fleet) == Some(true)).await
-        };
-        if !knows().await? {
-            self.ask(node, Query::Ping, TIMEOUT).await?;
+        if let Err(QueryError::Lasting(cause)) = fetch.await {
+            self.inquiries.lock().insert(node, Inquiry::Refused(cause));
         }
-        Ok(knows().await?)
     }
 
     pub(super) async fn keep_reporting(self: Arc<Self>) {
@@ -109,13 +85,11 @@ impl Peers {
         watchers: &[NodeName],
         told: &mut BTreeMap<NodeName, Told>,
     ) -> Result<(), Refusal> {
-        let (me, network) =
-            (&self.service.me, self.node.run(|core| core.overview().network()).await?);
+        let (me, network) = (&self.service.me, self.operator.network().await?);
         let others = || network.reachable().filter(|node| *node != me);
         let report = self.own_report().await?;
         for watcher in others().filter(|node| watchers.contains(node)) {
-            let node = watcher.clone();
-            let start = self.node.run(move |core| core.overview().start_of(&node)).await?;
+            let start = self.links.start_of(watcher.clone()).await?;
             let is_current = |it: &Told| {
                 it.start == start
                     && it.at.elapsed() < REPEAT_AFTER
@@ -131,12 +105,9 @@ impl Peers {
             }
         }
         if watchers.contains(me) {
-            let (reports, inquiries) =
-                (self.node.run(|core| core.overview().reports()).await?, self.inquiries());
-            let able = self.node.run(|core| core.nodes_that_know(Capability::Fleet)).await?;
+            let (reports, inquiries) = (self.operator.reports().await?, self.inquiries());
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
                 Some(Inquiry::Unanswered { .. }) => true,
-                Some(Inquiry::TooOld) => able.contains(*node),
                 Some(Inquiry::Refused(_)) => false,
                 None => !reports.contains_key(*node),
             };
@@ -146,10 +117,7 @@ impl Peers {
     }
 
     async fn tell(&self, watcher: &NodeName, report: &NodeReport) -> Result<(), QueryError> {
-        if self.knows_reports(watcher).await? {
-            let body = serde_json::json!(report).to_string().into();
-            self.ask_with(watcher, (Query::News, body), TIMEOUT).await?;
-        }
-        Ok(())
+        let body = serde_json::json!(report).to_string().into();
+        self.ask_with(watcher, (Query::News, body), TIMEOUT).await.map(drop)
     }
 }

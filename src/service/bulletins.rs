@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::sync::{MutexGuard, watch};
 
 use super::{ActiveConfig, Service};
-use crate::engine::Core;
 use crate::model::{Bulletin, Refusal, Subject};
 use crate::security::{BulletinSource, Keyring};
 
@@ -23,7 +22,7 @@ impl Service {
     pub async fn prepare(&self, mut config: ActiveConfig) -> Result<Prepared<'_>, Refusal> {
         let changing = self.changing.lock().await;
         if let Some(loaded) = config.rights.keys.clone() {
-            let stored = self.node.run(Core::bulletins).await?;
+            let stored = self.node.run(|core| core.links().bulletins()).await?;
             let keys = loaded
                 .learn(stored.values().cloned().collect(), BulletinSource::Store)
                 .0
@@ -95,7 +94,7 @@ impl Service {
             Vec::from_iter(new.iter().take(20).map(|(subject, _)| subject.to_string())).join(" ");
         tracing::info!(count = new.len(), subjects, "has new certificates or revocation lists");
         let obsolete = keys.directory().obsolete().cloned().collect();
-        self.node.run(|core| core.keep_bulletins(new, obsolete)).await
+        self.node.run(|core| core.links().keep_bulletins(new, obsolete)).await
     }
 
     pub fn configs(&self) -> watch::Receiver<Arc<ActiveConfig>> {

@@ -22,6 +22,12 @@ pub enum Settlement {
 }
 
 impl Core {
+    /// Ends every back-off.
+    pub fn retry_now(&mut self) {
+        self.broker.end_all_back_offs(&mut self.round);
+        self.transport.probe_now(&self.round);
+    }
+
     pub fn purge(&mut self, caller: &Caller, queue: &Name) -> Result<Sweep<u64>, Refusal> {
         let removed = self.queues().purge(caller, queue)?;
         Ok(self.discard_page(removed, "its queue was purged"))

@@ -13,8 +13,13 @@ use crate::engine::record::Overview;
 use crate::engine::repair::RepairDesk;
 use crate::engine::room::Space;
 use crate::engine::sequence::SequenceDesk;
+use crate::engine::transfer::LinkDesk;
 
 impl Core {
+    pub fn links(&mut self) -> LinkDesk<'_> {
+        LinkDesk { round: &mut self.round, transport: &mut self.transport }
+    }
+
     pub fn queues(&mut self) -> QueueDesk<'_> {
         QueueDesk {
             round: &mut self.round,

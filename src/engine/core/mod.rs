@@ -2,13 +2,9 @@
 
 mod accept;
 mod archive;
-mod bindings;
-mod capabilities;
 mod consume;
 mod desks;
-mod links;
 mod notices;
-mod operate;
 mod release;
 mod repairs;
 mod replies;
@@ -115,7 +111,6 @@ impl Core {
             self.broker.next_deadline(),
             self.exchanges.next_deadline(),
             self.broker.eviction_due(&self.round),
-            self.binding_notices_due(),
             self.calls.next_deadline(),
             self.conditions.next_deadline(),
             self.archiving.archive.next_deadline(),
@@ -185,7 +180,6 @@ impl Core {
         }
         self.inbound.finish_round(&mut self.round.ledger);
         self.send_binding_notices();
-        self.ask_for_capabilities();
         loop {
             self.spread_events();
             let unsent = self.conditions.take_unsent();
@@ -202,7 +196,6 @@ impl Core {
         self.send_updates();
         self.archiving.archive.finish_round(&mut self.round.ledger);
         assert!(self.round.events.is_empty(), "an event has not reached its consumers");
-        self.exchanges.finish_round(&mut self.round, self.broker.queues());
         self.broker.finish_round(&mut self.round);
         self.transport.finish_round(&mut self.round);
         self.monitor.finish_round(&mut self.round);

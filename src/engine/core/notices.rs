@@ -1,14 +1,16 @@
 //! What nodes tell each other about messages.
 
 use super::Core;
+use crate::engine::access::Caller;
 use crate::engine::archive::UnsentUpdates;
 use crate::engine::event::Step;
 use crate::engine::own_queues::outcome_queue;
+use crate::engine::room::check_disk;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Cause, Draft, Header, Message, MessageId, Name, News, NodeName, Notice, Payload,
-    Priority, Role, Timestamp,
+    Address, BindingOperation, Cause, Draft, Header, Message, MessageId, Name, News, NodeName,
+    Notice, Payload, Priority, Refusal, Role, Timestamp,
 };
 
 impl Core {
@@ -41,6 +43,39 @@ impl Core {
         news: News,
     ) {
         self.notify_as_of(self.round.now, (node, priority), about, news);
+    }
+
+    /// Sends an application's request about bindings to the node of its exchange.
+    pub fn ask_far_exchange(
+        &mut self,
+        caller: &Caller,
+        exchange: Address,
+        operation: BindingOperation,
+    ) -> Result<MessageId, Refusal> {
+        self.exchanges().check_far_request(caller, &operation)?;
+        self.space().check(&exchange, 1, 0)?;
+        check_disk(&self.round)?;
+        let id = self.mint_id(&caller.address);
+        let until = self.round.now + 2 * CONTROL_LIFETIME;
+        self.exchanges.far_bindings.ask(
+            &mut self.round.ledger,
+            id,
+            &caller.address.name,
+            exchange,
+            operation,
+            until,
+        );
+        Ok(id)
+    }
+
+    pub(super) fn send_binding_notices(&mut self) {
+        self.exchanges.unbind_deleted_queues(&mut self.round, self.broker.queues());
+        for (node, notice) in self.exchanges.far_bindings.take_unsent(&mut self.round.ledger) {
+            let id =
+                notice.id.unwrap_or_else(|| self.mint_id(&Caller::node(&self.round.me).address));
+            // One priority keeps them in order, and ahead of any backlog.
+            self.notify(&node, Priority::HIGHEST, id, notice.news);
+        }
     }
 
     pub(super) fn send_updates(&mut self) {

@@ -10,14 +10,29 @@ use crate::engine::own_queues::describe_queue;
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Answer, Cause, Message, MessageId, News, Reason, Refusal, ReplyKind, Role, Unmatched,
-    without_quotation,
+    Answer, Batch, Cause, Message, MessageId, News, NodeName, Reason, Receipt, Refusal, ReplyKind,
+    Role, Unmatched, without_quotation,
 };
 
 /// How a message gets into the queue or channel that it is addressed to.
 pub type Enter = fn(&mut Core, StoredMessage);
 
 impl Core {
+    /// The receipt may be given out once the round is committed.
+    pub fn receive(&mut self, neighbour: &NodeName, batch: Batch) -> Receipt {
+        let (receipt, arrived) = self.transport.receive(&mut self.round, neighbour, batch);
+        arrived.into_iter().for_each(|stored| self.arrive(stored));
+        receipt
+    }
+
+    /// Gives how many of its items were declined.
+    pub fn import_page(&mut self, neighbour: &NodeName, page: Batch) -> usize {
+        let receipt = self.receive(neighbour, page);
+        let declined = receipt.declined.len();
+        self.transport.keep_receipt(&mut self.round, neighbour, receipt);
+        declined
+    }
+
     /// Runs all that a node does with a copy that was sent to it, and then says that that was all.
     pub(super) fn with_routing_report(
         &mut self,

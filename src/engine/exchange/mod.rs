@@ -44,7 +44,7 @@ impl Exchanges {
     pub fn load(Round { me, ledger, rights, .. }: &mut Round) -> Self {
         Self {
             catalogue: Catalogue::load(ledger, me, &rights.topology),
-            far_bindings: FarBindings::load(ledger, rights.topology.nodes.keys()),
+            far_bindings: FarBindings::load(ledger),
             backlog: Backlog::load(ledger),
             visits: Expiring::load(ledger, VISITS),
         }
@@ -68,7 +68,7 @@ impl Exchanges {
     }
 
     /// Removes the bindings that lead to a queue which this round has deleted.
-    pub fn finish_round(&mut self, round: &mut Round, queues: &Queues) {
+    pub fn unbind_deleted_queues(&mut self, round: &mut Round, queues: &Queues) {
         for deleted in queues.changed().filter(|name| !queues.has(name)) {
             let target = round.here(deleted);
             self.catalogue.unbind_target(&mut round.ledger, &target);

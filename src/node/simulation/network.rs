@@ -213,7 +213,7 @@ impl Network {
             (67..69, _) => drop(self.receipts.remove(&way)),
             (69..71, _) => {
                 let loss = Loss { cause: String::new(), retry_in: None };
-                self.node(&way.0).run(move |core| core.lose_link(&way.1, None, loss));
+                self.node(&way.0).run(move |core| core.links().lose_link(&way.1, None, loss));
             }
             (71..73, _) => self.cut_power(node),
             (73..75, _) if !EDGES.contains(&node.as_str()) => {
@@ -236,8 +236,11 @@ impl Network {
         let (turn, mut receipt) = (Turn::random(&mut self.rng), Some(self.receipts.remove(way)));
         let (from, to) = way.clone();
         self.node(&from).wait_for_batch(to.clone(), move |core| {
-            receipt.take().into_iter().for_each(|receipt| core.begin_turn(&to, turn, receipt));
-            core.offer(&to, (turn, u64::MAX))
+            receipt
+                .take()
+                .into_iter()
+                .for_each(|receipt| core.links().begin_turn(&to, turn, receipt));
+            core.links().offer(&to, turn, u64::MAX)
         })
     }
 

@@ -154,8 +154,8 @@ impl Run {
         for edge in edges() {
             network.cut_power(edge.clone());
             network.node(&edge).run(|core| {
-                for neighbour in core.paused_links() {
-                    core.switch_link(&neighbour, Switch::Resume).unwrap();
+                for neighbour in core.links().paused_links() {
+                    core.links().switch_link(&neighbour, Switch::Resume).unwrap();
                 }
             });
         }

@@ -44,7 +44,7 @@ pub const REQUESTS: &[Request] = &[
     }),
     request("pause or resume a link", 1, |user, core| {
         let neighbour = user.pick(["ship", "shore", "a"]).parse().unwrap();
-        core.switch_link(&neighbour, switch(user)).map(drop)
+        core.links().switch_link(&neighbour, switch(user)).map(drop)
     }),
     request("retry", 1, |_, core| {
         core.retry_now();
