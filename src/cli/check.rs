@@ -94,7 +94,8 @@ fn advise_on_rules(topology: &Topology, only: Option<&NodeName>) -> anyhow::Resu
     if !alike.is_empty() {
         say!(
             "\nWith keys, receiving takes a rule, a policy or ownership, and these applications have no rule.\n\
-             Add each line to its table, with only the names that the application is to read:"
+             Put each line into the application's own table or its template, with only the names that it is to read.\n\
+             Add a queue that is pushed if the application is to peek at it, or read its dead letters:"
         );
     }
     for ((application, patterns), nodes) in alike {

@@ -3,14 +3,18 @@
 /// A name with one of these in it differs from try to try, and asks nothing of the service.
 #[rustfmt::skip]
 const OF_ONE_TRY: &[&str] = &[
-    "activityid", "attempt", "baggage", "correlation", "datadog", "invocationid", "newrelic",
-    "nonce", "reqid", "requestcontext", "requestid", "retry", "sappassport", "spanid",
-    "timestamp", "trace", "xb3",
+    "activityid", "attempt", "baggage", "callid", "correlation", "datadog", "invocationid",
+    "messageid", "newrelic", "nonce", "reqid", "requestcontext", "requestid", "retry",
+    "sappassport", "sdkrequest", "sentat", "spanid", "timestamp", "trace", "tracking", "xb3",
 ];
 /// A name with one of these in it may change between tries, or name another caller.
 const OF_A_SESSION: &[&str] = &["cookie", "csrf", "session", "signature", "token", "xsrf"];
-/// A value with this many hexadecimal digits was made up by a program, perhaps for this try.
-const MADE_UP_DIGITS: usize = 10;
+/// A name with one of these in it is a part of the question, whatever its value looks like.
+#[rustfmt::skip]
+const OF_A_QUESTION: &[&str] = &[
+    "accept", "account", "branch", "company", "customer", "language", "locale", "org", "region",
+    "sapclient", "shop", "site", "store", "tenant", "version",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeaderKind {
@@ -18,7 +22,7 @@ pub enum HeaderKind {
     Question,
     /// It says whose session the request belongs to.
     Session,
-    /// It has a value such as a UUID or a time, which may be a tenant's id or that of one try.
+    /// Its value has digits, so it may be a counter, a time or the id of one try.
     Unclear,
     /// It names one try, as a request id or a tracer's span does.
     Try,
@@ -32,13 +36,10 @@ impl HeaderKind {
             Self::Session
         } else if has_one_of(OF_ONE_TRY) || name == "b3" {
             Self::Try
-        } else if value.bytes().filter(u8::is_ascii_hexdigit).count() >= MADE_UP_DIGITS
-            && value.bytes().any(|byte| byte.is_ascii_digit())
-            && !name.starts_with("accept")
-        {
-            Self::Unclear
-        } else {
+        } else if has_one_of(OF_A_QUESTION) || !value.bytes().any(|byte| byte.is_ascii_digit()) {
             Self::Question
+        } else {
+            Self::Unclear
         }
     }
 }

@@ -3,8 +3,15 @@
 //! It works on text, so that it also covers an envelope that is cut short or broken, and one that
 //! a fault quotes.
 
-/// The local names of the elements whose content would let a reader log in as the sender.
-const CREDENTIALS: [&str; 4] = ["Password", "BinarySecurityToken", "BinarySecret", "Assertion"];
+/// In a SOAP header, a name with one of these words in it is that of a credential.
+#[rustfmt::skip]
+const SECRET_WORDS: &[&str] = &[
+    "accesskey", "apikey", "assertion", "auth", "credential", "licensekey", "passwd", "password",
+    "pwd", "secret", "session", "ticket", "token",
+];
+/// In a body such words are the application's own, so only these whole names count there.
+const SECRET_NAMES: &[&str] = &["assertion", "binarysecret", "binarysecuritytoken", "password"];
+const HIDDEN: &str = "(hidden)";
 /// A quoted envelope has its tags escaped.
 const BRACKETS: [Brackets; 2] =
     [Brackets { open: "<", close: ">" }, Brackets { open: "&lt;", close: "&gt;" }];
@@ -14,35 +21,68 @@ struct Brackets {
     close: &'static str,
 }
 
+/// Whether a field of a SOAP header that has this local name holds a credential.
+pub fn has_a_secret_word(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
 pub fn without_credentials(text: &str) -> String {
     BRACKETS.iter().fold(text.to_owned(), |text, brackets| hide(&text, brackets))
 }
 
 fn hide(mut rest: &str, brackets: &Brackets) -> String {
     let mut shown = String::new();
+    let mut is_in_a_header = false;
     while let Some(at) = rest.find(brackets.open) {
         let (before, tag) = rest.split_at(at + brackets.open.len());
         shown += before;
-        rest = tag;
-        let name =
-            tag.split(|c: char| c.is_whitespace() || "<>/&".contains(c)).next().unwrap_or("");
-        let local_name = name.rsplit(':').next().unwrap_or(name);
-        if !CREDENTIALS.iter().any(|secret| secret.eq_ignore_ascii_case(local_name)) {
-            continue;
-        }
         // An escaped tag may end in a bare `>`.
-        let ends = [brackets.close, ">"].map(|close| tag.find(close).map(|at| (at, close)));
-        let Some((end, close)) = ends.into_iter().flatten().min() else { break };
-        let (start_tag, content) = tag.split_at(end + close.len());
-        shown += start_tag;
+        let bare_end = tag.find('>').unwrap_or(tag.len());
+        let (end, close) =
+            tag[..bare_end].find(brackets.close).map_or((bare_end, ">"), |at| (at, brackets.close));
+        let (start_tag, content) = (&tag[..end], tag.get(end + close.len()..).unwrap_or(""));
+        let name = start_tag.split(|c: char| c.is_whitespace() || c == '/').next().unwrap_or("");
+        let local_name = local(name);
+        is_in_a_header = (is_in_a_header || local_name == "Header") && local_name != "Body";
+        let is_secret = |name: &str| {
+            SECRET_NAMES.iter().any(|secret| secret.eq_ignore_ascii_case(name))
+                // Its user's name is of use to an operator, and its password is a field of its own.
+                || (is_in_a_header && has_a_secret_word(name) && name != "UsernameToken")
+        };
+        shown += &hide_attributes(start_tag, is_secret);
+        shown += &tag[end..tag.len() - content.len()];
         rest = content;
-        if !tag[..end].ends_with('/') {
-            shown += "(hidden)";
+        if is_secret(local_name) && !start_tag.ends_with('/') {
+            shown += HIDDEN;
             let end_tag = content.find(&format!("{}/{name}", brackets.open));
             rest = &content[end_tag.unwrap_or(content.len())..];
         }
     }
     shown + rest
+}
+
+fn hide_attributes(mut tag: &str, is_secret: impl Fn(&str) -> bool) -> String {
+    let mut shown = String::new();
+    while let Some(at) = tag.find(['"', '\'']) {
+        let (before, quoted) = tag.split_at(at + 1);
+        let length = quoted.find(&tag[at..=at]).unwrap_or(quoted.len());
+        let name =
+            tag[..at].trim_end_matches([' ', '=']).split_whitespace().next_back().unwrap_or("");
+        let is_hidden = !name.starts_with("xmlns") && is_secret(local(name));
+        let end = quoted.len().min(length + 1);
+        shown.extend([
+            before,
+            if is_hidden { HIDDEN } else { &quoted[..length] },
+            &quoted[length..end],
+        ]);
+        tag = &quoted[end..];
+    }
+    shown + tag
+}
+
+fn local(name: &str) -> &str {
+    name.rsplit(':').next().unwrap_or(name)
 }
 
 #[test]
@@ -55,8 +95,12 @@ fn a_credential_is_hidden_whole_cut_short_or_quoted() {
         ("<password>one</password><Password>tw", "<password>(hidden)</password><Password>(hidden)"),
         ("<f>&lt;Password>p&lt;/Password></f>", "<f>&lt;Password>(hidden)&lt;/Password></f>"),
         (
-            "<Password/>a<PasswordHint>b</PasswordHint>",
-            "<Password/>a<PasswordHint>b</PasswordHint>",
+            "<Password/>a<PasswordHint>b</PasswordHint><c d='",
+            "<Password/>a<PasswordHint>b</PasswordHint><c d='",
+        ),
+        (
+            "<s:Header><Who xmlns:auth='u' pwd='p'/><sessionId>1</sessionId></s:Header><s:Body><Ticket>7</Ticket>",
+            "<s:Header><Who xmlns:auth='u' pwd='(hidden)'/><sessionId>(hidden)</sessionId></s:Header><s:Body><Ticket>7</Ticket>",
         ),
     ] {
         assert_eq!(without_credentials(text), shown);

@@ -45,7 +45,7 @@ const ROUTINE: &[&str] = &[
 const CREDENTIALS: &[&str] = &[
     "api-key", "apikey", "authentication-info", "authorization", "ocp-apim-subscription-key",
     "www-authenticate", "x-access-token", "x-amz-security-token", "x-api-key", "x-apikey",
-    "x-auth-*", "x-authorization", "x-functions-key",
+    "x-auth-*", "x-authorization", "x-functions-key", "x-password",
 ];
 
 /// A service trusts these because only its gateway can set them. They name a user or a client, or
@@ -60,7 +60,8 @@ const OF_GATEWAYS: &[&str] = &[
     "x-credential-*", "x-email", "x-envoy-*", "x-forwarded*", "x-goog-*", "x-groups", "x-host",
     "x-http-method*", "x-jwt-*", "x-method-override", "x-ms-client-principal*", "x-ms-token-*",
     "x-original-*", "x-originating-ip", "x-pomerium-*", "x-proxy-*", "x-real-*", "x-remote-*",
-    "x-rewrite-url", "x-roles", "x-scheme", "x-ssl-*", "x-user", "x-user-*", "x-userid",
+    "x-rewrite-url", "x-roles", "x-scheme", "x-ssl-*", "x-user", "x-user-email", "x-user-groups", "x-user-id",
+    "x-user-name", "x-user-role*", "x-userid",
     "x-userinfo", "x-username", "x-webauth-*",
 ];
 

@@ -80,6 +80,11 @@ fn under_a_fixed_message_id_only_the_senders_latest_message_can_be_repeated() {
         assert_eq!(send(sender, queue, text), is_repeat, "{sender} {queue} {text}");
     }
 
+    let with_a_key =
+        Http::post("/send/hq/door", note_with(FIXED_ID, "unlock")).with("Idempotency-Key", "7");
+    assert!(!send("anonymous", "door", "lock") && !is_duplicate(&network.ask("hq", with_a_key)));
+    assert!(!send("anonymous", "door", "lock"));
+
     let message = |text| {
         let payload = BASE64.encode(note_with(FIXED_ID, text));
         format!("<message><to>gate</to><payload>{payload}</payload></message>")
@@ -107,11 +112,16 @@ fn a_retry_with_another_request_id_or_cookie_neither_runs_nor_gets_anothers_repl
                 let request = request.clone().with("X-Request-Id", id).with("Cookie", cookie);
                 network.ask("hq", request.with("X-Ticket", made_up))
             };
-            let first = call("1", "user=a", "5f0c1e77a2b94d10");
-            let retry = call("2", "user=a", "5f0c1e77a2b94d10");
+            let first = call("1", "user=a", "17");
+            let retry = call("2", "user=a", "17");
             assert_eq!((retry.id(), retry.body), (first.id(), first.body));
-            assert_conflict(&call("3", "user=b", "5f0c1e77a2b94d10"), "another cookie");
-            assert_conflict(&call("4", "user=a", "91d2b6e0c4a35f78"), "another cookie or id");
+            assert_conflict(&call("3", "user=b", "17"), "another cookie");
+            assert_conflict(&call("4", "user=a", "18"), "another cookie or id");
+            let stranger = request.clone().with("Cookie", "user=a").with("X-Ticket", "17");
+            assert_conflict(
+                &network.ask("hq", stranger.with("Authorization", "Bearer b")),
+                "another cookie",
+            );
         }
         assert_eq!(service.posts().len(), 2);
         for tenant in ["north", "south"] {

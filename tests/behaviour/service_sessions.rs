@@ -239,3 +239,29 @@ fn a_password_in_an_envelope_is_in_no_view_that_an_observer_has() {
         assert!(!view.text().contains("correct-horse"), "{path}");
     }
 }
+
+#[test]
+fn a_cookie_that_a_client_shows_everywhere_reaches_only_the_server_that_set_it() {
+    let answer = |request: &Http| {
+        Http::answer(200, note("in")).with("Set-Cookie", &text_of(&request.body, "note"))
+    };
+    let (one, other) = (Service::start(answer), Service::start(answer));
+    let network = Network::single(
+        &[one.queue_named("login"), one.queue_named("orders"), other.queue_named("other")].concat(),
+    );
+    let call = |queue: &str, set| {
+        let request = Http::post(&format!("/call/hq/{queue}"), note(set));
+        network.ask("hq", request.with("Cookie", "session=1; own=2; sso=3"))
+    };
+    for (queue, set) in [
+        ("login", "session=1; Path=/"),
+        ("login", "sso=3; Domain=corp"),
+        ("orders", "a=1"),
+        ("other", "a=1"),
+    ] {
+        call(queue, set);
+    }
+    let last_cookie =
+        |service: &Service| service.posts().last().unwrap().header("Cookie").unwrap().to_owned();
+    assert_eq!([&one, &other].map(last_cookie), ["session=1; own=2; sso=3", "own=2; sso=3"]);
+}

@@ -31,6 +31,7 @@ pub struct HttpEdge {
     service: Arc<Service>,
     peers: Arc<Peers>,
     descriptions: Descriptions,
+    cookie_owners: gateway::CookieOwners,
     /// Rung when an operator ends every back-off.
     retry: Notify,
     /// For a replay: it gets every request that is meant for a service.
@@ -43,6 +44,7 @@ impl HttpEdge {
             service,
             peers,
             descriptions: Descriptions::default(),
+            cookie_owners: Default::default(),
             retry: Notify::new(),
             stand_in,
         }

@@ -97,6 +97,10 @@ impl Intake {
     pub fn remember(&mut self, round: &mut Round, message: NewlyAccepted, until: Timestamp) {
         let NewlyAccepted { print, own_id, sender, accepted, replaces } = message;
         let owner = own_id.owner(sender);
+        if let Some(text) = own_id.also_under.clone() {
+            let message_id = OwnId { text, kind: IdKind::MessageId, ..own_id.clone() };
+            self.forget_rivals(round, &message_id, message_id.owner(sender));
+        }
         let is_fixed = own_id.kind == IdKind::MessageId && self.forget_rivals(round, own_id, owner);
         let retries_until = is_fixed.then(|| match accepted {
             Accepted::OneWay(_) => round.now + RETRY_WINDOW,

@@ -54,6 +54,8 @@ pub struct OwnId {
     pub headers: HeaderDigests,
     /// It tells apart the messages of one request that share a fixed id, and is 0 for any other.
     pub place: usize,
+    /// The `wsa:MessageID` of a message that is known by its key. That id has now had this content too.
+    pub also_under: Option<String>,
 }
 
 /// What other content under a used id is.

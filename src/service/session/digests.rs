@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::engine::intake::{HeaderDigests, short_digest};
-use crate::model::{Draft, Extent, HeaderKind};
+use crate::model::{AUTHORIZATION, Draft, Extent, HeaderKind};
 use crate::soap::digest::ContentDigest;
 use crate::topology::PassedHeaders;
 
@@ -14,13 +14,20 @@ pub struct Digests {
 }
 
 impl Digests {
-    pub fn begin(Draft { header, payload }: &Draft, extent: Extent, rule: &PassedHeaders) -> Self {
+    pub fn begin(
+        Draft { header, payload }: &Draft,
+        extent: Extent,
+        rule: &PassedHeaders,
+        foreign_login: Option<String>,
+    ) -> Self {
         let mut content = ContentDigest::begin(payload, extent);
         content.add(header.key.as_str());
         for (name, value) in &header.properties {
             content.add(format!("property {name:?} {value}"));
         }
-        let (mut question, mut caller) = (String::new(), String::new());
+        let mut question = String::new();
+        // A login that the queue passes is content, like any listed header.
+        let mut caller = foreign_login.filter(|_| !rule.passes(AUTHORIZATION)).unwrap_or_default();
         for (name, value) in &header.http_headers {
             let line = format!("header {} {value}", name.to_ascii_lowercase());
             match HeaderKind::of(name, value) {

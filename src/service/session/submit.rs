@@ -84,6 +84,8 @@ pub struct NewMessage {
     pub enclosing_id: Option<GivenId>,
     /// Those that are to reach the service.
     pub http_headers: Vec<(String, String)>,
+    /// Credentials that the node has not used. They tell two callers of one identity apart.
+    pub foreign_login: Option<String>,
     /// Makes it a request.
     pub expecting: Option<Expecting>,
     /// In place of one that the options name.
@@ -101,6 +103,7 @@ impl NewMessage {
             idempotency_key,
             enclosing_id,
             http_headers,
+            foreign_login: None,
             expecting,
             condition,
         }
@@ -120,6 +123,10 @@ impl NewMessage {
         if let Some(key) = self.idempotency_key.clone().filter(|key| !key.is_empty()) {
             return Some(GivenId::new(key, IdKind::IdempotencyKey));
         }
+        self.message_id()
+    }
+
+    fn message_id(&self) -> Option<GivenId> {
         let summary = self.envelope.summary.as_ref();
         match summary.and_then(|summary| summary.addressing.message_id.clone()) {
             Some(message_id) => Some(GivenId::new(message_id, IdKind::MessageId)),
@@ -253,6 +260,8 @@ impl Session {
         message: NewMessage,
     ) -> Result<(Submission, Option<BodyInFlight>), Refusal> {
         let own_id = message.own_id();
+        let foreign_login = message.foreign_login.clone();
+        let message_id = message.idempotency_key.as_ref().and_then(|_| message.message_id());
         let NewMessage { to, envelope, options, http_headers, expecting, condition, .. } = message;
         let extent = envelope.extent();
         let Inspected { payload, mut source, .. } = envelope;
@@ -266,7 +275,8 @@ impl Session {
 
         let config = self.service.config();
         let rule = config.rights.topology.passed_headers(&draft.header.to);
-        let mut digests = own_id.as_ref().map(|_| Box::new(Digests::begin(&draft, extent, rule)));
+        let mut digests =
+            own_id.as_ref().map(|_| Box::new(Digests::begin(&draft, extent, rule, foreign_login)));
         let mut submission = Submission {
             labels: config
                 .settings
@@ -289,6 +299,7 @@ impl Session {
             headers: digests.headers,
             content: given.request.unwrap_or_else(|| digests.content.finish()),
             place: given.place,
+            also_under: message_id.map(|given| given.text),
         });
         Ok((submission, source))
     }

@@ -68,6 +68,8 @@ impl CookieScope {
                 .filter(|(_, endpoint)| {
                     endpoint.host.is_none() || endpoint.host.as_ref() == door.host
                 })
+                // A copy for the root would go with every request to this node.
+                .filter(|(name, endpoint)| endpoint.path(name) != "/")
                 .filter_map(|(name, endpoint)| {
                     way(endpoint.to.seen_from(&config.me), endpoint.path(name))
                 })

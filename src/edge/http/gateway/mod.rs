@@ -1,6 +1,7 @@
 //! `/send` and `/call`: the way in for applications that know nothing of Waystation.
 
 mod call;
+mod cookie_owners;
 mod cookies;
 mod messages;
 mod options;
@@ -28,6 +29,7 @@ use crate::soap::dialect::{Dialect, Refused};
 use crate::soap::inspect::Summary;
 use crate::topology::{EndpointMode, PassedHeaders};
 
+pub use self::cookie_owners::CookieOwners;
 pub use self::messages::{late_reply, proof, state};
 pub use self::options::{Entrance, accept_in};
 pub use self::wsdl::{respond_wsdl, wsdl};
@@ -67,14 +69,15 @@ pub async fn post(
             }
             (EndpointMode::Call, None) => Some(ReturnPath::connection(Version::V12)),
         };
+        let topology = &door.config.rights.topology;
+        let mut http_headers =
+            passed_headers(topology.passed_headers(&to), session, &head.headers, &dialect);
+        edge.cookie_owners.withhold(topology, &to, &mut http_headers);
         let message = NewMessage {
             idempotency_key: net::header(&head.headers, IDEMPOTENCY_KEY),
-            http_headers: passed_headers(
-                door.config.rights.topology.passed_headers(&to),
-                session,
-                &head.headers,
-                &dialect,
-            ),
+            http_headers,
+            foreign_login: net::header(&head.headers, AUTHORIZATION)
+                .filter(|_| !session.is_by_login()),
             expecting: path.clone().map(|path| Expecting::Call(path.into())),
             ..NewMessage::new(to.clone(), envelope, options)
         };
@@ -82,7 +85,7 @@ pub async fn post(
             match reliable.zip(sequenced) {
                 Some((endpoint, request)) => {
                     let url = under(&door.root(&head), head.uri.path());
-                    let (url, limits) = (url.as_str(), &door.config.rights.topology.limits);
+                    let (url, limits) = (url.as_str(), &topology.limits);
                     let message = request.carries_a_message().then_some(message);
                     let destination =
                         wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
@@ -120,6 +123,7 @@ pub async fn post(
                     (response, is_duplicate)
                 }
             };
+        edge.cookie_owners.note(topology, &to, response.headers());
         cookies::fit(response.headers_mut(), || CookieScope::of_service(&to, &door, &head));
         if is_duplicate {
             net::add_header(response.headers_mut(), DUPLICATE, "true");

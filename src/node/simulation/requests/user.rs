@@ -164,6 +164,7 @@ impl User {
             content: [user.rng.u8(..2); 32],
             headers: Default::default(),
             place: 0,
+            also_under: None,
         });
         let condition_request = ConditionRequest::of(
             self.one_in(20, Self::name),
