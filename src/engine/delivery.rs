@@ -1,11 +1,12 @@
 //! A message as it is read out of the store.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::engine::round::Round;
-use crate::ledger::{Damaged, StoredMessage};
+use crate::ledger::{BodyRef, Damaged, StoredMessage};
 use crate::model::{Message, Refusal, ReplyPolicy, WHOLE_BYTES, Watched};
 use crate::security::Unpacker;
 
@@ -26,15 +27,18 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(in crate::engine) fn load(round: &mut Round, mut stored: StoredMessage) -> Self {
-        let (age, reply_policy) = (stored.age(round.now), stored.reply_policy.take());
+    pub(in crate::engine) fn load(
+        round: &mut Round,
+        stored: &StoredMessage<impl Borrow<BodyRef>>,
+    ) -> Self {
+        let (age, reply_policy) = (stored.age(round.now), stored.reply_policy.clone());
         let (watched, chunks) = (stored.watched(), stored.message.header.chunks());
         let head = round.ledger.body(stored.body());
         let is_whole =
             stored.size() <= WHOLE_BYTES as u64 && chunks.bytes <= 2 * WHOLE_BYTES as u64;
         let count = if is_whole { chunks.parts } else { 0 };
         let parts = head.clone().and_then(|_| round.ledger.parts(chunks, 0..count));
-        let message = stored.message.with_body(head.unwrap_or_default());
+        let message = stored.message.copy_with_body(head.unwrap_or_default());
         Self { message, watched, parts, rest: None, deliveries: 0, attempts: 0, age, reply_policy }
     }
 

@@ -81,9 +81,9 @@ impl Round {
             .filter(|_| header.feedback.contains(&Feedback::Proof) && header.to.node == self.me)
             && let Some(result) = step.ending()
         {
-            self.ledger.share_body(stored.body());
-            followed.proof =
-                Some(UnsignedProof { stored: stored.clone(), time: self.wall, result }.into());
+            followed.proof = Some(
+                UnsignedProof { stored: self.ledger.share(stored), time: self.wall, result }.into(),
+            );
         }
         self.events.push(MessageEvent { position, watched, followed, step });
     }

@@ -1,6 +1,7 @@
 //! Bulk bytes. Rows only refer to them, so a message moves between tables, or joins a second
 //! queue, without being written again.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,22 +14,50 @@ use crate::model::{Answer, Chunks, Message, ReplyPolicy, Timestamp, Watched};
 /// For a body with several holders, how many there are besides the last.
 pub const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
 
-/// One hold on a stored body. Whoever drops the row that contains it releases it.
+/// Where a stored body is. It can be read for as long as somebody has a [`Hold`] on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 pub struct BodyRef {
     #[n(0)]
     id: u64,
-    /// With those of its parts.
+    /// Its size, with that of its parts.
     #[n(1)]
     pub bytes: u64,
-
     #[n(2)]
     chunks: Option<u64>,
 }
 
-impl BodyRef {
-    pub(super) fn hold(&mut self, chunks: Chunks) {
-        (self.chunks, self.bytes) = (Some(chunks.id), self.bytes + chunks.bytes);
+/// One hold on a stored body, which lasts until its last hold is released. A hold cannot be copied,
+/// so a second holder must ask the ledger for one of its own, and a release uses one up.
+#[derive(Debug, PartialEq, Eq, Serialize, Encode, Decode)]
+#[cbor(transparent)]
+#[must_use]
+pub struct Hold(BodyRef);
+
+impl Hold {
+    pub fn body(&self) -> BodyRef {
+        self.0
+    }
+
+    /// Leaves the hold with a row that is copied for reading, as an archive's entries are. That row's
+    /// owner must `reclaim` it once.
+    pub fn entrust(self) -> BodyRef {
+        self.0
+    }
+
+    pub fn reclaim(body: BodyRef) -> Self {
+        Self(body)
+    }
+
+    /// Makes the parts of a large body go with its head.
+    pub(super) fn add_parts(&mut self, chunks: Chunks) {
+        self.0.chunks = Some(chunks.id);
+        self.0.bytes += chunks.bytes;
+    }
+}
+
+impl Borrow<BodyRef> for Hold {
+    fn borrow(&self) -> &BodyRef {
+        &self.0
     }
 }
 
@@ -38,11 +67,11 @@ impl From<Damaged> for crate::model::Refusal {
     }
 }
 
-/// A message whose body is in the ledger.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
-pub struct StoredMessage {
+/// A message that has a hold on its body in the ledger. With a [`BodyRef`] it is only a view of one.
+#[derive(Debug, PartialEq, Eq, Serialize, Encode, Decode)]
+pub struct StoredMessage<Body = Hold> {
     #[n(0)]
-    pub message: Message<BodyRef>,
+    pub message: Message<Body>,
     /// When its origin accepted it, by this node's clock.
     #[n(1)]
     pub born: Timestamp,
@@ -54,7 +83,7 @@ pub struct StoredMessage {
     pub was_handed_over: bool,
 }
 
-impl StoredMessage {
+impl<Body: Borrow<BodyRef>> StoredMessage<Body> {
     pub fn expires(&self) -> Timestamp {
         self.born + self.message.header.lifetime
     }
@@ -87,12 +116,17 @@ impl StoredMessage {
     }
 
     pub fn body(&self) -> BodyRef {
-        self.message.payload.body
+        *self.message.payload.body.borrow()
+    }
+
+    /// Gives all of the message but its body.
+    pub fn without_body(&self) -> Message<()> {
+        self.message.copy_with_body(())
     }
 }
 
 impl Ledger {
-    pub fn keep_body(&mut self, body: Bytes) -> BodyRef {
+    pub fn keep_body(&mut self, body: Bytes) -> Hold {
         let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64, chunks: None };
         self.kept_bytes += reference.bytes;
         if self.durability == Durability::Volatile {
@@ -100,7 +134,7 @@ impl Ledger {
         } else {
             self.change_body(reference, Change::Insert(body));
         }
-        reference
+        Hold(reference)
     }
 
     pub fn kept_bytes(&self) -> u64 {
@@ -122,15 +156,30 @@ impl Ledger {
     }
 
     /// Takes one more hold on a body.
-    pub fn share_body(&mut self, reference: BodyRef) {
+    pub fn share_body(&mut self, reference: BodyRef) -> Hold {
         self.may_share_bodies = true;
         match self.get(&EXTRA_HOLDERS, &reference.id) {
             Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra + 1)),
             None => self.insert(&EXTRA_HOLDERS, &reference.id, &1),
         }
+        Hold(reference)
     }
 
-    pub fn release_body(&mut self, reference: BodyRef) {
+    /// Gives a copy of a message, with a hold of its own on the same body.
+    pub fn share(&mut self, stored: &StoredMessage<impl Borrow<BodyRef>>) -> StoredMessage {
+        StoredMessage {
+            message: stored.message.copy_with_body(self.share_body(stored.body())),
+            reply_policy: stored.reply_policy.clone(),
+            born: stored.born,
+            was_handed_over: stored.was_handed_over,
+        }
+    }
+
+    pub fn release(&mut self, stored: StoredMessage) {
+        self.release_body(stored.message.payload.body);
+    }
+
+    pub fn release_body(&mut self, Hold(reference): Hold) {
         match self.may_share_bodies.then(|| self.get(&EXTRA_HOLDERS, &reference.id)).flatten() {
             Some(1) => self.delete(&EXTRA_HOLDERS, &reference.id),
             Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra - 1)),
@@ -162,13 +211,12 @@ impl Ledger {
         }
     }
 
-    pub fn load(&mut self, stored: StoredMessage) -> Result<Message, Damaged> {
-        let body = self.body(stored.body())?;
-        Ok(stored.message.with_body(body))
+    pub fn load(&mut self, stored: &StoredMessage) -> Result<Message, Damaged> {
+        Ok(stored.message.copy_with_body(self.body(stored.body())?))
     }
 
-    pub fn load_answer(&mut self, Answer { status, headers, payload }: Answer<BodyRef>) -> Answer {
-        let body = self.body(payload.body).unwrap_or_default();
+    pub fn load_answer(&mut self, Answer { status, headers, payload }: Answer<Hold>) -> Answer {
+        let body = self.body(payload.body.body()).unwrap_or_default();
         Answer { status, headers, payload: payload.with_body(body) }
     }
 
@@ -181,9 +229,9 @@ impl Ledger {
         let parts: Result<Vec<_>, _> =
             (0..chunks.parts).map(|index| self.part(chunks.id, index)).collect();
         let (Ok(head), Ok(parts)) = (self.body(old), parts) else { return stored };
-        self.release_body(old);
+        let moved = self.with(durability, |ledger| ledger.keep_body(head));
+        self.release_body(std::mem::replace(&mut stored.message.payload.body, moved));
         self.with(durability, |ledger| {
-            stored.message.payload.body = ledger.keep_body(head);
             if !parts.is_empty() {
                 let mut chunks = ledger.new_chunks();
                 for part in parts {

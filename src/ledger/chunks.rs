@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{BodyRef, Damaged, Durability, Ledger, Span, StoredMessage, Table};
+use super::{Damaged, Durability, Hold, Ledger, Span, StoredMessage, Table};
 use crate::model::Chunks;
 
-pub const PARTS: Table<(u64, u32), BodyRef> = Table::of_messages("parts");
+pub const PARTS: Table<(u64, u32), Hold> = Table::of_messages("parts");
 /// The chunks that no message holds. An upload is among them until it is accepted, so a crash frees it.
 pub const GARBAGE: Table<u64, ()> = Table::new("unclaimed_spools");
 const FREED_AT_ONCE: usize = 64;
@@ -31,15 +31,15 @@ impl Ledger {
         self.delete(&GARBAGE, &chunks.id);
     }
 
-    pub fn append(&mut self, chunks: &mut Chunks, part: BodyRef) {
+    pub fn append(&mut self, chunks: &mut Chunks, part: Hold) {
         self.insert(&PARTS, &(chunks.id, chunks.parts), &part);
         chunks.parts += 1;
-        chunks.bytes += part.bytes;
+        chunks.bytes += part.body().bytes;
     }
 
     pub fn part(&mut self, chunks: u64, index: u32) -> Result<Bytes, Damaged> {
         let part = self.get(&PARTS, &(chunks, index)).ok_or(Damaged)?;
-        self.body(part)
+        self.body(part.body())
     }
 
     pub fn parts(&mut self, chunks: Chunks, indexes: Range<u32>) -> Result<Vec<Bytes>, Damaged> {
@@ -51,7 +51,7 @@ impl Ledger {
     /// From now on the message's body holds the chunks, and is shared and released with it.
     pub fn attach(&mut self, stored: &mut StoredMessage, chunks: Chunks) {
         stored.message.header.packing.iter_mut().for_each(|packing| packing.chunks = chunks);
-        stored.message.payload.body.hold(chunks);
+        stored.message.payload.body.add_parts(chunks);
     }
 
     pub fn discard(&mut self, chunks: u64) {

@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 
 use bytes::{Bytes, BytesMut};
 
-pub use bodies::{BodyRef, EXTRA_HOLDERS, StoredMessage};
+pub use bodies::{BodyRef, EXTRA_HOLDERS, Hold, StoredMessage};
 pub use chunks::PARTS;
 pub use clock::{Clock, Uptime};
 pub use damage::Damaged;

@@ -308,6 +308,13 @@ pub struct Message<Body = Bytes> {
 }
 
 impl<Body> Message<Body> {
+    pub fn copy_with_body<Other>(&self, body: Other) -> Message<Other> {
+        let Payload { content_type, soap_action, .. } = &self.payload;
+        let payload =
+            Payload { content_type: content_type.clone(), soap_action: soap_action.clone(), body };
+        Message { id: self.id, header: self.header.clone(), payload }
+    }
+
     pub fn with_body<Other>(self, body: Other) -> Message<Other> {
         Message { id: self.id, header: self.header, payload: self.payload.with_body(body) }
     }

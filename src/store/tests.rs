@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use super::{Access, Candidate, Sqlite};
-use crate::ledger::{BodyRef, Ledger, Span, Storage, Table};
+use crate::ledger::{Hold, Ledger, Span, Storage, Table};
 use crate::topology::Topology;
 
-const TABLES: [Table<(u8, u64), (u32, BodyRef)>; 2] =
+const TABLES: [Table<(u8, u64), (u32, Hold)>; 2] =
     [Table::new("queue_entries"), Table::new("custody_items")];
 
 fn body_of(value: u32) -> bytes::Bytes {
@@ -50,12 +50,12 @@ fn acts_like_ordered_maps_through_folds_and_crashes(mut open: impl FnMut() -> Bo
             action => {
                 let taken = ledger.take(table, &key);
                 assert_eq!(
-                    taken.map(|(value, _)| value),
+                    taken.as_ref().map(|(value, _)| *value),
                     expected.remove(&(place, key)),
                     "step {step}"
                 );
                 if let Some((value, body)) = taken {
-                    assert!(ledger.body(body) == Ok(body_of(value)), "step {step}");
+                    assert!(ledger.body(body.body()) == Ok(body_of(value)), "step {step}");
                     ledger.release_body(body);
                 }
                 if action > 1400 {

@@ -28,8 +28,7 @@ impl Rights {
 
 impl Gate<'_> {
     /// Whether a message may go to an address that its sender did not choose.
-    pub fn check_diversion(&self, stored: &StoredMessage, to: &Address) -> Result<(), Refusal> {
-        let header = &stored.message.header;
+    pub fn check_diversion(&self, header: &Header, to: &Address) -> Result<(), Refusal> {
         let forbidden = |cause| Err(Refusal::Forbidden(cause));
         if matches!(header.role, Role::Reply { .. }) || header.to.name.is_reserved() {
             return forbidden("a reply or an outcome goes only where it was asked for".into());

@@ -70,6 +70,10 @@ impl<A> Permit<'_, A> {
     pub fn holder(&self) -> &Address {
         &self.caller.address
     }
+
+    pub fn into_action(self) -> A {
+        self.action
+    }
 }
 
 impl<A> Deref for Permit<'_, A> {

@@ -147,7 +147,7 @@ impl Archiving {
 /// As its application wrote it. A node holds its receivers' keys, so it can open what is sealed for them.
 fn read_start(round: &mut Round, stored: &StoredMessage) -> Option<(Payload, Extent)> {
     let (header, head) = (&stored.message.header, round.ledger.body(stored.body()).ok()?);
-    let mut payload = stored.message.payload.clone().with_body(head);
+    let mut payload = stored.without_body().payload.with_body(head);
     if let Some(seal) = header.seal {
         let readers = round.rights.readers_here(header, &round.me);
         payload = round

@@ -144,7 +144,7 @@ impl ArchiveDesk<'_> {
             .found
             .pop()
             .ok_or_else(|| not_archived(id))?;
-        let delivery = Delivery::load(self.round, found.entry.stored());
+        let delivery = Delivery::load(self.round, &found.entry.stored());
         Ok((found, delivery))
     }
 
@@ -160,8 +160,7 @@ impl ArchiveDesk<'_> {
             kept.give_up(reason, wall);
         }
         let sending = kept.tallies.begin_redelivery(wall);
-        let mut stored = kept.again(Repeat::Redelivery, sending, wall);
-        self.round.ledger.share_body(stored.body());
+        let mut stored = self.round.ledger.share(&kept.again(Repeat::Redelivery, sending, wall));
         let (age, header) = (stored.age(self.round.now), &mut stored.message.header);
         // Its caller, its conditions and its proof had their answers long ago.
         (header.role, header.watch, header.replaces, header.delay) =

@@ -256,7 +256,7 @@ mod tests {
         let arrival =
             Arrival { stored: &stored, direction: Direction::Sent, labels, at, kept_since };
         let entry = Entry::new(arrival, before);
-        assert_eq!(entry.stored(), stored);
+        assert_eq!(entry.stored().message, stored.message.copy_with_body(stored.body()));
         entry
     }
 

@@ -176,8 +176,8 @@ impl Entry {
         let Arrival { stored, direction, labels: Labels { action, values }, at, kept_since } =
             arrival;
         let common: Arc<Common> = shared.unwrap_or_else(|| {
-            let StoredMessage { message, reply_policy, .. } = stored.clone();
-            let (header, media) = (*message.header, message.payload.with_body(()));
+            let Message { header, payload: media, .. } = stored.without_body();
+            let (header, reply_policy) = (*header, stored.reply_policy.clone());
             Common { header, media, reply_policy, direction, at, kept_since, action }.into()
         });
         let mut tallies = Tallies::default();
@@ -197,8 +197,8 @@ impl Entry {
         }
     }
 
-    /// It takes no hold on the body.
-    pub fn stored(&self) -> StoredMessage {
+    /// Gives a view of the message, with no hold on its body.
+    pub fn stored(&self) -> StoredMessage<BodyRef> {
         let (header, payload) = (self.header.clone().into(), self.media.clone());
         StoredMessage {
             message: Message { id: self.id, header, payload: payload.with_body(self.content) },
@@ -218,7 +218,12 @@ impl Entry {
     }
 
     /// The message as it is sent again. It keeps its age, by which its seal is judged.
-    pub fn again(&mut self, why: Repeat, sending: Sending, at: Timestamp) -> StoredMessage {
+    pub fn again(
+        &mut self,
+        why: Repeat,
+        sending: Sending,
+        at: Timestamp,
+    ) -> StoredMessage<BodyRef> {
         self.note(Event { at, node: None, what: Milestone::Repeated(why), sending });
         let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
         (stored.message.header.repeat, stored.message.header.sending) = (Some(why), sending);

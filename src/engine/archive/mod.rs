@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::entries::{Entries, IDS, PAGES, VALUES};
 use self::page::Page;
-use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
+use crate::ledger::{AnyTable, Durability, Hold, Ledger, Span, Table};
 use crate::model::{MessageId, Timestamp};
 use crate::topology::ArchiveSettings;
 
@@ -123,7 +123,7 @@ impl Archive {
     /// It takes a hold of its own on the body. The id must be new here.
     pub fn add(&mut self, ledger: &mut Ledger, arrival: Arrival) {
         let mut entry = Entry::new(arrival, self.entries.last_added());
-        ledger.share_body(entry.content);
+        entry.content = ledger.share_body(entry.content).entrust();
         if entry.bytes() > self.quota / 2 {
             drop_body(ledger, &mut entry, BodyState::TooLarge);
         }
@@ -222,7 +222,7 @@ impl Archive {
         self.entries.remove(ledger, key, page);
         for entry in &page.0 {
             entry.carried.iter().for_each(|it| ledger.delete(&refill::CARRIED, &it.position));
-            ledger.release_body(entry.content);
+            ledger.release_body(Hold::reclaim(entry.content));
             self.totals.messages = self.totals.messages.saturating_sub(1);
             self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes());
         }
@@ -255,6 +255,6 @@ fn oldest_from(ledger: &mut Ledger, number: u64) -> Option<(u64, Timestamp)> {
 
 fn drop_body(ledger: &mut Ledger, entry: &mut Entry, why: BodyState) {
     let empty = ledger.keep_body(bytes::Bytes::new());
-    ledger.release_body(std::mem::replace(&mut entry.content, empty));
+    ledger.release_body(Hold::reclaim(std::mem::replace(&mut entry.content, empty.entrust())));
     (entry.header_mut().packing, entry.body) = (None, why);
 }

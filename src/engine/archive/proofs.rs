@@ -47,10 +47,7 @@ impl Proofs {
     }
 
     pub fn settle(&self, ledger: &mut Ledger, number: u64) {
-        ledger
-            .take(&UNSIGNED, &number)
-            .into_iter()
-            .for_each(|proof| ledger.release_body(proof.stored.body()));
+        ledger.take(&UNSIGNED, &number).into_iter().for_each(|proof| ledger.release(proof.stored));
     }
 
     /// A later result takes the place of an earlier one, unless that would unsay that it was processed.

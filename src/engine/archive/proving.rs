@@ -36,7 +36,7 @@ impl ArchiveDesk<'_> {
         });
         fitting
             .map(|(number, proof)| {
-                (number, Delivery::load(self.round, proof.stored), proof.time, proof.result)
+                (number, Delivery::load(self.round, &proof.stored), proof.time, proof.result)
             })
             .collect()
     }

@@ -93,8 +93,7 @@ impl Archive {
                 let mut stored = self.touch(ledger, id)?.again(Repeat::Refill, sending, wall);
                 (stored.born, stored.message.header) =
                     (born, Header { repeat: Some(Repeat::Refill), ..*header }.into());
-                ledger.share_body(stored.body());
-                Some(Accounted { numbers, resend: Some(stored) })
+                Some(Accounted { numbers, resend: Some(ledger.share(&stored)) })
             }
             // Only its caller knows whether a call may run twice.
             _ => None,

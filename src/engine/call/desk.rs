@@ -112,7 +112,7 @@ impl CallDesk<'_> {
 
     fn unanswered(&self, stored: &StoredMessage, lease: &Lease) -> Unanswered {
         let policy = self.round.rights.reply_policy(&stored.message.header);
-        Unanswered::new(stored.message.clone().with_body(()), stored.born, policy, lease)
+        Unanswered::new(stored.without_body(), stored.born, policy, lease)
     }
 
     /// For a message that is being acknowledged.

@@ -168,8 +168,8 @@ impl Calls {
         };
         let mut to_queue = None;
         if let Destination::Callback(callback) = path.destination(kind) {
-            round.ledger.share_body(reply.body());
-            to_queue = Some(for_callback(round, callback, reply.clone()));
+            let copy = round.ledger.share(&reply);
+            to_queue = Some(for_callback(round, callback, copy));
         }
         let state = match fingerprint {
             Some(_) => FinalState::RepliedForDuplicates(reply),

@@ -66,7 +66,7 @@ impl Calls {
     pub fn call_result(&self, round: &mut Round, id: MessageId) -> Option<CallResult> {
         match self.final_states.get(&mut round.ledger, &id)? {
             FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply) => {
-                Some(CallResult::Replied(Delivery::load(round, reply).into()))
+                Some(CallResult::Replied(Delivery::load(round, &reply).into()))
             }
             FinalState::DeadLettered { at, reason } => {
                 Some(CallResult::DeadLettered { at, reason })
@@ -151,6 +151,6 @@ fn lost() -> Reason {
 
 fn discard(round: &mut Round, state: Option<FinalState>) {
     if let Some(FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply)) = state {
-        round.ledger.release_body(reply.body());
+        round.ledger.release(reply);
     }
 }

@@ -113,7 +113,7 @@ impl Publishing {
         round: &mut Round,
         stored: &StoredMessage,
     ) -> Result<Vec<Header>, Refusal> {
-        let mut post = Delivery::load(round, stored.clone());
+        let mut post = Delivery::load(round, stored);
         post.unpack()?;
         round.emit(stored, Step::Published(stored.message.header.to.name.clone()));
         self.uncommitted.push((post.message, post.watched));

@@ -370,7 +370,7 @@ impl Core {
             self.take_in_turn(stored, Arrival::FromHere, enter);
         } else {
             self.capture(&stored);
-            self.send(&stored);
+            self.send(stored);
         }
     }
 }

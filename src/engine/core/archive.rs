@@ -13,11 +13,11 @@ use crate::model::{Address, MessageId, News, NodeName, Priority, Refusal, Signed
 
 impl Core {
     /// The stream takes over the hold on its body.
-    pub(super) fn send(&mut self, stored: &StoredMessage) {
-        let position = self.transport.send(&mut self.round, stored);
+    pub(super) fn send(&mut self, stored: StoredMessage) {
+        let position = self.transport.send(&mut self.round, &stored);
         if position != stored.message.id.position && stored.message.header.is_from_an_application()
         {
-            self.archiving.archive.note_carried(&mut self.round.ledger, position, stored);
+            self.archiving.archive.note_carried(&mut self.round.ledger, position, &stored);
         }
     }
 

@@ -115,7 +115,7 @@ impl Core {
             self.broker.note_taken(&mut self.round, queue);
         }
         self.round.emit(&stored, step);
-        self.round.ledger.release_body(stored.body());
+        self.round.ledger.release(stored);
     }
 
     /// Takes a worker's word on one push.

@@ -124,8 +124,8 @@ impl Core {
         let header = &stored.message.header;
         match &header.role {
             Role::Notice(notice) => {
-                self.round.ledger.release_body(stored.body());
                 self.hear(notice.clone(), header.priority, self.round.wall_time(stored.born));
+                self.round.ledger.release(stored);
             }
             _ if stored.expires() <= self.round.now => {
                 self.dead_letter(
@@ -188,7 +188,7 @@ impl Core {
                         )),
                     );
                     self.round.emit(&copy, Step::Removed(Removal::Dropped));
-                    self.round.ledger.release_body(copy.body());
+                    self.round.ledger.release(copy);
                 }
             }
         }
@@ -202,7 +202,7 @@ impl Core {
             return self.turn_away(copy, refusal);
         }
         self.round.emit(&copy, Step::CopiedFor(to.node.clone()));
-        self.send(&copy);
+        self.send(copy);
     }
 
     pub(super) fn enqueue(&mut self, stored: StoredMessage) {
@@ -234,13 +234,13 @@ impl Core {
         };
         for header in mirrors {
             if self.space().check(&header.to, 1, stored.body().bytes).is_ok() {
-                self.round.ledger.share_body(stored.body());
+                let mut copy = self.round.ledger.share(&stored);
                 self.round.emit(&stored, Step::SentOn(header.to.node.clone()));
-                let message = Message { header: header.into(), ..stored.message.clone() };
-                self.send(&StoredMessage { message, ..stored.clone() });
+                *copy.message.header = header;
+                self.send(copy);
             }
         }
-        self.round.ledger.release_body(stored.body());
+        self.round.ledger.release(stored);
     }
 
     fn complete_call(&mut self, id: MessageId, kind: ReplyKind, reply: StoredMessage) {
@@ -303,7 +303,7 @@ impl Core {
         if matches!(header.role, Role::Notice(_) | Role::Mirror { .. })
             || header.to.name == describe_queue()
         {
-            return self.round.ledger.release_body(stored.body());
+            return self.round.ledger.release(stored);
         }
         tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?without_quotation(&reason.detail), "dead-lettered");
         let audience = self.gate().audience(header);
@@ -316,6 +316,6 @@ impl Core {
             &stored,
             News::DeadLettered(Reason::new(Cause::Removed, detail).in_queue()),
         );
-        self.round.ledger.release_body(stored.body());
+        self.round.ledger.release(stored);
     }
 }

@@ -53,7 +53,7 @@ impl Core {
 
     pub(super) fn remove_for_good(&mut self, stored: StoredMessage, how: Removal) {
         self.round.emit(&stored, Step::Removed(how));
-        self.round.ledger.release_body(stored.body());
+        self.round.ledger.release(stored);
     }
 
     /// A letter whose queue is missing or full stays where it is, and is not counted.
@@ -113,7 +113,7 @@ impl Core {
             DisposeOfLetter { number, letter: letter.into(), disposal: Disposal::Purge },
         )?;
         let mended = self.accept(caller, submission)?.id();
-        let original = self.broker.remove_dead_letter(&mut self.round, &permit);
+        let original = self.broker.remove_dead_letter(&mut self.round, permit);
         self.intake.note_redrive(&mut self.round, id);
         self.remove_for_good(original, Removal::MendedAs(mended));
         Ok(mended)
@@ -148,7 +148,7 @@ impl Core {
             .gate()
             .authorise(&operator, action)
             .expect("an operator may purge any dead letter");
-        let original = self.broker.remove_dead_letter(&mut self.round, &permit);
+        let original = self.broker.remove_dead_letter(&mut self.round, permit);
         self.remove_for_good(original, Removal::ResentAs(resend));
     }
 
@@ -170,7 +170,7 @@ impl Core {
                     &stored,
                     News::DeadLettered(Reason::new(Cause::Superseded, detail)),
                 );
-                self.round.ledger.release_body(stored.body());
+                self.round.ledger.release(stored);
                 None
             }
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Exchanges;
 use crate::engine::queue::MATCHES_NOTHING;
 use crate::engine::round::Round;
-use crate::ledger::StoredMessage;
+use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{Address, Cause, Header, MessageId, Name, Reason, Refusal, Trail, Unmatched};
 
 /// Each has its own hold on the body.
@@ -29,18 +29,26 @@ impl Exchanges {
         let visitor = MessageId { tag: id.tag ^ begun.0 as u32, ..id };
         let entrances: Vec<_> =
             [header.to.name.clone()].into_iter().chain(std::mem::take(&mut trail.also)).collect();
-        let copy = |to: Address, trail: &Trail| {
-            let mut copy = stored.clone();
+        let me = round.me.clone();
+        let copy = |ledger: &mut Ledger, to: Address, trail: &Trail| {
+            let mut copy = ledger.share(&stored);
             (copy.message.header.to, copy.message.header.trail) = (to, Some(trail.clone().into()));
             copy
         };
 
         let (mut open, mut copies) = (Vec::new(), Vec::new());
         for name in entrances {
-            let entering = copy(Address::new(&name, &round.me), &trail);
-            match round.rights.check_message(&entering.message.header) {
+            let to = Address::new(&name, &me);
+            let entering = Header {
+                to: to.clone(),
+                trail: Some(trail.clone().into()),
+                ..*stored.message.header.clone()
+            };
+            match round.rights.check_message(&entering) {
                 Ok(()) => open.push(name),
-                Err(refusal) => copies.push(RoutedCopy::Refused(entering, refusal)),
+                Err(refusal) => {
+                    copies.push(RoutedCopy::Refused(copy(&mut round.ledger, to, &trail), refusal))
+                }
             }
         }
 
@@ -61,11 +69,12 @@ impl Exchanges {
                 format_args!("{MATCHES_NOTHING} at the exchange {exchange}@{}", to.node),
             );
             copies.push(RoutedCopy::Unroutable(
-                copy(round.here(exchange), &trail),
+                copy(&mut round.ledger, Address::new(exchange, &me), &trail),
                 reason,
                 routed.unmatched,
             ));
-            return share_body(round, &stored, copies);
+            round.ledger.release(stored);
+            return copies;
         }
 
         let afar: Vec<_> = routed
@@ -85,16 +94,21 @@ impl Exchanges {
             self.visits.put(&mut round.ledger, visitor, visited, stored.expires());
         }
 
-        copies.extend(
-            routed.here.iter().map(|name| RoutedCopy::Here(copy(round.here(name), &trail))),
-        );
+        copies.extend(routed.here.iter().map(|name| {
+            RoutedCopy::Here(copy(&mut round.ledger, Address::new(name, &me), &trail))
+        }));
         trail.forwarder = Some(round.me.clone());
         for (node, mut names) in routed.afar {
             let Some(first) = names.pop_first() else { continue };
             let trail = Trail { also: names.into_iter().collect(), ..trail.clone() };
-            copies.push(RoutedCopy::Afar(copy(Address::new(&first, &node), &trail)));
+            copies.push(RoutedCopy::Afar(copy(
+                &mut round.ledger,
+                Address::new(&first, &node),
+                &trail,
+            )));
         }
-        share_body(round, &stored, copies)
+        round.ledger.release(stored);
+        copies
     }
 
     /// Splits off the targets for which the forwarding node may not speak for the sender.
@@ -111,27 +125,18 @@ impl Exchanges {
                 |forwarder: &_| self.far_bindings.leads_to(&mut round.ledger, &name, forwarder);
             match round.rights.check_forwarder(&stored.message.header, was_asked) {
                 Ok(()) => allowed.push(name),
-                Err(refusal) => copies.push(RoutedCopy::Refused(stored.clone(), refusal)),
+                Err(refusal) => {
+                    copies.push(RoutedCopy::Refused(round.ledger.share(&stored), refusal))
+                }
             }
         }
         let header = &mut stored.message.header;
         if let Some((first, trail)) = allowed.pop().zip(header.trail.as_mut()) {
             (header.to.name, trail.also) = (first, allowed);
-            copies.push(RoutedCopy::Here(stored.clone()));
+            copies.push(RoutedCopy::Here(stored));
+        } else {
+            round.ledger.release(stored);
         }
-        share_body(round, &stored, copies)
+        copies
     }
-}
-
-/// Turns the original's hold on the body into one for each copy.
-fn share_body(
-    round: &mut Round,
-    original: &StoredMessage,
-    copies: Vec<RoutedCopy>,
-) -> Vec<RoutedCopy> {
-    match copies.len() {
-        0 => round.ledger.release_body(original.body()),
-        count => (1..count).for_each(|_| round.ledger.share_body(original.body())),
-    }
-    copies
 }

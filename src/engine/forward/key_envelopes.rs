@@ -4,7 +4,7 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use crate::ledger::{BodyRef, Ledger};
+use crate::ledger::{BodyRef, Hold, Ledger};
 
 /// An origin makes one a day, and one at each start or reload.
 const MAX_KEY_ENVELOPES: usize = 256;
@@ -16,7 +16,7 @@ pub struct KeyEnvelopes(Vec<KeyEnvelope>);
 #[derive(Serialize, Encode, Decode)]
 struct KeyEnvelope {
     #[n(0)]
-    body: BodyRef,
+    body: Hold,
     #[n(1)]
     items: u64,
     #[serde(skip)]
@@ -28,7 +28,7 @@ impl KeyEnvelope {
     fn bytes(&mut self, ledger: &mut Ledger) -> &Bytes {
         // A copy, which does not keep alive the batch that it came in.
         self.loaded.get_or_insert_with(|| {
-            Bytes::copy_from_slice(&ledger.body(self.body).unwrap_or_default())
+            Bytes::copy_from_slice(&ledger.body(self.body.body()).unwrap_or_default())
         })
     }
 }
@@ -42,26 +42,27 @@ impl KeyEnvelopes {
         for key_envelope in self.0.iter_mut().rev() {
             if *key_envelope.bytes(ledger) == bytes {
                 key_envelope.items += 1;
-                return key_envelope.body;
+                return key_envelope.body.body();
             }
         }
-        let body = ledger.keep_body(bytes);
-        self.0.push(KeyEnvelope { body, items: 1, loaded: None });
+        let hold = ledger.keep_body(bytes);
+        let body = hold.body();
+        self.0.push(KeyEnvelope { body: hold, items: 1, loaded: None });
         body
     }
 
     pub fn bytes(&mut self, ledger: &mut Ledger, body: BodyRef) -> Bytes {
-        let key_envelope = self.0.iter_mut().find(|key_envelope| key_envelope.body == body);
+        let key_envelope = self.0.iter_mut().find(|key_envelope| key_envelope.body.body() == body);
         key_envelope.map(|key_envelope| key_envelope.bytes(ledger).clone()).unwrap_or_default()
     }
 
     pub fn release(&mut self, ledger: &mut Ledger, body: BodyRef) {
-        self.0.retain_mut(|key_envelope| {
-            key_envelope.items -= u64::from(key_envelope.body == body);
-            if key_envelope.items == 0 {
-                ledger.release_body(body);
-            }
-            key_envelope.items > 0
-        });
+        let is_last = |key_envelope: &mut KeyEnvelope| {
+            key_envelope.items -= u64::from(key_envelope.body.body() == body);
+            key_envelope.items == 0
+        };
+        self.0
+            .extract_if(.., is_last)
+            .for_each(|key_envelope| ledger.release_body(key_envelope.body));
     }
 }

@@ -9,7 +9,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use super::key_envelopes::KeyEnvelopes;
-use crate::ledger::{BodyRef, Durability, Ledger, Span, Table};
+use crate::ledger::{BodyRef, Durability, Hold, Ledger, Span, Table};
 use crate::model::{Form, Item, ItemKind, Label, NodeName, Parts, Priority, StreamId, Timestamp};
 
 pub const HELD: Table<(u64, Slot), Held> = Table::of_messages("custody_items");
@@ -86,7 +86,7 @@ pub struct Held {
     pub bytes: u64,
     /// `None` for this node's own transfers.
     #[n(6)]
-    parts: Option<BodyRef>,
+    parts: Option<Hold>,
     /// For a sealed one. Its parts are then stored without it.
     #[n(7)]
     key_envelope: Option<BodyRef>,
@@ -162,7 +162,7 @@ impl Track {
                 let key_envelope = is_sealed
                     .then(|| self.key_envelopes.hold(ledger, std::mem::take(&mut parts.header)));
                 let body = ledger.keep_body(pack(parts));
-                (body.bytes, Some(body), key_envelope)
+                (body.body().bytes, Some(body), key_envelope)
             }
         };
         let Label { kind, priority, age, lifetime, path, earlier, .. } = label;
@@ -191,6 +191,7 @@ impl Track {
         self.controls.retain(|control| *control != slot);
         ledger.with(Durability::Deferred, |ledger| {
             let Some(held) = ledger.take(&HELD, &(self.id, slot)) else { return 0 };
+            let charge = held.charge();
             if let Some(parts) = held.parts {
                 ledger.release_body(parts);
             }
@@ -199,8 +200,8 @@ impl Track {
             }
             self.items -= 1;
             self.earlier -= u64::from(held.earlier);
-            self.bytes -= held.charge();
-            held.charge()
+            self.bytes -= charge;
+            charge
         })
     }
 }
@@ -225,8 +226,11 @@ impl Held {
         let cargo = match self.parts {
             Some(parts) => {
                 // A damaged one goes on as nothing, and its origin resends it.
-                let mut parts: Parts =
-                    ledger.body(parts).ok().and_then(|body| unpack(&body)).unwrap_or_default();
+                let mut parts: Parts = ledger
+                    .body(parts.body())
+                    .ok()
+                    .and_then(|body| unpack(&body))
+                    .unwrap_or_default();
                 if let Some(key_envelope) = self.key_envelope {
                     parts.header = track.key_envelopes.bytes(ledger, key_envelope);
                 }

@@ -3,9 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use crate::ledger::{
-    AnyTable, BodyRef, Durability, Ledger, Span, StoreError, StoredMessage, Table,
-};
+use crate::ledger::{AnyTable, Durability, Hold, Ledger, Span, StoreError, StoredMessage, Table};
 use crate::model::{Address, Answer, Cause, MessageId, Name, Reason, Timestamp};
 
 const LETTERS: Table<u64, DeadLetter> = Table::of_messages("dead_letters");
@@ -17,14 +15,14 @@ pub const TABLES: &[&dyn AnyTable] = &[&LETTERS, &COUNT, &INDEX];
 /// How many letters one step of a search reads, which keeps the writer free for others.
 const PAGE: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Encode, Decode)]
+#[derive(Debug, Serialize, Encode, Decode)]
 pub struct DeadLetter {
     #[n(0)]
     pub stored: StoredMessage,
     #[n(1)]
     pub reason: Reason,
     #[n(2)]
-    pub answer: Option<Answer<BodyRef>>,
+    pub answer: Option<Answer<Hold>>,
     #[n(3)]
     pub at: Timestamp,
     /// The application that had its queue to itself.
@@ -153,9 +151,9 @@ impl DeadLetters {
     }
 
     pub fn give_up_body(&mut self, ledger: &mut Ledger, number: u64, mut letter: DeadLetter) {
-        ledger.release_body(letter.stored.body());
-        (letter.stored.message.payload.body, letter.stored.message.header.packing) =
-            (ledger.keep_body(Default::default()), None);
+        let empty = ledger.keep_body(Default::default());
+        ledger.release_body(std::mem::replace(&mut letter.stored.message.payload.body, empty));
+        letter.stored.message.header.packing = None;
         letter.reason.detail += "; past its lifetime, its body was given up for room";
         ledger.put(&LETTERS, &number, &letter);
     }

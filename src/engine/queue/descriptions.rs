@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 
-use crate::ledger::{AnyTable, BodyRef, Ledger, Table};
+use crate::ledger::{AnyTable, Hold, Ledger, Table};
 use crate::model::Address;
 
-const DESCRIPTIONS: Table<Address, BodyRef> = Table::new("descriptions");
+const DESCRIPTIONS: Table<Address, Hold> = Table::new("descriptions");
 
 pub const TABLES: &[&dyn AnyTable] = &[&DESCRIPTIONS];
 
 pub fn get(ledger: &mut Ledger, service: &Address) -> Option<Bytes> {
     let body = ledger.get(&DESCRIPTIONS, service)?;
-    ledger.body(body).ok()
+    ledger.body(body.body()).ok()
 }
 
 pub fn put(ledger: &mut Ledger, service: &Address, description: Bytes) {

@@ -49,7 +49,7 @@ pub enum Maker {
 }
 
 /// A message in a queue.
-#[derive(Clone, Debug, Serialize, Encode, Decode)]
+#[derive(Debug, Serialize, Encode, Decode)]
 pub struct Entry {
     #[n(0)]
     pub stored: StoredMessage,

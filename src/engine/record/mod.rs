@@ -179,13 +179,13 @@ impl Monitor {
         match header.role {
             Role::OneWay | Role::Request { .. } if recorders.has_one_for(&header.to) => {
                 let (condition, outcome_to) = asked(round);
-                let delivery = Delivery::load(round, stored.clone());
+                let delivery = Delivery::load(round, stored);
                 self.captures.push(Capture::Message(delivery.into(), condition, outcome_to));
             }
             Role::Reply { relates_to, status, .. }
                 if header.seal.is_none() && recorders.has_any() =>
             {
-                let mut reply = Delivery::load(round, stored.clone());
+                let mut reply = Delivery::load(round, stored);
                 if reply.unpack().is_ok() && reply.rest.is_none() {
                     let (headers, payload) = (header.http_headers.clone(), reply.message.payload);
                     self.captures

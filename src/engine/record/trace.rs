@@ -120,7 +120,7 @@ impl Overview<'_> {
                 Some(queues.entry(ledger, &place)?.stored)
             });
         let stored = stored.or_else(|| Some(self.find_dead_letter(id)?.stored))?;
-        Some(Delivery::load(self.round, stored))
+        Some(Delivery::load(self.round, &stored))
     }
 
     /// Whether this node has a message's body, or its reply's, anywhere but in the archive.

@@ -42,15 +42,16 @@ impl RepairDesk<'_> {
             }
             Disposal::Purge => {}
         }
-        let mut stored = self.broker.remove_dead_letter(self.round, &permit);
-        stored.was_handed_over |= reason.cause.may_have_run();
+        let may_have_run = reason.cause.may_have_run();
+        let mut stored = self.broker.remove_dead_letter(self.round, permit);
+        stored.was_handed_over |= may_have_run;
         Ok(Some(stored))
     }
 
     /// Checks that a message with this header may be sent in the place of a dead one.
     pub fn check_mend(&self, original: &StoredMessage, mended: &Header) -> Result<(), Refusal> {
         self.round.rights.check_open(&original.message.header)?;
-        self.gate().check_diversion(original, &mended.to)?;
+        self.gate().check_diversion(&original.message.header, &mended.to)?;
         self.gate().check_may_leave(mended, &mended.to)
     }
 }

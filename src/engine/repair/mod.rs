@@ -4,6 +4,8 @@
 mod letters;
 mod waiting;
 
+use std::borrow::Borrow;
+
 use crate::engine::access::{Gate, Names};
 use crate::engine::archive::Archiving;
 use crate::engine::call::Calls;
@@ -13,7 +15,7 @@ use crate::engine::queue::Broker;
 use crate::engine::room::Space;
 use crate::engine::round::Round;
 use crate::engine::transfer::Transport;
-use crate::ledger::StoredMessage;
+use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{Address, Refusal, Trail};
 
 pub use self::letters::{Disposed, renew};
@@ -38,15 +40,23 @@ impl RepairDesk<'_> {
         })
     }
 
-    fn check_room(&self, to: &Address, stored: &StoredMessage) -> Result<(), Refusal> {
+    fn check_room(
+        &self,
+        to: &Address,
+        stored: &StoredMessage<impl Borrow<BodyRef>>,
+    ) -> Result<(), Refusal> {
         let Self { round, broker, transport, exchanges, publishing, .. } = self;
         let space = Space { round, transport, queues: broker.queues(), exchanges, publishing };
         space.check(to, 1, stored.body().bytes).map(drop)
     }
 
-    pub fn check_diversion(&self, stored: &StoredMessage, to: &Address) -> Result<(), Refusal> {
+    pub fn check_diversion(
+        &self,
+        stored: &StoredMessage<impl Borrow<BodyRef>>,
+        to: &Address,
+    ) -> Result<(), Refusal> {
         let header = &stored.message.header;
-        self.gate().check_diversion(stored, to)?;
+        self.gate().check_diversion(header, to)?;
         // A far node believes this one only about its own applications.
         if to.node != self.round.me
             && (header.sender.node != self.round.me || header.trail.is_some())

@@ -258,7 +258,7 @@ impl Outbox {
                     let of = Some(Whole { parts: chunks.parts, bytes: stored.body().bytes });
                     let freight = match chunks.parts - (position.number - number) as u32 {
                         index if index == chunks.parts => {
-                            ledger.load(stored).map(|message| Freight::Message(message.into()))
+                            ledger.load(&stored).map(|message| Freight::Message(message.into()))
                         }
                         index => ledger.part(chunks.id, index).map(|bytes| Freight::Part {
                             index,

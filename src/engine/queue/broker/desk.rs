@@ -193,7 +193,7 @@ impl QueueDesk<'_> {
         let found = found.into_iter().next().map(|found| {
             let (letter, (_, DeadLetter { stored, answer, .. })) = (Letter::from(&found), found);
             let answer = answer.map(|answer| self.round.ledger.load_answer(answer));
-            WholeLetter { letter, delivery: Delivery::load(self.round, stored), answer }
+            WholeLetter { letter, delivery: Delivery::load(self.round, &stored), answer }
         });
         Ok(Sweep { found, resume })
     }
@@ -213,7 +213,7 @@ impl QueueDesk<'_> {
 }
 
 fn delivery(round: &mut Round, Entry { stored, deliveries, turned_away, .. }: Entry) -> Delivery {
-    let mut delivery = Delivery::load(round, stored);
+    let mut delivery = Delivery::load(round, &stored);
     delivery.deliveries = deliveries;
     delivery.attempts = deliveries.saturating_add(turned_away);
     delivery

@@ -53,7 +53,7 @@ impl Broker {
             } else if round.ledger.shortage().is_some() {
                 removed += 1;
                 let stored = self.dead_letters.remove(&mut round.ledger, number, letter);
-                round.ledger.release_body(stored.body());
+                round.ledger.release(stored);
             }
         }
         if bodies + removed > 0 {

@@ -30,7 +30,7 @@ impl From<&(u64, DeadLetter)> for Letter {
     fn from((number, letter @ DeadLetter { stored, reason, at, .. }): &(u64, DeadLetter)) -> Self {
         Self {
             number: *number,
-            message: stored.message.clone(),
+            message: stored.message.copy_with_body(stored.body()),
             reason: reason.clone(),
             at: *at,
             has_lost_its_body: letter.has_lost_its_body(),
@@ -70,8 +70,9 @@ impl Broker {
     pub fn remove_dead_letter(
         &mut self,
         round: &mut Round,
-        permit: &Permit<DisposeOfLetter>,
+        permit: Permit<DisposeOfLetter>,
     ) -> StoredMessage {
-        self.dead_letters.remove(&mut round.ledger, permit.number, (*permit.letter).clone())
+        let DisposeOfLetter { number, letter, .. } = permit.into_action();
+        self.dead_letters.remove(&mut round.ledger, number, *letter)
     }
 }

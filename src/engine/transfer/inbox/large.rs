@@ -202,7 +202,7 @@ impl Inbox {
             match arrival {
                 Arrival::Message(stored) => {
                     self.expiries.cancel(ledger, stored.expires(), key);
-                    ledger.release_body(stored.body());
+                    ledger.release(*stored);
                 }
                 Arrival::Part(_, body) => ledger.release_body(body),
                 Arrival::Void => {}

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use crate::ledger::{BodyRef, Ledger, StoredMessage};
+use crate::ledger::{Hold, Ledger, StoredMessage};
 use crate::model::{Chunks, Confirmed, Gaps, Priority, StreamId, Timestamp};
 
 #[derive(Default, Serialize, Encode, Decode)]
@@ -46,7 +46,7 @@ pub enum Arrival {
     #[n(0)]
     Message(#[n(0)] Box<StoredMessage>),
     #[n(1)]
-    Part(#[n(0)] u32, #[n(1)] BodyRef),
+    Part(#[n(0)] u32, #[n(1)] Hold),
     /// It holds the place of something that has expired.
     #[n(2)]
     Void,
@@ -56,7 +56,7 @@ impl Arrival {
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Message(stored) => stored.body().bytes,
-            Self::Part(_, body) => body.bytes,
+            Self::Part(_, part) => part.body().bytes,
             Self::Void => 0,
         }
     }
@@ -80,10 +80,10 @@ impl Stream {
 
     /// Takes the next in order. Parts with one missing are of a message that its origin has given up.
     pub fn release(&mut self, ledger: &mut Ledger, arrival: Arrival) -> Option<StoredMessage> {
-        let (needed, body) = match &arrival {
-            Arrival::Message(stored) => (stored.message.header.chunks().parts, Some(stored.body())),
-            Arrival::Part(index, body) => (*index, Some(*body)),
-            Arrival::Void => (0, None),
+        let needed = match &arrival {
+            Arrival::Message(stored) => stored.message.header.chunks().parts,
+            Arrival::Part(index, _) => *index,
+            Arrival::Void => 0,
         };
         if let Some(abandoned) = self.partial.take_if(|partial| partial.parts != needed) {
             ledger.discard(abandoned.id);
@@ -96,7 +96,8 @@ impl Stream {
             {
                 return Some(*stored);
             }
-            (_, None) if needed > 0 => body.into_iter().for_each(|body| ledger.release_body(body)),
+            (Arrival::Message(stored), None) if needed > 0 => ledger.release(*stored),
+            (Arrival::Part(_, part), None) if needed > 0 => ledger.release_body(part),
             (Arrival::Part(_, body), partial) => {
                 let chunks = partial.unwrap_or_else(|| ledger.new_chunks());
                 ledger.append(self.partial.insert(chunks), body);

@@ -65,7 +65,7 @@ impl Outbox {
             };
             // It is still here from an earlier refill.
             if let Some(held) = context.ledger.get(&MESSAGES, &position) {
-                context.ledger.release_body(stored.body());
+                context.ledger.release(stored);
                 self.line_up(context, position, &held);
             } else {
                 self.hold(context, position, &stored);

@@ -107,8 +107,8 @@ impl Outbox {
                 break;
             }
             self.expiries.cancel(ledger, stored.expires(), position);
-            ledger.release_body(stored.body());
             self.forget(ledger, position, &stored);
+            ledger.release(stored);
             settled += 1;
             if settled == SETTLED_AT_ONCE && position.number < released {
                 self.settling.insert(id, std::mem::replace(&mut released, position.number));
