@@ -254,7 +254,7 @@ fn read_switch(word: &str) -> Result<Switch, Refusal> {
 
 async fn retry(Cleared { admin, .. }: Cleared) -> Answer {
     admin.peers.retry_now();
-    admin.edge.retry_now();
+    admin.service.hurry_pushes();
     json(admin.node.run(Core::retry_now).await?)
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio_util::sync::DropGuard;
 
 use super::sources::Sources;
-use crate::edge::http::{HttpEdge, PushPlan, Pushers};
+use crate::edge::http::HttpEdge;
 use crate::peer::Peers;
-use crate::service::Service;
+use crate::service::push::{PushPlan, Pushers};
+use crate::service::{ActiveConfig, Service};
 
 pub struct Workers {
     service: Arc<Service>,
@@ -23,7 +24,7 @@ impl Workers {
         peers: Arc<Peers>,
         edge: Arc<HttpEdge>,
     ) -> anyhow::Result<Self> {
-        let plan = PushPlan::new(&edge, &service.config())?;
+        let plan = plan_pushes(&edge, &service.config())?;
         let mut workers = Self { service, peers, edge, pushers: Pushers::default(), links: None };
         workers.replace(plan);
         Ok(workers)
@@ -34,7 +35,7 @@ impl Workers {
         let service = self.service.clone();
         let prepare = async {
             let prepared = service.prepare(sources.reread(&service.me, &service.config())?).await?;
-            anyhow::Ok((PushPlan::new(&self.edge, &prepared.config)?, prepared))
+            anyhow::Ok((plan_pushes(&self.edge, &prepared.config)?, prepared))
         };
         let (plan, config) = prepare.await
             .inspect_err(|error| tracing::error!(cause = ?format!("{error:#}"), "cannot reload; nothing has changed"))?;
@@ -46,8 +47,15 @@ impl Workers {
     }
 
     fn replace(&mut self, plan: PushPlan) {
-        self.pushers.replace(&self.edge, plan);
+        self.pushers.replace(&self.service, plan);
         self.links.take();
         self.links = Some(self.peers.start_links());
     }
+}
+
+/// Asks each edge for the queues that it pushes.
+fn plan_pushes(http: &HttpEdge, config: &ActiveConfig) -> anyhow::Result<PushPlan> {
+    let mut plan = PushPlan::default();
+    http.plan_pushes(config, &mut plan)?;
+    Ok(plan)
 }

@@ -7,9 +7,9 @@ mod bulletins;
 mod config;
 mod counters;
 mod outcomes;
+pub mod push;
 mod session;
 mod slowing;
-
 mod subscriber;
 
 use std::path::Path;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use self::authenticator::PrivateChannel;
 use crate::engine::record::Live;
@@ -56,6 +56,8 @@ pub struct Service {
     uploads: Arc<Semaphore>,
     private_channel: PrivateChannel,
     horizons: session::Horizons,
+    /// It is rung when an operator ends every back-off.
+    hurry: Notify,
 }
 
 impl Service {
@@ -78,6 +80,7 @@ impl Service {
             node,
             private_channel,
             horizons: Default::default(),
+            hurry: Default::default(),
             changing: Default::default(),
             slowing: Default::default(),
         });

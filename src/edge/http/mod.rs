@@ -16,14 +16,12 @@ mod site;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::sync::Notify;
-
 use self::descriptions::Descriptions;
 use crate::peer::Peers;
 use crate::service::Service;
 
 pub use self::credentials::login;
-pub use self::push::{PushPlan, Pushers, STAND_IN_FOR, judge_answer};
+pub use self::push::{STAND_IN_FOR, judge_answer};
 pub use self::routes::nothing_at;
 pub use self::site::Site;
 
@@ -31,24 +29,12 @@ pub struct HttpEdge {
     service: Arc<Service>,
     peers: Arc<Peers>,
     descriptions: Descriptions,
-    /// Rung when an operator ends every back-off.
-    retry: Notify,
     /// For a replay: it gets every request that is meant for a service.
     stand_in: Option<SocketAddr>,
 }
 
 impl HttpEdge {
     pub fn new(service: Arc<Service>, peers: Arc<Peers>, stand_in: Option<SocketAddr>) -> Self {
-        Self {
-            service,
-            peers,
-            descriptions: Descriptions::default(),
-            retry: Notify::new(),
-            stand_in,
-        }
-    }
-
-    pub fn retry_now(&self) {
-        self.retry.notify_waiters();
+        Self { service, peers, descriptions: Descriptions::default(), stand_in }
     }
 }

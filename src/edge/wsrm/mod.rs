@@ -8,4 +8,4 @@ mod wire;
 
 pub use self::destination::{Destination, Request};
 pub use self::policy::add_policy;
-pub use self::source::{Hindrance, Push};
+pub use self::source::NumberedPush;

@@ -6,27 +6,19 @@ use uuid::Uuid;
 
 use super::faults::{REFUSED, ends_a_sequence};
 use super::wire::{self, Versions, acknowledged, identifier, is_ours};
-use crate::engine::queue::{Reaction, Verdict};
+use crate::engine::SequenceNews;
+use crate::engine::queue::{Judgement, Reach, Verdict};
 use crate::engine::sequence::{Assignment, Binding, Numbers, Remote};
-use crate::engine::{Delivery, SequenceNews};
 use crate::model::{Answer, Extent, Lease, MessageId, Payload, RmVersion, Role};
 use crate::net::client::Client;
 use crate::service::Session;
+use crate::service::push::{Hindrance, Push};
 use crate::soap::Version;
 use crate::soap::addressing::{self, Addressing, WSA};
 use crate::soap::answer::excerpt;
 use crate::soap::head::{Head, with_head};
 use crate::soap::inspect::{inspect, inspect_start};
 use crate::soap::xml::{Element, Writer};
-
-/// Why a push cannot begin.
-pub enum Hindrance {
-    /// The message can never go in a sequence.
-    Unfit(String),
-    Service(String),
-    /// The node cannot store its number.
-    Store,
-}
 
 /// What the service has said of a number.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +40,7 @@ struct Peer {
     headers: HeaderMap,
 }
 
-pub struct Push {
+pub struct NumberedPush {
     session: Session,
     lease: Lease,
     peer: Peer,
@@ -60,14 +52,18 @@ pub struct Push {
     has_reply: bool,
 }
 
-impl Push {
+impl NumberedPush {
     /// It puts the headers into `payload`, which may be only the start of the body.
     pub async fn begin(
-        (session, lease, delivery): (Session, &Lease, &Delivery),
+        push: Push<'_>,
         client: &mut Client,
-        (url, headers, version): (&Url, &HeaderMap, RmVersion),
+        version: RmVersion,
+        url: &Url,
+        headers: &HeaderMap,
         payload: &mut Payload,
     ) -> Result<Self, Hindrance> {
+        let Push { lease, delivery, .. } = push;
+        let session = push.session();
         let unfit = |cause: &dyn std::fmt::Display| {
             Hindrance::Unfit(format!("it cannot go in a WS-ReliableMessaging sequence: {cause}"))
         };
@@ -86,12 +82,10 @@ impl Push {
             soap: summary.version,
             addressing: summary.addressing.namespace.unwrap_or(WSA),
         };
-        let (peer, role) = (
-            Peer { url: url.clone(), versions, headers: headers.clone() },
-            delivery.message.header.role.clone(),
-        );
+        let peer = Peer { url: url.clone(), versions, headers: headers.clone() };
+        let role = delivery.message.header.role.clone();
         // A message must not count as sent, and so as in doubt, while its service is down.
-        client.reach(url).await.map_err(|failure| Hindrance::Service(failure.to_string()))?;
+        client.reach(url).await.map_err(|failure| Hindrance::Unreachable(failure.to_string()))?;
         let binding = Binding {
             url: url.to_string(),
             version,
@@ -107,7 +101,8 @@ impl Push {
             {
                 Some(assignment) => break assignment,
                 None => {
-                    created = Some(peer.create(client, &role).await.map_err(Hindrance::Service)?)
+                    created =
+                        Some(peer.create(client, &role).await.map_err(Hindrance::Unreachable)?)
                 }
             }
         };
@@ -224,18 +219,25 @@ impl Push {
         drop(self.session.tell_of_sequence(self.lease.clone(), news));
     }
 
-    /// `None` if the reaction means what it would mean outside a sequence.
-    pub async fn judge(self, client: &mut Client, reaction: &Reaction) -> Option<Reaction> {
-        let (is_resend, is_call) =
-            (self.assignment.is_resend, matches!(self.role, Role::Request { .. }));
+    /// Gives another judgement if the one that would hold outside a sequence does not hold in it.
+    pub async fn judge(self, client: &mut Client, plain: &Judgement) -> Option<Judgement> {
+        let is_resend = self.assignment.is_resend;
+        let is_call = matches!(self.role, Role::Request { .. });
+        // It is sent again under its number, and so never run twice.
+        let resend = |cause: &str| {
+            Some(Judgement {
+                reach: Reach::SafeToRepeat,
+                ..Judgement::new(Verdict::Unknown, cause)
+            })
+        };
         let unknown = |cause: &str| {
-            Some(Reaction::Silence(Extent::Whole, format!("no acknowledgement: {cause}")))
+            Some(Judgement::new(Verdict::Unknown, format!("no acknowledgement: {cause}")))
         };
         let reused = || {
             self.tell(SequenceNews::Forgotten);
             unknown("the service has had its number before, so this node has gone back in time")
         };
-        match reaction.verdict(&self.role) {
+        match plain.verdict {
             _ if self.word == Word::Reused => reused(),
             _ if self.word == Word::Forgotten => {
                 self.tell(SequenceNews::Forgotten);
@@ -243,16 +245,16 @@ impl Push {
                 if is_resend {
                     unknown(cause)
                 } else {
-                    Some(Reaction::Unreachable(format!("{cause}, so another is opened")))
+                    Some(Judgement::unreachable(format!("{cause}, so another is opened")))
                 }
             }
             Verdict::Away | Verdict::Blocked => {
-                if !is_resend && reaction.status() != Some(502) {
+                if !is_resend && plain.reach != Reach::MayHaveRun {
                     self.tell(SequenceNews::Unseen);
                 }
                 None
             }
-            Verdict::Unknown => Some(Reaction::Unacknowledged(reaction.to_string())),
+            Verdict::Unknown => resend(&plain.cause),
             Verdict::Failed | Verdict::Refused => {
                 // The next message must not wait there for a number that was never taken.
                 if self.word != Word::Acknowledged {
@@ -276,9 +278,7 @@ impl Push {
                     self.tell(SequenceNews::Forgotten);
                     unknown("the service has forgotten the sequence")
                 }
-                Word::Missing | Word::Nothing => {
-                    Some(Reaction::Unacknowledged("the service has not acknowledged it".into()))
-                }
+                Word::Missing | Word::Nothing => resend("the service has not acknowledged it"),
             },
         }
     }

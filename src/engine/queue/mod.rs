@@ -23,7 +23,7 @@ pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTH
 pub use fifo::Place;
 pub use queues::{Queues, ReceiveLimits, Return, recount};
 pub use retry::{Attempt, Decision, Holds, Retries, Stall};
-pub use verdict::{Credentials, Heard, Reaction, Verdict};
+pub use verdict::{Judgement, Reach, Verdict};
 
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[dead_letters::TABLES, descriptions::TABLES, fifo::TABLES, queues::TABLES];

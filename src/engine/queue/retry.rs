@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::fifo::Place;
-use super::verdict::{Reaction, Verdict};
+use super::verdict::{Judgement, Reach, Verdict};
 use super::{Entry, Return};
 use crate::model::{
     Answer, Backoff, Cause, Lease, MessageId, Name, Reason, Role, Timestamp, without_quotation,
@@ -29,7 +29,7 @@ const STUCK_AFTER: u32 = 3;
 /// What a worker saw of one push. An answer that is a call's reply is no concern of this file.
 #[derive(Clone)]
 pub struct Attempt {
-    pub reaction: Reaction,
+    pub judgement: Judgement,
     pub answer: Option<Answer>,
     /// The service's own wish, or the rate limit's.
     pub least_wait: Duration,
@@ -116,7 +116,7 @@ impl Retries {
         now: Timestamp,
     ) -> Decision {
         let role = &entry.stored.message.header.role;
-        let (verdict, attempts) = (attempt.reaction.verdict(role), queue.attempts.get());
+        let (verdict, attempts) = (attempt.judgement.verdict, queue.attempts.get());
         let troubles = self.queues.get(&lease.queue);
         let earlier = troubles.and_then(|troubles| troubles.failing.get(&place));
         let may_overtake = |blocks| queue.on_stuck == OnStuck::Overtake && blocks >= attempts;
@@ -125,7 +125,7 @@ impl Retries {
         });
         let runs_once = matches!(role, Role::Request { .. })
             && queue.on_ambiguous_timeout == Ambiguous::DeadLetter
-            && !matches!(attempt.reaction, Reaction::Unacknowledged(_));
+            && attempt.judgement.reach != Reach::SafeToRepeat;
         let is_last = entry.failures + 1 >= attempts;
         let (cause, preamble) = match verdict {
             Verdict::Taken => return Decision::Delivered,
@@ -162,7 +162,7 @@ impl Retries {
             }
         };
         Decision::DeadLetter((
-            Reason::new(cause, format_args!("{preamble}{}", attempt.reaction)),
+            Reason::new(cause, format_args!("{preamble}{}", attempt.judgement.cause)),
             attempt.answer,
         ))
     }
@@ -181,13 +181,11 @@ impl Retries {
             "a message was pushed while it backed off"
         );
         let (since, in_a_row) = earlier.map_or((now, 0), |it| (it.stall.since, it.in_a_row));
-        let (how, wait) = match (verdict, &attempt.reaction) {
+        let (how, wait) = match (verdict, attempt.judgement.reach) {
             (Verdict::Failed | Verdict::Unknown, _) => {
                 (Return::Failed, AFTER_FAILURE.wait(entry.failures, &mut self.rng))
             }
-            (_, reaction) => {
-                (return_after_outage(reaction), IN_OUTAGE.wait(in_a_row, &mut self.rng))
-            }
+            (_, reach) => (return_after_outage(reach), IN_OUTAGE.wait(in_a_row, &mut self.rng)),
         };
         let (retry_at, expires) = (now + wait.max(attempt.least_wait), entry.stored.expires());
         let stall = Stall {
@@ -204,7 +202,8 @@ impl Retries {
                 matches!(how, Return::Unseen | Return::TurnedAway) && entry.deliveries == 1;
             let is_call = matches!(entry.stored.message.header.role, Role::Request { .. });
             let cause = if is_unseen || !is_call { Cause::Expired } else { Cause::NoAnswer };
-            let detail = format!("its lifetime ended; at the last attempt, {}", attempt.reaction);
+            let detail =
+                format!("its lifetime ended; at the last attempt, {}", attempt.judgement.cause);
             (Reason::new(cause, detail), attempt.answer)
         });
         self.due.insert((stall.next_attempt, lease.queue.clone(), place));
@@ -276,18 +275,17 @@ impl Retries {
     }
 }
 
-fn return_after_outage(reaction: &Reaction) -> Return {
-    match reaction {
-        Reaction::Unreachable(_) => Return::Unseen,
-        // The service behind the gateway may have run it.
-        _ if reaction.status() == Some(502) => Return::ToItsPlace,
-        _ => Return::TurnedAway,
+fn return_after_outage(reach: Reach) -> Return {
+    match reach {
+        Reach::Unseen => Return::Unseen,
+        Reach::TurnedAway => Return::TurnedAway,
+        Reach::MayHaveRun | Reach::SafeToRepeat => Return::ToItsPlace,
     }
 }
 
-fn describe(entry: &Entry, Attempt { reaction, answer, .. }: &Attempt, verdict: Verdict) -> Stall {
+fn describe(entry: &Entry, Attempt { judgement, answer, .. }: &Attempt, verdict: Verdict) -> Stall {
     let (message, mut cause) =
-        (&entry.stored.message, Reason::new(Cause::Rejected, reaction).detail);
+        (&entry.stored.message, Reason::new(Cause::Rejected, &judgement.cause).detail);
     let is_quotable = message.header.seal.is_none();
     let has_quotation = without_quotation(&cause).len() < cause.len();
     let answer = answer
@@ -300,7 +298,7 @@ fn describe(entry: &Entry, Attempt { reaction, answer, .. }: &Attempt, verdict: 
     Stall {
         id: message.id.to_string(),
         cause,
-        status: reaction.status(),
+        status: judgement.status,
         answer: answer.filter(|answer| !answer.is_empty()),
         remedy: remedy(message.id, verdict),
         since: Timestamp::default(),

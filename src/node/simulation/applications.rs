@@ -312,11 +312,12 @@ impl Applications {
             .run(move |core| take(core, &node, name.as_str(), 1, None).pop());
         let Some((lease, delivery)) = taken.flatten() else { return };
         let (number, held) = (number(delivery), lease.clone());
-        let (reaction, meant) = service.react(number, &mut network.rng);
-        if !matches!(meant, Verdict::Away | Verdict::Blocked) {
+        let judgement = service.react(number, &mut network.rng);
+        let meant = judgement.verdict;
+        if !meant.is_outage() {
             self.history.seen.insert(number);
         }
-        let attempt = Attempt { reaction, answer: None, least_wait: Duration::ZERO };
+        let attempt = Attempt { judgement, answer: None, least_wait: Duration::ZERO };
         let reported =
             network.node(&queue.node).run(move |core| core.report(&worker, &lease, attempt));
         let Some(Ok(())) = reported else { return };

@@ -1,8 +1,6 @@
 //! The service behind the pushed queues.
 
-use crate::engine::queue::{Heard, Reaction, Verdict};
-use crate::model::Extent;
-use crate::soap::answer::Content;
+use crate::engine::queue::{Judgement, Reach, Verdict};
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -12,37 +10,20 @@ pub enum Service {
 }
 
 impl Service {
-    /// With what it means by that.
-    pub fn react(self, message: u64, rng: &mut fastrand::Rng) -> (Reaction, Verdict) {
-        let answer = |status, content, sent| {
-            Reaction::Answer(Heard {
-                status,
-                content,
-                sent,
-                location: None,
-                credentials: crate::engine::queue::Credentials::TheNodes,
-            })
-        };
-        let whole = |status, content| answer(status, Ok(content), Extent::Whole);
+    pub fn react(self, message: u64, rng: &mut fastrand::Rng) -> Judgement {
+        let plain = |verdict| Judgement::new(verdict, "the service said so");
         // Some messages are its undoing, one way or another.
         let choices = if message % 5 == 1 { 1..8 } else { 0..20 };
         match (self, rng.u8(choices)) {
-            (Self::Unreliable, _) if message.is_multiple_of(5) => {
-                (whole(403, Content::WebPage), Verdict::Blocked)
-            }
-            (Self::Healthy, _) | (_, 12..) => (whole(200, Content::Ordinary), Verdict::Taken),
-            (_, 0) => (whole(400, Content::Ordinary), Verdict::Refused),
-            (_, 1) => (whole(500, Content::Ordinary), Verdict::Failed),
-            (_, 2) => (whole(200, Content::WebPage), Verdict::Failed),
-            (_, 3) => (whole(200, Content::BrokenFault), Verdict::Failed),
-            (_, 4) => (whole(504, Content::WebPage), Verdict::Unknown),
-            (_, 5) => (answer(202, Ok(Content::Ordinary), Extent::Part), Verdict::Unknown),
-            (_, 6) => (answer(200, Err(String::new()), Extent::Whole), Verdict::Unknown),
-            (_, 7) => (Reaction::Silence(Extent::Whole, String::new()), Verdict::Unknown),
-            (_, 8) => (Reaction::Silence(Extent::Part, String::new()), Verdict::Blocked),
-            (_, 9) => (whole(502, Content::WebPage), Verdict::Blocked),
-            (_, 10) => (whole(503, Content::WebPage), Verdict::Away),
-            (_, 11) => (Reaction::Unreachable(String::new()), Verdict::Away),
+            (Self::Unreliable, _) if message.is_multiple_of(5) => plain(Verdict::Blocked),
+            (Self::Healthy, _) | (_, 12..) => plain(Verdict::Taken),
+            (_, 0) => plain(Verdict::Refused),
+            (_, 1..=3) => plain(Verdict::Failed),
+            (_, 4..=7) => plain(Verdict::Unknown),
+            (_, 8) => plain(Verdict::Blocked),
+            (_, 9) => Judgement { reach: Reach::MayHaveRun, ..plain(Verdict::Blocked) },
+            (_, 10) => plain(Verdict::Away),
+            (_, 11) => Judgement::unreachable("it is down"),
         }
     }
 }

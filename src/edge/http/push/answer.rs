@@ -1,16 +1,14 @@
-//! Reads what comes back from a service into a [`Reaction`].
+//! Reads what comes back from a service, for its verdict and for the caller.
 
 use std::time::{Duration, SystemTime};
 
 use hyper::{HeaderMap, header};
 
+use super::verdict::{Credentials, Heard};
 use crate::edge::http::passing;
-use crate::engine::queue::{Credentials, Heard, Reaction, Verdict};
-use crate::model::{
-    AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload, Role,
-};
+use crate::model::{AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload};
 use crate::net;
-use crate::net::client::{Arriving, Failure};
+use crate::net::client::Arriving;
 use crate::soap::answer::Content;
 use crate::topology::QueueSettings;
 
@@ -78,29 +76,6 @@ fn shed_headers(headers: &mut Vec<(String, String)>, payload: &Payload) {
             "left a header out of a reply, whose headers are over {MAX_LABEL_BYTES} bytes"
         );
     }
-}
-
-pub fn reaction_to(failure: &Failure) -> Reaction {
-    match failure {
-        Failure::NotSent(_) => Reaction::Unreachable(failure.to_string()),
-        Failure::Unanswered(sent, _) | Failure::Stalled(sent, _) => {
-            Reaction::Silence(*sent, failure.to_string())
-        }
-        Failure::Unreadable(..) => Reaction::Silence(Extent::Whole, failure.to_string()),
-    }
-}
-
-/// For a recorded answer to a one-way message.
-pub fn judge_answer(answer: &Answer) -> Verdict {
-    let content = Ok(Content::of(&answer.payload, Extent::Whole));
-    Reaction::Answer(Heard {
-        status: answer.status,
-        content,
-        sent: Extent::Whole,
-        location: None,
-        credentials: Credentials::TheNodes,
-    })
-    .verdict(&Role::OneWay)
 }
 
 /// RFC 9110 section 10.2.3: seconds, or a date.

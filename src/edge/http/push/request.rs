@@ -5,8 +5,10 @@ use hyper::header::ACCEPT;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::engine::Delivery;
-use crate::model::{Address, Payload, Role};
+use crate::model::{Address, Message, Payload, Role};
 use crate::net::{self, MESSAGE_ID, TRACE_HEADERS};
+use crate::security::Unpacker;
+use crate::service::push::Hindrance;
 use crate::soap::rewrite::{self, Readdress};
 use crate::topology::{HttpUrl, QueueSettings, Rewrite};
 
@@ -26,23 +28,35 @@ pub enum Recipient {
     Callbacks(HttpUrl),
 }
 
+impl Recipient {
+    pub fn url(&self) -> &HttpUrl {
+        let (Self::Service(url) | Self::Callbacks(url)) = self;
+        url
+    }
+
+    pub fn url_for(&self, message: &Message) -> Result<HttpUrl, Hindrance> {
+        let Self::Callbacks(prefix) = self else { return Ok(self.url().clone()) };
+        let url = message.header.key.read().ok().filter(|url| prefix.covers(url));
+        url.ok_or_else(|| Hindrance::Unfit("its URL is not among the `reply_urls`".into()))
+    }
+}
+
 pub struct Request {
     pub url: HttpUrl,
     pub headers: HeaderMap,
-    /// Only the start of a large body.
+    /// It has only the start of a large body, and `rest` gives what follows.
     pub payload: Payload,
+    pub rest: Option<Unpacker>,
 }
 
 impl Request {
-    /// `None` for a callback whose URL is not allowed.
-    pub fn of(delivery: &Delivery, queue: &QueueSettings, recipient: &Recipient) -> Option<Self> {
+    pub fn of(
+        delivery: &Delivery,
+        queue: &QueueSettings,
+        recipient: &Recipient,
+    ) -> Result<Self, Hindrance> {
         let Delivery { message, rest, attempts, .. } = delivery;
-        let url = match recipient {
-            Recipient::Service(url) => url.clone(),
-            Recipient::Callbacks(prefix) => {
-                message.header.key.read().ok().filter(|url| prefix.covers(url))?
-            }
-        };
+        let url = recipient.url_for(message)?;
         let is_call = matches!(message.header.role, Role::Request { .. });
         let readdress = Readdress {
             to: queue.rewrite.contains(&Rewrite::To).then(|| url.to_string()),
@@ -68,24 +82,16 @@ impl Request {
             net::add_header(&mut headers, name, value);
         }
         let [sender, attempt, mends, repeat, _] = OWN_HEADERS;
-        message
-            .header
-            .repeat
-            .iter()
-            .for_each(|why| net::add_header(&mut headers, repeat, why.as_str()));
+        if let Some(why) = &message.header.repeat {
+            net::add_header(&mut headers, repeat, why.as_str());
+        }
         net::add_header(&mut headers, MESSAGE_ID, &message.id.to_string());
         net::add_header(&mut headers, sender, &in_ascii(&message.header.sender));
         net::add_header(&mut headers, attempt, &attempts.to_string());
-        message
-            .header
-            .mends()
-            .iter()
-            .for_each(|id| net::add_header(&mut headers, mends, &id.to_string()));
-        Some(Self { url, headers, payload })
-    }
-
-    pub fn name_queue(&mut self, queue: &Address) {
-        net::add_header(&mut self.headers, STAND_IN_FOR, &in_ascii(queue));
+        if let Some(id) = message.header.mends() {
+            net::add_header(&mut headers, mends, &id.to_string());
+        }
+        Ok(Self { url, headers, payload, rest: rest.clone() })
     }
 }
 
@@ -95,6 +101,6 @@ fn is_own(name: &str) -> bool {
     name == MESSAGE_ID.as_str() || OWN_HEADERS.contains(&name.as_str())
 }
 
-fn in_ascii(address: &Address) -> String {
+pub fn in_ascii(address: &Address) -> String {
     utf8_percent_encode(&address.to_string(), CONTROLS).to_string()
 }

@@ -33,14 +33,14 @@ fn begin_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
 fn end_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let index = user.rng.choice(0..user.pushes.len()).ok_or_else(nothing_to_ask)?;
     let (lease, worker) = (user.pushes.swap_remove(index), Caller::node(&user.node));
-    let (reaction, verdict) = Service::Unreliable.react(user.rng.u64(..5), &mut user.rng);
-    let settlement = match verdict {
+    let judgement = Service::Unreliable.react(user.rng.u64(..5), &mut user.rng);
+    let settlement = match judgement.verdict {
         _ if user.rng.u8(..10) == 0 => Settlement::Release(Return::Unseen),
         Verdict::Taken => draft_reply(user, core, &worker, &Answering::Lease(lease.clone()))
             .map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into())),
         _ => {
             let least_wait = user.one_in(2, User::duration).unwrap_or_default();
-            return core.report(&worker, &lease, Attempt { reaction, answer: None, least_wait });
+            return core.report(&worker, &lease, Attempt { judgement, answer: None, least_wait });
         }
     };
     core.settle(&worker, vec![lease], &settlement)

@@ -1,0 +1,72 @@
+//! Pushes queued messages to their services, in no protocol. The workers own the order, the pace,
+//! the log and the settling. An edge gives each worker a [`Target`], which carries one message at a
+//! time and says what came of it. What then becomes of the message is the engine's decision.
+
+mod queue;
+mod target;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use self::queue::PushedQueue;
+use super::Service;
+use crate::model::Name;
+use crate::net::server::Tasks;
+use crate::topology::QueueSettings;
+
+pub use self::target::{Hindrance, Push, PushReport, PushResult, Target};
+
+/// The queues that a topology has pushed. Making it can fail, and carrying it out cannot.
+#[derive(Default)]
+pub struct PushPlan(BTreeMap<Name, PlannedQueue>);
+
+struct PlannedQueue {
+    rate_limit: Option<f64>,
+    /// Each worker has a target of its own.
+    targets: Vec<Box<dyn Target>>,
+}
+
+impl PushPlan {
+    /// Calls `target` once for each of the queue's workers.
+    pub fn add(&mut self, name: Name, queue: &QueueSettings, target: impl Fn() -> Box<dyn Target>) {
+        let targets = (0..queue.concurrency.get()).map(|_| target()).collect();
+        self.0.insert(name, PlannedQueue { rate_limit: queue.rate_limit, targets });
+    }
+}
+
+/// The workers of each queue that is or was pushed.
+#[derive(Default)]
+pub struct Pushers(BTreeMap<Name, Tasks>);
+
+impl Pushers {
+    /// A queue's new workers wait until the old have finished their pushes, which keeps its order.
+    pub fn replace(&mut self, service: &Arc<Service>, PushPlan(mut plan): PushPlan) {
+        for name in BTreeSet::from_iter(self.0.keys().chain(plan.keys()).cloned()) {
+            let tasks =
+                Tasks { stopping: service.tasks.stopping.child_token(), ..Tasks::default() };
+            let old = self.0.insert(name.clone(), tasks.clone()).unwrap_or_default();
+            old.stopping.cancel();
+            old.tracker.close();
+            let planned = plan.remove(&name);
+            let owned = service.clone();
+            service.tasks.spawn(tasks.tracker.track_future(async move {
+                old.tracker.wait().await;
+                owned.own_session().end_pushes(name.clone()).await;
+                if let Some(PlannedQueue { rate_limit, targets }) = planned {
+                    let queue = PushedQueue::new(owned, name, rate_limit, tasks.stopping);
+                    join_all(targets.into_iter().map(|target| worker::work(&queue, target))).await;
+                }
+            }));
+        }
+    }
+}
+
+impl Service {
+    /// Ends the workers' waits, for an operator who knows that a service is back.
+    pub fn hurry_pushes(&self) {
+        self.hurry.notify_waiters();
+    }
+}
