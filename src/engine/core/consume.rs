@@ -140,7 +140,7 @@ impl Core {
         // In the same commit, or a crash between the two would have it pushed under a new number.
         self.outbound.settle(&mut self.round.ledger, queue, stored.message.id, self.round.now);
         if let Step::Processed(..) = &step {
-            self.broker.note_taken(&mut self.round, queue);
+            self.broker.note_taken(queue);
         }
         self.round.emit(&stored, step);
         self.round.ledger.release_body(stored.body());

@@ -31,7 +31,7 @@ impl Core {
 
     /// Ends every back-off.
     pub fn retry_now(&mut self) {
-        self.broker.end_all_back_offs(&mut self.round);
+        self.broker.end_all_back_offs();
         self.transport.probe_now(&self.round);
     }
 

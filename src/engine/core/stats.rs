@@ -118,7 +118,7 @@ impl Core {
                 .front(&mut self.round.ledger, &status.name, usize::from(status.depth > 0))
                 .pop()
                 .map(|entry| self.round.wall_time(entry.stored.born)),
-            stall: self.broker.retries().stall(&status.name).map(|stall| Stall {
+            stall: self.broker.queues().stall(&status.name).map(|stall| Stall {
                 since: self.round.wall_time(stall.since),
                 next_attempt: self.round.wall_time(stall.next_attempt),
                 ..stall

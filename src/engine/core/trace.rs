@@ -63,7 +63,7 @@ impl Core {
                 MAX_COUNTED => format!("{MAX_COUNTED} or more"),
                 ahead => ahead.to_string(),
             };
-            let why = match self.broker.retries().stall(queue) {
+            let why = match queues.stall(queue) {
                 _ if queues.is_paused(queue) => "; the queue is paused".into(),
                 Some(stall) => format!("; its service fails: {}", stall.cause),
                 None => String::new(),

@@ -1,6 +1,7 @@
 //! One queue's messages, first in first out per priority. Only what is leased is in memory.
 
 mod keys;
+mod trouble;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +13,8 @@ use super::{Entry, Maker};
 use crate::ledger::{AnyTable, Durability, Ledger, Record, Span, Table};
 use crate::model::{Address, Declaration, Name, QueueKind, Timestamp, Token};
 use crate::topology::Order;
+
+pub use self::trouble::{BackOff, Ending, Failing, Holds, Stall, Troubles};
 
 pub const ENTRIES: Table<(Name, Place), Entry> = Table::of_messages("queue_entries");
 
@@ -70,21 +73,31 @@ pub struct Queue {
     #[serde(skip)]
     #[cbor(skip)]
     pub idle_at: Option<Timestamp>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub troubles: Troubles,
 }
 
-#[derive(Clone, Copy)]
+/// A lease, as its queue knows it.
 pub struct Hold {
     pub place: Place,
-    /// `None` for a push, which the node itself sees through.
+    /// When the lease lapses. That of a push never does, since the node itself sees it through.
     pub until: Option<Timestamp>,
     pub holder: Holder,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Holder {
     Reader,
     /// It was released with a delay, and the rest of its key waits with it.
     Nobody,
+    /// Its push has failed, and it waits in its place for the next.
+    BackOff(Box<BackOff>),
+}
+
+impl Hold {
+    pub fn back_off(&self) -> Option<&BackOff> {
+        if let Holder::BackOff(back_off) = &self.holder { Some(back_off) } else { None }
+    }
 }
 
 impl Queue {
@@ -105,6 +118,7 @@ impl Queue {
             cursors: BTreeMap::new(),
             returned: BTreeSet::new(),
             idle_at: None,
+            troubles: Troubles::default(),
         }
     }
 
@@ -153,6 +167,7 @@ impl Queue {
     pub fn count_out(&mut self, place: Place) {
         self.returned.remove(&place);
         self.unplaced.remove(&place);
+        self.troubles.failing.remove(&place);
         self.counts.entry(place.0).and_modify(|count| *count -= 1);
         self.counts.retain(|_, count| *count > 0);
     }
@@ -213,6 +228,9 @@ impl Queue {
     pub fn lease(&mut self, token: Token, hold: Hold) {
         assert!(self.leased.insert(hold.place), "a message is leased twice");
         self.unplaced.remove(&hold.place);
+        if hold.back_off().is_some_and(|it| it.holds == Holds::Nothing && it.ending.is_none()) {
+            self.troubles.overtaken.insert(hold.place, token);
+        }
         self.leases.insert(token, hold);
         assert_eq!(self.leases.len(), self.leased.len(), "a lease is given twice");
     }
@@ -221,6 +239,7 @@ impl Queue {
     pub fn unlease(&mut self, token: Token) -> Option<Hold> {
         let hold = self.leases.remove(&token)?;
         self.leased.remove(&hold.place);
+        self.troubles.overtaken.remove(&hold.place);
         self.returned.insert(hold.place);
         self.unplaced.extend((self.order == Order::Key).then_some(hold.place));
         Some(hold)

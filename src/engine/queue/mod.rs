@@ -20,9 +20,9 @@ use crate::topology::Order;
 pub use broker::{Letter, Pushed, REMOVED_AT_ONCE, RoutedCopy, WholeLetter};
 pub use census::Census;
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
-pub use fifo::Place;
+pub use fifo::{Ending, Holds, Place, Stall};
 pub use queues::{Queues, ReceiveLimits, Return, recount};
-pub use retry::{Attempt, Decision, Holds, Retries, Stall};
+pub use retry::{Attempt, Decision, PushedMessage, Retries};
 pub use verdict::{Judgement, Reach, Verdict};
 
 pub const TABLES: &[&[&dyn AnyTable]] =

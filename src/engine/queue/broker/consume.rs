@@ -86,17 +86,7 @@ impl Broker {
         round: &mut Round,
         permit: &Permit<Settle>,
     ) -> Result<StoredMessage, Refusal> {
-        self.remove(round, permit.0)
-    }
-
-    pub(super) fn remove(
-        &mut self,
-        round: &mut Round,
-        lease: &Lease,
-    ) -> Result<StoredMessage, Refusal> {
-        self.retries.forget(&lease.queue, self.queues.check_lease(lease)?);
-
-        self.queues.settle(&mut round.ledger, lease)
+        self.queues.settle(&mut round.ledger, permit.0)
     }
 
     pub fn extract(
@@ -106,7 +96,6 @@ impl Broker {
         at: &(Name, Place),
     ) -> Option<StoredMessage> {
         assert!(!self.is_in_hand(at), "a message is taken from under its reader");
-        self.retries.forget(&at.0, at.1);
         round.wake_queue(at.0.clone());
         self.queues.extract(&mut round.ledger, at)
     }

@@ -45,8 +45,6 @@ impl Broker {
     ) -> Result<Vec<StoredMessage>, Refusal> {
         let name = permit.0;
         self.queues.check_deletable(name)?;
-        // All leases end here, and no back-off may outlive its lease.
-        self.retries.forget_queue(name);
         Ok(self.queues.delete(&mut round.ledger, name, REMOVED_AT_ONCE))
     }
 

@@ -77,7 +77,6 @@ impl Broker {
         [
             self.queues.next_deadline(),
             self.visits.next_deadline(),
-            self.retries.next_deadline(),
             self.far_bindings.next_deadline(),
             (self.backlog.total() > 0).then(Timestamp::default),
         ]
@@ -123,7 +122,6 @@ impl Broker {
             self.far_bindings.unbind_target(&mut round.ledger, deleted);
         }
         let stirred = self.queues.finish_round(&mut round.ledger);
-        self.queues.take_departed().for_each(|(queue, place)| self.retries.forget(&queue, place));
         stirred.into_iter().for_each(|queue| round.wake_queue(queue));
     }
 

@@ -81,8 +81,7 @@ impl Queues {
     }
 
     pub fn check_lease(&self, lease: &Lease) -> Result<Place, Refusal> {
-        let hold = self.queues.get(&lease.queue).and_then(|queue| queue.leases.get(&lease.token));
-        hold.map(|hold| hold.place).ok_or(Refusal::StaleLease)
+        self.hold(lease).map(|hold| hold.place).ok_or(Refusal::StaleLease)
     }
 
     /// The message that a lease holds.
@@ -92,17 +91,27 @@ impl Queues {
             .ok_or(Refusal::StaleLease)
     }
 
-    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Place, Refusal> {
+    pub(super) fn hold(&self, lease: &Lease) -> Option<&Hold> {
+        self.queues.get(&lease.queue)?.leases.get(&lease.token)
+    }
+
+    /// Every lease ends here, and its deadline and its back-off end with it.
+    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Hold, Refusal> {
         let hold = self.queues.get_mut(&lease.queue).and_then(|queue| queue.unlease(lease.token));
-        let Hold { place, until, .. } = hold.ok_or(Refusal::StaleLease)?;
-        until.map(|until| self.lapses.remove(&(until, lease.clone())));
-        Ok(place)
+        let hold = hold.ok_or(Refusal::StaleLease)?;
+        if let Some(until) = hold.until {
+            self.lapses.remove(&(until, lease.clone()));
+        }
+        if let Some(back_off) = hold.back_off() {
+            self.back_offs.remove(&(back_off.until, lease.queue.clone(), hold.place));
+        }
+        Ok(hold)
     }
 
     /// Takes a leased message out of its queue for good.
     pub fn settle(&mut self, ledger: &mut Ledger, lease: &Lease) -> Result<StoredMessage, Refusal> {
         let entry = self.leased(ledger, lease)?;
-        let place = self.unlease(lease)?;
+        let place = self.unlease(lease)?.place;
         Ok(self.remove(ledger, &lease.queue, place, entry).stored)
     }
 
@@ -117,14 +126,12 @@ impl Queues {
         if let Return::Delayed(delay) = how
             && self.queue(&lease.queue)?.order == Order::Key
         {
-            let nobodys = Lease { token: Token::random(&mut self.rng), ..lease.clone() };
-            return self.pass_lease(
-                lease,
-                (nobodys, Holder::Nobody),
-                (now + delay).min(entry.stored.expires()),
-            );
+            let nobodys = Token::random(&mut self.rng);
+            let until = (now + delay).min(entry.stored.expires());
+            return self.pass_lease(lease, nobodys, Holder::Nobody, Some(until));
         }
-        let (name, place) = (&lease.queue, self.unlease(lease)?);
+        let name = &lease.queue;
+        let place = self.unlease(lease)?.place;
         if let Return::Delayed(delay) = how {
             let entry = self.remove(ledger, name, place, entry);
             self.insert(ledger, name, entry, Some(now + delay));
@@ -159,38 +166,35 @@ impl Queues {
     }
 
     pub fn renew(&mut self, lease: &Lease, until: Timestamp) -> Result<(), Refusal> {
-        self.pass_lease(lease, (lease.clone(), Holder::Reader), until)?;
+        self.pass_lease(lease, lease.token, Holder::Reader, Some(until))?;
         self.keep_alive(&lease.queue, until);
         Ok(())
     }
 
-    fn pass_lease(
+    /// Gives a leased message to another holder, without anyone else getting it in between.
+    pub(super) fn pass_lease(
         &mut self,
         old: &Lease,
-        (new, holder): (Lease, Holder),
-        until: Timestamp,
+        token: Token,
+        holder: Holder,
+        until: Option<Timestamp>,
     ) -> Result<(), Refusal> {
-        let place = self.unlease(old)?;
-        if let Some(queue) = self.queues.get_mut(&old.queue) {
-            queue.pass(place);
-            queue.lease(new.token, Hold { place, until: Some(until), holder });
-            self.lapses.insert((until, new));
+        let place = self.unlease(old)?.place;
+        let queue = self.queues.get_mut(&old.queue).ok_or(Refusal::StaleLease)?;
+        if let Some(until) = until {
+            self.lapses.insert((until, Lease { queue: old.queue.clone(), token }));
         }
+        if let Holder::BackOff(back_off) = &holder {
+            self.back_offs.insert((back_off.until, old.queue.clone(), place), token);
+        }
+        queue.pass(place);
+        queue.lease(token, Hold { place, until, holder });
         Ok(())
     }
 
-    /// Lets the next message of its key go, though this one stays leased.
-    pub fn let_pass(&mut self, ledger: &mut Ledger, lease: &Lease) {
-        if let (Ok(place), Some(queue)) =
-            (self.check_lease(lease), self.queues.get_mut(&lease.queue))
-        {
-            queue.let_pass(ledger, &lease.queue, place);
-        }
-    }
-
-    /// Whether a consumer or a worker has it.
+    /// Whether a consumer or a worker has it. One that backs off is leased, but with neither.
     pub fn is_with_a_reader(&self, at: &(Name, Place)) -> bool {
-        self.hold_on(at).is_some_and(|(_, hold)| hold.holder == Holder::Reader)
+        self.hold_on(at).is_some_and(|(_, hold)| matches!(hold.holder, Holder::Reader))
     }
 
     /// Takes one message out of its queue, and ends any lease on it.
@@ -202,22 +206,14 @@ impl Queues {
         Some(self.remove(ledger, &at.0, at.1, entry).stored)
     }
 
-    fn hold_on(&self, (name, place): &(Name, Place)) -> Option<(Token, Hold)> {
+    fn hold_on(&self, (name, place): &(Name, Place)) -> Option<(Token, &Hold)> {
         let queue = self.queues.get(name).filter(|queue| queue.is_leased(*place))?;
-        queue
-            .leases
-            .iter()
-            .map(|(token, hold)| (*token, *hold))
-            .find(|(_, hold)| hold.place == *place)
+        let (token, hold) = queue.leases.iter().find(|(_, hold)| hold.place == *place)?;
+        Some((*token, hold))
     }
 
     pub fn end_leases(&mut self, name: &Name) {
         self.end_holds(name, |_| true);
-    }
-
-    pub fn end_pushes(&mut self, name: &Name) {
-        self.end_holds(name, |hold| hold.until.is_none());
-        self.stirred.insert(name.clone());
     }
 
     pub(super) fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {

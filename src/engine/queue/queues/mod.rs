@@ -1,5 +1,6 @@
 //! The messages in all of a node's queues, from their arrival to their deadlines.
 
+mod back_offs;
 mod counts;
 mod leases;
 mod roster;
@@ -15,7 +16,7 @@ use crate::ledger::{
     TimerTable, Timers,
 };
 use crate::model::{
-    Declaration, Header, Lease, MessageId, Name, NodeName, QueueKind, Refusal, Timestamp,
+    Declaration, Header, Lease, MessageId, Name, NodeName, QueueKind, Refusal, Timestamp, Token,
 };
 
 pub use leases::{ReceiveLimits, Return};
@@ -42,6 +43,8 @@ pub struct Queues {
     timers: Timers<(Name, Place)>,
     delays: Expiring<DelayKind, Timestamp>,
     lapses: BTreeSet<(Timestamp, Lease)>,
+    /// The leases that back off, by when that ends.
+    back_offs: BTreeMap<(Timestamp, Name, Place), Token>,
     idlers: BTreeSet<(Timestamp, Name)>,
     paused: BTreeSet<Name>,
     /// Those whose backlog is being indexed by key.
@@ -49,7 +52,6 @@ pub struct Queues {
     unverified: UnverifiedCounts,
     changed: BTreeSet<Name>,
     stirred: BTreeSet<Name>,
-    departed: Vec<(Name, Place)>,
     /// Entries up to this serial are from before the start.
     loaded_at: u64,
     rng: fastrand::Rng,
@@ -72,12 +74,12 @@ impl Queues {
             timers: Timers::load(ledger, DEADLINES),
             delays: Expiring::load(ledger, DELAYS),
             lapses: BTreeSet::new(),
+            back_offs: BTreeMap::new(),
             idlers: BTreeSet::new(),
             indexing: BTreeSet::new(),
             paused: ledger.all(&PAUSED).into_iter().map(|(name, ())| name).collect(),
             changed: BTreeSet::new(),
             stirred: BTreeSet::new(),
-            departed: Vec::new(),
             loaded_at: ledger.serial(),
             rng,
         };
@@ -258,21 +260,16 @@ impl Queues {
             }
         }
         self.changed.insert(name.clone());
-        self.departed.push((name.clone(), place));
         entry
     }
 
-    /// The messages that have left their places since this was last asked.
-    pub fn take_departed(&mut self) -> impl Iterator<Item = (Name, Place)> {
-        self.departed.drain(..)
-    }
-
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let (lapse, idle) =
-            (self.lapses.first().map(|(at, _)| *at), self.idlers.first().map(|(at, _)| *at));
+        let lapse = self.lapses.first().map(|(at, _)| *at);
+        let back_off = self.back_offs.keys().next().map(|(at, ..)| *at);
+        let idle = self.idlers.first().map(|(at, _)| *at);
         let has_work = !self.indexing.is_empty() || self.unverified.is_due();
         let at_once = has_work.then(Timestamp::default);
-        [self.timers.next(), self.delays.next_deadline(), lapse, idle, at_once]
+        [self.timers.next(), self.delays.next_deadline(), lapse, back_off, idle, at_once]
             .into_iter()
             .flatten()
             .min()
@@ -325,11 +322,11 @@ impl Queues {
     /// Writes down the changed counts, and returns the queues whose readers should look again.
     pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<Name> {
         for (name, place) in ledger.take_set_aside(&ENTRIES) {
+            self.end_holds(&name, |hold| hold.place == place && hold.back_off().is_some());
             if let Some(queue) = self.queues.get_mut(&name) {
                 queue.count_out(place);
                 queue.unindex_lost(ledger, &name, place);
             }
-            self.departed.push((name.clone(), place));
             self.changed.insert(name.clone());
             self.stirred.insert(name);
         }
