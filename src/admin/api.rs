@@ -253,9 +253,11 @@ fn read_switch(word: &str) -> Result<Switch, Refusal> {
 }
 
 async fn retry(Cleared { admin, .. }: Cleared) -> Answer {
+    // The core is told first, so that whoever wakes finds the stuck messages back in their places.
+    let told = admin.node.run(Core::retry_now).await;
     admin.peers.retry_now();
     admin.service.hurry_pushes();
-    json(admin.node.run(Core::retry_now).await?)
+    json(told?)
 }
 
 async fn letters(it: Cleared) -> Answer {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 
 use self::authenticator::PrivateChannel;
 use crate::engine::record::Live;
@@ -56,8 +56,8 @@ pub struct Service {
     uploads: Arc<Semaphore>,
     private_channel: PrivateChannel,
     horizons: session::Horizons,
-    /// It is rung when an operator ends every back-off.
-    hurry: Notify,
+    /// It changes when an operator has the pushes go on at once.
+    hurry: watch::Sender<()>,
 }
 
 impl Service {

@@ -51,6 +51,45 @@ fn a_queue_that_waits_says_so_everywhere_with_the_command_that_frees_it() {
     assert_eq!(network.metric("hq", "queue_stuck{queue=\"orders\"}"), 0);
 }
 
+/// Many queues are woken at once, so that some worker is likely to be quicker than the command.
+#[test]
+fn retry_ends_the_wait_that_a_service_asked_for_and_the_stuck_message_goes_first() {
+    const RETRIES: usize = 10;
+    let is_back = Arc::new(AtomicBool::new(false));
+    let seen = is_back.clone();
+    let service = Service::start(move |request| {
+        let attempt = request.header("Waystation-Attempt").unwrap();
+        match seen.load(SeqCst) {
+            true => Http::answer(202, ""),
+            false => {
+                Http::answer(503, format!("down at attempt {attempt}.")).with("Retry-After", "3600")
+            }
+        }
+    });
+    let queues = Vec::from_iter((0..40).map(|number| format!("q{number}")));
+    let network =
+        Network::single(&String::from_iter(queues.iter().map(|it| service.queue_named(it))));
+    for queue in &queues {
+        for text in ["stuck", "behind"] {
+            network.ask("hq", Http::post(&format!("/send/hq/{queue}"), note(text))).id();
+        }
+    }
+    for round in 1..=RETRIES {
+        until("every queue backs off anew", || {
+            let shown = network.run("hq", "queues --json");
+            shown.matches(&format!("down at attempt {round}.")).count() == queues.len()
+        });
+        is_back.store(round == RETRIES, SeqCst);
+        network.run("hq", "retry");
+    }
+    service.wait_for((RETRIES + 2) * queues.len());
+    let expected = [vec!["stuck"; RETRIES + 1], vec!["behind"]].concat();
+    for queue in &queues {
+        let pushed = service.posts_to(queue);
+        assert_eq!(Vec::from_iter(pushed.iter().map(|it| text_of(&it.body, "note"))), expected);
+    }
+}
+
 #[test]
 fn a_redirect_is_shown_and_not_followed() {
     let service =

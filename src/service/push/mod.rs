@@ -65,8 +65,9 @@ impl Pushers {
 }
 
 impl Service {
-    /// Ends the workers' waits, for an operator who knows that a service is back.
+    /// Ends every wait for a slot, for an operator who knows that a service is back. It ends no
+    /// back-off, since only the core can put a message back before its worker takes the next.
     pub fn hurry_pushes(&self) {
-        self.hurry.notify_waiters();
+        self.hurry.send_replace(());
     }
 }

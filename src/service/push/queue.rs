@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -20,8 +21,13 @@ pub struct PushedQueue {
     pub stopping: CancellationToken,
     /// The time between the starts of two pushes, by the rate limit.
     interval: Duration,
+    pace: Mutex<Pace>,
+}
+
+struct Pace {
     /// The earliest start of the next push, by the rate limit and the service's own wish.
-    not_before: Mutex<Instant>,
+    not_before: Instant,
+    hurry: watch::Receiver<()>,
 }
 
 impl PushedQueue {
@@ -33,7 +39,8 @@ impl PushedQueue {
     ) -> Self {
         let interval =
             rate_limit.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
-        Self { service, name, stopping, interval, not_before: Mutex::new(Instant::now()) }
+        let pace = Pace { not_before: Instant::now(), hurry: service.hurry.subscribe() };
+        Self { service, name, stopping, interval, pace: Mutex::new(pace) }
     }
 
     /// The session of the application that pushes are for, by the topology in force.
@@ -45,44 +52,41 @@ impl PushedQueue {
     }
 
     pub fn hold_off(&self, wait: Duration) {
-        let mut not_before = self.not_before.lock();
-        *not_before = (*not_before).max(Instant::now() + wait.min(MAX_HOLD_OFF));
+        let mut pace = self.pace();
+        pace.not_before = pace.not_before.max(Instant::now() + wait.min(MAX_HOLD_OFF));
     }
 
     pub fn time_to_next_slot(&self) -> Duration {
-        self.not_before.lock().saturating_duration_since(Instant::now())
-    }
-
-    pub async fn back_off(&self, over: impl Future<Output = ()>) {
-        tokio::select! {
-            biased;
-            () = self.service.hurry.notified() => *self.not_before.lock() = Instant::now(),
-            () = self.stopping.cancelled() => {}
-            () = over => {}
-        }
+        self.pace().not_before.saturating_duration_since(Instant::now())
     }
 
     /// Says whether to push. During a wait the queue may have been paused, or taken over by a standby.
     pub async fn wait_for_slot(&self, end_of_life: Instant) -> bool {
-        let slot = self.next_slot();
-        if slot <= Instant::now() {
-            return true;
-        }
+        let (slot, mut hurry) = {
+            let mut pace = self.pace();
+            let now = Instant::now();
+            let slot = now.max(pace.not_before);
+            pace.not_before = slot + self.interval;
+            if slot == now {
+                return true;
+            }
+            (slot, pace.hurry.clone())
+        };
         let is_due = tokio::select! {
             () = tokio::time::sleep_until(slot.min(end_of_life)) => slot < end_of_life,
-            () = self.service.hurry.notified() => {
-                *self.not_before.lock() = Instant::now();
-                true
-            }
+            _ = hurry.changed() => true,
             () = self.stopping.cancelled() => false,
         };
         is_due && matches!(self.session().is_paused(self.name.clone()).await, Ok(false))
     }
 
-    fn next_slot(&self) -> Instant {
-        let mut not_before = self.not_before.lock();
-        let slot = Instant::now().max(*not_before);
-        *not_before = slot + self.interval;
-        slot
+    /// An operator's word counts even if no worker was waiting just when it came.
+    fn pace(&self) -> MutexGuard<'_, Pace> {
+        let mut pace = self.pace.lock();
+        if pace.hurry.has_changed().unwrap_or(false) {
+            pace.hurry.mark_unchanged();
+            pace.not_before = Instant::now();
+        }
+        pace
     }
 }

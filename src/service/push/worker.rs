@@ -75,7 +75,8 @@ impl Worker<'_> {
                 Word::Settled(settlement) => drop(session.settle(vec![lease], settlement)),
                 Word::Attempted(attempt) => {
                     settled = 0;
-                    self.queue.back_off(session.report(lease, attempt)).await;
+                    let back_off = session.report(lease, attempt);
+                    self.queue.stopping.run_until_cancelled(back_off).await;
                 }
             }
         }
