@@ -41,7 +41,7 @@ impl ActiveNode {
         let (live, ended) = (Arc::<Live>::default(), tasks.stopping.clone().drop_guard());
         let writer =
             Writer::start(launch.node.clone(), config.rights.clone(), live.clone(), store, ended)?;
-        let service = Service::start(config, (writer.node.clone(), live), &launch.data, tasks);
+        let service = Service::start(config, writer.node.clone(), live, &launch.data, tasks);
 
         Ok(Self { service, writer, hangups })
     }

@@ -26,7 +26,7 @@ const FREE_BYTES: usize = 80 * 1024;
 /// A compressed body is held whole while it is inflated.
 const MAX_COMPRESSED_BYTES: u64 = 64 << 20;
 const RESERVED_BYTES: usize = 4 << 20;
-/// Of a body that is known to be too large to hold.
+/// How much is read first of a body that is known to be too large to hold.
 const START_BYTES: usize = 1 << 20;
 const INFLATED_AT_ONCE: u64 = 256 * 1024;
 
@@ -197,7 +197,7 @@ impl Reader {
         Ok(reader)
     }
 
-    /// All of a body that can be held whole, or else its first pages.
+    /// Reads all of a body that can be held whole, or else its first pages.
     pub async fn start(&mut self) -> Result<(Bytes, Extent), Refusal> {
         let wanted =
             if self.announced > WHOLE_BYTES as u64 { START_BYTES } else { WHOLE_BYTES + 1 };
@@ -206,7 +206,7 @@ impl Reader {
         Ok((start, extent))
     }
 
-    /// All of the body whose `start` it has given.
+    /// Reads to the end, and gives all of the body whose `start` it has given.
     pub async fn finish(mut self, start: Bytes) -> Result<(Bytes, Share), Refusal> {
         self.held += start.len();
         let rest = self.take(usize::MAX).await?;
@@ -223,10 +223,11 @@ impl Reader {
         self.is_at_end
     }
 
-    /// At least this much, unless the body ends first.
+    /// Reads at least this much, unless the body ends first.
     pub async fn take(&mut self, bytes: usize) -> Result<Bytes, Refusal> {
         // The first piece is kept as it came, since most bodies have no second.
-        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        let mut first = Bytes::new();
+        let mut joined = Vec::new();
         while first.len() + joined.len() < bytes
             && let Some(piece) = self.piece().await?
         {

@@ -28,7 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use self::watchdog::Watchdog;
-use self::wire::{Progress, Wire};
+use self::wire::{RequestProgress, Wire};
 use super::body::{Inbound, Reader};
 use super::throttle::Throttle;
 use super::{Body, Socket, add_header, explain};
@@ -69,21 +69,21 @@ pub struct Reply {
 #[derive(Clone)]
 pub struct Settings {
     pub server: Server,
-    /// Used for `https` URLs.
+    /// It is used for `https` URLs.
     pub tls: Option<TlsConnector>,
-    /// Sent with every request.
+    /// These are sent with every request.
     pub headers: HeaderMap,
     pub connect_timeout: Duration,
     /// The longest time in which no byte moves.
     pub timeout: Duration,
-    /// Bytes a second. With one, a server cannot hold a request for ever by trickling.
+    /// The fewest bytes a second, so that a server cannot hold a request for ever by trickling.
     pub least_rate: Option<u64>,
     pub max_answer_bytes: u64,
     pub way: Way,
     pub throttle: Option<Throttle>,
     /// A connection that has been idle for longer is not used again.
     pub max_idle: Duration,
-    /// For a server that may close after each answer without saying so. Clients can share it.
+    /// It tests a server that may close after each answer without saying so. Clients can share it.
     pub keep_alive_trial: Option<Arc<KeepAliveTrial>>,
 }
 
@@ -98,9 +98,9 @@ pub enum Server {
 pub enum Way {
     #[default]
     Direct,
-    /// Whatever the URL, in plain HTTP to this address.
+    /// Every request goes in plain HTTP to this address, whatever its URL.
     Diverted(std::net::SocketAddr),
-    /// Through an HTTP proxy, with the value of `Proxy-Authorization` if it wants one.
+    /// Requests go through an HTTP proxy, with the value of `Proxy-Authorization` if it wants one.
     Tunnelled(Url, Option<String>),
 }
 
@@ -158,7 +158,7 @@ struct Connection {
     origin: String,
     sender: SendRequest<UnsyncBoxBody<Bytes, io::Error>>,
     socket: Socket,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<RequestProgress>>,
     watchdog: Watchdog,
     driver: AbortOnDropHandle<()>,
 }
@@ -204,7 +204,7 @@ impl Client {
         Ok(Reply { status, payload: super::payload(&headers, body), headers })
     }
 
-    /// For an answer that may be too large to hold. Call `finish` with it.
+    /// Posts a request whose answer may be too large to hold. Call `finish` with that.
     pub async fn begin(
         &mut self,
         url: &Url,
@@ -231,7 +231,8 @@ impl Client {
 
     /// Says how much of the request the server can have read.
     pub async fn finish(&mut self, Arriving { head, body, connection }: Arriving) -> Extent {
-        let (progress, mut socket) = (connection.progress.clone(), connection.socket.clone());
+        let progress = connection.progress.clone();
+        let mut socket = connection.socket.clone();
         let (sent, is_early) = {
             let progress = progress.lock();
             (progress.sent(), progress.is_answered_early)
@@ -272,7 +273,7 @@ impl Client {
         headers.entry(header::USER_AGENT).or_insert(header::HeaderValue::from_static(USER_AGENT));
         add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
         let unsent = Arc::new(());
-        let progress = Progress::of_request(&unsent);
+        let progress = RequestProgress::of_request(&unsent);
         let body = body.map_err(move |error| {
             let _lives_as_long_as_the_body = &unsent;
             error
@@ -294,10 +295,9 @@ impl Client {
                 Ok(response) => return Ok((response, connection)),
                 Err(error) => error,
             };
-        self.settings
-            .keep_alive_trial
-            .iter()
-            .for_each(|trial| trial.is_passed.store(false, Ordering::Relaxed));
+        if let Some(trial) = &self.settings.keep_alive_trial {
+            trial.is_passed.store(false, Ordering::Relaxed);
+        }
         let progress = connection.progress.lock();
         let is_unsent = error.message().is_some() || progress.is_certificate_refused;
         let cause = progress.error.clone().unwrap_or_else(|| explain(error.into_error()));
@@ -338,8 +338,8 @@ impl Client {
     }
 
     async fn connect(&self, url: &Url) -> anyhow::Result<Connection> {
-        let ((socket, stream), progress) =
-            (self.open(url).await?, Arc::<Mutex<Progress>>::default());
+        let (socket, stream) = self.open(url).await?;
+        let progress = Arc::<Mutex<RequestProgress>>::default();
         let mut builder = http1::Builder::new();
         if self.settings.server == Server::Foreign {
             builder.max_headers(MAX_HEADERS);

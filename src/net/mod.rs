@@ -72,7 +72,9 @@ pub fn headers_of(payload: &Payload) -> HeaderMap {
     for (name, value) in
         [(hyper::header::CONTENT_TYPE, &payload.content_type), (SOAP_ACTION, &payload.soap_action)]
     {
-        value.iter().for_each(|value| add_header(&mut headers, &name, value));
+        if let Some(value) = value {
+            add_header(&mut headers, &name, value);
+        }
     }
     headers
 }

@@ -11,7 +11,7 @@ use hyper::body::{Frame, SizeHint};
 
 pub enum Body {
     Whole(Bytes),
-    /// With its length, if that is known. An error breaks the connection, so no reader takes a part for the whole.
+    /// A stream, and its length if known. An error breaks the connection, so no part passes for the whole.
     Streaming(BoxStream<'static, io::Result<Bytes>>, Option<u64>),
 }
 

@@ -59,7 +59,7 @@ impl Tasks {
         self.tracker.spawn(task.in_current_span());
     }
 
-    /// For a task that has nothing to finish.
+    /// Spawns a task that has nothing to finish, and so is dropped at a stop.
     pub fn spawn_until_stop(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stopping = self.stopping.clone();
         self.spawn(async move { stopping.run_until_cancelled_owned(task).await.unwrap_or(()) });
@@ -69,7 +69,7 @@ impl Tasks {
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request, socket: &Socket) -> impl Future<Output = Response> + Send;
 
-    /// With one, a new connection must speak TLS.
+    /// If there is an acceptor, a new connection must speak TLS.
     fn acceptor(&self) -> Option<TlsAcceptor> {
         None
     }
@@ -79,13 +79,15 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
-    let (handler, connections) = (Arc::new(handler), tasks.clone());
+    let handler = Arc::new(handler);
+    let connections = tasks.clone();
     tasks.spawn_until_stop(async move {
         let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(seat) = seats.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, address)) => {
-                    let (handler, stopping) = (handler.clone(), connections.stopping.child_token());
+                    let handler = handler.clone();
+                    let stopping = connections.stopping.child_token();
                     connections.spawn(async move {
                         PEER.scope(
                             address.ip().to_canonical(),

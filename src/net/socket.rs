@@ -70,7 +70,7 @@ impl Socket {
         self.state().has_tls = true;
     }
 
-    /// For a handler that answers 101: `successor` runs once that answer is out.
+    /// Runs `successor` once a handler's answer of 101 is out.
     pub fn hand_over(&self, successor: impl Future<Output = ()> + Send + 'static) {
         self.state().successor = Some(Box::pin(successor));
     }
@@ -110,7 +110,7 @@ impl Socket {
         let _ = socket2::SockRef::from(&self.state().stream).set_tcp_user_timeout(_timeout);
     }
 
-    /// For a handler that has read its request: resolves when the peer stops waiting for the answer.
+    /// Resolves when the peer stops waiting for the answer. The request must have been read.
     pub async fn hung_up(&self) {
         // A client may close its sending half and still read, so give a quick answer its chance.
         tokio::time::sleep(Duration::from_millis(100)).await;

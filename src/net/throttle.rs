@@ -15,11 +15,12 @@ use super::Socket;
 #[derive(Clone)]
 pub struct Throttle {
     bytes_per_second: u64,
-    /// For reading and for writing: when what has passed so far is paid for.
+    /// When what has been read so far is paid for, and what has been written.
     paid_until: [Arc<Mutex<Instant>>; 2],
 }
 
-struct Gate {
+/// Holds one direction of a socket to the rate.
+struct Meter {
     bytes_per_second: u64,
     paid_until: Arc<Mutex<Instant>>,
     pause: Pin<Box<Sleep>>,
@@ -27,8 +28,8 @@ struct Gate {
 
 pub struct Throttled {
     socket: Socket,
-    reading: Gate,
-    writing: Gate,
+    reading: Meter,
+    writing: Meter,
 }
 
 impl Throttle {
@@ -40,17 +41,17 @@ impl Throttle {
     }
 
     pub fn apply(&self, socket: Socket) -> Throttled {
-        let gate = |paid_until| Gate {
+        let meter = |paid_until| Meter {
             bytes_per_second: self.bytes_per_second,
             paid_until,
             pause: Box::pin(tokio::time::sleep(Duration::ZERO)),
         };
-        let [reading, writing] = self.paid_until.clone().map(gate);
+        let [reading, writing] = self.paid_until.clone().map(meter);
         Throttled { socket, reading, writing }
     }
 }
 
-impl Gate {
+impl Meter {
     /// How many bytes may pass now: a tenth of a second's worth.
     fn poll_room(&mut self, context: &mut Context) -> Poll<usize> {
         self.pause.as_mut().poll(context).map(|()| self.bytes_per_second.div_ceil(10) as usize)

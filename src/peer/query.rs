@@ -131,12 +131,7 @@ impl Peers {
                     let payload = Payload { body: body.into(), ..Payload::default() };
                     let answer = Answer { status, headers: Vec::new(), payload };
                     let reply = session
-                        .prepare_reply(
-                            (&request.message, request.age),
-                            answer,
-                            kind,
-                            Rest::default(),
-                        )
+                        .prepare_reply(&request.message, request.age, answer, kind, Rest::default())
                         .await;
                     let settlement = reply
                         .map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into()));

@@ -67,7 +67,7 @@ fn line(event: &str, subject: &str, cause: &str) -> String {
     json!({ "version": 1, "at": at, "event": event, "peer": peer(), "subject": subject, "cause": cause }).to_string()
 }
 
-/// For text that a stranger may have chosen.
+/// Cuts text that a stranger may have chosen to a length that is fit for a log.
 pub fn shorten(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_FIELD_BYTES)]
 }

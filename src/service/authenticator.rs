@@ -69,7 +69,7 @@ impl PrivateChannel {
         )
     }
 
-    /// Like `ask`, but guesses wait before they are put, which spares a site's own authenticator.
+    /// Does as `ask` does, but guesses wait first, which spares a site's own authenticator.
     pub(super) async fn authenticate(
         &self,
         credentials: Credentials,
@@ -149,7 +149,8 @@ impl PrivateChannel {
         while let Some(Challenge { credentials, certificate, mut answer }) = challenges.recv().await
             && let Ok(place) = places.clone().acquire_owned().await
         {
-            let (config, me) = (service.config(), service.me.clone());
+            let config = service.config();
+            let me = service.me.clone();
             service.tasks.spawn_until_stop(async move {
                 let judge = async {
                     let settings = &config.settings.channel_service;

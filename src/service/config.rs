@@ -19,7 +19,7 @@ use crate::security::codec::Codec;
 use crate::security::{Keyring, NodeFolder, VerifyError};
 use crate::topology::{EndpointSettings, LinkSettings, NodeSettings, Topology};
 
-/// Of a payload that is held whole: one inside a queue service request, or a service's answer.
+/// The most that is held whole of a payload in a queue service request, or of a service's answer.
 const MAX_HELD_BYTES: u64 = 64 << 20;
 
 /// What an application shows.
@@ -39,7 +39,7 @@ pub struct ActiveConfig {
     pub links: HashMap<NodeName, LinkSettings>,
     signing: Arc<Signing>,
     pub acceptor: Option<TlsAcceptor>,
-    /// By path, less any last `/`. They can grant an identity, so they change with the rights.
+    /// The endpoints by path, less any last `/`. They can grant an identity, so they change with rights.
     pub endpoints: HashMap<String, Vec<(Name, EndpointSettings)>>,
     by_certificate_name: HashMap<String, Principal>,
 }
@@ -104,7 +104,7 @@ impl ActiveConfig {
         self.rights.topology.limits.message_size.as_u64().min(MAX_HELD_BYTES)
     }
 
-    /// Of one of our own envelopes: the largest message in base64, beside a full batch of others.
+    /// The limit on our own envelopes: the largest message in base64, beside a full batch of others.
     pub fn max_envelope_bytes(&self) -> u64 {
         self.max_held_bytes() * 3 / 2 + (16 << 20)
     }
@@ -113,7 +113,7 @@ impl ActiveConfig {
         self.keys().map(Keyring::warnings).unwrap_or_default()
     }
 
-    /// Checked at each request, so a revocation also ends connections that are open.
+    /// A certificate is checked at each request, so a revocation also ends open connections.
     fn certified(&self, keys: &Keyring, der: Option<&Bytes>) -> Result<&Principal, Refusal> {
         let der = der.ok_or(Refusal::Anonymous)?;
         let certificate = keys
@@ -159,7 +159,7 @@ impl ActiveConfig {
         }
     }
 
-    /// The node at the other end of a socket. `None` without keys, when it may be any.
+    /// The node at the other end of a socket. Without keys it is unknown, and may be any.
     pub fn identify_peer(&self, certificate: Option<&Bytes>) -> Result<Option<&NodeName>, Refusal> {
         let Some(keys) = &self.rights.keys else { return Ok(None) };
         match self.certified(keys, certificate)? {

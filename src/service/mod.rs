@@ -1,5 +1,7 @@
 //! What any application can do with a node, in no protocol. An edge turns credentials into a
-//! [`Session`], and its protocol's requests into that session's methods.
+//! [`Session`], and its protocol's requests into that session's methods. Messages go out through
+//! [`push`]. It owns the configuration in force, the keys' use and the audit log, and sends
+//! commands to the core. It touches no connection and no table.
 
 mod audit;
 mod authenticator;
@@ -38,7 +40,7 @@ pub use self::session::{
 pub use self::subscriber::{Subscriber, Update};
 
 const BUDGET_BYTES: u64 = 128 << 20;
-/// Of messages too large to be held whole.
+/// How many messages that are too large to be held whole may be arriving at once.
 const MAX_UPLOADS: usize = 16;
 
 pub struct Service {
@@ -51,7 +53,7 @@ pub struct Service {
     configs: watch::Sender<Arc<ActiveConfig>>,
     changing: tokio::sync::Mutex<()>,
     slowing: slowing::Slowing,
-    /// Apart from the peers', so that a flood of senders cannot stop the links that drain it.
+    /// Links have a budget of their own, so that a flood of senders cannot stop them.
     budget: Budget,
     uploads: Arc<Semaphore>,
     private_channel: PrivateChannel,
@@ -63,7 +65,8 @@ pub struct Service {
 impl Service {
     pub fn start(
         config: Arc<ActiveConfig>,
-        (node, live): (Node, Arc<Live>),
+        node: Node,
+        live: Arc<Live>,
         data: &Path,
         tasks: Tasks,
     ) -> Arc<Self> {
@@ -101,7 +104,7 @@ impl Service {
         self.configs.borrow().rights.topology.clone()
     }
 
-    /// Logged and counted too, since some clients never show a fault.
+    /// Logs and counts a refusal, since some clients never show a fault.
     pub fn note_refusal(&self, path: &str, refusal: &Refusal) {
         self.counters.count_refusal(refusal.code());
         let cause = Problem::from(refusal).to_string();

@@ -46,18 +46,18 @@ impl Service {
         Ok(self.session(self.slow_if_wrong(self.config().identify(credentials)).await?))
     }
 
-    /// For a request whose credentials are in its envelope. Read no more than its start without them.
+    /// Opens a request whose credentials are in its envelope. Read only its start without them.
     pub async fn open_enclosing(&self, body: Inbound) -> Result<Reader, Refusal> {
         self.budget.reader(body, self.config().max_envelope_bytes()).await
     }
 
-    /// For a request to an endpoint that grants an identity.
+    /// The session of a request to an endpoint that grants an identity.
     pub fn session_of_endpoint(self: &Arc<Self>, endpoint: &Name, identity: &Name) -> Session {
         let address = Address::new(identity, &self.me);
         self.session(Caller { address, proof: Proof::Endpoint(endpoint.clone()) })
     }
 
-    /// For what the topology has the node do as an application, such as pushing a queue.
+    /// The session in which the node acts as an application, such as to push a queue.
     pub fn session_on_behalf_of(self: &Arc<Self>, application: &Name) -> Session {
         self.session(Caller { address: Address::new(application, &self.me), proof: Proof::Node })
     }
@@ -66,7 +66,7 @@ impl Service {
         self.session(Caller::node(&self.me))
     }
 
-    /// For whoever has shown a token of the operator API.
+    /// The session of whoever has shown a token of the operator API.
     pub fn operator_session(self: &Arc<Self>) -> Session {
         self.session(Caller::operator(&self.me))
     }
@@ -105,7 +105,7 @@ impl Session {
         async { done.await? }
     }
 
-    /// Until the attempt gives something or is refused. `None` if time runs out or the node stops.
+    /// Tries until the attempt gives something or is refused, time runs out, or the node stops.
     async fn wait<T: Send + 'static>(
         &self,
         key: WakeKey,

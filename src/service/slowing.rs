@@ -13,7 +13,7 @@ use crate::net::server::peer;
 
 /// What each failure adds to its source's debt. Time pays it off.
 const COST: Duration = Duration::from_millis(500);
-/// Enough for a few slips.
+/// This much delay is forgiven, which is enough for a few slips.
 const FREE: Duration = Duration::from_secs(2);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 const MAX_SOURCES: usize = 100_000;
@@ -43,7 +43,7 @@ impl Slowing {
 }
 
 impl Service {
-    /// For the outcome of checking a password or a token.
+    /// Passes on the outcome of checking a password or a token, but late if that was wrong.
     pub async fn slow_if_wrong<T>(&self, checked: Result<T, Refusal>) -> Result<T, Refusal> {
         if let Err(Refusal::Unauthenticated(_)) = checked {
             let delay = tokio::time::sleep(self.slowing.delay(peer(), Instant::now()));
@@ -59,7 +59,8 @@ mod tests {
 
     #[test]
     fn a_source_is_slowed_by_its_own_failures_until_it_has_rested() {
-        let (slowing, now) = (Slowing::default(), Instant::now());
+        let slowing = Slowing::default();
+        let now = Instant::now();
         let fail = |source: &str, at| slowing.delay(source.parse().ok(), at);
         let delays = Vec::from_iter((0..40).map(|host| fail(&format!("2001:db8::{host}"), now)));
         assert_eq!(delays[3..6], [Duration::ZERO, COST, 2 * COST]);

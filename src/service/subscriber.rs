@@ -30,7 +30,7 @@ pub enum Update {
 }
 
 impl Subscriber {
-    /// Without credentials it may have no identity yet.
+    /// Opens a subscriber, which may have no identity yet if it has shown no credentials.
     pub async fn open(
         service: &Arc<Service>,
         credentials: Credentials,
@@ -86,7 +86,8 @@ impl Subscriber {
     }
 
     pub fn subscribe(&self, name: &Name, start: Start) -> Result<Bookmark, Refusal> {
-        let (config, channel) = (self.service.config(), Address::new(name, &self.service.me));
+        let config = self.service.config();
+        let channel = Address::new(name, &self.service.me);
         self.check(ChannelRight::Subscribe, &channel)?;
         let settings = config.rights.topology.channel(&channel);
         let settings =

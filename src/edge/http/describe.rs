@@ -14,7 +14,7 @@ use crate::topology::{QueueSettings, Topology};
 const MAX_REDIRECTS: usize = 5;
 
 impl HttpEdge {
-    /// For another node, as JSON.
+    /// Describes a queue's service for another node, as JSON.
     pub async fn describe(&self, queue: &Name) -> Result<String, QueryError> {
         let config = self.service.config();
         let queue = config

@@ -14,14 +14,14 @@ use crate::soap::wsdl::Description;
 /// A service is asked no more often than this, once its description is known.
 const FRESH_FOR: Duration = Duration::from_mins(1);
 const FIRST_WAIT: Duration = Duration::from_secs(25);
-/// With a copy at hand, an outage should cost a client little.
+/// How long a client waits for a fresh description while an older copy is at hand.
 const REFRESH_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
 struct Known {
     description: Option<Arc<Description>>,
     asked: Option<Instant>,
-    /// Of the JSON that the description came in.
+    /// The digest of the JSON that the description came in.
     digest: Option<String>,
 }
 
@@ -77,7 +77,8 @@ impl Descriptions {
 
     pub fn learn_in_background(&self, edge: &Arc<HttpEdge>, service: &Address) {
         if self.is_due(service) {
-            let (asker, service) = (edge.clone(), service.clone());
+            let asker = edge.clone();
+            let service = service.clone();
             edge.service.tasks.spawn_until_stop(async move { drop(fetch(&asker, &service).await) });
         }
     }
@@ -94,7 +95,8 @@ impl Descriptions {
             return Ok(known);
         }
         // It goes on after the client has its answer, so that a slow link still gets the update.
-        let (asker, service) = (edge.clone(), service.clone());
+        let asker = edge.clone();
+        let service = service.clone();
         let fresh = tokio::time::timeout(
             REFRESH_WAIT,
             tokio::spawn(async move { fetch(&asker, &service).await }),

@@ -1,4 +1,5 @@
-//! SOAP over HTTP: from applications, and to services.
+//! SOAP over HTTP: from applications, and to services. It owns the paths, headers and statuses.
+//! It reaches the node through the `service`, and asks `peer` only about what far nodes know.
 
 mod channels;
 mod credentials;
@@ -29,7 +30,7 @@ pub struct HttpEdge {
     service: Arc<Service>,
     peers: Arc<Peers>,
     descriptions: Descriptions,
-    /// For a replay: it gets every request that is meant for a service.
+    /// In a replay, this address gets every request that is meant for a service.
     stand_in: Option<SocketAddr>,
 }
 

@@ -11,7 +11,7 @@ use crate::soap::Version;
 use crate::soap::dialect::{Dialect, Refused};
 
 impl HttpEdge {
-    /// For a request with no envelope, whose client goes by the status and may read a fault.
+    /// Refuses a request with no envelope, whose client goes by the status and may read a fault.
     pub fn refuse_plainly(&self, path: &str, refusal: Refusal) -> Response {
         let status = status_of(&refusal, &Dialect::Http);
         let mut response = self.refuse(path, Dialect::from(Version::V12).refuse(refusal));

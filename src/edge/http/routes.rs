@@ -38,7 +38,8 @@ impl HttpEdge {
         request: Request,
         socket: &Socket,
     ) -> Result<Response, Refused> {
-        let (service, config) = (&self.service, self.service.config());
+        let service = &self.service;
+        let config = self.service.config();
         let segments: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
         let site = Site::of(&config, &request, socket);
         let endpoint = site.endpoint(path);
@@ -54,10 +55,8 @@ impl HttpEdge {
         let door = Door { config: &config, socket, host: host.as_ref() };
         let root = || site.root(door.host);
         let credentials = credentials::of_request(request.headers(), socket);
-        let (label, granted) = (
-            dialect.clone(),
-            endpoint.and_then(|(name, it)| Some((name.clone(), it.identity.clone()?))),
-        );
+        let label = dialect.clone();
+        let granted = endpoint.and_then(|(name, it)| Some((name.clone(), it.identity.clone()?)));
         let session = async move {
             match granted {
                 Some((endpoint, identity)) => Ok(service.session_of_endpoint(&endpoint, &identity)),
@@ -92,7 +91,8 @@ impl HttpEdge {
                 return Ok(gateway::proof(session.await?, request.uri(), id).await);
             }
             ["messages", id, "reply"] => {
-                let (session, url) = (session.await?, under(&root(), request.uri().path()));
+                let session = session.await?;
+                let url = under(&root(), request.uri().path());
                 let reply = gateway::late_reply(service, session, request.uri(), url, id);
                 return Ok(Box::pin(reply).await);
             }
@@ -119,7 +119,7 @@ impl HttpEdge {
         match reads {
             true => {
                 let url = under(&root(), request.uri().path());
-                Box::pin(gateway::wsdl(self, &session, (request.uri(), url), entrance))
+                Box::pin(gateway::wsdl(self, &session, request.uri(), url, entrance))
                     .await
                     .map_err(refused)
             }

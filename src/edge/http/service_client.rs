@@ -5,7 +5,7 @@ use crate::net::client::{Settings, Way};
 use crate::net::tls::{self, Identity};
 use crate::topology::{HttpUrl, QueueSettings};
 
-/// Bytes a second.
+/// The fewest bytes a second that a service must move.
 const LEAST_RATE: u64 = 16 * 1024;
 
 impl HttpEdge {

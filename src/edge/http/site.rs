@@ -147,7 +147,9 @@ impl<'a> Site<'a> {
             .or_else(|| self.direct())
             .or_else(local)
             .unwrap_or_else(|| Url::parse("http://localhost").expect("it is a URL"));
-        self.first("x-forwarded-prefix").iter().for_each(|prefix| root.set_path(prefix));
+        if let Some(prefix) = self.first("x-forwarded-prefix") {
+            root.set_path(&prefix);
+        }
         root
     }
 
@@ -199,7 +201,7 @@ impl<'a> Site<'a> {
         Some(list.split(',').next()?.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    /// RFC 7239.
+    /// Reads a parameter of the `Forwarded` header (RFC 7239).
     fn standard(&self, name: &str) -> Option<String> {
         let lines =
             self.headers.get_all(header::FORWARDED).iter().filter_map(|line| line.to_str().ok());

@@ -27,7 +27,7 @@ pub struct Request {
     addressing: Addressing,
     action: Option<String>,
     operation: Operation,
-    /// Of the sequence that it is about.
+    /// The identifier of the sequence that it is about.
     identifier: String,
 }
 
@@ -141,7 +141,7 @@ impl Request {
         matches!(self.operation, Operation::Create { .. })
     }
 
-    /// Those that an answer lacks.
+    /// Writes the addressing headers that an answer lacks.
     fn write_addressing(&self, xml: &mut Writer, action: &str, has: impl Fn(&str) -> bool) {
         let to = Some(addressing::anonymous(self.versions.addressing))
             .filter(|_| self.versions.addressing != WSA);
@@ -150,10 +150,9 @@ impl Request {
             ("RelatesTo", self.addressing.message_id.as_deref()),
             ("To", to),
         ] {
-            value
-                .into_iter()
-                .filter(|_| !has(name))
-                .for_each(|value| self.versions.write_addressing(xml, name, value));
+            if let Some(value) = value.filter(|_| !has(name)) {
+                self.versions.write_addressing(xml, name, value);
+            }
         }
     }
 
@@ -176,7 +175,9 @@ impl Request {
         let is_no_reply = |header: &str| header == "RelatesTo" && name == "SequenceAcknowledgement";
         let header = |xml: &mut Writer| {
             self.write_addressing(xml, &self.versions.action(name), is_no_reply);
-            standing.into_iter().for_each(|standing| self.write_acknowledgement(xml, standing));
+            if let Some(standing) = standing {
+                self.write_acknowledgement(xml, standing);
+            }
         };
         whole(200, self.versions.envelope(header, body))
     }
@@ -247,7 +248,7 @@ pub struct Destination<'a> {
     /// Where the caller has reached the endpoint.
     pub url: &'a str,
     pub limits: &'a Limits,
-    /// For a reply.
+    /// How long a call waits for its reply.
     pub wait: Duration,
 }
 
@@ -360,7 +361,8 @@ impl Destination<'_> {
         offer: Option<String>,
         lifetime: Option<Duration>,
     ) -> Result<Reply, SequenceError> {
-        let (versions, has_offer) = (request.versions, offer.is_some());
+        let versions = request.versions;
+        let has_offer = offer.is_some();
         let id = self
             .session
             .create_sequence(Terms {
@@ -375,9 +377,9 @@ impl Destination<'_> {
         Ok(request.answer("CreateSequenceResponse", None, |xml| {
             versions.tag(xml, "r:CreateSequenceResponse").children(|xml| {
                 xml.tag("r:Identifier").text(Uuid::from_bytes(id).urn());
-                lifetime.into_iter().for_each(|it| {
-                    xml.tag("r:Expires").text(format_args!("PT{}S", it.as_secs_f64()))
-                });
+                if let Some(lifetime) = lifetime {
+                    xml.tag("r:Expires").text(format_args!("PT{}S", lifetime.as_secs_f64()));
+                }
                 if has_offer {
                     xml.tag("r:Accept")
                         .children(|xml| versions.write_address(xml.tag("r:AcksTo"), own));
@@ -392,8 +394,8 @@ impl Destination<'_> {
         numbered: Numbered,
         message: Option<NewMessage>,
     ) -> Result<Outcome, SequenceError> {
-        let (is_call, deadline) =
-            (message.as_ref().is_some_and(NewMessage::awaits_a_reply), Instant::now() + self.wait);
+        let is_call = message.as_ref().is_some_and(NewMessage::awaits_a_reply);
+        let deadline = Instant::now() + self.wait;
         let taken = self.session.submit_numbered(numbered.clone(), message).await?;
         let is_duplicate = taken.novelty == Novelty::Duplicate;
         let call = match taken.id {
@@ -438,10 +440,9 @@ impl Destination<'_> {
             }
         };
         let (number, standing) = self.session.number_reply(numbered).await?;
-        let place = standing.offer.as_deref().zip(number);
-        let reply = number_reply(request, reply, (&standing, place)).or_else(|status| {
+        let reply = number_reply(request, reply, &standing, number).or_else(|status| {
             let refusal = Refusal::Conflict(format!("the service answered the call {id} with {status}, but with no envelope of the request's SOAP version"));
-            number_reply(request, own_fault(Problem::from(&refusal)), (&standing, place)).map_err(|_| refusal)
+            number_reply(request, own_fault(Problem::from(&refusal)), &standing, number).map_err(|_| refusal)
         })?;
         Ok(Outcome { reply, id: Some(id), is_duplicate })
     }
@@ -451,10 +452,11 @@ impl Destination<'_> {
 fn number_reply(
     request: &Request,
     mut reply: Reply,
-    (standing, place): (&Standing, Option<(&str, u64)>),
+    standing: &Standing,
+    number: Option<u64>,
 ) -> Result<Reply, u16> {
-    let (versions, extent) =
-        (request.versions, if reply.rest.is_some() { Extent::Part } else { Extent::Whole });
+    let versions = request.versions;
+    let extent = if reply.rest.is_some() { Extent::Part } else { Extent::Whole };
     let action = match (reply.kind, versions.addressing) {
         (ReplyKind::Result, _) => format!("{}Response", request.action.as_deref().unwrap_or("")),
         (ReplyKind::Fault, WSA) => format!("{WSA}/soap/fault"),
@@ -465,18 +467,17 @@ fn number_reply(
             request.write_addressing(xml, &action, |name| {
                 head.blocks().any(|block| block.is(versions.addressing, name))
             });
-            place
-                .into_iter()
-                .for_each(|(offer, number)| versions.write_sequence(xml, offer, number));
+            if let (Some(offer), Some(number)) = (&standing.offer, number) {
+                versions.write_sequence(xml, offer, number);
+            }
             request.write_acknowledgement(xml, standing);
         });
         (head.version == versions.soap).then(|| head.edit(|block| is_ours(block), &added))
     });
     let payload = numbered.ok().flatten().ok_or(reply.answer.status)?;
-    reply
-        .rest
-        .iter_mut()
-        .for_each(|rest| rest.note_edit(&reply.answer.payload.body, &payload.body));
+    if let Some(rest) = &mut reply.rest {
+        rest.note_edit(&reply.answer.payload.body, &payload.body);
+    }
     reply.answer.payload = payload;
     Ok(reply)
 }

@@ -70,7 +70,9 @@ impl ProtocolFault {
         };
         let code = format!("r:{}", self.code);
         let detail = |xml: &mut Writer| {
-            self.identifier.iter().for_each(|it| xml.tag("r:Identifier").text(it))
+            if let Some(identifier) = &self.identifier {
+                xml.tag("r:Identifier").text(identifier);
+            }
         };
         // SOAP 1.1 has no subcode, and keeps its detail for faults of the body.
         let is_in_header = versions.soap == Version::V11 && self.code != REFUSED;

@@ -1,4 +1,6 @@
-//! WS-ReliableMessaging 1.0 (February 2005) and 1.1, as destination and as source.
+//! WS-ReliableMessaging 1.0 (February 2005) and 1.1, as destination and as source. It owns the
+//! protocol's headers, messages and faults. The numbers are the engine's, and it asks a session
+//! for them.
 
 mod destination;
 mod faults;

@@ -4,7 +4,7 @@ use crate::soap::xml::Element;
 
 const WSDL: &str = "http://schemas.xmlsoap.org/wsdl/";
 
-/// Either version, with WS-Addressing. The 2004 namespace of WS-Policy is the one that all tools read.
+/// The policy takes either version, with WS-Addressing. All tools read WS-Policy's 2004 namespace.
 const POLICY: &str = concat!(
     r#"<wsp:Policy xmlns:wsp="http://schemas.xmlsoap.org/ws/2004/09/policy"><wsp:ExactlyOne><wsp:All>"#,
     r#"<wsrmp:RMAssertion xmlns:wsrmp="http://docs.oasis-open.org/ws-rx/wsrmp/200702"><wsp:Policy>"#,
@@ -16,7 +16,7 @@ const POLICY: &str = concat!(
 const ADDRESSING: &str =
     r#"<wsaw:UsingAddressing xmlns:wsaw="http://www.w3.org/2006/05/addressing/wsdl"/>"#;
 
-/// To each SOAP binding, unless the service asks for the protocol itself.
+/// Adds the policy to each SOAP binding, unless the service asks for the protocol itself.
 pub fn add_policy(mut document: String) -> String {
     let Ok(root) = Element::parse(&document) else { return document };
     if has(&root, "RMAssertion") {

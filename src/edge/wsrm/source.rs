@@ -36,7 +36,7 @@ enum Word {
 struct Peer {
     url: Url,
     versions: Versions,
-    /// Those of the push, which may have its sender's credentials.
+    /// The headers of the push, which may have its sender's credentials.
     headers: HeaderMap,
 }
 
@@ -136,10 +136,10 @@ impl NumberedPush {
         action: Option<&str>,
         id: MessageId,
     ) {
-        let (Peer { url, versions, .. }, Assignment { remote, number, .. }) =
-            (&self.peer, &self.assignment);
-        let (own_id, is_call) =
-            (format!("urn:waystation:message:{id}"), matches!(self.role, Role::Request { .. }));
+        let Peer { url, versions, .. } = &self.peer;
+        let Assignment { remote, number, .. } = &self.assignment;
+        let own_id = format!("urn:waystation:message:{id}");
+        let is_call = matches!(self.role, Role::Request { .. });
         let lacking = [
             ("Action", action.unwrap_or(""), has.action.is_none()),
             ("To", url.as_str(), has.to.is_none()),
@@ -285,7 +285,8 @@ impl NumberedPush {
 
     /// Asks for one if none has come. gSOAP gives it for a one-way message only at the sequence's end.
     async fn acknowledgement(&self, client: &mut Client) -> Word {
-        let (versions, Assignment { remote, number, .. }) = (self.peer.versions, &self.assignment);
+        let versions = self.peer.versions;
+        let Assignment { remote, number, .. } = &self.assignment;
         let word_in = |answer: Result<Payload, String>| {
             with_head(&answer.ok()?, Extent::Whole, is_ours, |head| self.word_in(&head)).ok()
         };
@@ -349,7 +350,8 @@ impl Peer {
         header: impl FnOnce(&mut Writer),
         body: impl FnOnce(&mut Writer),
     ) -> Result<Payload, String> {
-        let (versions, action) = (self.versions, self.versions.action(name));
+        let versions = self.versions;
+        let action = self.versions.action(name);
         let header = |xml: &mut Writer| {
             versions.write_addressing(xml, "Action", &action);
             versions.write_addressing(xml, "MessageID", &Uuid::new_v4().urn().to_string());
@@ -401,8 +403,8 @@ impl Peer {
         client: &mut Client,
         offer: Option<String>,
     ) -> Result<Remote, String> {
-        let (versions, anonymous) =
-            (self.versions, addressing::anonymous(self.versions.addressing));
+        let versions = self.versions;
+        let anonymous = addressing::anonymous(self.versions.addressing);
         let write_offer = |xml: &mut Writer, offer: &String| {
             xml.tag("r:Identifier").text(offer);
             if versions.rm == RmVersion::V11 {
@@ -412,9 +414,9 @@ impl Peer {
         let body = |xml: &mut Writer| {
             versions.tag(xml, "r:CreateSequence").children(|xml| {
                 versions.write_address(xml.tag("r:AcksTo"), anonymous);
-                offer
-                    .iter()
-                    .for_each(|offer| xml.tag("r:Offer").children(|xml| write_offer(xml, offer)));
+                if let Some(offer) = &offer {
+                    xml.tag("r:Offer").children(|xml| write_offer(xml, offer));
+                }
             });
         };
         let answer = self.ask(client, "CreateSequence", |_| {}, body).await?;

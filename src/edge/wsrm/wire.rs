@@ -93,7 +93,7 @@ impl Versions {
             });
     }
 
-    /// For an element that has only an identifier.
+    /// Writes an element that has only an identifier.
     pub fn write_about(self, xml: &mut Writer, name: &str, identifier: &str) {
         self.tag(xml, name).children(|xml| xml.tag("r:Identifier").text(identifier));
     }

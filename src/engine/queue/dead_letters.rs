@@ -30,7 +30,7 @@ pub struct DeadLetter {
     /// The application that had its queue to itself.
     #[n(4)]
     pub keeper: Option<Name>,
-    /// Those of the policy that it was under.
+    /// The receivers of the policy that it was under.
     #[n(5)]
     pub receivers: Option<Vec<Address>>,
 }
@@ -49,7 +49,7 @@ impl DeadLetter {
     }
 }
 
-/// Stored letters are known by it.
+/// These words must not change, since stored letters are known by them.
 pub const MATCHES_NOTHING: &str = "it matches nothing";
 
 /// Whose a message was when it died, which may be unknown later.
@@ -72,7 +72,7 @@ pub struct Selection {
     pub id: Option<MessageId>,
     pub to: Option<Address>,
     pub cause: Option<Cause>,
-    /// Only those with a lower number.
+    /// Only letters with a lower number are meant.
     pub before: Option<u64>,
 }
 
@@ -95,7 +95,7 @@ impl DeadLetters {
         Self { count: ledger.get(&COUNT, &()).unwrap_or(0) }
     }
 
-    /// For a salvage, which has left out the index and the count.
+    /// Makes the index and the count anew, since a salvage leaves them out.
     pub fn recount(ledger: &mut Ledger) -> Result<Self, StoreError> {
         let mut count = 0;
         ledger.visit_all(&LETTERS, |ledger, number, letter| {

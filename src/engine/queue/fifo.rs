@@ -37,7 +37,7 @@ pub struct Queue {
     /// The number of entries of each rank that has any.
     #[n(3)]
     counts: BTreeMap<u8, u64>,
-    /// Those of its policy, or of its last one for as long as messages of that time may be left.
+    /// The receivers of its policy, or of its last one while messages of that time may be left.
     #[n(4)]
     pub receivers: Option<Vec<Address>>,
     #[serde(skip)]
@@ -62,7 +62,7 @@ pub struct Queue {
     #[serde(skip)]
     #[cbor(skip)]
     leased: BTreeSet<Place>,
-    /// By rank: entries below it are leased, expired, or in `returned`.
+    /// Each rank has a cursor. Entries below it are leased, expired, or in `returned`.
     #[serde(skip)]
     #[cbor(skip)]
     cursors: BTreeMap<u8, u64>,
@@ -130,7 +130,7 @@ impl Queue {
         self
     }
 
-    /// With no entries counted or indexed.
+    /// The same queue with no entries counted or indexed.
     pub fn uncounted(self) -> Self {
         Self {
             owner: self.owner,
@@ -139,7 +139,7 @@ impl Queue {
         }
     }
 
-    /// That of its entries, given what they would have in a queue on disk.
+    /// The durability of its entries, given what they would have in a queue on disk.
     pub fn durability(&self, on_disk: Durability) -> Durability {
         if self.declaration.kind == QueueKind::InMemory { Durability::Volatile } else { on_disk }
     }
@@ -172,7 +172,7 @@ impl Queue {
         self.counts.retain(|_, count| *count > 0);
     }
 
-    /// Up to `limit` entries that are due, all of the most urgent rank that has any. After a change
+    /// Gives up to `limit` due entries, all of the most urgent rank that has any. After a change
     /// of order, some may be leased already.
     pub fn front(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<(Place, Entry)> {
         if self.depth() == self.leased.len() as u64 {
@@ -181,13 +181,14 @@ impl Queue {
         if self.order == Order::Key {
             return self.front_by_key(ledger, name, limit);
         }
-        self.next_rows(ledger, (&ENTRIES, name), limit)
+        self.next_rows(ledger, &ENTRIES, name, limit)
     }
 
     fn next_rows<V: Record>(
         &self,
         ledger: &mut Ledger,
-        (table, name): (&Table<(Name, Place), V>, &Name),
+        table: &Table<(Name, Place), V>,
+        name: &Name,
         limit: usize,
     ) -> Vec<(Place, V)> {
         for &rank in self.counts.keys().filter(|rank| **rank != PARKED) {

@@ -1,5 +1,5 @@
-//! The queue layer: order, leases and dead letters. It has no socket and no clock, and stores
-//! through the ledger.
+//! The queue layer: order, leases, retries and dead letters. It owns their tables, which it reaches
+//! through the ledger. It has no socket and no clock, and knows a push only by its verdict.
 
 pub(super) mod broker;
 mod census;
@@ -32,7 +32,7 @@ pub const TABLES: &[&[&dyn AnyTable]] =
 pub struct Configured {
     pub declaration: Declaration,
     pub owner: Option<Name>,
-    /// Those of its policy.
+    /// The receivers of its policy.
     pub receivers: Option<Vec<Address>>,
     pub order: Order,
 }

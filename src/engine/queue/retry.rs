@@ -169,8 +169,8 @@ fn return_after_outage(reach: Reach) -> Return {
 }
 
 fn describe(entry: &Entry, Attempt { judgement, answer, .. }: &Attempt) -> Stall {
-    let (message, mut cause) =
-        (&entry.stored.message, Reason::new(Cause::Rejected, &judgement.cause).detail);
+    let message = &entry.stored.message;
+    let mut cause = Reason::new(Cause::Rejected, &judgement.cause).detail;
     let is_quotable = message.header.seal.is_none();
     let has_quotation = without_quotation(&cause).len() < cause.len();
     let answer = answer

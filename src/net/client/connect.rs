@@ -17,7 +17,7 @@ use url::{Host, Position, Url};
 use super::{Client, Way};
 use crate::net::socket::{Socket, Stream};
 
-/// RFC 8305 section 5.
+/// How long one address is tried alone (RFC 8305 section 5).
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 
 impl Client {
@@ -52,7 +52,8 @@ async fn connect_to_any(url: &Url) -> io::Result<TcpStream> {
     let port = url.port_or_known_default().unwrap_or(80);
     let mut addresses =
         Vec::from_iter(tokio::net::lookup_host((host_of(url), port)).await?).into_iter();
-    let (mut attempts, mut last_error) = (FuturesUnordered::new(), io::ErrorKind::NotFound.into());
+    let mut attempts = FuturesUnordered::new();
+    let mut last_error = io::ErrorKind::NotFound.into();
     loop {
         attempts.extend(addresses.next().map(TcpStream::connect));
         match tokio::time::timeout(NEXT_ADDRESS_AFTER, attempts.next()).await {

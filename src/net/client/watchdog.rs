@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::wire::Progress;
+use super::wire::RequestProgress;
 use super::{Failure, Settings};
 use crate::model::Extent;
 use crate::net::Socket;
@@ -17,15 +17,15 @@ const TIMEOUTS_IN_ALL: u32 = 5;
 #[derive(Clone)]
 pub struct Watchdog {
     socket: Socket,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<RequestProgress>>,
     timeout: Duration,
     least_rate: Option<u64>,
-    /// For the server. Time in which the answer is not being read does not count.
+    /// How long it has waited for the server. Time in which the answer is not read does not count.
     waited: Duration,
 }
 
 impl Watchdog {
-    pub fn new(socket: Socket, progress: Arc<Mutex<Progress>>, settings: &Settings) -> Self {
+    pub fn new(socket: Socket, progress: Arc<Mutex<RequestProgress>>, settings: &Settings) -> Self {
         let Settings { timeout, least_rate, .. } = *settings;
         Self { socket, progress, timeout, least_rate, waited: Duration::ZERO }
     }

@@ -20,9 +20,9 @@ use crate::net::{Socket, Stream};
 const MAX_HELD_BYTES: usize = 1 << 20;
 const MAX_WRITE_BYTES: usize = 256 << 10;
 
-/// Of the latest request.
+/// How far a connection's latest request has come.
 #[derive(Default)]
-pub struct Progress {
+pub struct RequestProgress {
     sending: Sending,
     pub moved_bytes: u64,
     /// Something was heard while the request was still going.
@@ -34,7 +34,7 @@ pub struct Progress {
     is_let_through: bool,
 }
 
-impl Progress {
+impl RequestProgress {
     pub fn of_request(body: &Arc<()>) -> Self {
         Self { sending: Sending::UnderWay { body: Arc::downgrade(body) }, ..Self::default() }
     }
@@ -58,14 +58,18 @@ enum Sending {
 pub struct Wire {
     socket: Socket,
     stream: Box<dyn Stream>,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<RequestProgress>>,
     held: BytesMut,
     /// How the answers ended, once what is held has been read.
     end: Option<io::Result<()>>,
 }
 
 impl Wire {
-    pub fn new(socket: Socket, stream: Box<dyn Stream>, progress: Arc<Mutex<Progress>>) -> Self {
+    pub fn new(
+        socket: Socket,
+        stream: Box<dyn Stream>,
+        progress: Arc<Mutex<RequestProgress>>,
+    ) -> Self {
         Self { socket, stream, progress, held: BytesMut::new(), end: None }
     }
 
@@ -217,7 +221,7 @@ impl AsyncWrite for Wire {
     }
 }
 
-/// Whether the final status is 2xx. `None` until it has come.
+/// Whether the final status is 2xx, once that has come.
 fn is_success(heard: &[u8]) -> Option<bool> {
     let statuses =
         heard.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"HTTP/1.")?.get(2));

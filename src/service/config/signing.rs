@@ -7,14 +7,20 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::ActiveConfig;
-use crate::model::{Address, Payload};
+use crate::model::{Address, Header, Payload};
 use crate::security::{Unsigned, VerifyError};
 
 /// Each of them lengthens all the others by 270 bytes.
 const MAX_SHARERS: usize = 20;
 
-type Waiting =
-    BTreeMap<(Address, Address), Vec<(Unsigned, oneshot::Sender<Result<Payload, VerifyError>>)>>;
+/// Messages can share a signature only if they have these in common.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Parties {
+    sender: Address,
+    to: Address,
+}
+
+type Waiting = BTreeMap<Parties, Vec<(Unsigned, oneshot::Sender<Result<Payload, VerifyError>>)>>;
 
 pub struct Signing {
     waiting: Mutex<Waiting>,
@@ -37,28 +43,31 @@ impl Signing {
 impl ActiveConfig {
     pub async fn sign(
         self: &Arc<Self>,
-        parties: (Address, Address),
+        header: &Header,
         message: Unsigned,
     ) -> Result<Payload, VerifyError> {
-        let (config, (requester, signed)) = (self.clone(), oneshot::channel());
+        let parties = Parties { sender: header.sender.clone(), to: header.to.clone() };
+        let config = self.clone();
+        let (requester, signed) = oneshot::channel();
         self.signing.waiting().entry(parties.clone()).or_default().push((message, requester));
         // A task, since it may be signing for others when this request is given up.
         tokio::spawn(async move { config.sign_waiting(parties).await });
         signed.await.map_err(VerifyError::new)?
     }
 
-    async fn sign_waiting(self: &Arc<Self>, parties: (Address, Address)) {
+    async fn sign_waiting(self: &Arc<Self>, parties: Parties) {
         let _signer = self.signing.signers.acquire().await;
         let Some(mut first) = self.signing.waiting().remove(&parties) else { return };
         if first.len() > MAX_SHARERS {
             let rest = first.split_off(MAX_SHARERS);
             self.signing.waiting().entry(parties.clone()).or_default().splice(..0, rest);
         }
-        let (config, (messages, requesters)): (_, (Vec<_>, Vec<_>)) =
-            (self.clone(), first.into_iter().unzip());
+        let config = self.clone();
+        let (messages, requesters): (Vec<_>, Vec<_>) = first.into_iter().unzip();
         // A signature takes milliseconds, in which a worker would serve nobody else.
         let _ = tokio::task::spawn_blocking(move || {
-            let signed = config.keys().and_then(|keys| keys.sign_together(&parties.0, messages));
+            let signed =
+                config.keys().and_then(|keys| keys.sign_together(&parties.sender, messages));
             for (place, requester) in requesters.into_iter().enumerate() {
                 let _ = requester.send(
                     signed

@@ -85,6 +85,6 @@ impl Push<'_> {
         let room_until = Some(Instant::now() + self.delivery.life_left());
         let rest = Rest { reader, digest: None, room_until };
         let Delivery { message, age, .. } = self.delivery;
-        self.session().prepare_reply((message, *age), answer, kind, rest).await
+        self.session().prepare_reply(message, *age, answer, kind, rest).await
     }
 }

@@ -40,7 +40,7 @@ impl Session {
         self.run(move |core, caller| core.read_archived(caller, id)).await
     }
 
-    /// With the application's own bytes, unless a policy keeps those from operators.
+    /// Gives an entry with the application's own bytes, unless a policy keeps those from operators.
     pub async fn open_archived(&self, id: MessageId) -> Result<(Archived, Delivery), Refusal> {
         let (found, mut delivery) = self.read_archived(id).await?;
         self.service.config().rights.check_open(&delivery.message.header)?;

@@ -25,7 +25,7 @@ pub struct Rest<'a> {
     pub reader: Option<&'a mut Reader>,
     /// It is given all that the reader gives.
     pub digest: Option<&'a mut ContentDigest>,
-    /// Until when a want of room is waited out, for a body that cannot be sent again.
+    /// The time until which a want of room is waited out, for a body that cannot be sent again.
     pub room_until: Option<Instant>,
 }
 
@@ -37,14 +37,17 @@ impl Session {
         compression: Compression,
         Rest { reader: mut rest, mut digest, room_until }: Rest<'_>,
     ) -> Result<(), Refusal> {
-        let (Draft { header, payload }, mut chunks) = (draft, Chunks::default());
+        let Draft { header, payload } = draft;
+        let mut chunks = Chunks::default();
         let mut packer = Packer::new(compression, header.seal);
         let mut unstored = payload.body.split_off(PART_BYTES.min(payload.body.len()));
         let store = async {
             loop {
                 if let Some(rest) = rest.as_mut().filter(|_| unstored.is_empty()) {
                     unstored = rest.take(PAGE_BYTES).await?;
-                    digest.iter_mut().for_each(|digest| digest.update(&unstored));
+                    if let Some(digest) = &mut digest {
+                        digest.update(&unstored);
+                    }
                 }
                 if unstored.is_empty() {
                     return Ok(());
@@ -52,7 +55,7 @@ impl Session {
                 let page = unstored.split_to(PAGE_BYTES.min(unstored.len()));
                 let parts = page.chunks(PART_BYTES).map(|part| packer.part(&page.slice_ref(part)));
                 let parts = parts.collect::<Result<Vec<_>, _>>()?;
-                chunks = Box::pin(self.store_parts(header, (chunks, parts), room_until)).await?;
+                chunks = Box::pin(self.store_parts(header, chunks, parts, room_until)).await?;
             }
         };
         if let Err(refusal) = store.await {
@@ -66,11 +69,13 @@ impl Session {
     async fn store_parts(
         &self,
         header: &Header,
-        (chunks, parts): (Chunks, Vec<Bytes>),
+        chunks: Chunks,
+        parts: Vec<Bytes>,
         room_until: Option<Instant>,
     ) -> Result<Chunks, Refusal> {
         loop {
-            let (header, parts) = (header.clone(), parts.clone());
+            let header = header.clone();
+            let parts = parts.clone();
             let stored =
                 self.run(move |core, caller| core.upload(caller, &header, chunks, parts)).await;
             let may_wait = matches!(stored, Err(Refusal::Full(_)))
@@ -94,7 +99,8 @@ impl Session {
         unpacker: Unpacker,
     ) -> BoxStream<'static, Result<Bytes, Refusal>> {
         let next_page = |(session, mut unpacker, first): (Self, Unpacker, u32)| async move {
-            let (chunks, count) = (unpacker.packing.chunks, PARTS_AT_ONCE as u32);
+            let chunks = unpacker.packing.chunks;
+            let count = PARTS_AT_ONCE as u32;
             if first >= chunks.parts {
                 return Ok(unpacker.finish().map(|()| None)?);
             }
@@ -116,7 +122,7 @@ impl Session {
         Ok(())
     }
 
-    /// All of a received body. `start` is the payload's body, and `rest` the delivery's.
+    /// Gives all of a received body. `start` is the payload's body, and `rest` the delivery's.
     pub fn body(&self, start: Bytes, rest: Option<Unpacker>) -> Body {
         let Some(rest) = rest else { return start.into() };
         let length = Some(rest.length());

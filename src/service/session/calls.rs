@@ -21,11 +21,11 @@ pub enum CallEnd {
     NotYet,
 }
 
-/// Opened for its caller.
+/// A reply that has been opened for its caller.
 pub struct Reply {
     pub answer: Answer,
     pub kind: ReplyKind,
-    /// For a body that is too large to be held whole.
+    /// What follows the payload's body, if that is too large to be held whole.
     pub rest: Option<Unpacker>,
 }
 
@@ -81,9 +81,8 @@ impl Session {
         let answer = Answer { status, headers: Vec::new(), payload };
         let kind = if is_fault || status >= 400 { ReplyKind::Fault } else { ReplyKind::Result };
         self.service.live.recorders.show_answer(request.id, &answer);
-        let reply = self
-            .prepare_reply_under(&policy, (&request, age), (answer, kind), Rest::default())
-            .await?;
+        let reply =
+            self.prepare_reply_under(&policy, &request, age, answer, kind, Rest::default()).await?;
         self.run(move |core, caller| core.reply(caller, &answering, reply)).await
     }
 

@@ -9,7 +9,7 @@ use crate::envelope::outcome::{Assessment, NamedCondition};
 use crate::model::{Condition, Event, Invalid, MessageId, Name, Outcome, Refusal, Timestamp};
 
 impl Session {
-    /// With the time at which it was processed, if the node's archive knows.
+    /// Gives a message's state, and the time at which it was processed if the node's archive knows.
     pub async fn state(
         &self,
         id: MessageId,
@@ -57,7 +57,8 @@ impl Session {
         &self,
         id: MessageId,
         part: String,
-        (name, inline): (Option<Name>, Option<Condition>),
+        name: Option<Name>,
+        inline: Option<Condition>,
     ) -> Result<Assessment, Refusal> {
         let replaced = self.run(move |core, caller| {
             core.replace_condition(caller, id, &part, (name.as_ref(), inline.as_ref()))?;

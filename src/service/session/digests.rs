@@ -20,7 +20,8 @@ impl Digests {
         for (name, value) in &header.properties {
             content.add(format!("property {name:?} {value}"));
         }
-        let (mut question, mut caller) = (String::new(), String::new());
+        let mut question = String::new();
+        let mut caller = String::new();
         for (name, value) in &header.http_headers {
             let line = format!("header {} {value}", name.to_ascii_lowercase());
             match HeaderKind::of(name, value) {

@@ -16,7 +16,7 @@ use crate::model::{Message, MessageId, Refusal};
 /// A redrive stays open this long, so that one which was asked for at the same time overlaps it.
 const AT_ONCE: Duration = Duration::from_millis(150);
 
-/// For each request that is disposing of letters: the number of the first letter since it began. A
+/// The number of the first letter since each request that is disposing of letters began. A
 /// redriven message can die again within a millisecond, and requests that overlap must not take
 /// that new letter for the one that they meant.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Horizons {
 #[derive(Default, Serialize)]
 pub struct LetterCounts {
     causes: BTreeMap<&'static str, u64>,
-    /// Above the number of each that was counted, and of none that came later.
+    /// This is above the number of each letter that was counted, and of none that came later.
     before: u64,
 }
 
@@ -80,7 +80,8 @@ impl Session {
 
     /// The first with a number above `after`, as it is stored.
     pub async fn find_letter(&self, id: MessageId, after: u64) -> Result<WholeLetter, Refusal> {
-        let (selection, mut found) = (Selection { id: Some(id), ..Selection::default() }, None);
+        let selection = Selection { id: Some(id), ..Selection::default() };
+        let mut found = None;
         let gather = |letter: Option<_>| {
             found = letter;
             if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -94,9 +95,10 @@ impl Session {
         found.ok_or_else(|| Refusal::NotFound(format!("this node has no dead letter {id}")))
     }
 
-    /// Opened, if the caller's key can open it.
+    /// Gives a dead letter, which is opened if the caller's key can open it.
     pub async fn read_letter(&self, id: MessageId) -> Result<WholeLetter, Refusal> {
-        let (mut letter, config) = (self.find_letter(id, 0).await?, self.service.config());
+        let mut letter = self.find_letter(id, 0).await?;
+        let config = self.service.config();
         let Message { header, payload, .. } = &mut letter.delivery.message;
         let reader = std::slice::from_ref(self.address());
         let open = |seal| config.keys()?.open(header, seal, payload, reader, Duration::MAX);
@@ -116,7 +118,8 @@ impl Session {
         let own = Arc::new(self.service.node.run(Core::dead_letter_horizon).await?);
         let horizon = self.service.horizons.lowest_with(&own);
         selection.before = Some(selection.before.map_or(horizon, |before| before.min(horizon)));
-        let (mut all, is_redrive) = (Disposed::default(), disposal != Disposal::Purge);
+        let mut all = Disposed::default();
+        let is_redrive = disposal != Disposal::Purge;
         let gather = |Disposed { count, refusal }| {
             all = Disposed { count: all.count + count, refusal: all.refusal.take().or(refusal) };
             ControlFlow::Continue(())

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 impl Session {
-    /// Without a name, the node picks one.
+    /// Declares a queue. The node picks a name if none is given.
     pub async fn declare_queue(
         &self,
         name: Option<Name>,
@@ -100,7 +100,7 @@ impl Session {
     }
 }
 
-/// With the bindings, if they were asked for.
+/// How far a request about bindings has come. Its result has the bindings, if they were asked for.
 pub enum BindingProgress {
     DoneHere(Vec<Binding>),
     DoneAfar(MessageId, Vec<Binding>),

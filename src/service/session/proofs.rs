@@ -42,8 +42,9 @@ impl Session {
             tokio::time::sleep(RETRY_AFTER).await;
             return Ok(());
         };
-        let (config, mut numbers, mut by_origin) =
-            (self.service.config(), Vec::new(), BTreeMap::<NodeName, Vec<_>>::new());
+        let config = self.service.config();
+        let mut numbers = Vec::new();
+        let mut by_origin = BTreeMap::<NodeName, Vec<_>>::new();
         config.keys()?;
         for (number, mut delivery, time, result) in due {
             let digest = self.digest(&mut delivery).await;
@@ -83,11 +84,11 @@ impl Session {
         self.service.node.run(move |core| core.send_proofs(&numbers, signed)).await
     }
 
-    /// Of the bytes that its sender wrote.
+    /// The digest of the bytes that the message's sender wrote.
     async fn digest(&self, delivery: &mut Delivery) -> Result<[u8; 32], Refusal> {
         delivery.check_intact()?;
-        let (config, Message { header, payload, .. }) =
-            (self.service.config(), &mut delivery.message);
+        let config = self.service.config();
+        let Message { header, payload, .. } = &mut delivery.message;
         if let Some(seal) = header.seal {
             *payload = config.keys()?.open(
                 header,

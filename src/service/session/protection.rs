@@ -26,8 +26,8 @@ impl Session {
         algorithm: Option<Algorithm>,
         rest: Rest<'_>,
     ) -> Result<(), Refusal> {
-        let (config, Header { sender, to, .. }) =
-            (self.service.config(), &*submission.draft.header);
+        let config = self.service.config();
+        let Header { sender, to, .. } = &*submission.draft.header;
         config.rights.topology.node(&to.node)?;
         let policy = config.rights.check_put(&self.caller, to)?;
         if let Ok(keys) = config.keys()
@@ -75,23 +75,27 @@ impl Session {
     /// Checks the responder against the request's reply policy, and seals its answer as that asks.
     pub async fn prepare_reply(
         &self,
-        (request, age): (&Message<impl Sync>, Duration),
+        request: &Message<impl Sync>,
+        age: Duration,
         answer: Answer,
         kind: ReplyKind,
         rest: Rest<'_>,
     ) -> Result<Draft, Refusal> {
         let policy = self.service.config().rights.reply_policy(&request.header);
-        self.prepare_reply_under(&policy, (request, age), (answer, kind), rest).await
+        self.prepare_reply_under(&policy, request, age, answer, kind, rest).await
     }
 
     pub(super) async fn prepare_reply_under(
         &self,
         policy: &ReplyPolicy,
-        (request, age): (&Message<impl Sync>, Duration),
-        (Answer { status, headers, payload }, kind): (Answer, ReplyKind),
+        request: &Message<impl Sync>,
+        age: Duration,
+        Answer { status, headers, payload }: Answer,
+        kind: ReplyKind,
         rest: Rest<'_>,
     ) -> Result<Draft, Refusal> {
-        let (config, Message { id, header: asked, .. }) = (self.service.config(), request);
+        let config = self.service.config();
+        let Message { id, header: asked, .. } = request;
         let Role::Request { reply_to, .. } = &asked.role else {
             return Err(Invalid::new(format!(
                 "the message {id} asks for no reply; acknowledge it"
@@ -99,10 +103,8 @@ impl Session {
             .into());
         };
         Rights::check_responder(policy, self.address())?;
-        let (role, lifetime) = (
-            Role::Reply { relates_to: asked.mends().unwrap_or(*id), status, kind },
-            config.rights.topology.limits.ttl,
-        );
+        let role = Role::Reply { relates_to: asked.mends().unwrap_or(*id), status, kind };
+        let lifetime = config.rights.topology.limits.ttl;
         let header = Header::new(self.address().clone(), reply_to.clone(), role, lifetime);
         let mut draft = Draft {
             header: Header { priority: asked.priority, http_headers: headers, ..header }.into(),
@@ -132,8 +134,7 @@ impl Session {
             match config.keys()?.seal(header, seal, payload, &readers).map_err(unavailable)? {
                 Sealed::Whole(payload) => payload,
                 Sealed::Unsigned(message) => {
-                    let parties = (header.sender.clone(), header.to.clone());
-                    Box::pin(config.sign(parties, message)).await.map_err(unavailable)?
+                    Box::pin(config.sign(header, message)).await.map_err(unavailable)?
                 }
             };
         Ok(())

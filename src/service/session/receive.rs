@@ -20,7 +20,7 @@ const PUSHED_BYTES: u64 = 1 << 20;
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Session {
-    /// For a consumer, which has read what it is given. It stops waiting once it is `gone`.
+    /// Leases messages to a consumer, which has then read them. It stops waiting once that is `gone`.
     pub async fn receive(
         &self,
         queue: &Name,
@@ -40,9 +40,11 @@ impl Session {
                 "the queue `{queue}` is pushed to a service; use Peek to look at it"
             )));
         }
-        let (deadline, mut gone) = (Instant::now() + wait, pin!(gone));
+        let deadline = Instant::now() + wait;
+        let mut gone = pin!(gone);
         loop {
-            let (name, wait) = (queue.clone(), deadline.saturating_duration_since(Instant::now()));
+            let name = queue.clone();
+            let wait = deadline.saturating_duration_since(Instant::now());
             let mut taken =
                 self.run(move |core, caller| core.take(caller, &name, limits, wait)).await?;
             if taken.is_empty() && !wait.is_zero() {
@@ -66,7 +68,7 @@ impl Session {
         }
     }
 
-    /// For a worker of the node's own, whose leases never lapse. It waits for as long as it takes.
+    /// Leases messages to a push worker. The leases never lapse, and it waits as long as it takes.
     pub async fn receive_next(&self, queue: &Name, messages: usize) -> Leased {
         let limits = ReceiveLimits { messages, bytes: PUSHED_BYTES, lease: None };
         while !self.service.tasks.stopping.is_cancelled() {
@@ -111,7 +113,8 @@ impl Session {
     /// One that cannot be trusted is dead-lettered, never handed over. One that cannot be opened
     /// just now goes back, and nothing overtakes it.
     async fn open_all(&self, taken: Leased) -> Result<Leased, Refusal> {
-        let (mut taken, mut opened) = (taken.into_iter(), Vec::new());
+        let mut taken = taken.into_iter();
+        let mut opened = Vec::new();
         while let Some((lease, mut delivery)) = taken.next() {
             let Err(refusal) = self.open(&mut delivery).await else {
                 opened.push((lease, delivery));
@@ -168,7 +171,8 @@ impl Session {
 
     /// Tells the core of a push that did not deliver. The future resolves once the worker may go on.
     pub fn report(&self, lease: Lease, attempt: Attempt) -> impl Future<Output = ()> + use<> {
-        let (held, key) = (lease.clone(), WakeKey::Queue(lease.queue.clone()));
+        let held = lease.clone();
+        let key = WakeKey::Queue(lease.queue.clone());
         drop(self.run(move |core, caller| core.report(caller, &lease, attempt)));
         let over = self
             .service

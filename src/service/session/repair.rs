@@ -13,7 +13,7 @@ use crate::model::{Address, MENDS, Message, MessageId, Name, Options, Payload, R
 use crate::net::Body;
 use crate::soap::media::{Media, Packaging};
 
-/// For a message that a consumer or a service has just now.
+/// How long a repair waits for a message that a consumer or a service has just now.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Nothing wakes a queue's waiters when a message is processed.
 const RECHECK: Duration = Duration::from_millis(200);

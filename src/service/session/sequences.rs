@@ -37,13 +37,15 @@ impl Session {
         self.in_sequence(move |core, caller| core.terminate_sequence(caller, &sequence)).await
     }
 
-    /// Like `submit`, but only the number tells a duplicate.
+    /// Submits a message of a sequence, where only the number tells a duplicate.
     pub async fn submit_numbered(
         &self,
         numbered: Numbered,
         mut message: Option<NewMessage>,
     ) -> Result<Taken, SequenceError> {
-        message.iter_mut().for_each(NewMessage::forget_own_id);
+        if let Some(message) = &mut message {
+            message.forget_own_id();
+        }
         let (submission, _source) = match message {
             Some(message) => Some(self.prepare(message).await?).unzip(),
             None => (None, None),

@@ -24,7 +24,7 @@ use crate::soap::inspect::{Summary, inspect, inspect_start};
 /// An application's payload that is within the limits.
 pub struct Inspected {
     pub payload: Payload,
-    /// `None` for one that is carried unread. Else it is SOAP, as far as it has been read.
+    /// What has been read of it as SOAP. A payload that is carried unread has no summary.
     pub summary: Option<Box<Summary>>,
     source: Option<BodyInFlight>,
 }
@@ -43,7 +43,7 @@ impl Inspected {
 /// It holds a body's share of the memory budget.
 pub(super) struct BodyInFlight {
     reader: Reader,
-    /// With one, the reader has more of the body.
+    /// A place among the node's uploads, which is held if the reader has more of the body.
     upload: Option<OwnedSemaphorePermit>,
 }
 
@@ -52,7 +52,7 @@ pub(super) struct BodyInFlight {
 pub struct GivenId {
     text: String,
     kind: IdKind,
-    /// For the id of a request that holds several messages: the digest of them all. Another
+    /// The digest of all the messages of a request that holds several under one id. Another
     /// request under that id is then new in each of its messages.
     request: Option<[u8; 32]>,
     place: usize,
@@ -81,38 +81,38 @@ pub struct NewMessage {
     pub idempotency_key: Option<String>,
     /// It serves as its `wsa:MessageID` if it has none: one that follows from the request that it came in.
     pub enclosing_id: Option<GivenId>,
-    /// Those that are to reach the service.
+    /// The headers that are to reach the service.
     pub http_headers: Vec<(String, String)>,
     /// Makes it a request.
     pub expecting: Option<Expecting>,
-    /// In place of one that the options name.
+    /// A condition given in full, in place of one that the options name.
     pub condition: Option<Condition>,
 }
 
 impl NewMessage {
     pub fn new(to: Address, envelope: Inspected, options: Options) -> Self {
-        let (idempotency_key, enclosing_id, http_headers, expecting, condition) =
-            Default::default();
         Self {
             to,
             envelope,
             options,
-            idempotency_key,
-            enclosing_id,
-            http_headers,
-            expecting,
-            condition,
+            idempotency_key: None,
+            enclosing_id: None,
+            http_headers: Vec::new(),
+            expecting: None,
+            condition: None,
         }
     }
 
-    /// On its sender's own connection.
+    /// Whether its sender awaits the reply on its own connection.
     pub fn awaits_a_reply(&self) -> bool {
         matches!(&self.expecting, Some(Expecting::Call(path)) if path.result == Destination::Connection)
     }
 
     pub(super) fn forget_own_id(&mut self) {
         (self.idempotency_key, self.enclosing_id) = (None, None);
-        self.envelope.summary.iter_mut().for_each(|summary| summary.addressing.message_id = None);
+        if let Some(summary) = &mut self.envelope.summary {
+            summary.addressing.message_id = None;
+        }
     }
 
     fn own_id(&self) -> Option<GivenId> {
@@ -136,7 +136,8 @@ impl Session {
         body: Inbound,
         dialect: &Dialect,
     ) -> Result<Inspected, Refused> {
-        let (service, refused) = (&self.service, |refusal| dialect.refuse(refusal));
+        let service = &self.service;
+        let refused = |refusal| dialect.refuse(refusal);
         let limit = service.topology().limits.message_size.as_u64();
         let mut reader = service.budget.reader(body, limit).await.map_err(refused)?;
         let (start, extent) = reader.start().await.map_err(refused)?;
@@ -157,7 +158,7 @@ impl Session {
         self.service.budget.read(body, self.service.config().max_envelope_bytes()).await
     }
 
-    /// For an envelope that came inside a request.
+    /// Inspects an envelope that came inside a request.
     pub fn inspect(&self, payload: Payload) -> Result<Inspected, Refusal> {
         let Inspected { payload, .. } = self.leave_unread(payload)?;
         let summary = inspect(&payload)
@@ -196,7 +197,7 @@ impl Session {
         admitted.inspect(|admissions| self.count(admissions))
     }
 
-    /// Like `submit_all`. It also gives the id of their common outcome.
+    /// Accepts all of the messages or none, and also gives the id of their common outcome.
     pub async fn submit_group(
         &self,
         mut messages: Vec<NewMessage>,

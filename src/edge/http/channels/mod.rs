@@ -1,4 +1,5 @@
 //! `/channels`: subscribing and publishing over WebSocket, and subscribing by server-sent events.
+//! It owns those connections, and reaches the node through a `Subscriber`.
 
 mod events;
 mod socket;

@@ -79,7 +79,8 @@ pub async fn upgrade(
 }
 
 async fn converse(mut socket: WebSocket, mut subscriber: Subscriber) -> Result<(), Error> {
-    let (opened, service) = (Instant::now(), subscriber.service.clone());
+    let opened = Instant::now();
+    let service = subscriber.service.clone();
     let mut heartbeat = tokio::time::interval_at(opened + HEARTBEAT, HEARTBEAT);
     let (code, refusal) = loop {
         tokio::select! {
@@ -120,10 +121,8 @@ async fn answer(subscriber: &mut Subscriber, request: Bytes) -> Result<Frame, Re
             Frame::UnsubscribeResponse(request)
         }
         Frame::Publish(Publish { channel, payload, key, properties }) => {
-            let (channel, options) = (
-                channel.seen_from(&subscriber.service.me),
-                Options { key, properties, ..Options::default() },
-            );
+            let channel = channel.seen_from(&subscriber.service.me);
+            let options = Options { key, properties, ..Options::default() };
             let admission = subscriber.publish(channel, payload, options).await?;
             Frame::PublishResponse(Published {
                 id: admission.id(),

@@ -20,7 +20,7 @@ use crate::soap::dialect::Dialect;
 use crate::soap::inspect::Summary;
 use crate::topology::{HttpUrl, Rewrite};
 
-/// `None` when nobody wants an answer.
+/// Works out where a call's result and its fault go, unless nobody wants either.
 pub async fn return_path(
     edge: &Arc<HttpEdge>,
     to: &Address,
@@ -113,8 +113,10 @@ pub fn id_of(accepted: Accepted) -> Result<MessageId, Refusal> {
 pub async fn answer(
     edge: &Arc<HttpEdge>,
     session: &Session,
-    (id, to): (MessageId, &Address),
-    (path, dialect): (&ReturnPath, &Dialect),
+    id: MessageId,
+    to: &Address,
+    path: &ReturnPath,
+    dialect: &Dialect,
     wait: Duration,
 ) -> Result<Response, Refusal> {
     let is_heard = |kind| *path.destination(kind) == Destination::Connection;

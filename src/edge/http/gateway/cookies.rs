@@ -33,7 +33,8 @@ pub fn fit(headers: &mut HeaderMap, scope: impl FnOnce() -> CookieScope) {
     if !headers.contains_key(SET_COOKIE) {
         return;
     }
-    let (cookies, scope) = (net::select_headers(headers, &[SET_COOKIE.to_string()]), scope());
+    let cookies = net::select_headers(headers, &[SET_COOKIE.to_string()]);
+    let scope = scope();
     headers.remove(SET_COOKIE);
     for cookie in cookies.iter().flat_map(|(_, cookie)| scope.copies(cookie)) {
         net::add_header(headers, SET_COOKIE, &cookie);
@@ -46,8 +47,11 @@ impl CookieScope {
     }
 
     pub fn of_service(to: &Address, door: &Door, head: &Parts) -> Self {
-        let (config, root, path) = (door.config, door.root(head), head.uri.path());
-        let (topology, request) = (&config.rights.topology, under(&root, path));
+        let config = door.config;
+        let root = door.root(head);
+        let path = head.uri.path();
+        let topology = &config.rights.topology;
+        let request = under(&root, path);
         let service_of = |address: &Address| Some(&topology.queue(address)?.deliver.as_ref()?.0);
         let (Some(service), Ok(node)) = (service_of(to), topology.node(&to.node)) else {
             return Self::of_one_path(request);
@@ -76,10 +80,11 @@ impl CookieScope {
         Self { request, service_path: service.path().to_owned(), siblings }
     }
 
-    /// RFC 6265 section 5.2.
+    /// Gives a `Set-Cookie` value once for each path that it needs here (RFC 6265 section 5.2).
     fn copies(&self, cookie: &str) -> Vec<String> {
         let mut parts = cookie.split(';');
-        let (mut kept, mut path) = (parts.next().unwrap_or("").to_owned(), None);
+        let mut kept = parts.next().unwrap_or("").to_owned();
+        let mut path = None;
         for attribute in parts {
             let (name, value) = attribute.split_once('=').unwrap_or((attribute, ""));
             match name.trim().to_ascii_lowercase().as_str() {

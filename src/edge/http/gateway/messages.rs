@@ -75,7 +75,9 @@ async fn look_up(session: &Session, id: &str) -> Result<(MessageId, Value), Refu
     let id = id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))?;
     let (state, processed, assessment) = session.state(id).await?;
     let mut body = describe(id, &state, assessment);
-    processed.into_iter().for_each(|at| body["processed"] = at.to_string().into());
+    if let Some(at) = processed {
+        body["processed"] = at.to_string().into();
+    }
     Ok((id, body))
 }
 

@@ -1,4 +1,5 @@
-//! `/send` and `/call`: the way in for applications that know nothing of Waystation.
+//! `/send` and `/call`: the way in for applications that know nothing of Waystation. It turns a
+//! plain request into a message and a reply into a plain response, through the caller's session.
 
 mod call;
 mod cookies;
@@ -44,7 +45,8 @@ pub async fn post(
     dialect: Dialect,
 ) -> Result<Response, Refused> {
     let (head, body) = request.into_parts();
-    let (labels, body) = (net::payload(&head.headers, ()), Inbound::http(&head.headers, body));
+    let labels = net::payload(&head.headers, ());
+    let body = Inbound::http(&head.headers, body);
     let mut envelope = session.read(labels, body, &dialect).await?;
     let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
     let accept = async {
@@ -78,48 +80,45 @@ pub async fn post(
             expecting: path.clone().map(|path| Expecting::Call(path.into())),
             ..NewMessage::new(to.clone(), envelope, options)
         };
-        let (mut response, is_duplicate) =
-            match reliable.zip(sequenced) {
-                Some((endpoint, request)) => {
-                    let url = under(&door.root(&head), head.uri.path());
-                    let (url, limits) = (url.as_str(), &door.config.rights.topology.limits);
-                    let message = request.carries_a_message().then_some(message);
-                    let destination =
-                        wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
-                    let outcome = Box::pin(destination.answer(&request, message)).await?;
-                    (
-                        outcome.id.into_iter().fold(
-                            call::respond_as_service(session, outcome.reply),
-                            |response, id| naming(id, response),
-                        ),
-                        outcome.is_duplicate,
-                    )
-                }
-                None => {
-                    let Admission { accepted, is_duplicate } = session.submit(message).await?;
-                    let response = match path {
-                        None => stored(accepted.id()),
-                        Some(path) => {
-                            let id = call::id_of(accepted)?;
-                            let answer = Box::pin(call::answer(
-                                edge,
-                                session,
-                                (id, &to),
-                                (&path, &dialect),
-                                wait,
-                            ))
-                            .await;
-                            answer.unwrap_or_else(|refusal| {
-                                let refusal = refusal.within(format_args!(
-                                    "the call was accepted, but the reply to {id} is withheld"
-                                ));
-                                naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
-                            })
-                        }
-                    };
-                    (response, is_duplicate)
-                }
-            };
+        let (mut response, is_duplicate) = match reliable.zip(sequenced) {
+            Some((endpoint, request)) => {
+                let url = under(&door.root(&head), head.uri.path());
+                let url = url.as_str();
+                let limits = &door.config.rights.topology.limits;
+                let message = request.carries_a_message().then_some(message);
+                let destination =
+                    wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
+                let outcome = Box::pin(destination.answer(&request, message)).await?;
+                (
+                    outcome
+                        .id
+                        .into_iter()
+                        .fold(call::respond_as_service(session, outcome.reply), |response, id| {
+                            naming(id, response)
+                        }),
+                    outcome.is_duplicate,
+                )
+            }
+            None => {
+                let Admission { accepted, is_duplicate } = session.submit(message).await?;
+                let response = match path {
+                    None => stored(accepted.id()),
+                    Some(path) => {
+                        let id = call::id_of(accepted)?;
+                        let answer =
+                            Box::pin(call::answer(edge, session, id, &to, &path, &dialect, wait))
+                                .await;
+                        answer.unwrap_or_else(|refusal| {
+                            let refusal = refusal.within(format_args!(
+                                "the call was accepted, but the reply to {id} is withheld"
+                            ));
+                            naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
+                        })
+                    }
+                };
+                (response, is_duplicate)
+            }
+        };
         cookies::fit(response.headers_mut(), || CookieScope::of_service(&to, &door, &head));
         if is_duplicate {
             net::add_header(response.headers_mut(), DUPLICATE, "true");

@@ -11,7 +11,7 @@ use crate::soap::inspect::Summary;
 use crate::soap::select::Selector;
 use crate::topology::{Accept, EndpointMode, EndpointSettings};
 
-/// Just under the 60 s after which PHP and WCF clients give up.
+/// A call waits just under the 60 s after which PHP and WCF clients give up.
 const DEFAULT_WAIT: Duration = Duration::from_secs(55);
 pub const SINGLE_WSDL: &str = "singleWsdl";
 const NAMES: [&str; 10] = [

@@ -19,7 +19,8 @@ use crate::soap::wsdl::Document;
 pub async fn wsdl(
     edge: &Arc<HttpEdge>,
     session: &Session,
-    (target, url): (&hyper::Uri, url::Url),
+    target: &hyper::Uri,
+    url: url::Url,
     entrance: Result<Entrance, Refusal>,
 ) -> Result<Response, Refusal> {
     if let Ok(entrance) = &entrance {

@@ -14,7 +14,7 @@ use crate::topology::QueueSettings;
 
 const MAX_LOCATION_CHARS: usize = 300;
 
-/// All of an answer, or the start of a large one.
+/// Reads all of an answer, or the start of a large one.
 pub async fn read_start(
     arriving: &mut Arriving,
     queue: &QueueSettings,
@@ -26,7 +26,8 @@ pub async fn read_start(
         Err(refusal) => Err(refusal.clone()),
     };
     let (bytes, extent) = start.clone().unwrap_or((Default::default(), Extent::Part));
-    let (status, payload) = (head.status.as_u16(), net::payload(&head.headers, bytes));
+    let status = head.status.as_u16();
+    let payload = net::payload(&head.headers, bytes);
     let content =
         start.map(|_| Content::of(&payload, extent)).map_err(|refusal| refusal.to_string());
     // A query may hold a session's secret.
@@ -34,7 +35,8 @@ pub async fn read_start(
         net::header(&head.headers, header::LOCATION).filter(|_| head.status.is_redirection());
     let location =
         location.map(|it| it.chars().take_while(|c| *c != '?').take(MAX_LOCATION_CHARS).collect());
-    let (rule, credentials) = (&queue.pass_headers, whose_credentials(queue, message));
+    let rule = &queue.pass_headers;
+    let credentials = whose_credentials(queue, message);
     let mut headers = passing::pick(rule, &head.headers);
     if rule.passes(AUTHORIZATION) && !rule.passes(header::WWW_AUTHENTICATE.as_str()) {
         // Many clients show their credentials only when they are challenged.
@@ -78,7 +80,7 @@ fn shed_headers(headers: &mut Vec<(String, String)>, payload: &Payload) {
     }
 }
 
-/// RFC 9110 section 10.2.3: seconds, or a date.
+/// Reads `Retry-After`, which is seconds or a date (RFC 9110 section 10.2.3).
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = net::header(headers, header::RETRY_AFTER)?;
     let until_date =

@@ -50,7 +50,7 @@ impl Desk<'_> {
         ReplaceCondition { id, part, condition_name, condition }: ReplaceCondition,
     ) -> Result<Assessment, Refusal> {
         self.session
-            .replace_condition(id, part.unwrap_or_default(), (condition_name, condition))
+            .replace_condition(id, part.unwrap_or_default(), condition_name, condition)
             .await
     }
 

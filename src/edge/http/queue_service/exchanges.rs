@@ -16,7 +16,7 @@ use crate::model::{self, BindingOperation, Refusal, Target};
 use crate::net::server::{Response, respond_with};
 use crate::service::BindingProgress;
 
-/// For a far node's answer, before a request is called pending.
+/// How long a far node's answer is awaited before a request is called pending.
 const FAR_WAIT: Duration = Duration::from_secs(3);
 
 impl Desk<'_> {
@@ -110,7 +110,7 @@ fn result(progress: BindingProgress) -> BindingResult {
     BindingResult { state, request, bindings: bindings.into_iter().map(show).collect() }
 }
 
-/// In the form that `Bind` and `Unbind` take.
+/// Gives a binding in the form that `Bind` and `Unbind` take.
 fn show(model::Binding { to, key, rule, headers }: model::Binding) -> Binding {
     let present =
         headers.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone()).collect();

@@ -16,7 +16,8 @@ const START_BYTES: usize = 64 * 1024;
 pub async fn read_request(
     service: &Arc<Service>,
     credentials: Credentials,
-    (labels, body): (Payload<()>, Inbound),
+    labels: Payload<()>,
+    body: Inbound,
     dialect: &mut Dialect,
 ) -> Result<(Session, Payload, Share), Refusal> {
     let (session, (body, share)) = match service.authenticate(credentials).await {

@@ -44,7 +44,8 @@ impl Desk<'_> {
 
     /// Gives the request's `wsa:MessageID`, with a digest of its messages.
     pub(super) fn request_id(&self, messages: &[Outgoing]) -> Option<GivenId> {
-        let (id, mut digest) = (self.addressing.message_id.as_ref()?, Sha256::new());
+        let id = self.addressing.message_id.as_ref()?;
+        let mut digest = Sha256::new();
         for Outgoing { to, key, properties, payload, .. } in messages {
             digest.update(format!("{to} {key:?} {properties:?}"));
             digest.update(ContentDigest::begin(payload, Extent::Whole).finish());
@@ -52,7 +53,7 @@ impl Desk<'_> {
         Some(GivenId::of_request(id.clone(), digest.finalize().into()))
     }
 
-    /// With `terms`, it is a request even if it names no reply queue.
+    /// Makes the message to submit. With `terms`, it is a request even if it names no reply queue.
     pub(super) fn new_message(
         &self,
         message: Outgoing,

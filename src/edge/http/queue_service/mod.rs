@@ -1,4 +1,5 @@
-//! `/queue`: the way in for applications that are written for Waystation.
+//! `/queue`: the way in for applications that are written for Waystation. Each operation of its
+//! WSDL is read by `envelope`, and carried out through the caller's session.
 
 mod conditions;
 mod exchanges;
@@ -32,7 +33,7 @@ use crate::soap::security::Security;
 const WSDL: &str = include_str!("../../../../schemas/queue.wsdl");
 const ADDRESS_IN_WSDL: &str = "http://127.0.0.1:7401/queue";
 
-/// Of messages, leases or dead letters in one request or response.
+/// The most messages, leases or dead letters in one request or response.
 const MAX_BATCH: usize = 1000;
 
 pub fn wsdl(url: &url::Url) -> Response {
@@ -49,9 +50,10 @@ pub async fn answer(
         let (head, body) = request.into_parts();
 
         let credentials = super::credentials::of_request(&head.headers, socket);
-        let body = (net::payload(&head.headers, ()), Inbound::http(&head.headers, body));
+        let labels = net::payload(&head.headers, ());
+        let body = Inbound::http(&head.headers, body);
         let (mut session, payload, share) =
-            login::read_request(service, credentials, body, &mut dialect).await?;
+            login::read_request(service, credentials, labels, body, &mut dialect).await?;
         let (version, addressing, token, request) = Envelope::read(&payload, |envelope| {
             let addressing = envelope.addressing();
             dialect = Dialect::Soap(envelope.version, addressing.relation());
@@ -89,11 +91,11 @@ struct Desk<'a> {
     socket: &'a Socket,
     version: Version,
     addressing: Addressing,
-    /// Of the response: that of the request, unless it asks for another.
+    /// The response's encoding, which is the request's unless that asks for another.
     encoding: Encoding,
     /// A response has room for one body that is too large to hold.
     splice: Mutex<Option<Splice>>,
-    /// Of the response. Its body must stay as released clients know it.
+    /// The response's headers. They carry what is new, since released clients know its body.
     headers: Mutex<HeaderMap>,
 }
 

@@ -11,15 +11,17 @@ use crate::ledger::{Durability, Ledger, Span, Table};
 use crate::model::Name;
 use crate::topology::Order;
 
-pub const KEYS: Table<(Name, KeyDigest), Key> = Table::new("queue_keys");
+pub const KEYS: Table<QueueKey, Key> = Table::new("queue_keys");
 pub const BY_KEY: Table<(Name, KeyDigest, Place), ()> = Table::new("queue_key_entries");
 pub const HEADS: Table<(Name, Place), KeyDigest> = Table::new("queue_heads");
 
 const INDEXED_AT_ONCE: usize = 1000;
-/// More than can be leased ahead of a key's head.
+/// A search for a key's head looks at more entries than can be leased ahead of it.
 const LOOKED_AT: usize = 64;
 
 type KeyDigest = [u8; 16];
+/// A queue, and one key in it.
+type QueueKey = (Name, KeyDigest);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Encode, Decode)]
 pub struct Key {
@@ -50,7 +52,10 @@ impl Queue {
         if std::mem::replace(&mut self.order, order) == order {
             return false;
         }
-        (self.cursors, self.returned, self.unplaced, self.is_drained) = Default::default();
+        self.cursors.clear();
+        self.returned.clear();
+        self.unplaced.clear();
+        self.is_drained = false;
         let start = if self.depth() == 0 { KeyIndex::Complete } else { KeyIndex::Below((0, 0)) };
         self.key_index.get_or_insert(start);
         true
@@ -120,14 +125,14 @@ impl Queue {
         self.is_indexed(place) && self.unindex_key(ledger, &(name.clone(), key_of(entry)), place)
     }
 
-    /// For an entry that has gone without being read.
+    /// Takes an entry that has gone without being read out of the index.
     pub fn unindex_lost(&mut self, ledger: &mut Ledger, name: &Name, place: Place) {
         if let Some(key) = ledger.get(&HEADS, &(name.clone(), place)) {
             self.unindex_key(ledger, &(name.clone(), key), place);
         }
     }
 
-    fn unindex_key(&mut self, ledger: &mut Ledger, key: &(Name, KeyDigest), place: Place) -> bool {
+    fn unindex_key(&mut self, ledger: &mut Ledger, key: &QueueKey, place: Place) -> bool {
         ledger.delete(&BY_KEY, &(key.0.clone(), key.1, place));
         let state = ledger.get(&KEYS, key).filter(|state| state.head == place);
         state.map(|state| self.choose_head(ledger, key, state)).is_some()
@@ -143,12 +148,7 @@ impl Queue {
     }
 
     /// The first entry that nobody holds, or else the first.
-    fn choose_head(
-        &mut self,
-        ledger: &mut Ledger,
-        key @ (name, digest): &(Name, KeyDigest),
-        old: Key,
-    ) {
+    fn choose_head(&mut self, ledger: &mut Ledger, key @ (name, digest): &QueueKey, old: Key) {
         let span = Span::prefix(key).from(&(name.clone(), *digest, old.floor));
         let mut places = |limit| {
             ledger.scan(&BY_KEY, span.clone(), limit).into_iter().map(|((_, _, place), ())| place)
@@ -170,7 +170,7 @@ impl Queue {
         self.promote(ledger, key, new.head);
     }
 
-    fn promote(&mut self, ledger: &mut Ledger, (name, key): &(Name, KeyDigest), head: Place) {
+    fn promote(&mut self, ledger: &mut Ledger, (name, key): &QueueKey, head: Place) {
         ledger.insert(&HEADS, &(name.clone(), head), key);
         self.is_drained = false;
         // The cursor moves on only when none of these is left, so they are as few as the leases.
@@ -190,7 +190,7 @@ impl Queue {
                 self.place_again(ledger, name, place);
             }
             while !self.is_drained {
-                let heads = self.next_rows(ledger, (&HEADS, name), limit);
+                let heads = self.next_rows(ledger, &HEADS, name, limit);
                 self.is_drained = heads.is_empty();
                 let read = |(place, key)| {
                     let entry = ledger.get(&ENTRIES, &(name.clone(), place));
@@ -208,7 +208,7 @@ impl Queue {
         })
     }
 
-    /// For an entry whose lease has ended.
+    /// Lets an entry whose lease has ended be its key's head again.
     fn place_again(&mut self, ledger: &mut Ledger, name: &Name, place: Place) {
         self.is_drained = false;
         let key = ledger

@@ -43,7 +43,8 @@ impl UnverifiedCounts {
     ) -> Option<Name> {
         let name = self.due.pop_first()?;
         let queue = queues.get_mut(&name)?;
-        let (mut found, mut room) = (BTreeMap::new(), COUNTED_AT_ONCE);
+        let mut found = BTreeMap::new();
+        let mut room = COUNTED_AT_ONCE;
         for &rank in queue.counts().keys() {
             let count = ledger.count(&ENTRIES, Span::prefix(&(name.clone(), rank)), room);
             found.extend((count > 0).then_some((rank, count as u64)));

@@ -17,7 +17,7 @@ pub struct ReceiveLimits {
     pub messages: usize,
     /// The first message is taken whatever its size.
     pub bytes: u64,
-    /// `None` for a push, which the node itself sees through.
+    /// How long the lease lasts. That of a push has no end, since the node itself sees it through.
     pub lease: Option<Duration>,
 }
 
@@ -25,13 +25,13 @@ pub struct ReceiveLimits {
 #[derive(Clone, Copy, Debug)]
 pub enum Return {
     ToItsPlace,
-    /// To its place, as if it had not been taken: no service has seen it.
+    /// It goes to its place, as if it had not been taken: no service has seen it.
     Unseen,
-    /// To its place: the service has answered, but cannot have run it.
+    /// It goes to its place: the service has answered, but cannot have run it.
     TurnedAway,
-    /// To its place, with one of its attempts used up.
+    /// It goes to its place, with one of its attempts used up.
     Failed,
-    /// To the back of the queue, after this long.
+    /// It goes to the back of the queue, after this long.
     Delayed(Duration),
 }
 
@@ -46,7 +46,8 @@ impl Queues {
         let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.queue(name)?.leases.len());
         self.keep_alive(name, now);
         let wanted = if self.is_paused(name) { 0 } else { limits.messages.min(room) };
-        let (mut taken, mut bytes) = (Vec::new(), 0);
+        let mut taken = Vec::new();
+        let mut bytes = 0;
         while let Some(queue) = self.queues.get_mut(name).filter(|_| taken.len() < wanted) {
             let page = queue.front(ledger, name, wanted - taken.len());
             if page.is_empty() {
@@ -147,8 +148,8 @@ impl Queues {
         lease: &Lease,
         how: Return,
     ) -> Result<Entry, Refusal> {
-        let (mut entry, key) =
-            (self.leased(ledger, lease)?, (lease.queue.clone(), self.check_lease(lease)?));
+        let mut entry = self.leased(ledger, lease)?;
+        let key = (lease.queue.clone(), self.check_lease(lease)?);
         match how {
             Return::ToItsPlace | Return::Delayed(_) => {}
             Return::Unseen | Return::TurnedAway => {

@@ -1,4 +1,5 @@
-//! The messages in all of a node's queues, from their arrival to their deadlines.
+//! The messages in all of a node's queues, from their arrival to their deadlines. It owns the leases
+//! and every timer on a message, and touches only the ledger. Rights are checked before it is asked.
 
 mod back_offs;
 mod counts;
@@ -47,7 +48,7 @@ pub struct Queues {
     back_offs: BTreeMap<(Timestamp, Name, Place), Token>,
     idlers: BTreeSet<(Timestamp, Name)>,
     paused: BTreeSet<Name>,
-    /// Those whose backlog is being indexed by key.
+    /// The queues whose backlog is being indexed by key.
     indexing: BTreeSet<Name>,
     unverified: UnverifiedCounts,
     changed: BTreeSet<Name>,
@@ -346,7 +347,7 @@ impl Queues {
     }
 }
 
-/// For a salvage, which has left out the indexes and timers. It gives each queue's depth as it was
+/// Makes the indexes and timers anew after a salvage. It gives each queue's depth as it was
 /// last written down, and as it is.
 pub fn recount(ledger: &mut Ledger) -> Result<BTreeMap<Name, (u64, u64)>, StoreError> {
     let stored = ledger.all(&QUEUES).into_iter().map(|(name, queue)| (name, queue.restarted()));

@@ -42,7 +42,9 @@ impl Queues {
                 (queue.receivers, queue.has_policy) = (receivers, true);
                 self.changed.insert(name.clone());
             }
-            queue.idle_at.take().map(|at| self.idlers.remove(&(at, name)));
+            if let Some(at) = queue.idle_at.take() {
+                self.idlers.remove(&(at, name));
+            }
             (queue.declaration, queue.maker, queue.owner) = (declaration, Maker::Topology, owner);
         }
         self.indexing = self
@@ -122,7 +124,9 @@ impl Queues {
             && let Some(queue) = self.queues.remove(name)
         {
             ledger.delete(&QUEUES, name);
-            queue.idle_at.map(|at| self.idlers.remove(&(at, name.clone())));
+            if let Some(at) = queue.idle_at {
+                self.idlers.remove(&(at, name.clone()));
+            }
             self.changed.insert(name.clone());
             self.stirred.insert(name.clone());
         }
@@ -144,7 +148,9 @@ impl Queues {
         };
         let at =
             queue.idle_at.into_iter().fold(read_until + queue.declaration.idle, Timestamp::max);
-        queue.idle_at.replace(at).map(|old| self.idlers.remove(&(old, name.clone())));
+        if let Some(old) = queue.idle_at.replace(at) {
+            self.idlers.remove(&(old, name.clone()));
+        }
         self.idlers.insert((at, name.clone()));
     }
 
