@@ -246,9 +246,11 @@ fn read_switch(word: &str) -> Result<Switch, Refusal> {
 }
 
 async fn retry(Cleared { admin, .. }: Cleared) -> Answer {
+    // The core is told first, so that whoever wakes finds the stuck messages back in their places.
+    let told = admin.node.retry_now().await;
     admin.peers.retry_now();
-    admin.edge.retry_now();
-    json(admin.node.retry_now().await?)
+    admin.service.hurry_pushes();
+    json(told?)
 }
 
 async fn letters(it: Cleared) -> Answer {

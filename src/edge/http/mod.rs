@@ -1,4 +1,5 @@
-//! SOAP over HTTP: from applications, and to services.
+//! SOAP over HTTP: from applications, and to services. It owns the paths, headers and statuses.
+//! It reaches the node through the `service`, and asks `peer` only about what far nodes know.
 
 mod channels;
 mod credentials;
@@ -16,14 +17,12 @@ mod site;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::sync::Notify;
-
 use self::descriptions::Descriptions;
 use crate::peer::Peers;
 use crate::service::Service;
 
 pub use self::credentials::login;
-pub use self::push::{PushPlan, Pushers, STAND_IN_FOR, judge_answer};
+pub use self::push::{STAND_IN_FOR, judge_answer};
 pub use self::routes::nothing_at;
 pub use self::site::Site;
 
@@ -32,25 +31,12 @@ pub struct HttpEdge {
     peers: Arc<Peers>,
     descriptions: Descriptions,
     cookie_owners: gateway::CookieOwners,
-    /// Rung when an operator ends every back-off.
-    retry: Notify,
-    /// For a replay: it gets every request that is meant for a service.
+    /// In a replay, this address gets every request that is meant for a service.
     stand_in: Option<SocketAddr>,
 }
 
 impl HttpEdge {
     pub fn new(service: Arc<Service>, peers: Arc<Peers>, stand_in: Option<SocketAddr>) -> Self {
-        Self {
-            service,
-            peers,
-            descriptions: Descriptions::default(),
-            cookie_owners: Default::default(),
-            retry: Notify::new(),
-            stand_in,
-        }
-    }
-
-    pub fn retry_now(&self) {
-        self.retry.notify_waiters();
+        Self { service, peers, descriptions: Descriptions::default(), cookie_owners: Default::default(), stand_in }
     }
 }

@@ -1,4 +1,6 @@
-//! WS-ReliableMessaging 1.0 (February 2005) and 1.1, as destination and as source.
+//! WS-ReliableMessaging 1.0 (February 2005) and 1.1, as destination and as source. It owns the
+//! protocol's headers, messages and faults. The numbers are the engine's, and it asks a session
+//! for them.
 
 mod destination;
 mod faults;
@@ -8,4 +10,4 @@ mod wire;
 
 pub use self::destination::{Destination, Request};
 pub use self::policy::add_policy;
-pub use self::source::{Hindrance, Push};
+pub use self::source::NumberedPush;

@@ -24,7 +24,7 @@ pub enum Settlement {
 impl Core {
     /// Ends every back-off.
     pub fn retry_now(&mut self) {
-        self.broker.end_all_back_offs(&mut self.round);
+        self.broker.end_all_back_offs();
         self.transport.probe_now(&self.round);
     }
 
@@ -112,7 +112,7 @@ impl Core {
         // In the same commit, or a crash between the two would have it pushed under a new number.
         self.outbound.settle(&mut self.round.ledger, queue, stored.message.id, self.round.now);
         if let Step::Processed(..) = &step {
-            self.broker.note_taken(&mut self.round, queue);
+            self.broker.note_taken(queue);
         }
         self.round.emit(&stored, step);
         self.round.ledger.release(stored);

@@ -1,6 +1,7 @@
 //! One queue's messages, first in first out per priority. Only what is leased is in memory.
 
 mod keys;
+mod trouble;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +13,8 @@ use super::{Entry, Maker};
 use crate::ledger::{AnyTable, Durability, Ledger, Record, Span, Table};
 use crate::model::{Address, Declaration, Name, QueueKind, Timestamp, Token};
 use crate::topology::Order;
+
+pub use self::trouble::{BackOff, Ending, Failing, Holds, Stall, Troubles};
 
 pub const ENTRIES: Table<(Name, Place), Entry> = Table::of_messages("queue_entries");
 
@@ -34,7 +37,7 @@ pub struct Queue {
     /// The number of entries of each rank that has any.
     #[n(3)]
     counts: BTreeMap<u8, u64>,
-    /// Those of its policy, or of its last one for as long as messages of that time may be left.
+    /// The receivers of its policy, or of its last one while messages of that time may be left.
     #[n(4)]
     pub receivers: Option<Vec<Address>>,
     #[serde(skip)]
@@ -59,7 +62,7 @@ pub struct Queue {
     #[serde(skip)]
     #[cbor(skip)]
     leased: BTreeSet<Place>,
-    /// By rank: entries below it are leased, expired, or in `returned`.
+    /// Each rank has a cursor. Entries below it are leased, expired, or in `returned`.
     #[serde(skip)]
     #[cbor(skip)]
     cursors: BTreeMap<u8, u64>,
@@ -70,21 +73,31 @@ pub struct Queue {
     #[serde(skip)]
     #[cbor(skip)]
     pub idle_at: Option<Timestamp>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub troubles: Troubles,
 }
 
-#[derive(Clone, Copy)]
+/// A lease, as its queue knows it.
 pub struct Hold {
     pub place: Place,
-    /// `None` for a push, which the node itself sees through.
+    /// When the lease lapses. That of a push never does, since the node itself sees it through.
     pub until: Option<Timestamp>,
     pub holder: Holder,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Holder {
     Reader,
     /// It was released with a delay, and the rest of its key waits with it.
     Nobody,
+    /// Its push has failed, and it waits in its place for the next.
+    BackOff(Box<BackOff>),
+}
+
+impl Hold {
+    pub fn back_off(&self) -> Option<&BackOff> {
+        if let Holder::BackOff(back_off) = &self.holder { Some(back_off) } else { None }
+    }
 }
 
 impl Queue {
@@ -105,6 +118,7 @@ impl Queue {
             cursors: BTreeMap::new(),
             returned: BTreeSet::new(),
             idle_at: None,
+            troubles: Troubles::default(),
         }
     }
 
@@ -116,7 +130,7 @@ impl Queue {
         self
     }
 
-    /// With no entries counted or indexed.
+    /// The same queue with no entries counted or indexed.
     pub fn uncounted(self) -> Self {
         Self {
             owner: self.owner,
@@ -125,7 +139,7 @@ impl Queue {
         }
     }
 
-    /// That of its entries, given what they would have in a queue on disk.
+    /// The durability of its entries, given what they would have in a queue on disk.
     pub fn durability(&self, on_disk: Durability) -> Durability {
         if self.declaration.kind == QueueKind::InMemory { Durability::Volatile } else { on_disk }
     }
@@ -153,11 +167,12 @@ impl Queue {
     pub fn count_out(&mut self, place: Place) {
         self.returned.remove(&place);
         self.unplaced.remove(&place);
+        self.troubles.failing.remove(&place);
         self.counts.entry(place.0).and_modify(|count| *count -= 1);
         self.counts.retain(|_, count| *count > 0);
     }
 
-    /// Up to `limit` entries that are due, all of the most urgent rank that has any. After a change
+    /// Gives up to `limit` due entries, all of the most urgent rank that has any. After a change
     /// of order, some may be leased already.
     pub fn front(&mut self, ledger: &mut Ledger, name: &Name, limit: usize) -> Vec<(Place, Entry)> {
         if self.depth() == self.leased.len() as u64 {
@@ -166,13 +181,14 @@ impl Queue {
         if self.order == Order::Key {
             return self.front_by_key(ledger, name, limit);
         }
-        self.next_rows(ledger, (&ENTRIES, name), limit)
+        self.next_rows(ledger, &ENTRIES, name, limit)
     }
 
     fn next_rows<V: Record>(
         &self,
         ledger: &mut Ledger,
-        (table, name): (&Table<(Name, Place), V>, &Name),
+        table: &Table<(Name, Place), V>,
+        name: &Name,
         limit: usize,
     ) -> Vec<(Place, V)> {
         for &rank in self.counts.keys().filter(|rank| **rank != PARKED) {
@@ -213,6 +229,9 @@ impl Queue {
     pub fn lease(&mut self, token: Token, hold: Hold) {
         assert!(self.leased.insert(hold.place), "a message is leased twice");
         self.unplaced.remove(&hold.place);
+        if hold.back_off().is_some_and(|it| it.holds == Holds::Nothing && it.ending.is_none()) {
+            self.troubles.overtaken.insert(hold.place, token);
+        }
         self.leases.insert(token, hold);
         assert_eq!(self.leases.len(), self.leased.len(), "a lease is given twice");
     }
@@ -221,6 +240,7 @@ impl Queue {
     pub fn unlease(&mut self, token: Token) -> Option<Hold> {
         let hold = self.leases.remove(&token)?;
         self.leased.remove(&hold.place);
+        self.troubles.overtaken.remove(&hold.place);
         self.returned.insert(hold.place);
         self.unplaced.extend((self.order == Order::Key).then_some(hold.place));
         Some(hold)

@@ -1,5 +1,5 @@
-//! The queue layer: order, leases and dead letters. It has no socket and no clock, and stores
-//! through the ledger.
+//! The queue layer: order, leases, retries and dead letters. It owns their tables, which it reaches
+//! through the ledger. It has no socket and no clock, and knows a push only by its verdict.
 
 mod broker;
 mod census;
@@ -21,11 +21,11 @@ use crate::topology::Order;
 pub use broker::{Broker, Letter, Pushed, QueueDesk, REMOVED_AT_ONCE, WholeLetter};
 pub use census::Census;
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
-pub use fifo::Place;
+pub use fifo::{Ending, Holds, Place, Stall};
 pub use letter_rights::{DisposeOfLetter, ReadLetter};
 pub use queues::{Queues, ReceiveLimits, Return, recount};
-pub use retry::{Attempt, Decision, Holds, Retries, Stall};
-pub use verdict::{Credentials, Heard, Reaction, Verdict};
+pub use retry::{Attempt, Decision, PushedMessage, Retries};
+pub use verdict::{Judgement, Reach, Verdict};
 
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[dead_letters::TABLES, descriptions::TABLES, fifo::TABLES, queues::TABLES];
@@ -34,7 +34,7 @@ pub const TABLES: &[&[&dyn AnyTable]] =
 pub struct Configured {
     pub declaration: Declaration,
     pub owner: Option<Name>,
-    /// Those of its policy.
+    /// The receivers of its policy.
     pub receivers: Option<Vec<Address>>,
     pub order: Order,
 }

@@ -61,7 +61,7 @@ impl Overview<'_> {
                 MAX_COUNTED => format!("{MAX_COUNTED} or more"),
                 ahead => ahead.to_string(),
             };
-            let why = match self.broker.retries().stall(queue) {
+            let why = match queues.stall(queue) {
                 _ if queues.is_paused(queue) => "; the queue is paused".into(),
                 Some(stall) => format!("; its service fails: {}", stall.cause),
                 None => String::new(),

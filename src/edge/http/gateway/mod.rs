@@ -1,4 +1,5 @@
-//! `/send` and `/call`: the way in for applications that know nothing of Waystation.
+//! `/send` and `/call`: the way in for applications that know nothing of Waystation. It turns a
+//! plain request into a message and a reply into a plain response, through the caller's session.
 
 mod call;
 mod cookie_owners;
@@ -46,7 +47,8 @@ pub async fn post(
     dialect: Dialect,
 ) -> Result<Response, Refused> {
     let (head, body) = request.into_parts();
-    let (labels, body) = (net::payload(&head.headers, ()), Inbound::http(&head.headers, body));
+    let labels = net::payload(&head.headers, ());
+    let body = Inbound::http(&head.headers, body);
     let mut envelope = session.read(labels, body, &dialect).await?;
     let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
     let accept = async {
@@ -85,7 +87,8 @@ pub async fn post(
             match reliable.zip(sequenced) {
                 Some((endpoint, request)) => {
                     let url = under(&door.root(&head), head.uri.path());
-                    let (url, limits) = (url.as_str(), &topology.limits);
+                    let url = url.as_str();
+let limits = &topology.limits;
                     let message = request.carries_a_message().then_some(message);
                     let destination =
                         wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
@@ -107,8 +110,7 @@ pub async fn post(
                             let answer = Box::pin(call::answer(
                                 edge,
                                 session,
-                                (id, &to),
-                                (&path, &dialect),
+                                id, &to, &path, &dialect,
                                 wait,
                             ))
                             .await;

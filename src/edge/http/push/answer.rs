@@ -1,22 +1,20 @@
-//! Reads what comes back from a service into a [`Reaction`].
+//! Reads what comes back from a service, for its verdict and for the caller.
 
 use std::time::{Duration, SystemTime};
 
 use hyper::{HeaderMap, header};
 
+use super::verdict::{Credentials, Heard};
 use crate::edge::http::passing;
-use crate::engine::queue::{Credentials, Heard, Reaction, Verdict};
-use crate::model::{
-    AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload, Role,
-};
+use crate::model::{AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload};
 use crate::net;
-use crate::net::client::{Arriving, Failure};
+use crate::net::client::Arriving;
 use crate::soap::answer::Content;
 use crate::topology::QueueSettings;
 
 const MAX_LOCATION_CHARS: usize = 300;
 
-/// All of an answer, or the start of a large one.
+/// Reads all of an answer, or the start of a large one.
 pub async fn read_start(
     arriving: &mut Arriving,
     queue: &QueueSettings,
@@ -28,7 +26,8 @@ pub async fn read_start(
         Err(refusal) => Err(refusal.clone()),
     };
     let (bytes, extent) = start.clone().unwrap_or((Default::default(), Extent::Part));
-    let (status, payload) = (head.status.as_u16(), net::payload(&head.headers, bytes));
+    let status = head.status.as_u16();
+    let payload = net::payload(&head.headers, bytes);
     let content =
         start.map(|_| Content::of(&payload, extent)).map_err(|refusal| refusal.to_string());
     // A query may hold a session's secret.
@@ -36,7 +35,8 @@ pub async fn read_start(
         net::header(&head.headers, header::LOCATION).filter(|_| head.status.is_redirection());
     let location =
         location.map(|it| it.chars().take_while(|c| *c != '?').take(MAX_LOCATION_CHARS).collect());
-    let (rule, credentials) = (&queue.pass_headers, whose_credentials(queue, message));
+    let rule = &queue.pass_headers;
+    let credentials = whose_credentials(queue, message);
     let mut headers = passing::pick(rule, &head.headers);
     if rule.passes(AUTHORIZATION) && !rule.passes(header::WWW_AUTHENTICATE.as_str()) {
         // Many clients show their credentials only when they are challenged.
@@ -80,30 +80,7 @@ fn shed_headers(headers: &mut Vec<(String, String)>, payload: &Payload) {
     }
 }
 
-pub fn reaction_to(failure: &Failure) -> Reaction {
-    match failure {
-        Failure::NotSent(_) => Reaction::Unreachable(failure.to_string()),
-        Failure::Unanswered(sent, _) | Failure::Stalled(sent, _) => {
-            Reaction::Silence(*sent, failure.to_string())
-        }
-        Failure::Unreadable(..) => Reaction::Silence(Extent::Whole, failure.to_string()),
-    }
-}
-
-/// For a recorded answer to a one-way message.
-pub fn judge_answer(answer: &Answer) -> Verdict {
-    let content = Ok(Content::of(&answer.payload, Extent::Whole));
-    Reaction::Answer(Heard {
-        status: answer.status,
-        content,
-        sent: Extent::Whole,
-        location: None,
-        credentials: Credentials::TheNodes,
-    })
-    .verdict(&Role::OneWay)
-}
-
-/// RFC 9110 section 10.2.3: seconds, or a date.
+/// Reads `Retry-After`, which is seconds or a date (RFC 9110 section 10.2.3).
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = net::header(headers, header::RETRY_AFTER)?;
     let until_date =

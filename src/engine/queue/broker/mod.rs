@@ -62,7 +62,7 @@ impl Broker {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        [self.queues.next_deadline(), self.retries.next_deadline()].into_iter().flatten().min()
+        self.queues.next_deadline()
     }
 
     /// Gives up the messages whose lifetime has ended, and those of a temporary queue that is idle.
@@ -95,7 +95,6 @@ impl Broker {
     /// Wakes the readers of the queues that have something new.
     pub fn finish_round(&mut self, round: &mut Round) {
         let stirred = self.queues.finish_round(&mut round.ledger);
-        self.queues.take_departed().for_each(|(queue, place)| self.retries.forget(&queue, place));
         stirred.into_iter().for_each(|queue| round.wake_queue(queue));
     }
 
