@@ -30,7 +30,6 @@ mod daemon;
 mod edge;
 mod engine;
 mod envelope;
-mod files;
 mod fixture;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -40,6 +39,7 @@ mod model;
 mod net;
 mod node;
 mod peer;
+mod platform;
 mod security;
 mod service;
 mod soap;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const FOLDERS: &[&str] = &[
-    "files", "model", "ledger", "soap", "topology", "envelope", "security", "engine", "net",
+    "platform", "model", "ledger", "soap", "topology", "envelope", "security", "engine", "net",
     "store", "fixture", "node", "service", "peer", "edge", "admin", "daemon", "client", "cli",
 ];
 

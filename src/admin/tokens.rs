@@ -4,9 +4,9 @@ use std::path::Path;
 
 use hyper::{HeaderMap, header};
 
-use crate::files::read_secret;
 use crate::model::{Refusal, keywords};
 use crate::net;
+use crate::platform::files::read_secret;
 use crate::security::folder::{Readers, write};
 
 /// Tells the command line where the API is.

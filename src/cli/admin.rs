@@ -11,10 +11,10 @@ use url::Url;
 
 use crate::admin::{Clearance, NODE_FILE, URL_FILE};
 use crate::envelope::fault::Problem;
-use crate::files::{read_secret, read_text};
 use crate::model::{NodeName, Payload};
 use crate::net::client::{Client, Flow, Settings};
 use crate::net::{self, Body, tls};
+use crate::platform::files::{read_secret, read_text};
 use crate::topology::HttpUrl;
 
 #[derive(clap::Args)]

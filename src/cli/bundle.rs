@@ -11,10 +11,10 @@ use hyper::Method;
 
 use super::admin::{Admin, AdminFlags};
 use super::say;
-use crate::files;
 use crate::model::NodeName;
 use crate::net::Body;
 use crate::peer::Imported;
+use crate::platform::files;
 
 #[derive(clap::Args)]
 pub struct Arguments {

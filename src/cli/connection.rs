@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::client::Client;
-use crate::files::{read_secret, read_text};
 use crate::model::{Algorithm, Name, Options, Payload, Priority, Target, parse_duration};
+use crate::platform::files::{read_secret, read_text};
 
 #[derive(clap::Args)]
 pub struct Connection {

@@ -6,8 +6,8 @@ use anyhow::ensure;
 
 use super::operate::Consent;
 use super::{printable, say};
-use crate::files::read_text;
 use crate::model::{NodeName, Principal};
+use crate::platform::files::read_text;
 use crate::security::NodeFolder;
 use crate::security::authority::{Authority, CaFolder};
 use crate::security::enrolment::{self, Delivery, Request};

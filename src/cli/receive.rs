@@ -10,8 +10,8 @@ use rustix::io::Errno;
 
 use super::connection::Connection;
 use crate::envelope::queue::{Received, Stored};
-use crate::files;
 use crate::model::{Name, parse_duration};
+use crate::platform::files;
 
 const LEASE: Duration = Duration::from_mins(1);
 const BATCH: u64 = 100;

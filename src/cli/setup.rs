@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use super::say;
-use crate::files;
+use crate::platform::files;
 use crate::topology::{Stroke, Topology};
 
 #[derive(clap::Subcommand)]

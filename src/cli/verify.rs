@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::say;
 use crate::envelope::statement::hex;
-use crate::files::read_text;
 use crate::model::{Ending, Statement};
+use crate::platform::files::read_text;
 use crate::security::authority::OWN_CA;
 use crate::security::material::{Material, certificates_in, lists_in};
 use crate::security::{Trust, verify_proof};

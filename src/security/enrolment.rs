@@ -143,7 +143,7 @@ pub fn sign(
         answer += &certificate.pem();
     }
     for file in [ca.file("pem"), ca.file("crl")].iter().filter(|file| file.exists()) {
-        answer += &crate::files::read_text(file)?;
+        answer += &crate::platform::files::read_text(file)?;
     }
     write(&std::path::absolute(out)?, &answer, Readers::Anyone).map(|()| made)
 }

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use super::Certificate;
 use super::identity::PrivateKey;
 use super::material::{certificate_in, key_in};
-use crate::files;
 use crate::model::{Address, Name, NodeName, Principal, Token};
+use crate::platform::files;
 
 pub struct NodeFolder(pub PathBuf);
 

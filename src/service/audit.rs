@@ -50,7 +50,7 @@ impl Audit {
             if std::fs::metadata(&path).is_ok_and(|file| file.len() >= MAX_BYTES) {
                 std::fs::rename(&path, path.with_added_extension("1"))?;
             }
-            crate::files::private_options()
+            crate::platform::files::private_options()
                 .create(true)
                 .append(true)
                 .open(&path)?

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::database::{Database, Pages};
 use super::postgres::Postgres;
 use super::{Access, Candidate, FILE, Sqlite, commit, registry};
-use crate::files;
 use crate::ledger::{ByTable, Change, Changes, Span, Upkeep, intact};
+use crate::platform::files;
 
 const PAGE: usize = 1000;
 const BODY_BYTES_AT_ONCE: usize = 8 << 20;

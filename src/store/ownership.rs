@@ -7,9 +7,9 @@ use anyhow::{Context, bail};
 
 use super::database::Unfit;
 use super::registry::{self, OWNER};
-use crate::files;
 use crate::ledger::{Ledger, RowError, Span, Storage, StoreError};
 use crate::model::NodeName;
+use crate::platform::files;
 
 const LOCK: &str = "lock";
 

@@ -14,9 +14,9 @@ use crate::engine::call::OpenCalls;
 use crate::engine::exchange::Backlog;
 use crate::engine::queue::{self, Audience, DeadLetters};
 use crate::engine::transfer::{Inbox, Outbox};
-use crate::files;
 use crate::ledger::{AnyTable, Change, Changes, EXTRA_HOLDERS, Ledger, PARTS, Span, Storage};
 use crate::model::{Cause, Reason};
+use crate::platform::files;
 
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_NAMED: usize = 100;

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
-use crate::files;
+use crate::platform::files;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {

@@ -150,7 +150,7 @@ impl Topology {
 
     /// Also gives the file's keys and values, with its templates expanded.
     pub fn load_with_keys(path: &Path) -> anyhow::Result<(Self, toml::Table)> {
-        let text = crate::files::read_text(path)?;
+        let text = crate::platform::files::read_text(path)?;
         let (topology, keys) = Self::read(&text).map_err(|mistakes| mistakes.in_file(path))?;
         Ok((Self { folder: path.parent().unwrap_or(path).to_owned(), ..topology }, keys))
     }

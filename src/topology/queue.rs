@@ -10,8 +10,8 @@ use serde::Deserialize;
 use super::headers::PassedHeaders;
 use super::identities::PolicySettings;
 use super::values::{HttpUrl, duration};
-use crate::files;
 use crate::model::{Name, RmVersion, keywords};
+use crate::platform::files;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]

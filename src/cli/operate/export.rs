@@ -11,7 +11,7 @@ use super::Session;
 use crate::admin::LetterView;
 use crate::cli::{bundle, say};
 use crate::envelope::fault::Problem;
-use crate::files;
+use crate::platform::files;
 
 /// Writes into a folder, or else as a JSON line. If the node does not give the body, it writes all
 /// the rest, and gives the node's reason.

@@ -141,7 +141,7 @@ async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     if let Some(path) = &arguments.junit {
         // A difference quotes the messages.
-        crate::files::create_private(path)
+        crate::platform::files::create_private(path)
             .and_then(|mut file| file.write_all(report.junit().as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }

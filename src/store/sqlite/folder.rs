@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::log::{self, Found, Log};
-use crate::files;
+use crate::platform::files;
 use crate::store::database::Listing;
 use crate::store::stamp::Stamp;
 

@@ -61,7 +61,7 @@ impl Found {
 impl Log {
     pub fn open(folder: &Path, mark: u64) -> io::Result<Self> {
         let [current, spare] = NAMES.map(|name| {
-            let file = crate::files::private_options()
+            let file = crate::platform::files::private_options()
                 .read(true)
                 .write(true)
                 .create(true)
@@ -72,7 +72,7 @@ impl Log {
             io::Result::Ok(Segment { length: file.metadata()?.len(), file, end: 0, last: 0 })
         });
         let log = Self { mark, current: current?, spare: spare?, has_failed: false };
-        crate::files::sync_folder(folder).map(|()| log)
+        crate::platform::files::sync_folder(folder).map(|()| log)
     }
 
     /// For when all of its records are in the tables.

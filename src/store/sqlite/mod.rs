@@ -28,8 +28,8 @@ use super::generations::Store;
 use super::ownership::lock;
 use super::registry::{self, FORMAT};
 use super::stamp::{Stamp, StampFile};
-use crate::files;
 use crate::ledger::{AnyTable, Changes, Scrubbing, Snapshot, Space, StoreError, Tidiness, Upkeep};
+use crate::platform::files;
 
 pub use self::folder::{FILE, STAMP};
 pub use self::remains::Remains;

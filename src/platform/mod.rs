@@ -1,0 +1,6 @@
+//! Every call that differs between Unix and Windows, behind a name that says what is wanted.
+//!
+//! It touches the operating system and nothing else of Waystation's. No other folder may name a
+//! system's own interfaces, which `tests/platform.rs` checks.
+
+pub mod files;
