@@ -7,8 +7,9 @@ use crate::envelope::channel::Frame;
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::queue::Asked;
 use crate::envelope::transfer;
-use crate::fixture::{Capture, import};
 use crate::model::{Condition, Criterion, MAX_DURATION, Parts, Payload};
+use crate::recording::Capture;
+use crate::replay::fixture::import;
 use crate::soap::inspect::{inspect, inspect_start};
 use crate::soap::package::Envelope;
 use crate::soap::xml::{Element, Writer, canonicalise};
@@ -55,7 +56,11 @@ pub fn fixtures(bytes: &[u8]) {
     if let Ok(capture) = Capture::parse(Bytes::copy_from_slice(bytes)) {
         let paths =
             Vec::from_iter(["header:*/*", "body:*", "body:*/@id"].into_iter().flat_map(str::parse));
-        let _ = crate::fixture::compare::difference(&capture.payload, &Payload::default(), &paths);
+        let _ = crate::replay::fixture::compare::difference(
+            &capture.payload,
+            &Payload::default(),
+            &paths,
+        );
         let _ = Capture::parse(capture.to_bytes().into());
     }
     let _ = import::read(bytes.to_vec());

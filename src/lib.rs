@@ -30,7 +30,6 @@ mod daemon;
 mod edge;
 mod engine;
 mod envelope;
-mod fixture;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -40,6 +39,8 @@ mod net;
 mod node;
 mod peer;
 mod platform;
+mod recording;
+mod replay;
 mod security;
 mod service;
 mod soap;

@@ -4,8 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const FOLDERS: &[&str] = &[
-    "platform", "model", "ledger", "soap", "topology", "envelope", "security", "engine", "net",
-    "store", "fixture", "node", "service", "peer", "edge", "admin", "daemon", "client", "cli",
+    "platform",
+    "model",
+    "ledger",
+    "soap",
+    "topology",
+    "envelope",
+    "security",
+    "engine",
+    "net",
+    "store",
+    "recording",
+    "node",
+    "service",
+    "peer",
+    "edge",
+    "admin",
+    "daemon",
+    "client",
+    "replay",
+    "cli",
 ];
 
 /// A module's path, or an item's.

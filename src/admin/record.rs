@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::edge::http::login;
 use crate::engine::exchange::Survey;
 use crate::engine::record::Capture;
-use crate::fixture::{self, Expect, StepKeys};
 use crate::model::{AUTHORIZATION, Address, Message, MessageId, Priority, Refusal, Role};
 use crate::net::server::{Response, respond_streaming};
 use crate::net::{self, Socket};
+use crate::recording::{self, Expect, StepKeys};
 use crate::service::{ActiveConfig, Credentials, Service, Session};
 use crate::topology::{Accept, EndpointMode};
 
@@ -42,10 +42,10 @@ impl HeaderValues {
         }
     }
 
-    fn encode(self, mut capture: fixture::Capture) -> String {
+    fn encode(self, mut capture: recording::Capture) -> String {
         capture.headers.retain(|(name, _)| !name.eq_ignore_ascii_case(AUTHORIZATION));
         if let Self::Hidden = self {
-            fixture::hide_headers(&mut capture.headers);
+            recording::hide_headers(&mut capture.headers);
         }
         STANDARD.encode(capture.to_bytes())
     }
@@ -200,7 +200,7 @@ impl Recorded {
     ) -> Self {
         Self::Answer {
             id: id.to_string(),
-            http: header_values.encode(fixture::Capture::of_answer(answer)),
+            http: header_values.encode(recording::Capture::of_answer(answer)),
         }
     }
 
@@ -239,8 +239,11 @@ impl Recorded {
             expect: queues.map(|queues| Expect { queues: Some(queues), ..Expect::default() }),
             ..keys
         };
-        let http =
-            header_values.encode(fixture::Capture { start, headers: header.http_headers, payload });
+        let http = header_values.encode(recording::Capture {
+            start,
+            headers: header.http_headers,
+            payload,
+        });
         Recorded::Request { id: id.to_string(), mode, keys: keys.into(), http }
     }
 }

@@ -15,12 +15,12 @@ use crate::admin::ArchivedView;
 use crate::cli::network::Keys;
 use crate::engine::archive::Standing;
 use crate::engine::forward::{Custody, Load};
-use crate::fixture::Capture;
 use crate::ledger::Ledger;
 use crate::model::{Encoding, Item, ItemKind, Options, Parts, Payload, Protection, Timestamp};
 use crate::net::body::{Budget, Inbound};
 use crate::net::server::{self, Handler, Request, Response, Tasks, respond_as, respond_text};
 use crate::net::{self, Socket};
+use crate::recording::Capture;
 use crate::store::Sqlite;
 
 macro_rules! recorded {

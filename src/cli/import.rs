@@ -6,9 +6,10 @@ use anyhow::{Context, ensure};
 
 use super::record::or_left_out;
 use super::{printable, say};
-use crate::fixture::import::{self, Imported};
-use crate::fixture::{FixtureWriter, Masks, StepKeys};
 use crate::model::Address;
+use crate::recording::StepKeys;
+use crate::replay::fixture::import::{self, Imported};
+use crate::replay::fixture::{FixtureWriter, Masks};
 use crate::soap::inspect::inspect;
 
 #[derive(clap::Args)]

@@ -13,10 +13,11 @@ use super::{run, say};
 use crate::admin::{HEADER_VALUES, Recorded};
 use crate::edge::http::judge_answer;
 use crate::engine::queue::Verdict;
-use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
 use crate::platform::files::read_secret;
+use crate::recording::Capture;
+use crate::replay::fixture::{FixtureWriter, Masks};
 use crate::topology::EndpointMode;
 
 #[derive(clap::Args)]

@@ -7,9 +7,9 @@ use url::Position;
 
 use super::{Client, Error, answer, message_id, option_pairs, unexpected, waiting};
 use crate::envelope::fault::Problem;
-use crate::fixture::Capture;
 use crate::model::{Address, Answer, MessageId, Options, Payload};
 use crate::net::{self, Socket, Stream};
+use crate::recording::Capture;
 
 pub struct Posted {
     pub id: Option<MessageId>,

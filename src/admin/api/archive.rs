@@ -11,10 +11,10 @@ use crate::admin::record::{self, HeaderValues, Recorded};
 use crate::engine::access::Rights;
 use crate::engine::archive::{BodyState, Direction, Search, Standing};
 use crate::engine::{Archived, Delivery};
-use crate::fixture::StepKeys;
 use crate::model::{
     Address, Invalid, MessageId, Name, NodeName, Refusal, Role, Target, Timestamp, parse_duration,
 };
+use crate::recording::StepKeys;
 use crate::soap::inspect::EnvelopeText;
 use crate::soap::secrets::without_credentials;
 

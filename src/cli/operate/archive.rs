@@ -16,8 +16,9 @@ use crate::cli::{bundle, printable, run, say, table};
 use crate::engine::Redelivered;
 use crate::engine::archive::{Direction, Standing};
 use crate::envelope::fault::Problem;
-use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{MessageId, Target, Timestamp};
+use crate::recording::Capture;
+use crate::replay::fixture::{FixtureWriter, Masks};
 
 const PAGE: usize = 1000;
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::envelope::fault::Problem;
-use crate::fixture::compare::{difference, lines};
-use crate::fixture::{Expect, Request};
 use crate::model::{Address, Answer, Cause, Outcome, Payload};
+use crate::recording::Expect;
+use crate::replay::fixture::Request;
+use crate::replay::fixture::compare::{difference, lines};
 use crate::soap::select::Path;
 
 #[derive(Default)]

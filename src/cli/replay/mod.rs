@@ -19,8 +19,8 @@ use self::report::Report;
 use self::stage::Stage;
 use super::connection::Credentials;
 use super::network::interruptible;
-use crate::fixture::{Action, Fixture, update_expectations};
 use crate::model::{Address, parse_duration};
+use crate::replay::fixture::{Action, Fixture, update_expectations};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -74,7 +74,7 @@ pub async fn execute(arguments: Arguments) -> ExitCode {
 
 async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut fixtures = Fixture::find(&arguments.folder)?;
-    let is_request = |step: &&crate::fixture::Step| matches!(step.action, Action::Post(_));
+    let is_request = |step: &&crate::replay::fixture::Step| matches!(step.action, Action::Post(_));
     let requests = fixtures.iter().flat_map(|fixture| &fixture.steps).filter(is_request).count();
     ensure!(
         requests > 0,

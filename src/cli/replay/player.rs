@@ -16,8 +16,9 @@ use crate::cli::network::within;
 use crate::client::{Client, Posted};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
-use crate::fixture::{Action, Capture, Fixture, Request, Step, StepKeys, StepSource};
 use crate::model::{Address, Extent, MessageId, Payload, Role};
+use crate::recording::{Capture, StepKeys};
+use crate::replay::fixture::{Action, Fixture, Request, Step, StepSource};
 use crate::soap::digest::ContentDigest;
 use crate::soap::inspect::inspect;
 use crate::topology::EndpointMode;
@@ -158,7 +159,7 @@ impl<'a> Player<'a> {
             });
             capture.headers.extend(key.map(|key| (KEY.into(), format!("{}-{key}", self.run))));
             // A real service would take a mask for a session or a tenant.
-            capture.headers.retain(|(_, value)| !crate::fixture::is_masked(value));
+            capture.headers.retain(|(_, value)| !crate::recording::is_masked(value));
         }
         capture
     }

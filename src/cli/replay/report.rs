@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 
 use super::Arguments;
 use crate::cli::{printable, say};
-use crate::fixture::Fixture;
+use crate::replay::fixture::Fixture;
 use crate::soap::xml::Writer;
 
 struct Case {

@@ -14,8 +14,9 @@ use super::Arguments;
 use super::stand_in::StandIn;
 use crate::cli::network::{Keys, Network, free_address, within};
 use crate::engine::Stats;
-use crate::fixture::{Action, Fixture, StepKeys, StepSource};
 use crate::model::{Address, Name, NodeName, Status};
+use crate::recording::StepKeys;
+use crate::replay::fixture::{Action, Fixture, StepSource};
 use crate::topology::{Routes, Topology};
 
 struct Wire {

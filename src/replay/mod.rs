@@ -1,0 +1,3 @@
+//! Fixtures, and the player that sends them through a network.
+
+pub mod fixture;
