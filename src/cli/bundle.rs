@@ -9,8 +9,9 @@ use bytesize::ByteSize;
 use futures_util::StreamExt;
 use hyper::Method;
 
-use super::admin::{Admin, AdminFlags};
+use super::admin::AdminFlags;
 use super::say;
+use crate::client::admin::Admin;
 use crate::model::NodeName;
 use crate::net::Body;
 use crate::peer::Imported;

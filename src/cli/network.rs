@@ -10,10 +10,10 @@ use anyhow::{Context, bail, ensure};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::admin::Admin;
 use super::usage::Usage;
 use crate::admin::Clearance;
 use crate::client::Client;
+use crate::client::admin::Admin;
 use crate::model::{Address, Encoding, Name, Protection};
 use crate::net::client as http;
 use crate::platform::files::{self, read_text};

@@ -8,9 +8,10 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::admin::{Admin, AdminFlags};
+use super::admin::AdminFlags;
 use super::{run, say};
 use crate::admin::{HEADER_VALUES, Recorded};
+use crate::client::admin::Admin;
 use crate::edge::http::judge_answer;
 use crate::engine::queue::Verdict;
 use crate::model::{Address, Cause, Invalid, parse_duration};

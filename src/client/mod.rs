@@ -1,5 +1,6 @@
 //! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
 
+pub(crate) mod admin;
 mod channels;
 mod conditions;
 mod exchanges;

@@ -15,8 +15,9 @@ use anyhow::ensure;
 use hyper::Method;
 use serde::de::DeserializeOwned;
 
-use super::admin::{Admin, AdminFlags};
+use super::admin::AdminFlags;
 use super::say;
+use crate::client::admin::Admin;
 use crate::engine::Stats;
 use crate::model::{Name, NodeName, parse_duration};
 
