@@ -1,13 +1,12 @@
 //! Streams a snapshot of the store.
 
-use std::os::unix::fs::FileExt;
-
 use futures_util::StreamExt;
 
 use super::Admin;
 use crate::engine::Core;
 use crate::model::Refusal;
 use crate::net::Body;
+use crate::platform::disk;
 use crate::service::PAGE_BYTES;
 
 pub async fn backup(admin: &Admin) -> Result<Body, Refusal> {
@@ -15,7 +14,7 @@ pub async fn backup(admin: &Admin) -> Result<Body, Refusal> {
     let length = snapshot.bytes;
     let pages = (0..length).step_by(PAGE_BYTES).map(move |offset| {
         let mut page = vec![0; PAGE_BYTES.min((length - offset) as usize)];
-        snapshot.file.read_exact_at(&mut page, offset).map(|()| page.into())
+        disk::read_at(&snapshot.file, &mut page, offset).map(|()| page.into())
     });
     Ok(Body::Streaming(futures_util::stream::iter(pages).boxed(), Some(length)))
 }

@@ -27,7 +27,6 @@ mod store;
 mod subscribe;
 mod table;
 mod up;
-mod usage;
 mod verify;
 
 use std::io::IsTerminal;
@@ -142,7 +141,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Run(_) | Command::Up(_) | Command::Store(_)) {
         // Stores, backups and logs hold other people's messages.
-        rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+        crate::platform::process::make_new_files_private();
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = match command {

@@ -10,13 +10,14 @@ use anyhow::{Context, bail, ensure};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::usage::Usage;
 use crate::admin::Clearance;
 use crate::client::Client;
 use crate::client::admin::Admin;
 use crate::model::{Address, Encoding, Name, Protection};
 use crate::net::client as http;
 use crate::platform::files::{self, read_text};
+use crate::platform::process;
+use crate::platform::usage::Usage;
 use crate::security::distribution::{Orders, maintain};
 use crate::store::{Access, Candidate};
 use crate::topology::{HttpUrl, NodeSettings, Topology};
@@ -274,5 +275,5 @@ pub async fn within(
 
 /// Ends `job` at SIGINT or SIGTERM by dropping it, so that its nodes and their folder go too.
 pub async fn interruptible<T>(job: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    super::run::on_signal()?.run_until_cancelled(job).await.context("interrupted")?
+    process::stop_request()?.run_until_cancelled(job).await.context("interrupted")?
 }

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rustix::io::Errno;
 
 use super::connection::Connection;
 use crate::envelope::queue::{Received, Stored};
 use crate::model::{Name, parse_duration};
-use crate::platform::files;
+use crate::platform::{disk, files};
 
 const LEASE: Duration = Duration::from_mins(1);
 const BATCH: u64 = 100;
@@ -68,13 +67,7 @@ impl Arguments {
         match &self.out {
             Some(folder) => files::sync_folder(folder)
                 .with_context(|| format!("cannot sync {}", folder.display())),
-            // It fails for a pipe or a terminal, which have nothing to sync.
-            None => match rustix::fs::fsync(std::io::stdout()) {
-                Err(error @ (Errno::IO | Errno::NOSPC | Errno::DQUOT)) => {
-                    Err(error).context("cannot sync the output")
-                }
-                _ => Ok(()),
-            },
+            None => disk::sync_output().context("cannot sync the output"),
         }
     }
 

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::admin::AdminFlags;
-use super::{run, say};
+use super::say;
 use crate::admin::{HEADER_VALUES, Recorded};
 use crate::client::admin::Admin;
 use crate::edge::http::judge_answer;
@@ -17,6 +17,7 @@ use crate::engine::queue::Verdict;
 use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
 use crate::platform::files::read_secret;
+use crate::platform::process;
 use crate::recording::Capture;
 use crate::replay::fixture::{FixtureWriter, Masks};
 use crate::topology::EndpointMode;
@@ -49,7 +50,7 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { address, out, count, duration, user, password_file, masks, admin }: Arguments,
 ) -> anyhow::Result<()> {
-    let (mut admin, stop) = (admin.connect()?, run::on_signal()?);
+    let (mut admin, stop) = (admin.connect()?, process::stop_request()?);
     if let Some((user, file)) = user.zip(password_file) {
         let credentials = net::client::basic(&user, &read_secret(&file)?);
         net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);

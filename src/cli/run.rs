@@ -2,13 +2,10 @@
 
 use std::path::PathBuf;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-
 use crate::daemon;
 use crate::daemon::{Addresses, Exposure, Launch, Sources};
 use crate::model::NodeName;
+use crate::platform::process::become_server;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,34 +52,4 @@ pub async fn execute(
         become_server()?,
     )
     .await
-}
-
-/// Readies the process for many connections. The token is cancelled by SIGTERM or SIGINT.
-pub fn become_server() -> anyhow::Result<CancellationToken> {
-    allow_many_connections();
-    // Now a write past a limit on file size fails as on a full disk, and does not end the process.
-    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    on_signal()
-}
-
-pub fn allow_many_connections() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
-}
-
-pub fn on_signal() -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = CancellationToken::new();
-    let guard = stop.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        drop(guard);
-    });
-    Ok(stop)
 }

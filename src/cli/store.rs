@@ -1,6 +1,5 @@
 //! `waystation store`: backing a node's store up, restoring it, checking, dumping and moving it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -246,7 +245,7 @@ fn dump(contents: Contents, name: String) -> anyhow::Result<()> {
 fn check_folder(data: &Path) -> anyhow::Result<()> {
     let Ok(folder) = data.metadata() else { return Ok(()) };
     ensure!(
-        folder.uid() == rustix::process::geteuid().as_raw(),
+        files::is_ours(&folder),
         "{} is another user's; run this as the user that the node runs as",
         data.display()
     );

@@ -7,9 +7,10 @@ use anyhow::Context;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::run::{ExposureFlag, become_server};
+use super::run::ExposureFlag;
 use crate::daemon;
 use crate::daemon::{Addresses, Launch, Sources};
+use crate::platform::process::become_server;
 use crate::topology::Topology;
 
 #[derive(clap::Args)]

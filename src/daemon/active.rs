@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +17,7 @@ use crate::ledger::Storage;
 use crate::net::server::Tasks;
 use crate::node::Writer;
 use crate::peer::Peers;
+use crate::platform::process::ReloadRequests;
 use crate::service::{ActiveConfig, Service};
 
 /// How long requests and pushes that are under way get to finish.
@@ -26,7 +26,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 pub struct ActiveNode {
     pub service: Arc<Service>,
     writer: Writer,
-    hangups: Signal,
+    hangups: ReloadRequests,
 }
 
 impl ActiveNode {
@@ -36,7 +36,7 @@ impl ActiveNode {
         store: Box<dyn Storage>,
         stop: &CancellationToken,
     ) -> anyhow::Result<Self> {
-        let hangups = signal(SignalKind::hangup())?;
+        let hangups = ReloadRequests::listen()?;
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
         let (live, ended) = (Arc::<Live>::default(), tasks.stopping.clone().drop_guard());
         let writer =
@@ -76,7 +76,7 @@ impl ActiveNode {
                 Some(()) = self.hangups.recv() => {
                     let reloaded = workers.reload(&launch.sources).await;
                     let outcome = reloaded.map_or_else(|error| format!("refused: {error:#}"), |()| "done".into());
-                    service.audit.record_for_operator("operator-change", "SIGHUP", outcome);
+                    service.audit.record_for_operator("operator-change", ReloadRequests::NAME, outcome);
                 }
             }
         }

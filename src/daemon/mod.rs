@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::ensure;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::active::ActiveNode;
@@ -19,6 +18,7 @@ use self::listeners::Listeners;
 use crate::admin;
 use crate::model::NodeName;
 use crate::platform::files::read_text;
+use crate::platform::process::ReloadRequests;
 use crate::security::folder::{NodeFolder, Readers, write};
 use crate::service::ActiveConfig;
 use crate::store::{self, Access, Sqlite};
@@ -46,8 +46,8 @@ pub enum Exposure {
 /// Runs a node until `stop`, and then drains it.
 pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> {
     let Launch { topology, sources, node: me, data, exposure, .. } = &launch;
-    // From here on SIGHUP does not end the process.
-    let _hangups = signal(SignalKind::hangup())?;
+    // From here on, a request to reload does not end the process.
+    let _hangups = ReloadRequests::listen()?;
     let settings = topology.node(me)?;
     for (key, address) in settings.listeners() {
         ensure!(

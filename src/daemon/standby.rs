@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use hyper::{Method, StatusCode, header};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +19,7 @@ use crate::ledger::Storage;
 use crate::model::{NodeName, Refusal};
 use crate::net::server::{Handler, Request, Response, Tasks, respond_as, respond_with};
 use crate::net::{self, Socket};
+use crate::platform::process::ReloadRequests;
 use crate::service::{ActiveConfig, Audit};
 use crate::soap::media::Media;
 use crate::store::{self, Access, Candidate};
@@ -99,7 +99,7 @@ impl Standby {
     }
 
     async fn wait(&self, mut tolerance: Tolerance) -> anyhow::Result<Box<dyn Storage>> {
-        let (mut hangups, mut reloads) = (signal(SignalKind::hangup())?, self.config.subscribe());
+        let (mut hangups, mut reloads) = (ReloadRequests::listen()?, self.config.subscribe());
         let mut candidate = self.candidate(&self.config())?;
         loop {
             let me = self.me.clone();

@@ -13,6 +13,8 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::platform::sockets;
+
 type Successor = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 struct State {
@@ -36,8 +38,7 @@ impl Socket {
         // Both only tune a socket that works without them.
         let _ = stream.set_nodelay(true);
         // Else the kernel swallows megabytes at once, and a thin link looks stalled while they drain.
-        #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
+        sockets::limit_unsent_bytes(&stream, 128 * 1024);
         Self {
             state: Arc::new(Mutex::new(State {
                 stream,
@@ -85,9 +86,7 @@ impl Socket {
 
     /// Whether bytes wait in the kernel, which the runtime may not know yet.
     pub(super) fn has_input(&self) -> bool {
-        let peeked = socket2::SockRef::from(&self.state().stream)
-            .peek(&mut [std::mem::MaybeUninit::uninit()]);
-        peeked.is_ok_and(|count| count > 0)
+        sockets::has_input(&self.state().stream)
     }
 
     /// Resolves once no byte has moved for this long.
@@ -105,9 +104,8 @@ impl Socket {
         AcknowledgementDemand(self.clone())
     }
 
-    fn set_user_timeout(&self, _timeout: Option<Duration>) {
-        #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&self.state().stream).set_tcp_user_timeout(_timeout);
+    fn set_user_timeout(&self, timeout: Option<Duration>) {
+        sockets::set_acknowledgement_timeout(&self.state().stream, timeout);
     }
 
     /// For a handler that has read its request: resolves when the peer stops waiting for the answer.

@@ -62,10 +62,7 @@ fn unguessable() -> fastrand::Rng {
 }
 
 fn uptime() -> Option<Uptime> {
-    let [boot, times] = ["/proc/sys/kernel/random/boot_id", "/proc/uptime"]
-        .map(|file| std::fs::read_to_string(file).ok());
-    let seconds = times?.split(' ').next()?.parse().ok()?;
-    Some(Uptime { boot: boot?.trim().into(), elapsed: Duration::try_from_secs_f64(seconds).ok()? })
+    crate::platform::usage::uptime().map(|(boot, elapsed)| Uptime { boot, elapsed })
 }
 
 fn write(

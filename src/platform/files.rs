@@ -2,7 +2,7 @@
 //! A new name survives one only once its folder is synced too.
 
 use std::borrow::Cow;
-use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -12,6 +12,7 @@ use rustix::fs::Mode;
 use tempfile::{NamedTempFile, TempDir};
 
 const PRIVATE_FILE: u32 = 0o600;
+const PUBLIC_FILE: u32 = 0o644;
 const PRIVATE_FOLDER: u32 = 0o700;
 
 /// Text is UTF-8, unless a byte order mark says that it is UTF-16. Anything else is refused, because
@@ -64,13 +65,17 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     missing.into_iter().try_for_each(sync_folder_of)
 }
 
+/// Whether it belongs to the user that this process runs as.
+pub fn is_ours(file: &Metadata) -> bool {
+    file.uid() == rustix::process::geteuid().as_raw()
+}
+
 /// Closes a folder that anyone can enter. A folder that is open only to a group was made so on
 /// purpose, and so was a shared one like `/tmp`.
 pub fn make_folder_private(folder: &Path) -> io::Result<()> {
     let found = std::fs::metadata(folder)?;
     let mode = Mode::from_raw_mode(found.mode());
-    let is_ours = found.uid() == rustix::process::geteuid().as_raw() && !mode.contains(Mode::SVTX);
-    if is_ours && mode.intersects(Mode::RWXO) {
+    if is_ours(&found) && !mode.contains(Mode::SVTX) && mode.intersects(Mode::RWXO) {
         std::fs::set_permissions(folder, Permissions::from_mode(PRIVATE_FOLDER))?;
     }
     Ok(())
@@ -104,6 +109,25 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = create_private(path)?;
     file.write_all(bytes)?;
     file.sync_all()
+}
+
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner,
+    Anyone,
+}
+
+pub fn set_readers(file: &File, readers: Readers) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(match readers {
+        Readers::Owner => PRIVATE_FILE,
+        Readers::Anyone => PUBLIC_FILE,
+    }))
+}
+
+/// Gives a file a new name that survives a power cut. It replaces any file of that name in one step.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::rename(from, to)?;
+    sync_folder_of(to)
 }
 
 /// Puts the file in the place of whatever is there, in one step.

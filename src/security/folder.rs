@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -13,6 +12,7 @@ use super::identity::PrivateKey;
 use super::material::{certificate_in, key_in};
 use crate::model::{Address, Name, NodeName, Principal, Token};
 use crate::platform::files;
+pub use crate::platform::files::Readers;
 
 pub struct NodeFolder(pub PathBuf);
 
@@ -171,12 +171,6 @@ pub fn read<T, E: Into<anyhow::Error>>(
     parsed.with_context(|| format!("cannot use {}", path.display()))
 }
 
-#[derive(Clone, Copy)]
-pub enum Readers {
-    Owner = 0o600,
-    Anyone = 0o644,
-}
-
 /// Replaces the file in one step, and leaves one that is right already untouched.
 pub fn write(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
     if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
@@ -187,7 +181,7 @@ pub fn write(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
         files::create_private_folder(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(PermissionsExt::from_mode(readers as u32))?;
+        files::set_readers(file.as_file(), readers)?;
         files::persist(file, path)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))

@@ -41,8 +41,7 @@ pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
     drop(source);
     let original = folder.join(format!("{FILE}.until-{}", jiff::Timestamp::now().as_second()));
     std::fs::remove_file(folder.join(super::sqlite::STAMP))?;
-    std::fs::rename(folder.join(FILE), &original)?;
-    files::sync_folder(folder)?;
+    files::rename(&folder.join(FILE), &original)?;
     Ok(Moved { rows, original: original.display().to_string() })
 }
 
@@ -55,8 +54,7 @@ pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
     let rows = copy(&mut source, &mut target)?;
     target.close();
     drop(target);
-    std::fs::rename(staging.path().join(FILE), folder.join(FILE))?;
-    files::sync_folder(folder)?;
+    files::rename(&staging.path().join(FILE), &folder.join(FILE))?;
     let original = format!("{schema}$until_{}", jiff::Timestamp::now().as_second());
     source.rename(&original)?;
     Ok(Moved { rows, original: format!("the schema `{original}`") })

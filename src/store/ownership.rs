@@ -9,7 +9,7 @@ use super::database::Unfit;
 use super::registry::{self, OWNER};
 use crate::ledger::{Ledger, RowError, Span, Storage, StoreError};
 use crate::model::NodeName;
-use crate::platform::files;
+use crate::platform::{disk, files};
 
 const LOCK: &str = "lock";
 
@@ -19,7 +19,7 @@ pub fn lock(folder: &Path) -> anyhow::Result<File> {
         .and_then(|()| files::make_folder_private(folder))
         .and_then(|()| File::create(folder.join(LOCK)))
         .with_context(|| unusable(folder))?;
-    check_locked(lock.try_lock(), folder).map(|()| lock)
+    check_locked(disk::lock_alone(&lock), folder).map(|()| lock)
 }
 
 /// Keeps nodes out, and changes nothing. A backup has no lock, nor has a folder that no node has used.
@@ -28,7 +28,7 @@ pub fn lock_for_reading(path: &Path) -> anyhow::Result<Option<File>> {
         return Ok(None);
     }
     let lock = File::open(path.join(LOCK)).with_context(|| unusable(path))?;
-    check_locked(lock.try_lock_shared(), path).map(|()| Some(lock))
+    check_locked(disk::lock_with_other_readers(&lock), path).map(|()| Some(lock))
 }
 
 fn check_locked(attempt: Result<(), TryLockError>, folder: &Path) -> anyhow::Result<()> {

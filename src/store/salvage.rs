@@ -16,7 +16,7 @@ use crate::engine::queue::{self, Audience, DeadLetters};
 use crate::engine::transfer::{Inbox, Outbox};
 use crate::ledger::{AnyTable, Change, Changes, EXTRA_HOLDERS, Ledger, PARTS, Span, Storage};
 use crate::model::{Cause, Reason};
-use crate::platform::files;
+use crate::platform::{disk, files};
 
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_NAMED: usize = 100;
@@ -30,7 +30,7 @@ pub struct Salvaged {
 pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     let lock = File::open(original.join("lock")).ok();
     ensure!(
-        lock.as_ref().is_none_or(|lock| lock.try_lock_shared().is_ok()),
+        lock.as_ref().is_none_or(|lock| disk::lock_with_other_readers(lock).is_ok()),
         "a node is running on it"
     );
     ensure!(
@@ -57,8 +57,7 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     let mut store = copy_bodies(&mut remains, ledger)?;
     store.close();
     drop(store);
-    std::fs::rename(staging.path().join(FILE), out.join(FILE))?;
-    files::sync_folder(out)?;
+    files::rename(&staging.path().join(FILE), &out.join(FILE))?;
     salvaged.gone.splice(..0, remains.gone);
     Ok(salvaged)
 }

@@ -4,12 +4,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
-use crate::platform::files;
+use crate::platform::{disk, files};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
@@ -55,7 +54,7 @@ impl StampFile {
             File::options().write(true).create(true).truncate(false).open(path)?,
             latest.to_bytes(),
         );
-        file.write_all_at(&bytes, 0)?;
+        disk::write_at(&file, &bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
         file.sync_data()?;
         files::sync_folder_of(path).map(|()| Self { file, latest })
@@ -64,7 +63,7 @@ impl StampFile {
     /// What it tells of is stored whether or not this works, so it reports no failure.
     pub fn advance(&mut self, change: impl FnOnce(&mut Stamp)) {
         change(&mut self.latest);
-        let _ = self.file.write_all_at(&self.latest.to_bytes(), 0);
+        let _ = disk::write_at(&self.file, &self.latest.to_bytes(), 0);
     }
 
     pub fn sync(&self) {

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use self::report::Report;
 use super::network::interruptible;
+use crate::platform::process;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -91,7 +92,7 @@ enum Workload {
 }
 
 pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyhow::Result<()> {
-    super::run::allow_many_connections();
+    process::allow_many_connections();
     let (data, mut report) = (&data.unwrap_or_else(std::env::temp_dir), Report::default());
     interruptible(async {
         let report = &mut report;

@@ -12,11 +12,12 @@ use serde_json::json;
 use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
 use crate::cli::record::{self, or_left_out};
-use crate::cli::{bundle, printable, run, say, table};
+use crate::cli::{bundle, printable, say, table};
 use crate::engine::Redelivered;
 use crate::engine::archive::{Direction, Standing};
 use crate::envelope::fault::Problem;
 use crate::model::{MessageId, Target, Timestamp};
+use crate::platform::process;
 use crate::recording::Capture;
 use crate::replay::fixture::{FixtureWriter, Masks};
 
@@ -357,7 +358,7 @@ async fn redeliver(
 ) -> anyhow::Result<()> {
     let (bar, mut next, mut sent) =
         (indicatif::ProgressBar::new(plan.count), Some(filter.after), 0);
-    let stop = run::on_signal()?;
+    let stop = process::stop_request()?;
     while let Some(after) = next {
         let mut query = filter.query(after);
         query.extend(

@@ -7,13 +7,13 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::{Connection, HOST_TIMEOUT, more_telling};
+use crate::platform::sockets;
 
 pub fn separate(all: &Config) -> Vec<Config> {
     let one = |index: usize| {
         let mut one = Config::new();
         match all.get_hosts().get(index) {
-            Some(Host::Tcp(name)) => _ = one.host(name),
-            Some(Host::Unix(path)) => _ = one.host_path(path),
+            Some(host) => sockets::add_postgres_host(&mut one, host),
             // TLS needs a name, and a certificate can have an address as one.
             None => _ = one.host(all.get_hostaddrs()[index].to_string()),
         }
@@ -25,7 +25,7 @@ pub fn separate(all: &Config) -> Vec<Config> {
         all.get_options().map(|options| one.options(options));
         all.get_application_name().map(|name| one.application_name(name));
         // PostgreSQL has no TLS on a Unix socket, which no network carries.
-        let is_local = matches!(one.get_hosts(), [Host::Unix(_)]) && one.get_hostaddrs().is_empty();
+        let is_local = !matches!(one.get_hosts(), [Host::Tcp(_)]) && one.get_hostaddrs().is_empty();
         one.ssl_mode(if is_local { SslMode::Disable } else { all.get_ssl_mode() })
             .ssl_negotiation(all.get_ssl_negotiation())
             .channel_binding(all.get_channel_binding())

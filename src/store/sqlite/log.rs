@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 
+use crate::platform::{disk, files};
+
 pub const NAMES: [&str; 2] = ["waystation.log0", "waystation.log1"];
 /// The mark, the record's number, its length and a CRC-32.
 const HEAD_BYTES: usize = 8 + 8 + 4 + 4;
@@ -61,7 +63,7 @@ impl Found {
 impl Log {
     pub fn open(folder: &Path, mark: u64) -> io::Result<Self> {
         let [current, spare] = NAMES.map(|name| {
-            let file = crate::platform::files::private_options()
+            let file = files::private_options()
                 .read(true)
                 .write(true)
                 .create(true)
@@ -72,14 +74,14 @@ impl Log {
             io::Result::Ok(Segment { length: file.metadata()?.len(), file, end: 0, last: 0 })
         });
         let log = Self { mark, current: current?, spare: spare?, has_failed: false };
-        crate::platform::files::sync_folder(folder).map(|()| log)
+        files::sync_folder(folder).map(|()| log)
     }
 
     /// For when all of its records are in the tables.
     pub fn wipe(&mut self) -> io::Result<()> {
         for segment in [&mut self.current, &mut self.spare] {
             let zeros = vec![0; segment.file.metadata()?.len() as usize];
-            std::os::unix::fs::FileExt::write_all_at(&segment.file, &zeros, 0)?;
+            disk::write_at(&segment.file, &zeros, 0)?;
             segment.file.sync_data()?;
         }
         Ok(())

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource, getrlimit};
-
 use crate::ledger::Space;
+use crate::platform::disk::{self, DiskSpace};
+use crate::platform::process;
 
 /// Draining needs the log to grow. If something else fills the disk, deleting this file makes room.
 const BALLAST: &str = "ballast";
@@ -32,7 +32,7 @@ pub struct Extent {
 
 impl Room {
     pub fn new(folder: &Path, quota: Option<u64>) -> Self {
-        let file_limit = getrlimit(Resource::Fsize).current.map(|limit| limit / 2);
+        let file_limit = process::file_size_limit().map(|limit| limit / 2);
         Self {
             folder: folder.to_owned(),
             quota: quota.into_iter().chain(file_limit).min().unwrap_or(u64::MAX),
@@ -41,7 +41,7 @@ impl Room {
             is_nearly_full: false,
             space: Space::default(),
             exempt_bytes: 0,
-            disk_bytes: disk(folder).1,
+            disk_bytes: disk::space(folder).total_bytes,
         }
     }
 
@@ -54,18 +54,11 @@ impl Room {
         // Bodies of an awkward size leave up to a third of their pages empty.
         let counted = used.saturating_sub(self.exempt_bytes + self.exempt_bytes / 2);
         let used = if used >= self.file_limit { used } else { counted };
-        let (free, total) = disk(&self.folder);
+        let DiskSpace { free_bytes: free, total_bytes: total } = disk::space(&self.folder);
         let (reserve, ballast) =
             (MAX_RESERVE_BYTES.min(total / 8), MAX_BALLAST_BYTES.min(total / 16));
         if !self.has_ballast && free > reserve + ballast {
-            let allocate = |file| {
-                Ok(rustix::fs::fallocate(
-                    file,
-                    rustix::fs::FallocateFlags::empty(),
-                    0,
-                    ballast.min(self.quota),
-                )?)
-            };
+            let allocate = |file| disk::reserve(&file, ballast.min(self.quota));
             if let Err(error) = File::create(self.folder.join(BALLAST)).and_then(allocate) {
                 tracing::debug!(%error, "cannot reserve disk space");
             }
@@ -89,7 +82,7 @@ impl Room {
 
     /// Whether the disk can take so many more bytes for a moment, and still have its reserve.
     pub fn disk_has_spare(&self, bytes: u64) -> bool {
-        let (free, total) = disk(&self.folder);
+        let DiskSpace { free_bytes: free, total_bytes: total } = disk::space(&self.folder);
         free.saturating_sub(bytes) > MAX_RESERVE_BYTES.min(total / 8)
     }
 
@@ -97,11 +90,4 @@ impl Room {
         self.has_ballast = false;
         let _ = std::fs::remove_file(self.folder.join(BALLAST));
     }
-}
-
-/// Free and total bytes.
-fn disk(folder: &Path) -> (u64, u64) {
-    rustix::fs::statvfs(folder).map_or((u64::MAX, u64::MAX), |disk| {
-        (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize)
-    })
 }

@@ -82,8 +82,7 @@ impl Sqlite {
             std::fs::remove_file(file)?;
         }
         files::sync_folder(folder)?;
-        std::fs::rename(staged.join(FILE), folder.join(FILE))?;
-        Ok(files::sync_folder(folder)?)
+        Ok(files::rename(&staged.join(FILE), &folder.join(FILE))?)
     }
 
     /// Writes the store anew, so that its files hold nothing that was deleted.

@@ -1,4 +1,4 @@
-//! What a process has used, as Linux tells it.
+//! What a process has used, and for how long the machine has run. Only Linux tells either so far.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub cpu: Duration,
-    /// The most that it has held at once.
+    /// The most memory that it has held at once.
     pub memory: ByteSize,
 }
 
@@ -28,4 +28,11 @@ impl Usage {
         };
         parse().context("cannot read /proc")
     }
+}
+
+/// Gives a name for the machine's latest start, and the time since. Nobody can set that clock.
+pub fn uptime() -> Option<(String, Duration)> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let seconds = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some((boot.trim().into(), Duration::try_from_secs_f64(seconds).ok()?))
 }
