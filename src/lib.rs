@@ -33,6 +33,7 @@ mod envelope;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod harness;
 mod ledger;
 mod model;
 mod net;

@@ -22,6 +22,7 @@ const FOLDERS: &[&str] = &[
     "admin",
     "daemon",
     "client",
+    "harness",
     "replay",
     "cli",
 ];

@@ -9,12 +9,12 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 
-use super::network::{Network, interruptible, policy_line, until};
 use super::say;
 use crate::admin::ArchivedView;
-use crate::cli::network::Keys;
 use crate::engine::archive::Standing;
 use crate::engine::forward::{Custody, Load};
+use crate::harness::Keys;
+use crate::harness::{Network, interruptible, policy_line, until};
 use crate::ledger::Ledger;
 use crate::model::{Encoding, Item, ItemKind, Options, Parts, Payload, Protection, Timestamp};
 use crate::net::body::{Budget, Inbound};

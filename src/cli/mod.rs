@@ -12,7 +12,6 @@ mod enrol;
 mod import;
 mod inspect;
 mod keys;
-mod network;
 mod operate;
 mod outcome;
 mod publish;

@@ -10,7 +10,7 @@ use super::Report;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::admin::ArchivedView;
-use crate::cli::network::{Keys, Network};
+use crate::harness::{Keys, Network};
 use crate::model::{Address, Encoding};
 
 const SEARCHES: usize = 1000;

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::Report;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
-use crate::cli::network::{Keys, Network, within};
+use crate::harness::{Keys, Network, within};
 use crate::model::{Address, Encoding};
 
 const MAX_SAMPLE: u32 = 50_000;

@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 
 use super::Report;
 use super::traffic::envelope;
-use crate::cli::network::{Keys, Network, nodes_on_loopback, within};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::queue::Outgoing;
+use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{
     Address, Batch, Cargo, Content, Encoding, Freight, Header, Item, ItemKind, Label, Message,
     MessageId, NodeName, Position, Priority, Progress, Role, StreamId, Target, Token, Transfer,

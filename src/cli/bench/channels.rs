@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 
 use super::traffic::envelope;
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network};
 use crate::client::ChannelSocket;
 use crate::envelope::channel::{Frame, Subscribe};
+use crate::harness::{Keys, Network};
 use crate::model::{Encoding, Options};
 
 const SUBSCRIBERS: usize = 1000;

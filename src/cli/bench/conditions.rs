@@ -8,9 +8,9 @@ use bytesize::ByteSize;
 
 use super::traffic::envelope;
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network, until};
 use crate::client::Client;
 use crate::envelope::queue::Outgoing;
+use crate::harness::{Keys, Network, until};
 use crate::model::{Address, Encoding, Outcome};
 
 const PENDING: u64 = 100_000;

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::Report;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
-use crate::cli::network::{Keys, Network, nodes_on_loopback};
+use crate::harness::{Keys, Network, nodes_on_loopback};
 use crate::model::Address;
 
 const MESSAGES: u32 = 100_000;

@@ -14,8 +14,8 @@ use tokio_util::sync::DropGuard;
 
 use super::traffic::envelope;
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network, nodes_on_loopback, within};
 use crate::envelope::queue::Outgoing;
+use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{Address, Payload};
 use crate::net::server::{self, Handler, Request, Response, Tasks};
 use crate::net::{self, Socket};

@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use self::report::Report;
-use super::network::interruptible;
+use crate::harness::interruptible;
 use crate::platform::process;
 
 const TIMEOUT: Duration = Duration::from_secs(60);

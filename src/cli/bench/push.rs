@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network};
+use crate::harness::{Keys, Network};
 use crate::model::{Encoding, Payload};
 use crate::net::server::{self, Handler, Request, Response, Tasks};
 use crate::net::{self, Socket};

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic, stamp};
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network, policy_line, until};
+use crate::harness::{Keys, Network, policy_line, until};
 use crate::model::{Address, Encoding, Protection};
 
 const LATENCY_SAMPLES: u32 = 1000;

@@ -11,7 +11,7 @@ use url::Url;
 use super::receiver::Receiver;
 use super::traffic::Traffic;
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network};
+use crate::harness::{Keys, Network};
 use crate::model::{Address, Encoding, Payload};
 use crate::net::client::{Client, Settings};
 use crate::soap::Version;

@@ -1,12 +1,7 @@
 //! `waystation replay`: sends fixtures through a network, and compares what happens.
 
-mod judge;
-mod player;
 mod report;
-mod stage;
-mod stand_in;
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,13 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use self::player::{Player, Venue};
 use self::report::Report;
-use self::stage::Stage;
 use super::connection::Credentials;
-use super::network::interruptible;
+use crate::harness::interruptible;
 use crate::model::{Address, parse_duration};
-use crate::replay::fixture::{Action, Fixture, update_expectations};
+use crate::replay::fixture::{Action, Fixture, Step};
+use crate::replay::{self, Connect, Settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -73,8 +67,11 @@ pub async fn execute(arguments: Arguments) -> ExitCode {
 }
 
 async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { topology, to, from, live, speed, update, timeout, credentials, .. } = arguments;
+    let live = live.map(|url| Box::new(move || credentials.client(&url)) as Connect);
+    let settings = Settings { topology, to, from, live, speed, update, timeout };
     let mut fixtures = Fixture::find(&arguments.folder)?;
-    let is_request = |step: &&crate::replay::fixture::Step| matches!(step.action, Action::Post(_));
+    let is_request = |step: &&Step| matches!(step.action, Action::Post(_));
     let requests = fixtures.iter().flat_map(|fixture| &fixture.steps).filter(is_request).count();
     ensure!(
         requests > 0,
@@ -90,54 +87,21 @@ async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
                 fixture.manifest.display()
             );
         }
-        if arguments.to.is_some()
+        if settings.to.is_some()
             && fixture
                 .steps
                 .iter()
-                .any(|step| step.keys.to.is_some() && step.keys.to != arguments.to)
+                .any(|step| step.keys.to.is_some() && step.keys.to != settings.to)
         {
             eprintln!(
                 "warning: {} has addresses of its own, which --to does not change",
                 fixture.manifest.display()
             );
         }
-        for keys in fixture
-            .steps
-            .iter_mut()
-            .map(|step| &mut step.keys)
-            .filter(|keys| keys.send.is_some() || keys.call.is_some())
-        {
-            keys.to =
-                keys.to.take().or_else(|| arguments.to.clone().filter(|_| keys.path.is_none()));
-        }
-        let venue =
-            match (&arguments.live, arguments.topology.as_ref().or(fixture.topology.as_ref())) {
-                (Some(url), _) => Venue::Live(url),
-                (None, Some(topology)) => {
-                    Venue::Stage(Stage::set(topology, fixture, &arguments).await?.into())
-                }
-                (None, None) => anyhow::bail!(
-                    "{} has no topology.toml; give --topology or --live",
-                    fixture.folder.display()
-                ),
-            };
-        let mut updates = BTreeMap::new();
-        for (index, observed) in
-            Player::new(venue, &arguments).play(fixture, &report.progress).await?
-        {
-            let Action::Post(request) = &fixture.steps[index].action else { continue };
-            let mut differences = judge::faults(request, &observed, &fixture.ignore);
-            let unmet = judge::unmet(request, &observed, &fixture.ignore);
-            if arguments.update {
-                updates.insert(index, judge::accept(request, &observed));
-            } else {
-                differences.extend(unmet);
-            }
-            report.add(fixture, &request.file, differences)?;
-        }
-        if arguments.update {
-            update_expectations(fixture, updates)?;
-        }
+        replay::play(fixture, &settings, report.progress.clone(), |fixture, file, differences| {
+            report.add(fixture, file, differences)
+        })
+        .await?;
     }
     if let Some(path) = &arguments.junit {
         // A difference quotes the messages.
@@ -145,5 +109,5 @@ async fn replay(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .and_then(|mut file| file.write_all(report.junit().as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    report.finish(&arguments)
+    report.finish(&settings)
 }

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use indicatif::ProgressBar;
 
-use super::Arguments;
 use crate::cli::{printable, say};
+use crate::replay::Settings;
 use crate::replay::fixture::Fixture;
 use crate::soap::xml::Writer;
 
@@ -87,16 +87,16 @@ impl Report {
         })
     }
 
-    pub fn finish(self, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    pub fn finish(self, settings: &Settings) -> anyhow::Result<ExitCode> {
         self.progress.finish_and_clear();
         let (failures, verb) =
-            (failures(&self.cases), if arguments.update { "accepted" } else { "as expected" });
+            (failures(&self.cases), if settings.update { "accepted" } else { "as expected" });
         say!(
             "Replayed {} requests: {} {verb}, {failures} different.",
             self.cases.len(),
             self.cases.len() - failures
         );
-        if arguments.live.is_some() {
+        if settings.live.is_some() {
             say!(
                 "A live network's queues cannot be seen, so `queues` and `arrives` were not checked."
             );

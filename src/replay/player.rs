@@ -9,28 +9,28 @@ use indicatif::ProgressBar;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Arguments;
+use super::fixture::{Action, Fixture, Request, Step, StepSource};
 use super::judge::{Arrived, Observed};
 use super::stage::Stage;
-use crate::cli::network::within;
+use super::{Connect, Settings};
 use crate::client::{Client, Posted};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
+use crate::harness::within;
 use crate::model::{Address, Extent, MessageId, Payload, Role};
 use crate::recording::{Capture, StepKeys};
-use crate::replay::fixture::{Action, Fixture, Request, Step, StepSource};
 use crate::soap::digest::ContentDigest;
 use crate::soap::inspect::inspect;
 use crate::topology::EndpointMode;
 
 pub enum Venue<'a> {
     Stage(Box<Stage>),
-    Live(&'a str),
+    Live(&'a Connect),
 }
 
 pub struct Player<'a> {
     venue: Venue<'a>,
-    arguments: &'a Arguments,
+    settings: &'a Settings,
     /// By sender. A live node has one for all.
     clients: HashMap<Option<Address>, Client>,
     /// Sets this replay's ids apart from those that a live node has seen.
@@ -46,8 +46,8 @@ struct Sent {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(venue: Venue<'a>, arguments: &'a Arguments) -> Self {
-        Self { venue, arguments, clients: HashMap::new(), run: Uuid::new_v4() }
+    pub fn new(venue: Venue<'a>, settings: &'a Settings) -> Self {
+        Self { venue, settings, clients: HashMap::new(), run: Uuid::new_v4() }
     }
 
     /// By the index of their steps.
@@ -63,7 +63,7 @@ impl<'a> Player<'a> {
         }
         let (start, mut sent) = (Instant::now(), BTreeMap::new());
         for (index, Step { place, keys, action }) in fixture.steps.iter().enumerate() {
-            if let Some((at, speed)) = keys.at.zip(self.arguments.speed) {
+            if let Some((at, speed)) = keys.at.zip(self.settings.speed) {
                 tokio::time::sleep_until(start + at.div_f64(speed)).await;
             }
             if let Action::Post(request) = action {
@@ -90,7 +90,7 @@ impl<'a> Player<'a> {
         if !self.clients.contains_key(sender) {
             let client = match (&self.venue, sender) {
                 (Venue::Stage(stage), Some(sender)) => stage.network.client_as(sender)?,
-                (Venue::Live(url), _) => self.arguments.credentials.client(url)?,
+                (Venue::Live(connect), _) => connect()?,
                 (Venue::Stage(_), None) => bail!("the request has no sender"),
             };
             self.clients.insert(sender.clone(), client);
@@ -126,7 +126,7 @@ impl<'a> Player<'a> {
         if let Venue::Stage(stage) = &self.venue {
             stage.stand_in.script().current.clone_from(&request.answer);
         }
-        let (wait, capture) = (self.arguments.timeout, self.prepare(&request.capture, keys));
+        let (wait, capture) = (self.settings.timeout, self.prepare(&request.capture, keys));
         let Posted { id, answer, problem } =
             self.client(&sender)?.post_capture(&path, &keys.options(), &capture, wait).await?;
         sent.messages.extend(id.map(|id| (id, request.capture.payload.clone())));
@@ -192,7 +192,7 @@ impl<'a> Player<'a> {
         if request.source == StepSource::Neighbour {
             return Ok(());
         }
-        let (timeout, is_live) = (self.arguments.timeout, matches!(self.venue, Venue::Live(_)));
+        let (timeout, is_live) = (self.settings.timeout, matches!(self.venue, Venue::Live(_)));
         let client = self.client(&sent.sender)?;
         let mut state = serde_json::Value::Null;
         // A live node cannot be watched until it is calm, so an expected dead letter is waited for.

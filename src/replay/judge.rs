@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::fixture::Request;
+use super::fixture::compare::{difference, lines};
 use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, Cause, Outcome, Payload};
 use crate::recording::Expect;
-use crate::replay::fixture::Request;
-use crate::replay::fixture::compare::{difference, lines};
 use crate::soap::select::Path;
 
 #[derive(Default)]

@@ -10,13 +10,13 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use toml::{Table, Value};
 
-use super::Arguments;
+use super::Settings;
+use super::fixture::{Action, Fixture, StepSource};
 use super::stand_in::StandIn;
-use crate::cli::network::{Keys, Network, free_address, within};
 use crate::engine::Stats;
+use crate::harness::{Keys, Network, free_address, within};
 use crate::model::{Address, Name, NodeName, Status};
 use crate::recording::StepKeys;
-use crate::replay::fixture::{Action, Fixture, StepSource};
 use crate::topology::{Routes, Topology};
 
 struct Wire {
@@ -45,14 +45,10 @@ fn tables<'a>(
 }
 
 impl Stage {
-    pub async fn set(
-        file: &Path,
-        fixture: &Fixture,
-        arguments: &Arguments,
-    ) -> anyhow::Result<Self> {
+    pub async fn set(file: &Path, fixture: &Fixture, settings: &Settings) -> anyhow::Result<Self> {
         let (topology, mut table) = Topology::load_with_keys(file)?;
         table.remove("fleet");
-        check_names(&topology, fixture, arguments)?;
+        check_names(&topology, fixture, settings)?;
         let keys = if topology.policies().next().is_some() { Keys::Issued } else { Keys::None };
         let mut listeners = BTreeMap::new();
         for (name, node) in tables(&mut table, "nodes") {
@@ -120,7 +116,7 @@ impl Stage {
         let flags = vec!["--stand-in".into(), stand_in.address.to_string()];
         let network =
             Network::start(&std::env::temp_dir(), &table.to_string(), keys, flags).await?;
-        let (unread, default_sender) = (fixture.unread.clone(), arguments.from.clone());
+        let (unread, default_sender) = (fixture.unread.clone(), settings.from.clone());
         Ok(Self {
             network,
             topology,
@@ -128,7 +124,7 @@ impl Stage {
             unread,
             wires,
             default_sender,
-            timeout: arguments.timeout,
+            timeout: settings.timeout,
         })
     }
 
@@ -253,11 +249,7 @@ impl Stage {
     }
 }
 
-fn check_names(
-    topology: &Topology,
-    fixture: &Fixture,
-    arguments: &Arguments,
-) -> anyhow::Result<()> {
+fn check_names(topology: &Topology, fixture: &Fixture, settings: &Settings) -> anyhow::Result<()> {
     for step in &fixture.steps {
         let nodes = match &step.action {
             Action::Cut(ends) | Action::Restore(ends) => ends.to_vec(),
@@ -272,7 +264,7 @@ fn check_names(
                 step.keys
                     .sender
                     .iter()
-                    .chain(&arguments.from)
+                    .chain(&settings.from)
                     .map(|sender| sender.node.clone())
                     .collect()
             }
