@@ -63,7 +63,7 @@ pub enum Recorded {
 
 struct Recording {
     service: Arc<Service>,
-    /// For a protected address: the application that may read it.
+    /// The application that may read the address, if that is protected.
     reader: Option<Session>,
     header_values: HeaderValues,
     seen: BTreeSet<MessageId>,

@@ -105,7 +105,7 @@ async fn list(client: &mut Client, exchange: &Target, wait: Duration) -> anyhow:
     }
 }
 
-/// `None` if it is still pending, which it then says.
+/// Waits for the result. If it is still pending, this says so and gives `None`.
 async fn settle(
     client: &mut Client,
     mut result: BindingResult,

@@ -1,4 +1,6 @@
 //! The command line: one file for each subcommand.
+//!
+//! It owns flags, printing and exit codes. It may use every other folder, and none uses it.
 
 mod admin;
 mod bench;
@@ -190,7 +192,7 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Like `println`, but a closed pipe is an error and not a panic.
+/// Prints a line, but a closed pipe is an error and not a panic.
 macro_rules! say {
     ($($text:tt)*) => {
         std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes())?

@@ -119,7 +119,7 @@ pub fn ask_for_header_values(admin: &mut Admin) {
     net::add_header(&mut admin.http.settings.headers, HEADER_VALUES, "show");
 }
 
-/// `None`, and a warning, for what cannot be masked.
+/// What cannot be masked is left out, with a warning.
 pub fn or_left_out<T>(
     written: anyhow::Result<T>,
     what: std::fmt::Arguments,

@@ -25,7 +25,7 @@ pub fn print<const N: usize>(
     Ok(())
 }
 
-/// In its two largest units.
+/// Writes a time in its two largest units.
 pub fn roughly(time: Duration) -> String {
     let whole = if time.as_secs() == 0 {
         Duration::from_millis(time.as_millis() as u64)

@@ -41,12 +41,12 @@ impl Client {
         self.unbind_at(&exchange.clone().into(), binding).await.map(drop)
     }
 
-    /// Up to 1,000 of an exchange's bindings, after the first `skip`.
+    /// Lists up to 1,000 of an exchange's bindings, after the first `skip`.
     pub async fn bindings(&mut self, exchange: &Name, skip: u32) -> Result<Vec<Binding>, Error> {
         Ok(self.bindings_at(&exchange.clone().into(), skip).await?.bindings)
     }
 
-    /// Like `bind`, for an exchange on any node. If that node cannot be reached, the result is pending.
+    /// Binds to an exchange on any node. If that node cannot be reached, the result is pending.
     pub async fn bind_at(
         &mut self,
         exchange: &Target,
@@ -55,7 +55,7 @@ impl Client {
         self.ask(op::Bind { exchange: exchange.clone(), binding }).await
     }
 
-    /// Like `unbind`, for an exchange on any node.
+    /// Removes a binding from an exchange on any node.
     pub async fn unbind_at(
         &mut self,
         exchange: &Target,
@@ -64,7 +64,7 @@ impl Client {
         self.ask(op::Unbind { exchange: exchange.clone(), binding }).await
     }
 
-    /// Like `bindings`, for an exchange on any node.
+    /// Lists the bindings of an exchange on any node.
     pub async fn bindings_at(
         &mut self,
         exchange: &Target,

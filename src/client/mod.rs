@@ -1,4 +1,6 @@
 //! A typed client of one node: `/send`, `/call`, `/messages` and the queue service.
+//!
+//! It reaches a node only over HTTP, as any application or operator would.
 
 pub(crate) mod admin;
 mod channels;

@@ -49,7 +49,7 @@ impl Client {
         Ok(read::<op::Dequeue>(&self.dequeue_unread(queue, max, (wait, lease)).await?)?.deliveries)
     }
 
-    /// For a consumer that reads one answer while the node makes the next.
+    /// Leaves the answer unread, so that a consumer can read it while the node makes the next.
     pub(crate) async fn dequeue_unread(
         &mut self,
         queue: &Name,
@@ -149,7 +149,7 @@ impl Client {
         Ok(self.ask(op::DeleteQueue { queue: queue.clone() }).await?.count)
     }
 
-    /// Up to `max` dead letters with numbers above `after`, oldest first.
+    /// Lists up to `max` dead letters with numbers above `after`, oldest first.
     pub async fn dead_letters(
         &mut self,
         filter: &Filter,

@@ -46,7 +46,7 @@ impl ActiveNode {
         Ok(Self { service, writer, hangups })
     }
 
-    /// Until the node is stopped, or its writer ends.
+    /// Serves until the node is stopped, or its writer ends.
     pub async fn serve(&mut self, launch: &Launch, listeners: &Listeners) -> anyhow::Result<()> {
         let (service, node) = (self.service.clone(), self.writer.node.clone());
         if service.config().has_keys() {

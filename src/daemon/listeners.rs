@@ -28,7 +28,7 @@ impl Listeners {
         Ok(Self(listeners))
     }
 
-    /// Until the tasks are stopped.
+    /// Serves on every listener until the tasks are stopped.
     pub fn serve<H: Handler>(
         &self,
         handler: impl Fn(Audience) -> H,

@@ -1,4 +1,6 @@
 //! A running node: its listeners, links and pushes, around the single writer.
+//!
+//! It opens the store and the ports, joins the other folders, and decides nothing about a message.
 
 mod active;
 mod listeners;
@@ -32,7 +34,7 @@ pub struct Launch {
     pub node: NodeName,
     pub data: PathBuf,
     pub exposure: Exposure,
-    /// For a replay: it gets every request that is meant for a service.
+    /// In a replay, this address gets every request that is meant for a service.
     pub stand_in: Option<std::net::SocketAddr>,
 }
 

@@ -20,7 +20,7 @@ use crate::topology::{HostPort, NodeSettings};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     Applications,
-    /// Those on this machine that have no TLS.
+    /// The applications on this machine that have no TLS.
     LocalApplications,
     Peers,
     ApplicationsAndPeers,

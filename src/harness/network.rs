@@ -130,12 +130,12 @@ impl Network {
         Ok(self.topology.node(&node.parse()?)?)
     }
 
-    /// For a network without keys.
+    /// Gives the node's URL in a network without keys.
     pub fn url(&self, node: &str) -> anyhow::Result<url::Url> {
         Ok(format!("http://{}", self.settings(node)?.listen).parse()?)
     }
 
-    /// As the node's first application.
+    /// Gives a client that speaks as the node's first application.
     pub fn client(&self, node: &str) -> anyhow::Result<Client> {
         let name = self.settings(node)?.apps.keys().next().cloned().unwrap_or_else(Name::anonymous);
         self.client_as(&Address { name, node: node.parse()? })

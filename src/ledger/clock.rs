@@ -11,10 +11,10 @@ use crate::model::Timestamp;
 
 pub const CLOCK: Table<(), Clock> = Table::new("clock");
 
-/// So no stored time is later than this after the noted one.
+/// The time is stored this often, so no row has a time more than this after the stored one.
 const NOTED_EVERY: Duration = Duration::from_secs(1);
 
-/// For how long a machine has run. Nobody can set it, so it measures a pause between two processes.
+/// How long a machine has run. Nobody can set it, so it measures a pause between two processes.
 #[derive(Clone, Debug, Serialize, Encode, Decode)]
 pub struct Uptime {
     #[n(0)]
@@ -52,7 +52,7 @@ impl Clock {
         Self { start, uptime, noted: Timestamp::default() }
     }
 
-    /// For before each commit that changes something.
+    /// This must be called before each commit that changes something.
     pub fn note(&mut self, ledger: &mut Ledger, now: Timestamp) {
         if now.since(self.noted) >= NOTED_EVERY {
             self.noted = now;
@@ -60,7 +60,7 @@ impl Clock {
         }
     }
 
-    /// For after a failed commit.
+    /// Forgets that the time was stored, since the commit failed.
     pub fn unnoted(self) -> Self {
         Self { noted: Timestamp::default(), ..self }
     }

@@ -11,7 +11,7 @@ pub trait Key: Sized {
 
     fn read(bytes: &mut &[u8]) -> Option<Self>;
 
-    /// For `store dump`.
+    /// Gives the key as `store dump` shows it.
     fn to_json(&self) -> Value;
 
     fn to_bytes(&self) -> Vec<u8> {

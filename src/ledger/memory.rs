@@ -13,9 +13,9 @@ pub struct Disk {
     pub tables: BTreeMap<&'static str, BTreeMap<Vec<u8>, Vec<u8>>>,
     pub bodies: BTreeMap<u64, Bytes>,
     pub fails_next_commit: bool,
-    /// For the bytes of its bodies.
+    /// The most bytes of bodies that it holds.
     pub capacity: Option<u64>,
-    /// By something else.
+    /// Something else has filled the disk.
     pub is_filled: bool,
 }
 

@@ -3,6 +3,7 @@
 //! Decisions read and write a [`Ledger`] and never learn what [`Storage`] is behind it. They also
 //! never see a storage error: a failed read finds nothing and spoils the commit, so whatever was
 //! decided on it is thrown away before anyone hears of it.
+//! Nothing here touches a file, a socket or a clock.
 
 mod bodies;
 mod chunks;
@@ -40,11 +41,11 @@ pub use timers::{TimerTable, Timers};
 /// How soon a change must reach the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
-    /// Before anyone is answered.
+    /// The change is on disk before anyone is answered.
     Synced,
-    /// With a later commit. Only for changes whose loss costs a repeat and breaks no promise.
+    /// The change joins a later commit. Its loss must cost only a repeat, and break no promise.
     Deferred,
-    /// Never.
+    /// The change never reaches the disk.
     Volatile,
 }
 
@@ -63,7 +64,7 @@ pub const TABLES: &[&dyn AnyTable] = &[
 pub struct Ledger {
     storage: Box<dyn Storage>,
     changes: Changes,
-    /// For one key or one row at a time.
+    /// One key or one row at a time is encoded here.
     buffer: Vec<u8>,
     /// The changed rows are cut from it, which spares each an allocation.
     block: BytesMut,
@@ -73,9 +74,9 @@ pub struct Ledger {
     owes_sync: bool,
     spoiled: Option<StoreError>,
     serial: u64,
-    /// Of all bodies since the start.
+    /// The size of all bodies that were kept since the start.
     kept_bytes: u64,
-    /// For the parts of large messages that are yet to come.
+    /// The room that is promised to parts of large messages that are yet to come.
     pub reserved_bytes: u64,
     /// Spares nodes that share no bodies a look-up for each body that they release.
     may_share_bodies: bool,
@@ -191,7 +192,7 @@ impl Ledger {
         }
     }
 
-    /// Up to `limit`.
+    /// Counts the span's rows, up to `limit`.
     pub fn count<K, V>(&mut self, table: &Table<K, V>, mut span: Span, limit: usize) -> usize {
         const PAGE: usize = 1000;
         let mut count = 0;
@@ -224,7 +225,7 @@ impl Ledger {
         self.scan(table, Span::all(), usize::MAX)
     }
 
-    /// For work on a store that no node is using. It commits page by page.
+    /// Visits a table of a store that no node is using, and commits page by page.
     pub fn visit_all<K: Key, V: Record>(
         &mut self,
         table: &Table<K, V>,

@@ -20,7 +20,7 @@ impl Ledger {
         self.storage.space().map_or(u64::MAX, |space| space.capacity - space.capacity / 16)
     }
 
-    /// Beside all that is reserved already.
+    /// Whether there is room for so many bytes, beside all that is reserved already.
     pub fn can_reserve(&mut self, bytes: u64) -> bool {
         let uncommitted: usize =
             self.changes.bodies.values().filter_map(|body| Some(body.value()?.len())).sum();

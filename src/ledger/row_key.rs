@@ -8,7 +8,7 @@ const INLINE_BYTES: usize = 46;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RowKey {
-    /// Padded with zeros.
+    /// The key's bytes, padded with zeros, and their number.
     Short([u8; INLINE_BYTES], u8),
     Long(Box<[u8]>),
 }

@@ -10,7 +10,7 @@ use super::{RowKey, Span};
 /// A key and its value.
 pub type Row = (Vec<u8>, Vec<u8>);
 
-/// By a table's name.
+/// One value for each table, found by the table's name.
 pub type ByTable<T> = HashMap<&'static str, T, hashlink::DefaultHashBuilder>;
 
 pub trait Tables: Send {
@@ -24,7 +24,7 @@ pub trait Tables: Send {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError>;
 
-    /// `None` too if it fails its checksum.
+    /// A body that fails its checksum counts as missing.
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 }
 
@@ -35,7 +35,7 @@ pub trait Storage: Tables + Upkeep {
 
 /// What a store needs besides reads and commits.
 pub trait Upkeep {
-    /// If another process can take it over: how often `commit` or `confirm` must be called to keep it.
+    /// How often `commit` or `confirm` must be called, if another process can take the store over.
     fn heartbeat(&self) -> Option<std::time::Duration> {
         None
     }
@@ -55,12 +55,12 @@ pub trait Upkeep {
         None
     }
 
-    /// As it was last measured. `None` if it has no limit that it knows of.
+    /// The space as it was last measured, or `None` if the store knows of no limit.
     fn space(&self) -> Option<Space> {
         None
     }
 
-    /// So many of its bytes are an archive's, which has a quota of its own.
+    /// Tells it that so many of its bytes are an archive's, which has a quota of its own.
     fn exempt(&mut self, _bytes: u64) {}
 
     /// It may take the time to measure again.
@@ -99,16 +99,16 @@ pub trait Upkeep {
         Ok(Scrubbing::Done { remains: None })
     }
 
-    /// For a stop that is not a crash.
+    /// Readies the store for a stop that is not a crash.
     fn close(&mut self) {}
 }
 
-/// In bytes, up to the point of a shortage.
+/// A store's room in bytes, up to the point of a shortage.
 #[derive(Clone, Copy, Default)]
 pub struct Space {
     pub free: u64,
     pub capacity: u64,
-    /// Whatever its quota.
+    /// The size of the disk, whatever the store's quota.
     pub disk: u64,
 }
 
@@ -143,14 +143,14 @@ pub enum StoreError {
          nothing was removed, so run the release that wrote it, or see `waystation store dump`"
     )]
     Undecodable { table: &'static str, cause: String },
-    /// For good: another process may be using it.
+    /// The store is lost for good, since another process may be using it.
     #[error("this process has lost its store: {0}")]
     Lost(String),
 }
 
 #[derive(Debug)]
 pub enum Change<V> {
-    /// Of a row that the storage does not have.
+    /// This writes a row that the storage does not have.
     Insert(V),
     Put(V),
     Delete,
@@ -215,7 +215,8 @@ impl Changes {
         Self { rows: rows.collect(), bodies: take(&mut self.bodies, parts) }
     }
 
-    /// All that `take_writes` would take. The storage may then come to have those rows at any time.
+    /// Copies all that `take_writes` would take. The storage may then come to have those rows at
+    /// any time.
     pub fn copy_writes(&mut self, tables: impl Iterator<Item = &'static str>) -> Self {
         type Map<K> = BTreeMap<K, Change<Bytes>>;
         fn copy<K: Ord + Clone>(changes: &mut Map<K>) -> Map<K> {

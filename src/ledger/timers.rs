@@ -10,7 +10,7 @@ pub type TimerTable<K> = Table<(Timestamp, K), ()>;
 
 pub struct Timers<K> {
     table: TimerTable<K>,
-    /// No later than the first deadline.
+    /// This is no later than the first deadline.
     next: Option<Timestamp>,
 }
 

@@ -13,9 +13,9 @@ keywords! {
     /// How an exchange chooses among its bindings.
     #[non_exhaustive]
     pub enum ExchangeKind {
-        /// Those whose key equals the message's.
+        /// A message follows the bindings whose key equals its own.
         Direct = "direct",
-        /// All of them.
+        /// A message follows every binding.
         Fanout = "fanout",
         /// Those whose key, as a pattern with `*` and `#`, takes the message's.
         Topic = "topic",
@@ -44,9 +44,9 @@ keywords! {
         All = "all",
         /// One, not counting those whose names start with `x-`.
         Any = "any",
-        /// All.
+        /// All must match, whatever their names.
         AllWithX = "all-with-x",
-        /// One.
+        /// One must match, whatever its name.
         AnyWithX = "any-with-x",
     }
 }
@@ -107,7 +107,7 @@ impl Binding {
         Ok(())
     }
 
-    /// Roughly, as it is sent.
+    /// Gives roughly the binding's size as it is sent.
     pub fn bytes(&self) -> usize {
         let header = |(name, value): (&String, &Option<String>)| {
             30 + name.len() + value.as_ref().map_or(0, String::len)

@@ -54,7 +54,7 @@ impl serde::Serialize for Bulletin {
     }
 }
 
-/// Of the bulletins on one subject, only the latest counts.
+/// What a bulletin is about. Only the latest on each subject counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Revocations(Token),
@@ -125,13 +125,13 @@ impl FromStr for Edition {
 /// One side's turn in bringing two neighbours' bulletins level.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sharing {
-    /// Of the speaker's whole index.
+    /// The digest of the speaker's whole index.
     pub digest: Token,
     /// It changes with the speaker's keys, its topology and its bulletins.
     pub generation: Token,
-    /// In the answer to a request that has nothing but another digest.
+    /// The index is sent in the answer to a request that has nothing but another digest.
     pub index: BTreeMap<Subject, Edition>,
-    /// In an answer: those that did not fit.
+    /// An answer lists here the subjects that did not fit.
     pub wanted: Vec<Subject>,
     pub bulletins: Vec<Bulletin>,
 }

@@ -29,7 +29,7 @@ pub struct Bookmark {
 pub enum Start {
     #[default]
     Now,
-    /// With all that the buffer holds.
+    /// The subscriber starts with all that the buffer holds.
     All,
     After(Bookmark),
 }

@@ -24,7 +24,7 @@ keywords! {
     /// How a receipt came about.
     #[derive(Default)]
     pub enum Manner {
-        /// By a dequeue, a push or an acknowledgement.
+        /// A dequeue, a push or an acknowledgement counts as the receipt.
         #[default]
         Implicit = "implicit",
         /// The recipient reported it.
@@ -48,7 +48,7 @@ keywords! {
     /// Where an evaluation stands. All but the first are final.
     #[non_exhaustive]
     pub enum Outcome {
-        /// Not certain yet.
+        /// The outcome is not certain yet.
         Pending = "pending",
         /// The condition holds.
         Success = "success",
@@ -64,16 +64,17 @@ keywords! {
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct Condition {
-    /// For a leaf: only the copy in this queue counts.
+    /// A leaf counts only the copy in this queue.
     #[n(0)]
     pub queue: Option<Target>,
-    /// For a leaf: only this application counts.
+    /// A leaf counts only this application.
     #[n(1)]
     pub recipient: Option<Target>,
     /// What must happen. It passes down to members.
     #[n(2)]
     pub event: Option<Event>,
-    /// By which age of the message. It passes down; the default is the message's lifetime.
+    /// The age of the message by which the condition must hold. It passes down; the default is the
+    /// message's lifetime.
     #[serde(with = "super::time::optional_text")]
     #[n(3)]
     pub within: Option<Duration>,

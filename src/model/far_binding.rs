@@ -34,7 +34,7 @@ pub struct BindingRequest {
     /// An application on the node that asks.
     #[n(0)]
     pub by: Name,
-    /// On the node that is asked.
+    /// The exchange is on the node that is asked.
     #[n(1)]
     pub exchange: Name,
     #[n(2)]
@@ -43,7 +43,7 @@ pub struct BindingRequest {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 pub enum BindingAnswer {
-    /// With the bindings, if they were asked for.
+    /// The request is done, and gives the bindings if they were asked for.
     #[n(0)]
     Done(#[n(0)] Vec<Binding>),
     #[n(1)]

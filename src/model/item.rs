@@ -42,7 +42,8 @@ keywords! {
         Plain = "plain",
         /// A key envelope that many transfers share, and both envelopes as one ciphertext.
         Sealed = "sealed",
-        /// Only on a link: sealed, with the digest of a key envelope that the neighbour has.
+        /// This form exists only on a link: sealed, with the digest of a key envelope that the
+        /// neighbour has.
         Abridged = "abridged",
     }
 }
@@ -57,7 +58,7 @@ pub struct Parts {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cargo {
-    /// Only at a transfer's two ends.
+    /// A transfer is open only at its two ends.
     Open(Transfer),
     Encoded(Parts),
 }
@@ -92,7 +93,8 @@ pub struct Batch<C = Cargo> {
     pub id: Token,
     pub items: Vec<Item<C>>,
     pub link_states: Vec<LinkState>,
-    /// Its sender's. They come with link states, and so whenever a link begins.
+    /// The capabilities of the batch's sender. They come with link states, and so whenever a link
+    /// begins.
     pub capabilities: Option<Capabilities>,
 }
 

@@ -31,7 +31,7 @@ impl HeaderKey {
         Self(meaning.to_string())
     }
 
-    /// For the wire, where its meaning is not known yet.
+    /// Takes a key off the wire, where its meaning is not known yet.
     pub fn from_wire(text: String) -> Self {
         Self(text)
     }

@@ -79,7 +79,7 @@ pub struct Header {
     pub role: Role,
     #[n(3)]
     pub priority: Priority,
-    /// Counted from acceptance, like `delay`.
+    /// The lifetime is counted from acceptance, like `delay`.
     #[n(4)]
     pub lifetime: Duration,
     #[n(5)]
@@ -99,10 +99,10 @@ pub struct Header {
     pub trail: Option<Box<Trail>>,
     #[n(11)]
     pub watch: Option<Watch>,
-    /// With one, the payload has only the head of the body.
+    /// If there is a packing, the payload has only the head of the body.
     #[n(12)]
     pub packing: Option<Box<Packing>>,
-    /// For a sender's resend: the message whose dead letter it replaces at its destination.
+    /// A sender's resend names the message whose dead letter it replaces at its destination.
     #[n(13)]
     pub replaces: Option<MessageId>,
     #[cbor(n(14), skip_if = "Vec::is_empty")]
@@ -224,7 +224,7 @@ pub enum Role {
         #[n(2)]
         kind: ReplyKind,
     },
-    /// From node to node; it has no payload and enters no queue.
+    /// A notice goes from node to node; it has no payload and enters no queue.
     #[n(3)]
     Notice(#[n(0)] Notice),
     /// A channel's message on its way to a mirror. `previous` shows the mirror what it has missed.
@@ -262,26 +262,26 @@ pub enum News {
     Redriven,
     #[n(2)]
     Reports(#[n(0)] Vec<Report>),
-    /// From the origin: is there more to report, up to this age?
+    /// The origin asks whether there is more to report, up to this age.
     #[n(3)]
     Inquiry(#[n(0)] Duration),
-    /// To a mirror: this channel's copies from the notice's message on are being given up.
+    /// Tells a mirror that this channel's copies from the notice's message on are being given up.
     #[n(4)]
     Gap(#[n(0)] Name),
     #[n(5)]
     BindingRequest(#[n(0)] Box<BindingRequest>),
     #[n(6)]
     BindingAnswer(#[n(0)] BindingAnswer),
-    /// To a node with bindings that lead there: this queue or exchange is deleted.
+    /// Tells a node with bindings that lead there that this queue or exchange is deleted.
     #[n(7)]
     TargetGone(#[n(0)] Name),
-    /// To a requester's node: the request was acknowledged, and its lifetime ended with no reply.
+    /// Tells a requester's node that the request was acknowledged, and expired with no reply.
     #[n(8)]
     Unanswered,
-    /// From a requester's node: nobody awaits the reply any more.
+    /// A requester's node says that nobody awaits the reply any more.
     #[n(9)]
     Abandoned,
-    /// To a node with an archive, of any of its messages.
+    /// Tells a node with an archive what has become of some of its messages.
     #[n(10)]
     Updates(#[n(0)] Vec<Update>),
     #[n(11)]

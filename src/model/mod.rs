@@ -185,9 +185,9 @@ keywords! {
     /// How wrapped bytes are written inside an envelope.
     #[derive(Default)]
     pub enum Encoding {
-        /// As base64, so that the whole message is plain XML.
+        /// The payload travels as base64, so that the whole message is plain XML.
         Text = "text",
-        /// As an MTOM/XOP attachment.
+        /// The payload travels as an MTOM/XOP attachment.
         #[default]
         Binary = "binary",
     }
@@ -197,7 +197,7 @@ keywords! {
     /// What a queue's messages outlive.
     #[derive(Default)]
     pub enum QueueKind {
-        /// On disk until the queue is deleted.
+        /// The queue stays on disk until it is deleted.
         #[default]
         Durable = "durable",
         /// Lost when the node stops; the queue itself stays.
@@ -207,7 +207,7 @@ keywords! {
     }
 }
 
-/// For a queue or a link.
+/// An operator's order to a queue or a link.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Switch {
     Pause,
@@ -215,9 +215,9 @@ pub enum Switch {
 }
 
 keywords! {
-    /// Of WS-ReliableMessaging.
+    /// A version of WS-ReliableMessaging.
     pub enum RmVersion {
-        /// February 2005.
+        /// This is the edition of February 2005.
         V10 = "1.0",
         V11 = "1.1",
     }

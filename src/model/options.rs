@@ -16,7 +16,7 @@ const MAX_PROPERTIES: usize = 100;
 pub struct Options {
     /// The routing key.
     pub key: Option<String>,
-    /// 0 to 9; 9 goes first.
+    /// The priority is from 0 to 9, and 9 goes first.
     pub priority: Option<Priority>,
     /// After this long it is dead-lettered, wherever it is.
     pub ttl: Option<Duration>,

@@ -21,14 +21,14 @@ keywords! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 pub struct Packing {
-    /// Of the application's body.
+    /// The length of the application's body.
     #[n(0)]
     pub bytes: u64,
     #[n(1)]
     pub compression: Compression,
     #[n(2)]
     pub chunks: Chunks,
-    /// Of the parts as they travel. A seal covers it, and so them.
+    /// The digest of the parts as they travel. A seal covers it, and so them.
     #[n(3)]
     pub digest: Option<[u8; 32]>,
 }

@@ -12,7 +12,7 @@ pub struct Statement {
     /// Where its sender sent it, and where it ended. They differ for an exchange's copy.
     pub address: Address,
     pub queue: Address,
-    /// Of the application's body.
+    /// The SHA-256 of the application's body.
     pub sha256: [u8; 32],
     pub time: Timestamp,
     pub result: Ending,

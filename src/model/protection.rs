@@ -69,7 +69,7 @@ impl fmt::Display for Seal {
 /// Who may send and receive, and what protects each message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
-    /// With the members of its groups.
+    /// The senders include the members of the policy's groups.
     pub senders: Arc<BTreeSet<Address>>,
     pub receivers: Vec<Address>,
     /// The nodes whose bindings may lead here.

@@ -36,7 +36,7 @@ impl Declaration {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueueStatus {
-    /// Its name on its node.
+    /// The queue's name on its node.
     pub name: Name,
     /// What its messages outlive.
     pub kind: QueueKind,
@@ -44,7 +44,7 @@ pub struct QueueStatus {
     pub max_length: Option<NonZeroU64>,
     /// Its messages, with the leased and the delayed.
     pub depth: u64,
-    /// Those that a consumer holds.
+    /// How many messages consumers hold.
     pub leased: u64,
 }
 
@@ -78,7 +78,7 @@ impl FromStr for Lease {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExchangeStatus {
-    /// Its name on its node.
+    /// The exchange's name on its node.
     pub name: Name,
     /// How it chooses among its bindings.
     pub kind: ExchangeKind,

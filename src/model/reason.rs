@@ -74,10 +74,10 @@ keywords! {
 /// A cause, and a sentence about this case of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 pub struct Reason {
-    /// For programs.
+    /// The cause is for programs to act on.
     #[n(0)]
     pub cause: Cause,
-    /// For people.
+    /// The detail is for people to read.
     #[n(1)]
     pub detail: String,
     #[n(2)]
@@ -93,7 +93,7 @@ impl Reason {
         Self { cause, detail, stage: Stage::OnTheWay }
     }
 
-    /// For wherever others than a sealed message's own parties can read it.
+    /// Leaves a service's own words out, for readers other than a sealed message's own parties.
     pub(crate) fn without_quotation(&self) -> Self {
         Self { detail: without_quotation(&self.detail).into(), ..*self }
     }
@@ -112,7 +112,7 @@ impl fmt::Display for Reason {
 /// In a reason, it comes before a service's own words.
 pub const QUOTATION: &str = " with the fault: ";
 
-/// For a log, since a service may quote the message.
+/// Leaves a service's own words out of a log, since they may quote the message.
 pub fn without_quotation(reason: &str) -> &str {
     reason.split(QUOTATION).next().unwrap_or(reason)
 }

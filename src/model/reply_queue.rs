@@ -15,9 +15,9 @@ keywords! {
 
 keywords! {
     pub enum Closing {
-        /// Once every request has its reply, and every reply is settled.
+        /// The queue ends once every request has its reply, and every reply is settled.
         WhenDone = "when-done",
-        /// Only when the requester closes it, or it expires.
+        /// The queue ends only when the requester closes it, or it expires.
         ByRequester = "by-requester",
     }
 }

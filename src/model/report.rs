@@ -95,7 +95,7 @@ pub struct Watched {
     pub priority: Priority,
     #[n(3)]
     pub queue: Address,
-    /// By this node's clock, like `expires`.
+    /// This time is by this node's clock, like `expires`.
     #[n(4)]
     pub accepted: Timestamp,
     #[n(5)]

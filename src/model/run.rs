@@ -49,7 +49,7 @@ impl Run {
     }
 }
 
-/// All of it that can be large. `None` for one that must travel alone.
+/// Adds up all of a message that can be large. A message that must travel alone has no weight.
 fn weight(Message { header, payload, .. }: &Message) -> Option<usize> {
     let certificate = match &header.role {
         Role::Notice(_) => return None,

@@ -127,7 +127,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Up to a quarter shorter than nominal, so that nodes which failed together part ways.
+    /// The wait is up to a quarter shorter than nominal, so that nodes which failed together part ways.
     pub fn wait(self, earlier_failures: u32, rng: &mut fastrand::Rng) -> Duration {
         let nominal = self.first.saturating_mul(1 << earlier_failures.min(20)).min(self.ceiling);
         nominal.mul_f64(1.0 - rng.f64() / 4.0)

@@ -52,7 +52,7 @@ pub enum Freight {
     Part {
         index: u32,
         bytes: bytes::Bytes,
-        /// `None` from the first release.
+        /// A part that the first release stored does not say what it belongs to.
         of: Option<Whole>,
     },
     /// It fills the number of something that the origin has given up.
@@ -95,7 +95,7 @@ impl Content {
         )
     }
 
-    /// Those that are whole in it.
+    /// Lists the messages that are whole in this content.
     pub fn messages(&self) -> impl Iterator<Item = &Message> {
         let (alone, members) = match self {
             Self::Numbered { freight: Freight::Message(message), .. } => {
@@ -123,7 +123,7 @@ pub struct Progress {
     pub floor: u64,
     /// The last message of an earlier stream, which the destination must have passed.
     pub after: Option<Position>,
-    /// `None` from the first release.
+    /// An item that the first release stored does not have this.
     pub confirmed: Option<Confirmed>,
 }
 

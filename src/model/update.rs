@@ -61,7 +61,7 @@ pub enum Milestone {
     Queued(#[n(0)] Name),
     #[n(2)]
     Published(#[n(0)] Name),
-    /// Out of this queue, by this application.
+    /// It was processed out of this queue, by this application.
     #[n(3)]
     Processed(#[n(0)] Name, #[n(1)] Address),
     /// It has none of a service's own words.
@@ -74,7 +74,7 @@ pub enum Milestone {
     /// It was sent again out of an archive.
     #[n(7)]
     Repeated(#[n(0)] Repeat),
-    /// With the operator's reason.
+    /// It was erased, for the reason that the operator gave.
     #[n(8)]
     Erased(#[n(0)] String),
 }
@@ -121,7 +121,7 @@ pub struct Update {
     pub what: Milestone,
     #[n(1)]
     pub ids: Vec<MessageId>,
-    /// To which copy of each.
+    /// Which copy of each message this happened to.
     #[n(2)]
     pub copy: CopyId,
 }

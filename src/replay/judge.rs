@@ -13,7 +13,7 @@ use crate::soap::select::Path;
 pub struct Observed {
     pub fault: Option<Problem>,
     pub reply: Option<Answer>,
-    /// `None` on a live network, whose queues cannot be seen.
+    /// A live network's queues cannot be seen, so there this is `None`.
     pub arrivals: Option<Vec<Arrived>>,
     pub must_reach: Option<Address>,
     pub is_unconfirmed: bool,

@@ -31,7 +31,7 @@ pub enum Venue<'a> {
 pub struct Player<'a> {
     venue: Venue<'a>,
     settings: &'a Settings,
-    /// By sender. A live node has one for all.
+    /// Each sender has a client. A live node has one for all.
     clients: HashMap<Option<Address>, Client>,
     /// Sets this replay's ids apart from those that a live node has seen.
     run: Uuid,
@@ -40,7 +40,7 @@ pub struct Player<'a> {
 struct Sent {
     sender: Option<Address>,
     to: Option<Address>,
-    /// One, unless it was a hop.
+    /// A request has one message, unless it was a hop.
     messages: Vec<(MessageId, Payload)>,
     observed: Observed,
 }
@@ -50,7 +50,7 @@ impl<'a> Player<'a> {
         Self { venue, settings, clients: HashMap::new(), run: Uuid::new_v4() }
     }
 
-    /// By the index of their steps.
+    /// Gives what became of each request, by the index of its step.
     pub async fn play(
         mut self,
         fixture: &Fixture,

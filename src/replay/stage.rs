@@ -27,7 +27,7 @@ struct Wire {
 
 pub struct Stage {
     pub network: Network,
-    /// As its author wrote it.
+    /// The topology as its author wrote it.
     pub topology: Topology,
     pub stand_in: StandIn,
     pub unread: BTreeSet<Address>,

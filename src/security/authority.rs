@@ -22,7 +22,7 @@ pub(super) const DAY: Duration = Duration::from_hours(24);
 pub const OWN_CA: &str = "Waystation CA ";
 const CA_DAYS: u32 = 20 * 365;
 const CERTIFICATE_DAYS: u32 = 2 * 365;
-/// For machines whose clocks are behind.
+/// Certificates start so many days early, for machines whose clocks are behind.
 const BACKDATED_DAYS: u32 = 2;
 
 /// The CA's files, beside a folder for each node whose keys are made there.
@@ -42,7 +42,7 @@ impl CaFolder<'_> {
         self.file("issued").join(principal.to_string())
     }
 
-    /// For keys that were made on their node.
+    /// Gives the certificates that were issued for keys that were made on their node.
     pub fn issued(&self, principal: &Principal) -> anyhow::Result<Vec<Certificate>> {
         files_in(&self.issued_to(principal), "pem")?
             .iter()
@@ -72,7 +72,7 @@ pub struct Authority<'a> {
 }
 
 impl<'a> Authority<'a> {
-    /// If there is none yet. Gives a line to say so.
+    /// Makes the CA if there is none yet, and gives a line to say so.
     pub fn create(folder: CaFolder) -> anyhow::Result<Option<String>> {
         let (certificate, key) = (folder.file("pem"), folder.file("key"));
         if certificate.exists() {
@@ -90,7 +90,7 @@ impl<'a> Authority<'a> {
         Ok(Some(format!("made the CA; keep {} away from the nodes", key.display())))
     }
 
-    /// `None` when the CA is a company's own, whose key is not here.
+    /// Gives `None` when the CA is a company's own, whose key is not here.
     pub fn open(folder: CaFolder<'a>) -> anyhow::Result<Option<Self>> {
         let (certificate, key) = (folder.file("pem"), folder.file("key"));
         if !key.exists() {
@@ -116,7 +116,7 @@ impl<'a> Authority<'a> {
             .with_context(|| format!("cannot {deed}: there is no {}", folder.file("key").display()))
     }
 
-    /// With the names that the topology gives, and no others.
+    /// Issues a certificate with the names that the topology gives, and no others.
     pub fn issue(
         &self,
         topology: &Topology,
@@ -133,7 +133,7 @@ impl<'a> Authority<'a> {
         Ok(Certificate::from_der(parameters.signed_by(key, &self.issuer)?.der())?)
     }
 
-    /// So that it can be revoked.
+    /// Keeps a copy of the certificate, so that it can be revoked.
     pub fn record(&self, principal: &Principal, certificate: &Certificate) -> anyhow::Result<()> {
         write(
             &self.folder.issued_to(principal).join(file_name_of(certificate)),

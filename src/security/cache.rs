@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-/// Above the nodes of a large network.
+/// This is more than a large network has nodes.
 const MAX_ENTRIES: usize = 20_000;
 
 pub struct Cache<K, V> {

@@ -26,7 +26,7 @@ pub enum BulletinSource {
 struct Entry {
     edition: Edition,
     bulletin: Bulletin,
-    /// Of an announcement, its signer's first.
+    /// An announcement's certificates, with its signer's first.
     certificates: Vec<Certificate>,
 }
 
@@ -40,7 +40,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// With the lists that `trust` has.
+    /// The directory starts with the lists that `trust` has.
     pub(super) fn new(trust: &mut Trust) -> Self {
         let mut directory = Self {
             entries: BTreeMap::new(),
@@ -160,7 +160,7 @@ impl Directory {
         Ok(())
     }
 
-    /// `None` if that is what the directory says already.
+    /// Makes an announcement, unless the directory says the same already.
     pub(super) fn announce(
         &self,
         node: &NodeName,

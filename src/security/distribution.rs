@@ -61,7 +61,7 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    /// All but those that make their own keys.
+    /// Lists every principal but those that make their own keys.
     fn principals(&self) -> Vec<Principal> {
         self.topology.principals().filter(|it| !self.ca.is_enrolled(it.node())).collect()
     }

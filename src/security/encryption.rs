@@ -39,7 +39,7 @@ fn random_secret() -> Result<[u8; 32], VerifyError> {
 pub struct SealingKey {
     key: LessSafeKey,
     algorithm: Algorithm,
-    /// Counted, so no two messages share a nonce however many there are.
+    /// Nonces are counted, so no two messages share one however many there are.
     nonces: AtomicU64,
     wrapped: Vec<(Principal, Vec<u8>)>,
 }

@@ -68,7 +68,7 @@ pub fn request(
     Ok((all, done))
 }
 
-/// Of a request, only the key and the common name are believed.
+/// A request for a certificate. Only its key and its common name are believed.
 pub struct Request {
     pub principal: Principal,
     key: Vec<u8>,

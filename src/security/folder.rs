@@ -133,7 +133,7 @@ impl KeyFiles {
     }
 }
 
-/// Not its serial number, which two CAs may both have given.
+/// Names it by its digest, since two CAs may have given the same serial number.
 pub fn file_name_of(certificate: &Certificate) -> String {
     format!("{}.pem", Token::of_digest(Sha256::digest(&certificate.der).into()))
 }
@@ -147,7 +147,7 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// None, if there is no such folder.
+/// A folder that does not exist has no files.
 pub fn files_in(folder: &Path, extension: &str) -> anyhow::Result<Vec<PathBuf>> {
     if !folder.exists() {
         return Ok(Vec::new());

@@ -20,7 +20,7 @@ use x509_cert::name::Name;
 use super::VerifyError;
 use super::pem::{CERTIFICATE, KEY, to_pem};
 
-/// As many as the verifier follows, and a root.
+/// A chain has as many issuers as the verifier follows, and a root.
 const MAX_ISSUERS: usize = 7;
 
 /// Splits DER values that stand one after the other.
@@ -35,7 +35,7 @@ pub fn der_objects(mut bytes: &[u8]) -> Result<Vec<&[u8]>, VerifyError> {
     Ok(objects)
 }
 
-/// For a certificate, a list or a request: each is its content, an algorithm and a signature.
+/// Checks a certificate, a list or a request: each is its content, an algorithm and a signature.
 pub fn is_signed_by(signed: &[u8], public_key: &[u8]) -> bool {
     let check = || {
         let parts = der_objects(AnyRef::from_der(signed).ok()?.value()).ok()?;
@@ -77,7 +77,7 @@ pub struct Certificate {
     pub issuers: Vec<Certificate>,
     pub(super) public_key: Vec<u8>,
     pub(super) parsed: x509_cert::Certificate,
-    /// `None` unless it is RSA of a size that we take.
+    /// The key is here only if it is RSA of a size that we take.
     pub(super) key: Option<rsa::PublicKey>,
 }
 
@@ -142,7 +142,7 @@ impl Certificate {
         self.is_issued_by(self)
     }
 
-    /// One that lists no usages allows all.
+    /// A certificate that lists no usages allows all.
     pub(super) fn may(&self, usage: KeyUsages) -> bool {
         let listed = self.parsed.tbs_certificate().get_extension::<KeyUsage>();
         listed.is_ok_and(|listed| listed.is_none_or(|(_, usages)| usages.0.contains(usage)))
@@ -221,7 +221,7 @@ pub struct Identity {
     pub certificate: Certificate,
 
     pub key: PrivateKey,
-    /// From before renewals. They only open what was already on its way.
+    /// These keys are from before renewals. They only open what was already on its way.
     pub retired: Vec<PrivateKey>,
 }
 

@@ -30,7 +30,7 @@ pub use self::key_envelope::Opener;
 pub use self::proof::verify_proof;
 pub use self::sealed::{Sealed, Unsigned};
 
-/// So a certificate's expiry is noticed this late at most.
+/// A certificate is checked again this often, so its expiry is noticed this late at most.
 pub(super) const RECHECK: Duration = Duration::from_mins(10);
 
 const EXPIRY_WARNING: Duration = Duration::from_hours(30 * 24);
@@ -41,7 +41,7 @@ pub struct Keyring {
     held: Arc<Held>,
     trust: Trust,
     directory: Directory,
-    /// By digest, and by the days of age that they were allowed.
+    /// Certificates that passed, by their digest and the days of age that they were allowed.
     vouched: Cache<([u8; 32], u64), Arc<Certificate>>,
     /// Signatures that hold, since several messages may bring the same one.
     pub(super) verified: Cache<[u8; 32], ()>,
@@ -133,7 +133,7 @@ impl Keyring {
         )
     }
 
-    /// `None` if the directory has it.
+    /// Makes this node's announcement, unless the directory has it.
     fn announcement(&self, directory: &Directory) -> Result<Option<Bulletin>, VerifyError> {
         let me = self.identity(&Principal::Node(self.me.clone()))?;
         let applications = self
@@ -196,7 +196,7 @@ impl Keyring {
         stale.chain(strange)
     }
 
-    /// None of it keeps a node from running.
+    /// Lists what is amiss with the keys, but does not keep the node from running.
     pub fn warnings(&self) -> Vec<String> {
         let certificates = self.own_certificates().filter_map(|(principal, certificate)| {
             if self.revoked.contains(principal) {
@@ -242,7 +242,8 @@ impl Keyring {
         })
     }
 
-    /// For a certificate in DER, with any issuers after it. One that was good `age` ago and is not revoked, whomever it names.
+    /// Checks a certificate in DER, with any issuers after it. It passes if it was good `age` ago
+    /// and is not revoked, whomever it names.
     pub fn vouch(&self, der: &[u8], age: Duration) -> Result<Arc<Certificate>, VerifyError> {
         let days = age.as_secs().div_ceil(24 * 3600);
         self.vouched.get_or_make((Sha256::digest(der).into(), days), || {
@@ -252,7 +253,7 @@ impl Keyring {
         })
     }
 
-    /// Like `vouch`, for a certificate that must be this principal's.
+    /// Does as `vouch`, for a certificate that must be this principal's.
     pub fn vouch_for(
         &self,
         principal: &Principal,

@@ -32,7 +32,7 @@ pub struct Material {
     pub keys: Vec<anyhow::Result<PrivateKey>>,
 }
 
-/// At least one.
+/// A file with no certificate is an error.
 pub fn certificates_in(path: &Path) -> anyhow::Result<Vec<Certificate>> {
     some(Material::read(path, None)?.certificates, path, "certificate")
 }
@@ -42,7 +42,7 @@ pub fn certificate_in(path: &Path) -> anyhow::Result<Certificate> {
     Ok(Certificate::with_issuers(certificates_in(path)?)?)
 }
 
-/// At least one.
+/// A file with no list is an error.
 pub fn lists_in(path: &Path) -> anyhow::Result<Vec<Arc<RevocationList>>> {
     some(Material::read(path, None)?.lists, path, "revocation list")
 }

@@ -54,7 +54,8 @@ impl Packer {
         Ok(part)
     }
 
-    /// Last, once the parts are stored. A small body that did not shrink stays as it was.
+    /// This is called last, once the parts are stored. A small body that did not shrink stays as it
+    /// was.
     pub fn head(
         mut self,
         plain: Bytes,
@@ -104,7 +105,7 @@ impl Unpacker {
         self.growth += new_start.len() as i64 - old_start.len() as i64;
     }
 
-    /// Of the whole body.
+    /// The length of the whole body.
     pub fn length(&self) -> u64 {
         self.packing.bytes.saturating_add_signed(self.growth)
     }
@@ -133,7 +134,7 @@ impl Unpacker {
         self.expand(part)
     }
 
-    /// No part can be trusted before this.
+    /// No part can be trusted until this has succeeded.
     pub fn finish(self) -> Result<(), VerifyError> {
         let is_as_sealed = self
             .packing

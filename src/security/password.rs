@@ -25,7 +25,7 @@ impl Password {
         files.password().exists().then(|| read(&files.password(), parse)).transpose()
     }
 
-    /// For whoever is about to get a new key.
+    /// Refuses a weak password for a holder that is about to get a new key.
     pub fn refuse_weak(files: &KeyFiles) -> anyhow::Result<()> {
         ensure!(!Self::read(files)?.is_some_and(|it| it.is_weak), "{}", Self::weakness(files));
         Ok(())

@@ -40,7 +40,7 @@ impl PublicFiles {
         Ok(trust)
     }
 
-    /// Of the lists that `trust` has, it writes those that are still needed.
+    /// Writes the files, with those of `trust`'s lists that are still needed.
     pub fn write(&self, folder: &NodeFolder, mut trust: Trust) -> anyhow::Result<()> {
         let pem = |certificates: &[Certificate]| {
             String::from_iter(certificates.iter().map(Certificate::pem))

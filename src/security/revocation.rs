@@ -16,7 +16,7 @@ use super::identity::is_signed_by;
 use super::{Certificate, VerifyError};
 use crate::model::{Edition, Subject, Token};
 
-/// About 200,000 revocations.
+/// A list of this size holds about 200,000 revocations.
 const MAX_BYTES: usize = 8 << 20;
 
 /// How long a signature that was made in time outlasts its certificate.
@@ -25,7 +25,7 @@ pub const MAX_GRACE: Duration = Duration::from_hours(90 * 24);
 pub struct RevocationList {
     pub der: Vec<u8>,
     pub issuer: Name,
-    /// Its number, or its date if it has none.
+    /// The list's number, or its date if it has none.
     pub edition: Edition,
     pub this_update: SystemTime,
     pub next_update: Option<SystemTime>,

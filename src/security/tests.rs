@@ -270,7 +270,7 @@ fn a_signature_made_in_time_outlasts_its_certificate() {
     assert!(trust.check(&expired(100), Duration::MAX).is_err());
 }
 
-/// Its output, or `None` if it fails.
+/// Gives the output of xmlsec1, or `None` if it fails.
 fn xmlsec(folder: &Path, arguments: &str, xml: &str) -> Option<Vec<u8>> {
     std::fs::write(folder.join("input.xml"), xml).unwrap();
     let ids = ["Body", "Label", "Cover", "KeyInfo"]

@@ -85,7 +85,7 @@ impl Trust {
         }
     }
 
-    /// `None` unless a root, or a CA under one, has signed it. `shown` may complete the chain.
+    /// Finds the root, or the CA under one, that has signed the list. `shown` may complete the chain.
     pub fn attribute(
         &self,
         list: &Arc<RevocationList>,
@@ -194,7 +194,7 @@ impl Trust {
         })
     }
 
-    /// Like `check_at`, whatever this machine's clock says.
+    /// Does as `check_at`, whatever this machine's clock says.
     pub fn check_undated(
         &self,
         certificate: &Certificate,

@@ -95,7 +95,7 @@ impl Relation {
 pub struct Addressing {
     pub action: Option<String>,
     pub message_id: Option<String>,
-    /// Of its headers, if it has any.
+    /// The namespace of the message's WS-Addressing headers, if it has any.
     pub namespace: Option<&'static str>,
     pub to: Option<Endpoint>,
     pub reply_to: Option<Endpoint>,

@@ -21,7 +21,7 @@ pub enum Content {
     BrokenFault,
     /// An envelope whose header says, in these words, that the message was not taken.
     HeaderError(String),
-    /// Or a script's dying words.
+    /// A web page, or the error text of a script that died.
     WebPage,
     /// An envelope that does not end.
     Unfinished,
@@ -111,14 +111,14 @@ fn has_ebms_failure(body: &[u8]) -> bool {
 }
 
 struct Tag<'a> {
-    /// Without its prefix.
+    /// The name has no prefix.
     name: &'a str,
     is_end: bool,
     is_empty: bool,
 }
 
 impl<'a> Tag<'a> {
-    /// From the text after a `<`.
+    /// Reads a tag from the text after a `<`.
     fn read(text: &'a str) -> Self {
         let inside = text.split('>').next().unwrap_or(text);
         let name = inside
@@ -134,7 +134,7 @@ impl<'a> Tag<'a> {
     }
 }
 
-/// Without its prefix, for a body that starts as XML does.
+/// Gives the root's name without its prefix, if the body starts as XML does.
 pub(super) fn root_name(body: &[u8]) -> Option<String> {
     let text = as_text(&body[..body.len().min(64 * 1024)]);
     let (before, markup) = text.split_once('<')?;

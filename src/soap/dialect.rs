@@ -7,14 +7,14 @@ use crate::model::Refusal;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// With a relation if the request used WS-Addressing.
+    /// It has a relation if the request used WS-Addressing.
     Soap(Version, Option<Relation>),
     /// It goes by the status, and by the problem details of RFC 9457.
     Http,
 }
 
 impl Dialect {
-    /// For as long as the envelope has not been read.
+    /// Guesses the dialect of a request whose envelope has not been read yet.
     pub fn of_content_type(content_type: Option<&str>) -> Self {
         Media::parse(content_type).version().into()
     }

@@ -45,7 +45,7 @@ impl Numbering {
 #[derive(Default)]
 pub struct ContentDigest {
     fields: Fields,
-    /// Of a body that is no MIME package.
+    /// This digests a body that is no MIME package.
     bytes: Sha256,
     parts: Option<Parts>,
 }
@@ -87,7 +87,7 @@ impl ContentDigest {
         digest
     }
 
-    /// For what travels beside the body.
+    /// Adds something that travels beside the body.
     pub fn add(&mut self, field: impl AsRef<[u8]>) {
         self.fields.add(field);
     }

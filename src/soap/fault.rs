@@ -18,7 +18,7 @@ const OF_SENDER_CODES: [&str; 5] = [
 pub enum FaultCode {
     VersionMismatch,
     MustUnderstand,
-    /// `Client` in SOAP 1.1.
+    /// SOAP 1.1 calls this `Client`.
     Sender,
     /// `Server` in SOAP 1.1, and any code of a service's own making.
     Receiver,

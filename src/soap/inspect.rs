@@ -19,7 +19,7 @@ pub const MAX_HEADER_BLOCKS: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub version: Version,
-    /// From `SOAPAction`, else the media type, else `wsa:Action`.
+    /// The action comes from `SOAPAction`, else the media type, else `wsa:Action`.
     pub action: Option<String>,
     pub addressing: Addressing,
     pub security: Security,
@@ -38,7 +38,7 @@ pub struct EnvelopeText<'a> {
 }
 
 impl<'a> EnvelopeText<'a> {
-    /// `None` when the packaging is one that we carry without reading.
+    /// Gives `None` when the packaging is one that we carry without reading.
     pub fn of(payload: &'a Payload) -> Result<Option<Self>, Invalid> {
         let media = Media::parse(payload.content_type.as_deref());
         let (span, charset) = match media.packaging() {
@@ -64,7 +64,7 @@ pub fn inspect(payload: &Payload) -> Result<Summary, Refused> {
     look_at(payload, Extent::Whole)
 }
 
-/// For the first bytes of a message that is too large to hold. They must reach into its Body.
+/// Inspects the first bytes of a message that is too large to hold. They must reach into its Body.
 pub fn inspect_start(start: &Payload) -> Result<Summary, Refused> {
     look_at(&closed(start), Extent::Part)
 }

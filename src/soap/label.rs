@@ -29,7 +29,7 @@ impl Payload {
             && inspect(self).is_err()
     }
 
-    /// For a SOAP 1.1 request of our own.
+    /// Gives a SOAP 1.1 request of our own its action.
     pub(crate) fn labelled_as(self, action: &str) -> Self {
         Self { soap_action: Some(format!("\"{action}\"")), ..self }
     }
@@ -60,7 +60,7 @@ impl Payload {
 }
 
 impl<Body> Payload<Body> {
-    /// By its labels alone.
+    /// Whether its labels alone allow that it is not SOAP.
     pub(crate) fn may_be_other_media(&self) -> bool {
         let media = Media::parse(self.content_type.as_deref());
         let is_soaps = media.essence == Version::V12.media_type()

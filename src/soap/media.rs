@@ -6,7 +6,7 @@ use super::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packaging {
-    /// Also any type that we do not know: the content decides.
+    /// This also stands for any type that we do not know, whose content then decides.
     Xml,
     Multipart,
     /// DIME and Fast Infoset, which are carried without looking inside.
@@ -42,7 +42,7 @@ pub fn split_unquoted(text: &str, separator: char) -> impl Iterator<Item = &str>
     })
 }
 
-/// RFC 9110 section 5.6.4.
+/// Undoes the quoting of RFC 9110 section 5.6.4.
 fn unquoted(value: &str) -> String {
     let Some(inside) = value.strip_prefix('"').and_then(|it| it.strip_suffix('"')) else {
         return value.to_owned();

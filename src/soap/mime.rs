@@ -12,7 +12,7 @@ pub const MAX_PARTS: usize = 20_000;
 const MAX_PART_HEADER_BYTES: usize = 16 * 1024;
 
 pub struct Part {
-    /// Without angle brackets.
+    /// The part's Content-ID, without angle brackets.
     pub id: String,
     pub content_type: Option<String>,
     /// Where its content is in the package.

@@ -1,4 +1,6 @@
 //! SOAP as the standards and real stacks have it. It knows nothing of relays.
+//!
+//! It reads and writes bytes that it is given, and opens no socket.
 
 pub mod addressing;
 pub mod answer;

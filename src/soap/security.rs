@@ -22,7 +22,7 @@ pub struct Security {
 #[derive(Clone, PartialEq, Eq)]
 pub struct UsernameToken {
     pub name: String,
-    /// `None` for a digest of it.
+    /// A token that has only a digest of the password gives `None`.
     pub password: Option<String>,
 }
 

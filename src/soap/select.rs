@@ -28,7 +28,7 @@ pub struct Path {
 }
 
 impl Selector {
-    /// `None` if the message does not have it.
+    /// Gives the value at this path, if the message has one.
     pub fn select(&self, payload: &Payload, summary: &Summary) -> Option<String> {
         match self {
             Self::Action => summary.action.clone(),
@@ -37,7 +37,7 @@ impl Selector {
         }
     }
 
-    /// Like `select`, for a message that has not been inspected. Of a large one it takes the start.
+    /// Selects from a message that has not been inspected. It takes only the start of a large one.
     pub fn find(&self, payload: &Payload, extent: Extent) -> Option<String> {
         let start = (extent == Extent::Part).then(|| closed(payload));
         let payload = start.as_ref().unwrap_or(payload);

@@ -40,9 +40,9 @@ enum Piece {
 
 #[derive(Clone, Copy)]
 pub enum Document {
-    /// 0 is the WSDL itself.
+    /// Document 0 is the WSDL itself.
     Numbered(usize),
-    /// With no imports, if the service has such an edition.
+    /// The edition with no imports, if the service has one.
     Single,
 }
 

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::registry;
 use crate::ledger::{Change, Changes, StoreError};
 
-/// In place of a value's length.
+/// A deletion has this in place of a value's length.
 const DELETED: u32 = u32::MAX;
 
 /// Afterwards the rows and bodies are slices of the record. So they keep no request's buffer alive, and
@@ -40,7 +40,7 @@ pub fn write(changes: &mut Changes) -> Bytes {
     record
 }
 
-/// Of the record, at most.
+/// The record will be at most so many bytes long.
 fn length(changes: &Changes) -> usize {
     let rows = changes.rows.values().flatten();
     let rows = rows.map(|(key, change)| key.len() + change.value().map_or(0, Bytes::len));

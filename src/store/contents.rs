@@ -16,7 +16,7 @@ use crate::engine::queue::Census;
 use crate::ledger::{AnyTable, Changes, Row, RowError, Span, read_row};
 use crate::model::NodeName;
 
-/// Enough to show the extent of it.
+/// So many faults are enough to show the extent of the damage.
 const MAX_FAULTS: usize = 100;
 
 pub struct Contents {
@@ -32,7 +32,7 @@ pub struct Contents {
 }
 
 enum Item<'a> {
-    /// As it is stored, and in today's format.
+    /// A row comes both as it is stored and in today's format.
     Row {
         table: &'static dyn AnyTable,
         stored: &'a Row,

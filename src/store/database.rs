@@ -33,7 +33,7 @@ pub trait Database: Upkeep + Send {
     /// In one transaction, applies the changes and drops the records up to `through`.
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError>;
 
-    /// While one runs, there are only reads and appends.
+    /// While the writer that this gives is running, the database gets only reads and appends.
     fn table_writer(&mut self) -> Option<TableWriter> {
         None
     }
@@ -43,10 +43,10 @@ pub trait Database: Upkeep + Send {
         u64::MAX
     }
 
-    /// Those of the registry that it lacks.
+    /// Creates the tables of the registry that the database lacks.
     fn create_tables(&mut self) -> Result<(), StoreError>;
 
-    /// To today's. From then on, earlier programs refuse it.
+    /// Raises the format to today's. From then on, earlier programs refuse the store.
     fn raise_format(&mut self) -> Result<(), StoreError>;
 }
 

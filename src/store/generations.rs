@@ -25,10 +25,10 @@ const MOST_SLICES: usize = 32;
 const CHECKPOINTS_WHEN_FULL: Duration = Duration::from_millis(250);
 
 pub struct Store<D> {
-    /// Of `older`, which keeps it all until then. It comes first, so that it is dropped first.
+    /// This writes `older`, which keeps its changes until then. It must be dropped before `database`.
     early_write: Option<EarlyWrite>,
     database: D,
-    /// No key is in both.
+    /// The changes of the last two generations. No key is in both.
     older: Changes,
     newer: Changes,
     /// The number of the last commit in the tables, in `older` and in `newer`.
@@ -37,14 +37,14 @@ pub struct Store<D> {
     last: u64,
     older_bytes: u64,
     newer_bytes: u64,
-    /// Of the bodies that `older` began with.
+    /// The size of the bodies that `older` began with.
     aged_body_bytes: usize,
     /// All that went into `newer`, also those that later ones have undone.
     newer_changes: usize,
     checkpointed_at: Instant,
-    /// Of `older`.
+    /// `older` is to be written in at most so many more slices.
     slices_left: usize,
-    /// Of the last append, and of the last checkpoint.
+    /// Why the last append failed, and why the last checkpoint did.
     failures: [Option<StoreError>; 2],
     /// Spares flowing traffic any query, since its tables stay empty.
     is_empty: ByTable<bool>,

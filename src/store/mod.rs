@@ -1,5 +1,7 @@
 //! The only place with SQL: keeps a ledger in SQLite or PostgreSQL, and upgrades, checks, dumps and
 //! moves what is kept there.
+//!
+//! It may touch the data folder and the database, and decides nothing about a message.
 
 mod commit;
 mod contents;

@@ -166,7 +166,7 @@ impl Holds {
     }
 }
 
-/// Only those that a row holds.
+/// Copies the bodies that some row holds.
 fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn Storage>> {
     let (mut store, mut holds, mut bodiless) =
         (ledger.into_storage(), Holds::default(), Vec::new());

@@ -14,7 +14,7 @@ use crate::platform::{disk, files};
 pub struct Stamp {
     /// Tells one store from another.
     pub store: u64,
-    /// In SQLite, how often the tables have changed. In PostgreSQL, the term.
+    /// How often the tables have changed in SQLite, or the term in PostgreSQL.
     pub revision: u64,
     /// The last commit in the tables, and the last of all.
     pub checkpointed: u64,
@@ -22,7 +22,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// `None` if it is missing or damaged.
+    /// Gives `None` if the file is missing or damaged.
     pub fn read(path: &Path) -> Option<Self> {
         let bytes = std::fs::read(path).ok()?;
         let (mut fields, sum) = bytes.split_last_chunk()?;

@@ -47,10 +47,10 @@ pub struct ChannelService {
     #[serde(deserialize_with = "duration")]
     pub authenticator_timeout: Duration,
     pub connections: usize,
-    /// On one connection.
+    /// The most subscriptions on one connection.
     pub subscriptions: usize,
     pub channels: usize,
-    /// Of all buffers together.
+    /// The most memory for all buffers together.
     pub memory: ByteSize,
     pub frame_size: ByteSize,
     /// A second, for each application.

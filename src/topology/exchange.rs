@@ -64,7 +64,7 @@ impl ExchangeSettings {
         )
     }
 
-    /// Wherever it can send a message.
+    /// Lists every address to which it can send a message.
     pub fn targets(&self, home: &NodeName) -> impl Iterator<Item = Address> {
         self.bindings
             .iter()

@@ -154,7 +154,7 @@ impl Topology {
         self.principals().find(|principal| self.certificate_name(principal) == name)
     }
 
-    /// That of a queue or an exchange.
+    /// Gives the policy of a queue or an exchange.
     pub fn policy(&self, of: &Address) -> Option<Policy> {
         let settings = self
             .queue(of)
@@ -186,7 +186,7 @@ impl Topology {
         nodes.chain(receivers).filter(|reader| reader.node() != node).collect()
     }
 
-    /// Only a node has any.
+    /// Only a node has hosts in its certificate.
     pub fn hosts_in_certificate(&self, principal: &Principal) -> BTreeSet<String> {
         match principal {
             Principal::Node(node) => self.hosts_of(node),

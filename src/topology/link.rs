@@ -17,13 +17,13 @@ pub struct LinkSettings {
     /// The side that dials.
     pub from: NodeName,
     pub to: NodeName,
-    /// Several for a node that has a standby.
+    /// A node that has a standby has several URLs.
     #[serde(default, rename = "url", deserialize_with = "one_or_more")]
     pub urls: Vec<HttpUrl>,
     cost: Option<NonZeroU32>,
     #[serde(default)]
     pub encoding: Encoding,
-    /// Its traffic goes in bundles.
+    /// The link's traffic goes in bundles.
     #[serde(default)]
     pub offline: bool,
     /// A second, each way.
@@ -54,7 +54,7 @@ fn one_or_more<'de, D: serde::Deserializer<'de>>(
     texts.iter().map(|text| text.parse().map_err(serde::de::Error::custom)).collect()
 }
 
-/// Just under the minute after which many proxies close a quiet connection.
+/// The default is just under the minute after which many proxies close a quiet connection.
 fn default_keepalive() -> Duration {
     Duration::from_secs(55)
 }

@@ -1,5 +1,7 @@
 //! The one file that describes a network: its shape, its checks and the routes that follow from it.
 //! `docs/topology.md` explains each key.
+//!
+//! It reads that file and the secrets that the file names, and writes nothing.
 
 mod archive;
 mod channels;
@@ -57,7 +59,7 @@ pub use values::{HostName, HostPort, HttpUrl};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Topology {
-    /// Of the file format; 1 when absent.
+    /// The version of the file format, which is 1 when absent.
     version: Option<u32>,
     #[serde(default)]
     pub limits: Limits,
@@ -83,7 +85,7 @@ pub struct NodeSettings {
     pub listen: HostPort,
     pub peer_listen: Option<HostPort>,
     pub admin: Option<HostPort>,
-    /// For applications on its own machine that have no TLS.
+    /// This listener serves applications on the node's own machine that have no TLS.
     pub plain_listen: Option<HostPort>,
     /// Where applications find it, if that is through a proxy.
     pub public_url: Option<HttpUrl>,
@@ -91,7 +93,7 @@ pub struct NodeSettings {
     pub store_password: Option<Secret>,
     pub store_ca: Option<Secret>,
     store_schema: Option<NodeName>,
-    /// Its store takes no new messages beyond it.
+    /// The node's store takes no new messages beyond this size.
     pub disk_quota: Option<ByteSize>,
     pub archive: Option<ArchiveSettings>,
     /// What other nodes do to the messages for it.
@@ -148,7 +150,7 @@ impl Topology {
         Ok(Self::load_with_keys(path)?.0)
     }
 
-    /// Also gives the file's keys and values, with its templates expanded.
+    /// Loads the file, and also gives its keys and values, with its templates expanded.
     pub fn load_with_keys(path: &Path) -> anyhow::Result<(Self, toml::Table)> {
         let text = crate::platform::files::read_text(path)?;
         let (topology, keys) = Self::read(&text).map_err(|mistakes| mistakes.in_file(path))?;
@@ -191,8 +193,9 @@ impl Topology {
         })
     }
 
-    /// `None` for a queue that is declared at run time, or not at all.
-    /// An exchange has no list, so its messages carry the usual headers, and each queue picks its own.
+    /// Gives the headers that travel with a message. A queue that is declared at run time, or not
+    /// at all, has no list. An exchange has no list, so its messages carry the usual headers, and
+    /// each queue picks its own.
     pub fn passed_headers(&self, to: &Address) -> &PassedHeaders {
         self.queue(to).map_or(PassedHeaders::USUAL, |queue| &queue.pass_headers)
     }

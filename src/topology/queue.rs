@@ -75,10 +75,10 @@ keywords! {
     /// Which of a queue's messages wait for each other.
     #[derive(Default)]
     pub enum Order {
-        /// None: they are only handed out in order.
+        /// No message waits for another: they are only handed out in order.
         #[default]
         Arrival = "arrival",
-        /// Those with the same routing key.
+        /// Messages with the same routing key wait for each other.
         Key = "key",
     }
 }
@@ -103,7 +103,7 @@ keywords! {
     /// A WS-Addressing header that may be changed on the way to the service.
     pub enum Rewrite {
         To = "to",
-        /// `FaultTo` as well.
+        /// This covers `FaultTo` as well.
         ReplyTo = "reply-to",
     }
 }

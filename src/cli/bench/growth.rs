@@ -18,7 +18,7 @@ const TURN: u32 = 200;
 const TURNS_AT_ONCE: usize = 5;
 const IDLE: Duration = Duration::from_secs(10);
 
-/// Its nodes are `n0`, `n1` and so on.
+/// Starts a network whose nodes are `n0`, `n1` and so on.
 async fn start(
     data: &Path,
     links: impl Iterator<Item = (usize, usize)>,

@@ -19,7 +19,7 @@ pub struct Receiver {
     traffic: Traffic,
     /// How each message's media type and action stand in the response to a `Dequeue`.
     labels: String,
-    /// By sender.
+    /// The number that is due next from each sender.
     due: Vec<u32>,
     pub count: u32,
 }
@@ -68,7 +68,8 @@ impl Receiver {
         Ok(leases)
     }
 
-    /// Until `total` have come since the start. It checks and acknowledges one batch while it takes the next.
+    /// Consumes until `total` have come since the start. It checks and acknowledges one batch while
+    /// it takes the next.
     pub async fn consume(
         &mut self,
         client: &mut Client,

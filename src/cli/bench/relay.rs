@@ -142,7 +142,7 @@ async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> any
     Ok(())
 }
 
-/// From before a `/send` until a waiting consumer has the message. Sorted.
+/// Gives the sorted times from before a `/send` until a waiting consumer has the message.
 async fn latencies(
     chain: &Network,
     to: &Address,

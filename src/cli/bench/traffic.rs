@@ -50,7 +50,7 @@ fn envelope_with(size: ByteSize, header: &str) -> Payload {
 #[derive(Clone, Copy)]
 pub enum Entrance {
     Send,
-    /// With so many messages in each request.
+    /// Each request carries so many messages.
     Enqueue(usize),
 }
 
@@ -81,7 +81,7 @@ impl Traffic {
         self.template.clone().with_body(body.into())
     }
 
-    /// `None` unless it is one of these messages, unchanged.
+    /// Gives the number of one of these messages, if the body is one and is unchanged.
     pub fn number_of(&self, body: &[u8]) -> Option<u32> {
         let Self { template, stamp, .. } = self;
         let is_same = body.get(..stamp.start) == template.body.get(..stamp.start)

@@ -183,7 +183,7 @@ impl Delivery {
         Ok(all)
     }
 
-    /// Whose a certificate is, and its key: one that came with it, or one from the folder.
+    /// Finds a certificate's holder, and its key: one that came with it, or one from the folder.
     fn place(
         &self,
         leaf: &Certificate,

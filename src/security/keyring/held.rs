@@ -16,7 +16,7 @@ use crate::topology::Topology;
 pub struct Held {
     pub identities: BTreeMap<Principal, Identity>,
     pub password_digests: BTreeMap<Name, [u8; 32]>,
-    /// By common name, the longest-lived first.
+    /// The peers' certificates by common name, with the longest-lived first.
     pub peers: HashMap<String, Vec<Certificate>>,
     /// Those of its retired certificates too, under which messages may wait.
     pub issuers: Vec<Certificate>,

@@ -13,7 +13,7 @@ use crate::soap::security::DSIG;
 use crate::soap::xml::Element;
 
 impl Keyring {
-    /// In the node's own name, at the cost of one signature.
+    /// Signs them all in the node's own name, at the cost of one signature.
     pub fn sign_statements(
         &self,
         statements: &[Statement],

@@ -45,7 +45,7 @@ pub fn sign(
     Ok(Signature::new(signer, &references(parts, attachments)?)?.write(&[]))
 }
 
-/// Like `sign`, for each of several messages, at the cost of one.
+/// Signs each of several messages, at the cost of one signature.
 pub fn sign_together(
     signer: &Identity,
     messages: &[&References],
@@ -81,7 +81,7 @@ pub fn sign_any_of(signer: &Identity, parts: &References) -> Result<String, Veri
     }))
 }
 
-/// Its markup, and the reference to it.
+/// Gives a manifest's markup, and the reference to it.
 fn manifest(id: &str, listed: &References) -> Result<(String, References), VerifyError> {
     let markup = Writer::document(|xml| {
         xml.tag("Manifest")

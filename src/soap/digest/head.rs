@@ -19,7 +19,7 @@ pub struct Head {
 }
 
 impl Head {
-    /// `None` for anything but an envelope that can be read.
+    /// Gives `None` for anything but an envelope that can be read.
     pub fn read(payload: &Payload) -> Option<Self> {
         let EnvelopeText { decoded, span } = EnvelopeText::of(payload).ok()??;
         let (mut reader, root) = Reader::open(&decoded.text).ok()?;

@@ -8,13 +8,13 @@ use sha2::{Digest, Sha256};
 use super::{Fields, Numbering};
 use crate::soap::mime::bare_id;
 
-/// Of what is looked at in one piece, and so of a header's line.
+/// The most that is looked at in one piece, and so the longest line of a header.
 const STEP_BYTES: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
 enum Place {
     Content,
-    /// In the rest of a delimiter's line.
+    /// The reader is in the rest of a delimiter's line.
     Delimiter,
     Headers,
 }

@@ -30,7 +30,7 @@ pub enum Need {
 pub struct Gatherer {
     deliver: Option<Url>,
     wanted: Vec<(Url, Need)>,
-    /// `None` for one that was not there.
+    /// A document that was not there is `None`.
     documents: Vec<Option<Found>>,
     bytes: usize,
     ports: Vec<Port>,
@@ -186,7 +186,7 @@ fn attribute<'e>(text: &str, element: &'e Element, name: &str) -> Option<(Range<
     element.attribute_span(text, name).zip(element.attribute(name))
 }
 
-/// `None` for a port that does not speak SOAP.
+/// Gives a port's address and where it is written, unless the port does not speak SOAP.
 fn address_of<'e>(text: &str, port: &'e Element) -> Option<(Range<usize>, &'e str)> {
     if port.is(WSDL_2, "endpoint") {
         return attribute(text, port, "address");

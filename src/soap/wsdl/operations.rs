@@ -17,9 +17,9 @@ pub struct Operation {
 
 #[derive(Default)]
 pub struct Operations {
-    /// By message: the element of its first part.
+    /// The element of each message's first part.
     elements: BTreeMap<String, String>,
-    /// By operation name.
+    /// The actions of each operation, by its name.
     actions: BTreeMap<String, BTreeSet<String>>,
     /// Each operation's name and input message, and whether it has an output.
     operations: Vec<(String, String, bool)>,

@@ -20,8 +20,8 @@ pub fn path_of(url: &Url) -> String {
     url.path().trim_end_matches('/').to_lowercase()
 }
 
-/// Their places in `ports`. A service often knows itself by another URL than `deliver`, so each test
-/// counts only if some port passes it.
+/// Gives the places in `ports` of those that are the service's own. A service often knows itself by
+/// another URL than `deliver`, so each test counts only if some port passes it.
 pub fn own(ports: &[Port], deliver: Option<&Url>) -> Vec<usize> {
     let mut own = Vec::from_iter(0..ports.len());
     let Some(deliver) = deliver else { return own };

@@ -41,7 +41,7 @@ fn plain_length(name: &[u8]) -> Option<usize> {
     name.first()?.is_ascii_alphabetic().then(length)
 }
 
-/// For an ASCII byte. On the few bytes of a name or value, this is quicker than `split_once`.
+/// The separator must be ASCII. On the few bytes of a name or value, this is quicker than `split_once`.
 pub fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
     text.bytes().position(|byte| byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
@@ -87,8 +87,8 @@ pub fn reference(name: &str) -> Result<char, String> {
     character.filter(|c| is_char(*c)).ok_or_else(|| format!("&{name}; is not an XML character"))
 }
 
-/// For prefixes and namespaces, which are often empty. `==` would hand an empty text's dangling
-/// pointer to `memcmp`, whose masked load is then very slow on processors with AVX-512.
+/// Compares prefixes and namespaces, which are often empty. `==` would hand an empty text's
+/// dangling pointer to `memcmp`, whose masked load is then very slow on processors with AVX-512.
 pub fn is_same(one: &str, other: &str) -> bool {
     if other.is_empty() { one.is_empty() } else { one == other }
 }

@@ -16,7 +16,7 @@ pub use writer::{Tag, Writer};
 use crate::model::{Invalid, Refusal};
 
 pub const MAX_DEPTH: usize = 256;
-/// On one element, namespace declarations included.
+/// The most attributes on one element, namespace declarations included.
 pub const MAX_ATTRIBUTES: usize = 1024;
 pub const MAX_NAMESPACES_IN_SCOPE: usize = 1024;
 

@@ -88,7 +88,7 @@ pub struct Reader<'a> {
     markup: quick_xml::Reader<&'a [u8]>,
     scope: Scope<'a>,
     open: Vec<Open<'a>>,
-    /// Of the last start tag.
+    /// The attributes of the last start tag.
     attributes: Vec<Attribute<'a>>,
 }
 
@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// In the innermost open element.
+    /// Gives what the prefix stands for in the innermost open element.
     pub fn namespace_of(&self, prefix: &str) -> Option<String> {
         self.scope.resolve(prefix).ok().map(Cow::into_owned)
     }
@@ -326,7 +326,7 @@ fn next_attribute<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, &'a str)>, 
     Ok(Some((name, value)))
 }
 
-/// XML 1.0 section 3.3.3.
+/// Normalises a value as XML 1.0 section 3.3.3 says.
 fn attribute_value(raw: &str) -> Result<Cow<'_, str>, String> {
     let is_special = |byte: u8| (byte < b' ') | (byte == b'&') | (byte == b'<');
     if !raw.bytes().fold(false, |found, byte| found | is_special(byte)) {

@@ -102,7 +102,7 @@ impl<'a> Element<'a> {
             .ok_or_else(|| Invalid::new(format!("{} has no {name} in {namespace}", self.name)))
     }
 
-    /// Its text, with any spaces around it.
+    /// Gives the element's text, with any spaces around it.
     pub fn raw_text(&self) -> &str {
         let text = self.nodes.iter().find_map(|node| match node {
             Node::Text(text) => Some(&**text),
@@ -115,7 +115,7 @@ impl<'a> Element<'a> {
         self.raw_text().trim_matches(is_space)
     }
 
-    /// Its text as a value.
+    /// Parses the element's text.
     pub fn value<T: FromStr<Err: Display>>(&self) -> Result<T, Invalid> {
         parse_value(self.text(), self.name)
     }

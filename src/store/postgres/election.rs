@@ -47,7 +47,7 @@ impl Drop for Driver {
     }
 }
 
-/// Its methods block.
+/// A process that wants to become the active one. Its methods block.
 pub struct Candidate {
     access: Access,
     connection: Option<(Session, Arc<Driver>)>,
@@ -86,7 +86,7 @@ impl Candidate {
         Ok(answer)
     }
 
-    /// `None` while another process is active.
+    /// Gives the store, or `None` while another process is active.
     pub fn try_to_lead(&mut self) -> anyhow::Result<Option<Store<Postgres>>> {
         if self.access.has_several_hosts() && self.connected.elapsed() >= SURVEYS {
             self.connection = None;
@@ -127,7 +127,7 @@ impl Candidate {
         })?))
     }
 
-    /// As they are at one moment, whether or not a node is running.
+    /// Reads the tables as they are at one moment, whether or not a node is running.
     pub fn contents(mut self) -> anyhow::Result<Contents> {
         let schema = self.access.schema.clone();
         anyhow::ensure!(self.has_schema()?, "PostgreSQL has no schema `{schema}`");

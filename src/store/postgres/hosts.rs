@@ -36,7 +36,7 @@ pub fn separate(all: &Config) -> Vec<Config> {
     (0..all.get_hosts().len().max(all.get_hostaddrs().len())).map(one).collect()
 }
 
-/// Of those that take writes, the one that was promoted last.
+/// Connects to the host that was promoted last, among those that take writes.
 pub async fn newest_primary(
     configs: &[Config],
     tls: &MakeRustlsConnect,

@@ -30,7 +30,7 @@ use crate::ledger::{
 pub use self::election::{Candidate, accept_loss, is_refusal};
 pub use self::session::Access;
 
-/// For any one exchange with the server.
+/// The longest that any one exchange with the server may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For getting a broken connection back, before the term is given up.
 const RESUMING: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ pub struct Postgres {
     access: Access,
     session: Session,
     driver: Arc<Driver>,
-    /// `None` for one that only reads, and so can pass no fence.
+    /// A process that only reads has no term, and so can pass no fence.
     term: Option<i64>,
     /// The last commit that the server has confirmed.
     confirmed: i64,

@@ -31,15 +31,15 @@ const HOLDER: &str = "FROM pg_locks JOIN pg_stat_activity USING (pid)
 /// Where a node's store is, with the secrets to reach it.
 #[derive(Clone)]
 pub struct Access {
-    /// One for each host.
+    /// Each host has its own.
     configs: Vec<Config>,
     tls: MakeRustlsConnect,
-    /// Of the characters of a node's name, so quotes around it make it safe in SQL.
+    /// It has only the characters of a node's name, so quotes around it make it safe in SQL.
     pub schema: String,
 }
 
 impl Access {
-    /// `None` for a node on SQLite.
+    /// Gives `None` for a node on SQLite.
     pub fn of(topology: &Topology, node: &NodeName) -> anyhow::Result<Option<Self>> {
         let settings = topology.node(node)?;
         let Some(mut config) = settings.store.clone().map(|url| url.0) else { return Ok(None) };
@@ -121,8 +121,8 @@ impl Session {
         Ok(Self { client, process, lock, was_wait_cut_short, statements: HashMap::new() })
     }
 
-    /// For after a commit. PostgreSQL reports success, with a mere warning, when someone has cancelled
-    /// its wait for a synchronous replica.
+    /// Checks that the last commit has reached the replicas. PostgreSQL reports success, with a
+    /// mere warning, when someone has cancelled its wait for a synchronous replica.
     pub fn check_replicated(&self) -> anyhow::Result<()> {
         ensure!(
             !self.was_wait_cut_short.swap(false, Ordering::Relaxed),

@@ -77,7 +77,7 @@ impl Log {
         files::sync_folder(folder).map(|()| log)
     }
 
-    /// For when all of its records are in the tables.
+    /// Overwrites the log with zeros. All of its records must be in the tables.
     pub fn wipe(&mut self) -> io::Result<()> {
         for segment in [&mut self.current, &mut self.spare] {
             let zeros = vec![0; segment.file.metadata()?.len() as usize];
@@ -130,7 +130,7 @@ impl Log {
         }
     }
 
-    /// For when every record has been released.
+    /// Gives the log's space back. Every record must have been released.
     pub fn shrink(&mut self) -> io::Result<()> {
         for segment in [&mut self.current, &mut self.spare] {
             if segment.length > 4 * GROWTH.len() as u64 {
@@ -164,7 +164,7 @@ fn checksum(number: u64, record: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// Its number, and the record if that is intact.
+/// Gives a record's number, and the record if that is intact.
 fn parse(mut bytes: &[u8]) -> Option<(u64, Option<&[u8]>)> {
     let (number, length, sum) =
         (bytes.try_get_u64().ok()?, bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);

@@ -45,8 +45,8 @@ const KEPT_FREE_BYTES: u64 = 4 << 20;
 
 /// SQLite copies its own log into the file all at once, while the writer waits.
 const WAL_BYTES: u64 = 4 << 20;
-/// Of an early write. The log's syncs wait behind whatever else the disk has been given. The tests'
-/// short generations must meet it too.
+/// The size of one transaction of an early write. The log's syncs wait behind whatever else the
+/// disk has been given. The tests' short generations must meet it too.
 const PART_BYTES: usize = if cfg!(test) { 64 * 1024 } else { 768 * 1024 };
 
 const MEASURED_EVERY: Duration = Duration::from_millis(20);
@@ -55,7 +55,7 @@ pub struct Sqlite {
     folder: PathBuf,
     /// While a `TableWriter` has it, reads wait and appends do not.
     connection: Arc<Mutex<Connection>>,
-    /// `None` after a switch that failed.
+    /// The journal in use, which is unknown after a switch that failed.
     journal: Option<Journal>,
     log: Log,
     /// What the log held at the start, until that is asked for.
@@ -63,7 +63,8 @@ pub struct Sqlite {
     stamp: StampFile,
     /// The file by itself says that it needs no log, as it must while it is copied for a backup.
     passes_for_whole: bool,
-    /// For snapshots. It stays open, since closing it would drop SQLite's lock on the same file.
+    /// Snapshots read from this. It stays open, since closing it would drop SQLite's lock on the
+    /// same file.
     file: Arc<File>,
     /// How many pages SQLite's own log may reach before a checkpoint.
     log_pages: i64,

@@ -135,7 +135,7 @@ impl Remains {
     }
 }
 
-/// With its WAL or without: what is left of a damaged one can be older than the file itself.
+/// Opens it with its WAL or without, since a damaged WAL can be older than the file itself.
 fn newest_database(file: &Path) -> anyhow::Result<(Connection, Option<Head>)> {
     let read = |connection: Connection| {
         // SQLite then reads on in a file that is shorter than it says.

@@ -18,7 +18,7 @@ pub struct Room {
     file_limit: u64,
     has_ballast: bool,
     disk_bytes: u64,
-    /// When it was last measured.
+    /// This and `space` are as they were last measured.
     pub is_nearly_full: bool,
     pub space: Space,
     pub exempt_bytes: u64,

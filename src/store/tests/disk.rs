@@ -45,7 +45,7 @@ pub struct Disk {
     pub moments: Vec<Moment>,
     progress: usize,
     synced: State,
-    /// So that no inode is used again.
+    /// Every file stays open, so that no inode is used again.
     open: BTreeMap<u64, File>,
 }
 
@@ -63,7 +63,7 @@ impl Disk {
         (disk, result)
     }
 
-    /// For work whose syncs do not matter, and would only take time.
+    /// Runs work whose syncs do not matter, and would only take time.
     pub fn without_syncs<T>(work: impl FnOnce() -> T) -> T {
         DISK.set(Some(Self::default()));
         let result = work();
@@ -218,7 +218,7 @@ extern "C" fn fdatasync(file: c_int) -> c_int {
     fsync(file)
 }
 
-/// One that fails has written half.
+/// A write that fails has written half.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pwrite64(file: c_int, bytes: *const u8, count: usize, offset: u64) -> isize {
     // SAFETY: so the caller promises.

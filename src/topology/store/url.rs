@@ -52,7 +52,7 @@ const KNOWN_BEGINNINGS: [&str; 15] = [
     "ssl",
 ];
 
-/// Its `Debug` leaves the password out.
+/// A PostgreSQL URL, whose `Debug` leaves the password out.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PostgresUrl(pub Config);
