@@ -65,7 +65,8 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
     let (Command::Bind(Change { asking, .. })
     | Command::Unbind(Change { asking, .. })
     | Command::Bindings(List { asking, .. })) = &command;
-    let (mut client, wait) = (asking.connection.client()?, asking.wait);
+    let mut client = asking.connection.client()?;
+    let wait = asking.wait;
     let result = match &command {
         Command::Bind(change) => client.bind_at(&change.exchange, change.binding()).await?,
         Command::Unbind(change) => client.unbind_at(&change.exchange, change.binding()).await?,
@@ -88,7 +89,8 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
 
 impl Change {
     fn binding(&self) -> Binding {
-        let (headers, present) = (self.headers.iter().cloned().collect(), self.present.clone());
+        let headers = self.headers.iter().cloned().collect();
+        let present = self.present.clone();
         Binding { to: self.to.clone(), key: self.key.clone(), rule: self.rule, headers, present }
     }
 }

@@ -89,7 +89,8 @@ pub async fn download(admin: &mut Admin, path: &[&str], out: &Path) -> anyhow::R
         std::path::absolute(out)?.parent().with_context(unwritable)?,
     )
     .with_context(unwritable)?;
-    let (mut answer, mut bytes) = (admin.stream(path).await?, 0);
+    let mut answer = admin.stream(path).await?;
+    let mut bytes = 0;
     while let Some(piece) = answer.next_piece().await? {
         file.write_all(&piece).with_context(unwritable)?;
         bytes += piece.len() as u64;

@@ -44,7 +44,8 @@ pub async fn execute() -> anyhow::Result<()> {
 
 async fn narrate() -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (service, policy) = (listener.local_addr()?, policy_line(Protection::SignEncrypt));
+    let service = listener.local_addr()?;
+    let policy = policy_line(Protection::SignEncrypt);
     let queue = format!(
         "[nodes.branch.archive]\n[nodes.hq.queues.depot]\ndeliver = 'http://{service}/depot'\ndeliver_as = 'billing'\n{policy}"
     );
@@ -52,8 +53,9 @@ async fn narrate() -> anyhow::Result<()> {
     server::serve(listener, depot.clone(), &Tasks::default());
     let mut chain =
         Network::chain(&std::env::temp_dir(), Encoding::Binary, Keys::Issued, &queue).await?;
-    let (mut branch, to, options) =
-        (chain.client("branch")?, "depot@hq".parse()?, Options::default());
+    let mut branch = chain.client("branch")?;
+    let to = "depot@hq".parse()?;
+    let options = Options::default();
     say!(
         "Three nodes are running with keys: branch > hub < hq. A SOAP service stands behind hq.\n"
     );
@@ -119,7 +121,8 @@ async fn narrate() -> anyhow::Result<()> {
 }
 
 async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::Result<()> {
-    let (mut branch, to) = (chain.client("branch")?, "depot@hq".parse()?);
+    let mut branch = chain.client("branch")?;
+    let to = "depot@hq".parse()?;
     until("branch to hear that the service has them", async || {
         let archived: Vec<ArchivedView> = chain.admin("branch")?.get(&["archive"]).await?;
         Ok(archived.iter().filter(|it| it.state == Standing::Processed).count() == ORDERS.len())
@@ -144,7 +147,8 @@ async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::
     say!(
         "5. Two more orders wait in hq's queue, which is paused. hq has confirmed them. Now hq's disk is wiped."
     );
-    let (before, start) = (depot.received().len(), Instant::now());
+    let before = depot.received().len();
+    let start = Instant::now();
     chain.kill("hq").await?;
     chain.wipe("hq")?;
     chain.launch("hq").await?;
@@ -164,8 +168,8 @@ async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
         chain.kill("hub").await?;
-        let (mut ledger, now) =
-            (Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?)), Timestamp::default());
+        let mut ledger = Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?));
+        let now = Timestamp::default();
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,
             |_| true,

@@ -87,7 +87,8 @@ pub fn execute(step: Step) -> anyhow::Result<()> {
             )
         }
         Step::Sign { file, requests, ca, out, node, consent } => {
-            let (topology, ca) = (Topology::load(&file)?, CaFolder(&ca));
+            let topology = Topology::load(&file)?;
+            let ca = CaFolder(&ca);
             let requests = Request::all_in(&requests, &topology, node.as_ref())?;
             show(&topology, &requests, ca)?;
             consent.ask(&format!(

@@ -130,7 +130,8 @@ impl Inspector {
                 "To open every transfer, capture a link with encoding = \"text\".",
             );
         }
-        let (me, is_sealed) = (&item.label.destination, item.cargo.form == Form::Sealed);
+        let me = &item.label.destination;
+        let is_sealed = item.cargo.form == Form::Sealed;
         let keys = if is_sealed { self.keyring(me)? } else { None };
         if is_sealed && keys.is_none() {
             return print(

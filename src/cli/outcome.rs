@@ -32,8 +32,8 @@ pub async fn execute(Arguments { id, wait, stop, connection }: Arguments) -> any
         reason.map(|reason| format!(": {}", printable(&reason))).unwrap_or_default()
     );
     for PartState { path, text, optional, state, detail } in parts {
-        let (indent, note) =
-            ("  ".repeat(words(&path).count()), if optional { ", optional" } else { "" });
+        let indent = "  ".repeat(words(&path).count());
+        let note = if optional { ", optional" } else { "" };
         let number = if path.is_empty() { path } else { path + " " };
         say!("{indent}{} {number}{text}{note}  ({})", sign(state), printable(&detail));
     }

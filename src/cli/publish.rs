@@ -26,7 +26,8 @@ pub async fn execute(
 ) -> anyhow::Result<()> {
     let mut socket = connection.client()?.channels().await?;
     for file in &files {
-        let (key, properties) = (content.key.clone(), content.properties.iter().cloned().collect());
+        let key = content.key.clone();
+        let properties = content.properties.iter().cloned().collect();
         let request =
             Publish { channel: channel.clone(), payload: content.payload(file)?, key, properties };
         match socket

@@ -50,7 +50,8 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { address, out, count, duration, user, password_file, masks, admin }: Arguments,
 ) -> anyhow::Result<()> {
-    let (mut admin, stop) = (admin.connect()?, process::stop_request()?);
+    let mut admin = admin.connect()?;
+    let stop = process::stop_request()?;
     if let Some((user, file)) = user.zip(password_file) {
         let credentials = net::client::basic(&user, &read_secret(&file)?);
         net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);
@@ -77,7 +78,8 @@ async fn record(
     count: usize,
 ) -> anyhow::Result<()> {
     let mut reply = admin.stream(&["record", address.node.as_str(), address.name.as_str()]).await?;
-    let (mut steps, mut unanswered) = (HashMap::new(), std::collections::HashSet::new());
+    let mut steps = HashMap::new();
+    let mut unanswered = std::collections::HashSet::new();
     eprintln!("recording {address}");
     let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
     while writer.count() < count || !unanswered.is_empty() {

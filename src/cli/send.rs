@@ -22,7 +22,8 @@ pub struct Arguments {
 }
 
 pub async fn execute(Arguments { to, files, labels, connection }: Arguments) -> anyhow::Result<()> {
-    let (mut client, options) = (connection.client()?, labels.options());
+    let mut client = connection.client()?;
+    let options = labels.options();
     for file in &files {
         let sent = client.send_unless_duplicate(&to, labels.content.payload(file)?, &options).await;
         let (id, is_duplicate) = sent.with_context(|| format!("cannot send {}", file.display()))?;

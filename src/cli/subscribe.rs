@@ -27,7 +27,8 @@ pub async fn execute(
 ) -> anyhow::Result<()> {
     let mut socket = connection.client()?.channels().await?;
     socket.ask(Frame::Subscribe(Subscribe { channel, from: Some(from) })).await?;
-    let (mut out, mut got) = (std::io::stdout(), 0);
+    let mut out = std::io::stdout();
+    let mut got = 0;
     while count.is_none_or(|count| got < count) {
         match socket.next().await? {
             Frame::Message(Posted { position, sender, payload, .. }) => {

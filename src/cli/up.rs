@@ -45,7 +45,8 @@ pub async fn execute(Arguments { file, data, keys, exposure }: Arguments) -> any
             exposure: exposure.get(),
             stand_in: None,
         };
-        let (span, stop) = (tracing::info_span!("node", %name), stop.clone());
+        let span = tracing::info_span!("node", %name);
+        let stop = stop.clone();
         let node = async move {
             // When one node fails, all stop: half a network would only puzzle its user.
             let _all_stop = stop.clone().drop_guard();

@@ -90,8 +90,9 @@ pub fn execute(Arguments { proof, ca, payload, revoked, signer }: Arguments) -> 
 }
 
 fn digest_of(path: &Path) -> std::io::Result<[u8; 32]> {
-    let (mut file, mut digest, mut page) =
-        (std::fs::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let mut file = std::fs::File::open(path)?;
+    let mut digest = Sha256::new();
+    let mut page = vec![0; 1 << 16];
     while let count @ 1.. = file.read(&mut page)? {
         digest.update(&page[..count]);
     }

@@ -91,7 +91,9 @@ impl Client {
 
     /// The same, with a connection of its own.
     pub(crate) fn another(&self) -> Self {
-        let (node, ca, identity) = (self.node.clone(), self.ca.clone(), self.identity.clone());
+        let node = self.node.clone();
+        let ca = self.ca.clone();
+        let identity = self.identity.clone();
         Self { node, ca, identity, http: client::Client::new(self.http.settings.clone()) }
     }
 
@@ -197,14 +199,15 @@ impl Client {
         wait: Duration,
     ) -> Result<Reply, Error> {
         payload.check_labels()?;
-        self.exchange(method, url, (net::headers_of(&payload), payload.body), wait).await
+        self.exchange(method, url, net::headers_of(&payload), payload.body, wait).await
     }
 
     async fn exchange(
         &mut self,
         method: hyper::Method,
         url: &Url,
-        (headers, body): (hyper::HeaderMap, Bytes),
+        headers: hyper::HeaderMap,
+        body: Bytes,
         wait: Duration,
     ) -> Result<Reply, Error> {
         self.http.settings.timeout = wait.min(MAX_WAIT) + GRACE;

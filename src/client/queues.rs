@@ -46,7 +46,7 @@ impl Client {
         wait: Duration,
         lease: Duration,
     ) -> Result<Vec<Received>, Error> {
-        Ok(read::<op::Dequeue>(&self.dequeue_unread(queue, max, (wait, lease)).await?)?.deliveries)
+        Ok(read::<op::Dequeue>(&self.dequeue_unread(queue, max, wait, lease).await?)?.deliveries)
     }
 
     /// Leaves the answer unread, so that a consumer can read it while the node makes the next.
@@ -54,7 +54,8 @@ impl Client {
         &mut self,
         queue: &Name,
         max: u32,
-        (wait, lease): (Duration, Duration),
+        wait: Duration,
+        lease: Duration,
     ) -> Result<Payload, Error> {
         let request = op::Dequeue {
             queue: queue.clone(),

@@ -25,7 +25,8 @@ impl Client {
         options: &Options,
         payload: &Payload,
     ) -> anyhow::Result<(Socket, Box<dyn Stream>, Vec<u8>)> {
-        let (url, length) = (self.entrance("send", to, options, payload), payload.body.len());
+        let url = self.entrance("send", to, options, payload);
+        let length = payload.body.len();
         let (target, host) = (&url[Position::BeforePath..], url.authority());
         let start =
             format!("POST {target} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\n");
@@ -58,9 +59,8 @@ impl Client {
         let passed =
             capture.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("authorization"));
         passed.for_each(|(name, value)| net::add_header(&mut headers, name, value));
-        let reply = self
-            .exchange(Method::POST, &url, (headers, capture.payload.body.clone()), wait)
-            .await?;
+        let reply =
+            self.exchange(Method::POST, &url, headers, capture.payload.body.clone(), wait).await?;
         let problem = Problem::read(&reply.payload).filter(|_| !reply.status.is_success());
         if problem.is_none() && !reply.status.is_success() {
             message_id(&reply)?;

@@ -38,7 +38,8 @@ impl ActiveNode {
     ) -> anyhow::Result<Self> {
         let hangups = ReloadRequests::listen()?;
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-        let (live, ended) = (Arc::<Live>::default(), tasks.stopping.clone().drop_guard());
+        let live = Arc::<Live>::default();
+        let ended = tasks.stopping.clone().drop_guard();
         let writer =
             Writer::start(launch.node.clone(), config.rights.clone(), live.clone(), store, ended)?;
         let service = Service::start(config, (writer.node.clone(), live), &launch.data, tasks);
@@ -48,7 +49,8 @@ impl ActiveNode {
 
     /// Serves until the node is stopped, or its writer ends.
     pub async fn serve(&mut self, launch: &Launch, listeners: &Listeners) -> anyhow::Result<()> {
-        let (service, node) = (self.service.clone(), self.writer.node.clone());
+        let service = self.service.clone();
+        let node = self.writer.node.clone();
         if service.config().has_keys() {
             service
                 .reconfigure(service.prepare(ActiveConfig::clone(&service.config())).await?)
@@ -63,7 +65,8 @@ impl ActiveNode {
             let edge = describer.clone();
             async move { edge.describe(&queue).await }
         }));
-        let ((reloads, mut reload_requests), data) = (mpsc::channel(1), launch.data.clone());
+        let (reloads, mut reload_requests) = mpsc::channel(1);
+        let data = launch.data.clone();
         let tokens = Tokens::open(&data)?;
         let admin =
             Arc::new(Admin { service: service.clone(), node, peers, edge, tokens, data, reloads });

@@ -62,7 +62,9 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     let config = Arc::new(ActiveConfig::load(me, topology.clone(), sources.keys.as_deref())?);
     let listen = async || {
         let listeners = Listeners::bind(settings).await?;
-        settings.admin.iter().try_for_each(|admin| announce(data, me, admin, sources))?;
+        if let Some(admin) = &settings.admin {
+            announce(data, me, admin, sources)?;
+        }
         anyhow::Ok(listeners)
     };
     if Access::of(topology, me)?.is_some() {
@@ -87,9 +89,9 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
 /// Leaves in the data folder what the command line needs to reach the operator API.
 fn announce(data: &Path, me: &NodeName, admin: &HostPort, sources: &Sources) -> anyhow::Result<()> {
     let keys = sources.keys.clone().map(NodeFolder).filter(|_| !admin.is_loopback());
-    keys.iter().try_for_each(|keys| {
-        write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)
-    })?;
+    if let Some(keys) = &keys {
+        write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)?;
+    }
     write(&data.join(admin::NODE_FILE), &format!("{me}\n"), Readers::Anyone)?;
     let host = if admin.is_wildcard() { "localhost".into() } else { admin.host.to_string() };
     let scheme = if keys.is_some() { "https" } else { "http" };

@@ -36,8 +36,8 @@ pub struct Addresses {
 
 impl Sources {
     pub fn topology(&self, me: &NodeName) -> anyhow::Result<Arc<Topology>> {
-        let (mut topology, Addresses { listen, peer_listen, admin, plain_listen }) =
-            (Topology::load(&self.topology)?, self.addresses.clone());
+        let mut topology = Topology::load(&self.topology)?;
+        let Addresses { listen, peer_listen, admin, plain_listen } = self.addresses.clone();
         ensure!(
             plain_listen.as_ref().is_none_or(HostPort::is_loopback),
             "--plain-listen must be loopback"

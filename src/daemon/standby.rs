@@ -99,7 +99,8 @@ impl Standby {
     }
 
     async fn wait(&self, mut tolerance: Tolerance) -> anyhow::Result<Box<dyn Storage>> {
-        let (mut hangups, mut reloads) = (ReloadRequests::listen()?, self.config.subscribe());
+        let mut hangups = ReloadRequests::listen()?;
+        let mut reloads = self.config.subscribe();
         let mut candidate = self.candidate(&self.config())?;
         loop {
             let me = self.me.clone();

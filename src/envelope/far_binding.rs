@@ -66,8 +66,10 @@ fn read_binding(element: &Element) -> Result<Binding, Invalid> {
         }
     }
     Binding::new(
-        (element.required("to")?, element.optional("key")?),
+        element.required("to")?,
+        element.optional("key")?,
         element.optional("match")?,
-        (valued, present),
+        valued,
+        present,
     )
 }

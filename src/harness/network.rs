@@ -73,12 +73,13 @@ impl Network {
         keys: Keys,
         more: &str,
     ) -> anyhow::Result<Self> {
-        Self::chain_with(parent, (encoding, |_: &str| String::new()), keys, more).await
+        Self::chain_with(parent, encoding, |_: &str| String::new(), keys, more).await
     }
 
     pub async fn chain_with(
         parent: &Path,
-        (encoding, settings): (Encoding, impl Fn(&str) -> String),
+        encoding: Encoding,
+        settings: impl Fn(&str) -> String,
         keys: Keys,
         more: &str,
     ) -> anyhow::Result<Self> {

@@ -15,7 +15,8 @@ impl Ledger {
     pub(super) fn note_unreadable<K, V>(
         &mut self,
         table: &Table<K, V>,
-        (key, row): (Vec<u8>, Vec<u8>),
+        key: Vec<u8>,
+        row: Vec<u8>,
         error: RowError,
     ) {
         match error {

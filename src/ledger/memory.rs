@@ -56,8 +56,8 @@ impl Upkeep for MemoryStorage {
 
     fn space(&self) -> Option<Space> {
         let disk = self.disk();
-        let (capacity, used) =
-            (disk.capacity?, disk.bodies.values().map(|body| body.len() as u64).sum());
+        let capacity = disk.capacity?;
+        let used = disk.bodies.values().map(|body| body.len() as u64).sum();
         Some(Space {
             free: if disk.is_filled { 0 } else { capacity.saturating_sub(used) },
             capacity,

@@ -159,7 +159,7 @@ impl Ledger {
             Ok(value) => Some(value),
             Err(error) => {
                 let row = row.into_owned();
-                self.note_unreadable(table, (key.to_vec(), row), error);
+                self.note_unreadable(table, key.to_vec(), row, error);
                 None
             }
         }
@@ -180,7 +180,7 @@ impl Ledger {
             for (key, row) in &rows {
                 match table::read_entry(key, row) {
                     Ok(entry) => typed.push(entry),
-                    Err(error) => self.note_unreadable(table, (key.clone(), row.clone()), error),
+                    Err(error) => self.note_unreadable(table, key.clone(), row.clone(), error),
                 }
             }
             match rows.last() {

@@ -238,7 +238,8 @@ impl Changes {
     /// Adds later changes, and takes over from `older` what it has under the same keys.
     pub fn absorb(&mut self, later: Self, older: &mut Self) {
         fn merge<K: Ord + Clone, V>(
-            [into, older]: [&mut BTreeMap<K, Change<V>>; 2],
+            into: &mut BTreeMap<K, Change<V>>,
+            older: &mut BTreeMap<K, Change<V>>,
             later: BTreeMap<K, Change<V>>,
         ) {
             // Most new keys are higher than any before, and need no search.
@@ -252,12 +253,9 @@ impl Changes {
             }
         }
         for (table, rows) in later.rows {
-            merge(
-                [self.rows.entry(table).or_default(), older.rows.entry(table).or_default()],
-                rows,
-            );
+            merge(self.rows.entry(table).or_default(), older.rows.entry(table).or_default(), rows);
         }
-        merge([&mut self.bodies, &mut older.bodies], later.bodies);
+        merge(&mut self.bodies, &mut older.bodies, later.bodies);
     }
 
     /// The rows that `stored` gives, as they will be after these changes.

@@ -67,9 +67,11 @@ pub struct Binding {
 impl Binding {
     /// RabbitMQ's users write the rule among the headers, as `x-match`, so it is taken there too.
     pub fn new(
-        (to, key): (Address, Option<String>),
+        to: Address,
+        key: Option<String>,
         rule: Option<Match>,
-        (mut headers, present): (Properties, Vec<String>),
+        mut headers: Properties,
+        present: Vec<String>,
     ) -> Result<Self, Invalid> {
         let in_headers = headers.remove("x-match").map(|rule| rule.parse()).transpose();
         let in_headers = in_headers.map_err(|invalid: Invalid| invalid.within("x-match"))?;

@@ -269,8 +269,12 @@ impl fmt::Display for Criterion {
                     f.write_str("reported ")?;
                 }
                 write!(f, "{event}")?;
-                recipient.iter().try_for_each(|recipient| write!(f, " by {recipient}"))?;
-                queue.iter().try_for_each(|queue| write!(f, " at {queue}"))?;
+                if let Some(recipient) = recipient {
+                    write!(f, " by {recipient}")?;
+                }
+                if let Some(queue) = queue {
+                    write!(f, " at {queue}")?;
+                }
                 write!(f, " within {}", humantime::format_duration(*window))
             }
         }

@@ -92,7 +92,7 @@ impl FromStr for AddressPattern {
 impl fmt::Display for AddressPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.names.fmt(f)?;
-        self.nodes.iter().try_for_each(|nodes| write!(f, "@{nodes}"))
+        self.nodes.as_ref().map_or(Ok(()), |nodes| write!(f, "@{nodes}"))
     }
 }
 

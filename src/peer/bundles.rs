@@ -120,7 +120,9 @@ pub async fn import(peers: &Peers, body: Inbound, scratch: &Path) -> Result<Impo
         }
     }
     match (peers.service.config().keys(), seal.signature) {
-        (Ok(keys), Some(signature)) => keys.verify_node(&from, &seal.digest, signature)?,
+        (Ok(keys), Some((certificate, signature))) => {
+            keys.verify_node(&from, &seal.digest, certificate, signature)?
+        }
         (Ok(_), None) => return Err(Refusal::Forbidden("the bundle is not signed".into())),
         (Err(_), Some(_)) => {
             return Err(Refusal::Forbidden(

@@ -65,7 +65,8 @@ pub fn faults(request: &Request, observed: &Observed, ignored: &[Path]) -> Vec<S
 }
 
 pub fn unmet(request: &Request, observed: &Observed, ignored: &[Path]) -> Vec<String> {
-    let (expect, mut unmet) = (&request.expect, Vec::new());
+    let expect = &request.expect;
+    let mut unmet = Vec::new();
     let mut compare = |what: &str, expected: Option<String>, actual: Option<(String, String)>| {
         if expected.as_ref() != actual.as_ref().map(|(word, _)| word) {
             let actual = actual.map_or("none".into(), |(word, why)| format!("{word} ({why})"));

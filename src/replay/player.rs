@@ -61,7 +61,8 @@ impl<'a> Player<'a> {
         {
             bail!("{}: with --live, a step can only send or call", step.place);
         }
-        let (start, mut sent) = (Instant::now(), BTreeMap::new());
+        let start = Instant::now();
+        let mut sent = BTreeMap::new();
         for (index, Step { place, keys, action }) in fixture.steps.iter().enumerate() {
             if let Some((at, speed)) = keys.at.zip(self.settings.speed) {
                 tokio::time::sleep_until(start + at.div_f64(speed)).await;
@@ -126,7 +127,8 @@ impl<'a> Player<'a> {
         if let Venue::Stage(stage) = &self.venue {
             stage.stand_in.script().current.clone_from(&request.answer);
         }
-        let (wait, capture) = (self.settings.timeout, self.prepare(&request.capture, keys));
+        let wait = self.settings.timeout;
+        let capture = self.prepare(&request.capture, keys);
         let Posted { id, answer, problem } =
             self.client(&sender)?.post_capture(&path, &keys.options(), &capture, wait).await?;
         sent.messages.extend(id.map(|id| (id, request.capture.payload.clone())));
@@ -192,7 +194,8 @@ impl<'a> Player<'a> {
         if request.source == StepSource::Neighbour {
             return Ok(());
         }
-        let (timeout, is_live) = (self.settings.timeout, matches!(self.venue, Venue::Live(_)));
+        let timeout = self.settings.timeout;
+        let is_live = matches!(self.venue, Venue::Live(_));
         let client = self.client(&sent.sender)?;
         let mut state = serde_json::Value::Null;
         // A live node cannot be watched until it is calm, so an expected dead letter is waited for.

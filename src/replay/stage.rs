@@ -98,8 +98,8 @@ impl Stage {
             .flatten()
             .filter_map(Value::as_table_mut);
         for (link, settings) in links.zip(&topology.links) {
-            let (listener, is_cut) =
-                (TcpListener::bind("127.0.0.1:0").await?, watch::Sender::new(false));
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            let is_cut = watch::Sender::new(false);
             link.retain(|key, _| matches!(key, "from" | "to" | "encoding"));
             link.insert("cost".into(), settings.cost().cast_signed().into());
             link.insert("url".into(), format!("http://{}", listener.local_addr()?).into());
@@ -116,7 +116,8 @@ impl Stage {
         let flags = vec!["--stand-in".into(), stand_in.address.to_string()];
         let network =
             Network::start(&std::env::temp_dir(), &table.to_string(), keys, flags).await?;
-        let (unread, default_sender) = (fixture.unread.clone(), settings.from.clone());
+        let unread = fixture.unread.clone();
+        let default_sender = settings.from.clone();
         Ok(Self {
             network,
             topology,

@@ -39,11 +39,9 @@ struct Shared(Arc<Mutex<Script>>);
 
 impl StandIn {
     pub async fn start() -> anyhow::Result<Self> {
-        let (listener, script, tasks) = (
-            tokio::net::TcpListener::bind("127.0.0.1:0").await?,
-            Shared::default(),
-            Tasks::default(),
-        );
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let script = Shared::default();
+        let tasks = Tasks::default();
         let address = listener.local_addr()?;
         server::serve(listener, script.clone(), &tasks);
         Ok(Self { address, script, _serving: tasks.stopping.drop_guard() })
@@ -69,7 +67,8 @@ impl Handler for Shared {
         let Some(((id, queue), body)) = id.zip(queue).zip(body) else {
             return respond_text(StatusCode::NOT_FOUND, "this is a stand-in");
         };
-        let (payload, mut script) = (net::payload(&head.headers, body), self.0.lock());
+        let payload = net::payload(&head.headers, body);
+        let mut script = self.0.lock();
         let is_from_a_node = queue.name.is_reserved()
             || payload
                 .soap_action

@@ -36,7 +36,8 @@ impl Codec<'_> {
 
     /// What cannot be trusted stays encoded, which discards it. One such is given, with its origin.
     pub fn decode(&self, batch: Batch<Parts>) -> (Batch, Option<(NodeName, Refusal)>) {
-        let (mut checked, mut discarded) = (None, None);
+        let mut checked = None;
+        let mut discarded = None;
         let batch = batch.map(|item| {
             if item.label.destination == *self.me {
                 match self.unseal(item, &mut checked) {

@@ -57,9 +57,11 @@ impl Directory {
         &mut self,
         bulletins: Vec<Bulletin>,
         source: BulletinSource,
-        (trust, topology): (&mut Trust, &Topology),
+        trust: &mut Trust,
+        topology: &Topology,
     ) -> Vec<VerifyError> {
-        let (mut refused, mut announcements) = (Vec::new(), Vec::new());
+        let mut refused = Vec::new();
+        let mut announcements = Vec::new();
         // Lists first, since they may undo an announcement that stands in the way of a true one.
         for bulletin in bulletins {
             match bulletin {
@@ -71,7 +73,7 @@ impl Directory {
         }
         self.review(trust);
         for announcement in announcements {
-            refused.extend(self.learn_announcement(announcement, source, (trust, topology)).err());
+            refused.extend(self.learn_announcement(announcement, source, trust, topology).err());
         }
         // A list of the folder's may have waited for its CA to be announced.
         if !self.strange_issuers.is_empty() {
@@ -116,7 +118,8 @@ impl Directory {
         &mut self,
         bulletin: Bulletin,
         source: BulletinSource,
-        (trust, topology): (&mut Trust, &Topology),
+        trust: &mut Trust,
+        topology: &Topology,
     ) -> Result<(), VerifyError> {
         let Bulletin::Announcement { node, edition, certificates, signature } = &bulletin else {
             return Ok(());

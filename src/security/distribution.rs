@@ -96,10 +96,8 @@ impl Keeper<'_> {
     fn keep_own(&mut self, authority: &Authority, orders: &Orders) -> anyhow::Result<()> {
         for principal in self.principals() {
             let files = self.ca.node(principal.node()).of(&principal);
-            let (name, hosts) = (
-                self.topology.certificate_name(&principal),
-                self.topology.hosts_in_certificate(&principal),
-            );
+            let name = self.topology.certificate_name(&principal);
+            let hosts = self.topology.hosts_in_certificate(&principal);
             let reason = match files.read_certificate()? {
                 _ if orders.renew.contains(&principal) => "renewed",
                 None => "new",
@@ -141,7 +139,9 @@ impl Keeper<'_> {
             }
         }
         self.refuse(&faults)?;
-        let (folders, mut unusable, mut revoked) = (self.node_files()?, Vec::new(), Vec::new());
+        let folders = self.node_files()?;
+        let mut unusable = Vec::new();
+        let mut revoked = Vec::new();
         for (node, public) in &folders {
             let keys = match Keyring::assemble(&self.ca.node(node), public, node, self.topology) {
                 Ok(keys) => keys,
@@ -209,8 +209,9 @@ impl Keeper<'_> {
 
     /// What is public, for each node: the CA, its revocations, and whom the node encrypts for.
     fn node_files(&self) -> anyhow::Result<BTreeMap<NodeName, PublicFiles>> {
-        let (network, mut certificates, mut earlier) =
-            (self.network_files()?, BTreeMap::new(), Vec::new());
+        let network = self.network_files()?;
+        let mut certificates = BTreeMap::new();
+        let mut earlier = Vec::new();
         let trust = network.trust()?;
         for principal in self.topology.principals() {
             let files = self.ca.node(principal.node()).of(&principal);

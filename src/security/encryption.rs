@@ -62,7 +62,8 @@ impl SealingKey {
 
     /// One that is wrapped for nobody, since its secret will travel inside a seal.
     pub fn with_secret() -> Result<([u8; 32], Self), VerifyError> {
-        let (secret, algorithm) = (random_secret()?, Algorithm::Aes256Gcm);
+        let secret = random_secret()?;
+        let algorithm = Algorithm::Aes256Gcm;
         Ok((
             secret,
             Self {

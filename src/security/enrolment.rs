@@ -37,7 +37,8 @@ pub fn request(
     }
     let principals = Vec::from_iter(topology.principals().filter(|it| it.node() == node));
     principals.iter().try_for_each(|it| Password::refuse_weak(&folder.of(it)))?;
-    let (mut requests, mut done) = (String::new(), Vec::new());
+    let mut requests = String::new();
+    let mut done = Vec::new();
     for principal in &principals {
         let files = folder.of(principal);
         // An earlier request may be with the CA now, so its key stays.
@@ -97,8 +98,8 @@ impl Request {
                 .iter()
                 .map(|it| Self::of(it, topology))
                 .collect::<anyhow::Result<Vec<_>>>()?;
-            let (node, mut seen) =
-                (expected.unwrap_or(requests[0].principal.node()), BTreeSet::new());
+            let node = expected.unwrap_or(requests[0].principal.node());
+            let mut seen = BTreeSet::new();
             for Self { principal, .. } in &requests {
                 ensure!(
                     principal.node() == node,
@@ -136,7 +137,8 @@ pub fn sign(
     out: &Path,
 ) -> anyhow::Result<Option<String>> {
     let made = Authority::create(ca)?;
-    let (authority, mut answer) = (Authority::require(ca, "sign")?, String::new());
+    let authority = Authority::require(ca, "sign")?;
+    let mut answer = String::new();
     for request in requests {
         let certificate = authority.issue(topology, &request.principal, request)?;
         authority.record(&request.principal, &certificate)?;

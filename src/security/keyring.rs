@@ -57,10 +57,8 @@ impl Keyring {
         me: &NodeName,
         topology: &Arc<Topology>,
     ) -> anyhow::Result<Self> {
-        let (keys, node) = (
-            Self::assemble(folder, &PublicFiles::read(folder)?, me, topology)?,
-            Principal::Node(me.clone()),
-        );
+        let keys = Self::assemble(folder, &PublicFiles::read(folder)?, me, topology)?;
+        let node = Principal::Node(me.clone());
         keys.trust
             .check(&keys.identity(&node)?.certificate, Duration::ZERO)
             .with_context(|| format!("cannot use {}", folder.of(&node).certificate().display()))?;
@@ -73,17 +71,19 @@ impl Keyring {
         me: &NodeName,
         topology: &Arc<Topology>,
     ) -> anyhow::Result<Self> {
-        let (held, mut trust) = (Held::read(folder, &public.peers, me, topology)?, public.trust()?);
+        let held = Held::read(folder, &public.peers, me, topology)?;
+        let mut trust = public.trust()?;
         trust.learn_intermediates(&held.issuers);
         let directory = Directory::new(&mut trust);
-        Ok(Self::new(me, topology, held.into(), (trust, directory)))
+        Ok(Self::new(me, topology, held.into(), trust, directory))
     }
 
     fn new(
         me: &NodeName,
         topology: &Arc<Topology>,
         held: Arc<Held>,
-        (trust, directory): (Trust, Directory),
+        trust: Trust,
+        directory: Directory,
     ) -> Self {
         let revoked = held
             .identities
@@ -109,15 +109,17 @@ impl Keyring {
         bulletins: Vec<Bulletin>,
         source: BulletinSource,
     ) -> (Option<Self>, Vec<VerifyError>) {
-        let (mut trust, mut directory) = (self.trust.clone(), self.directory.clone());
-        let mut refused = directory.learn(bulletins, source, (&mut trust, &self.topology));
+        let mut trust = self.trust.clone();
+        let mut directory = self.directory.clone();
+        let mut refused = directory.learn(bulletins, source, &mut trust, &self.topology);
         refused.extend(
             self.announcement(&directory)
                 .and_then(|own| {
                     let refused = directory.learn(
                         Vec::from_iter(own),
                         BulletinSource::Store,
-                        (&mut trust, &self.topology),
+                        &mut trust,
+                        &self.topology,
                     );
                     refused.into_iter().next().map_or(Ok(()), Err)
                 })
@@ -126,9 +128,8 @@ impl Keyring {
         );
         let is_news = directory.digest() != self.directory.digest();
         (
-            is_news.then(|| {
-                Self::new(&self.me, &self.topology, self.held.clone(), (trust, directory))
-            }),
+            is_news
+                .then(|| Self::new(&self.me, &self.topology, self.held.clone(), trust, directory)),
             refused,
         )
     }
@@ -313,7 +314,8 @@ impl Keyring {
         &self,
         node: &NodeName,
         message: &[u8],
-        (certificate, signature): (Vec<u8>, Vec<u8>),
+        certificate: Vec<u8>,
+        signature: Vec<u8>,
     ) -> Result<(), VerifyError> {
         let certificate =
             self.vouch_for(&Principal::Node(node.clone()), &certificate, Duration::MAX)?;

@@ -72,7 +72,8 @@ fn sealed_together(branch: &Keyring, seal: Seal, headers: &[Header]) -> Vec<Payl
     let reader = |name| {
         (address(name), branch.certificate_of(&Principal::Application(address(name))).unwrap())
     };
-    let (mut whole, mut unsigned) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut unsigned = Vec::new();
     for header in headers {
         match branch
             .seal(header, seal, &payload(), &["audit@hq", "billing@hq"].map(reader))
@@ -196,7 +197,8 @@ fn messages_that_share_a_signature_cannot_lend_each_other_parts() {
 
 fn transfer_from(origin: &str) -> Batch {
     let (from, to): (NodeName, NodeName) = (origin.parse().unwrap(), "hq".parse().unwrap());
-    let (stream, priority) = (StreamId::default(), Priority::default());
+    let stream = StreamId::default();
+    let priority = Priority::default();
     let label = Label {
         kind: ItemKind::Acknowledgement,
         origin: from.clone(),
@@ -252,7 +254,8 @@ fn a_node_cannot_seal_in_the_name_of_another() {
 
 #[test]
 fn a_signature_made_in_time_outlasts_its_certificate() {
-    let (key, day) = (rcgen::KeyPair::generate().unwrap(), Duration::from_hours(24));
+    let key = rcgen::KeyPair::generate().unwrap();
+    let day = Duration::from_hours(24);
     let mut parameters = rcgen::CertificateParams::default();
     parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let ca = rcgen::CertifiedIssuer::self_signed(parameters, rcgen::KeyPair::generate().unwrap())

@@ -254,7 +254,8 @@ impl Trust {
             }
         };
         let leaf = EndEntityCert::try_from(&certificate.der)?;
-        let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::client_auth());
+        let algorithms = webpki::ALL_VERIFICATION_ALGS;
+        let usage = KeyUsage::client_auth();
         let path = leaf.verify_for_usage(
             algorithms,
             &self.anchors,

@@ -53,7 +53,8 @@ pub struct ContentDigest {
 impl ContentDigest {
     /// With `Extent::Part`, `update` must get the rest of the body.
     pub fn begin(payload: &Payload, extent: Extent) -> Self {
-        let (mut digest, body) = (Self::of_labels(payload), &payload.body[..]);
+        let mut digest = Self::of_labels(payload);
+        let body = &payload.body[..];
         let readable = if extent == Extent::Whole { payload.clone() } else { closed(payload) };
         let Some(Head { digest: of_head, start, rest }) = Head::read(&readable) else {
             digest.update(body);
@@ -71,7 +72,8 @@ impl ContentDigest {
     }
 
     fn of_labels(Payload { content_type, soap_action, .. }: &Payload) -> Self {
-        let (mut digest, media) = (Self::default(), Media::parse(content_type.as_deref()));
+        let mut digest = Self::default();
+        let media = Media::parse(content_type.as_deref());
         let boundary =
             media.parameter("boundary").filter(|_| media.essence.starts_with("multipart/"));
         digest.parts = boundary.as_deref().map(Parts::new);

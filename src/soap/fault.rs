@@ -91,7 +91,9 @@ impl Fault {
                 let upgrade = self.code == FaultCode::VersionMismatch;
                 if upgrade || relation.is_some() {
                     xml.tag("s:Header").children(|xml| {
-                        relation.iter().for_each(|relation| relation.write_fault_headers(xml));
+                        if let Some(relation) = relation {
+                            relation.write_fault_headers(xml);
+                        }
                         if upgrade {
                             write_upgrade(xml);
                         }

@@ -85,8 +85,8 @@ impl<'a> Head<'a> {
 
     /// `added` must declare every prefix that it uses.
     pub fn edit(&self, is_removed: impl Fn(&Element) -> bool, added: &str) -> Payload {
-        let (EnvelopeText { decoded, span }, (place, before, after)) =
-            (self.envelope, &self.opening);
+        let EnvelopeText { decoded, span } = self.envelope;
+        let (place, before, after) = &self.opening;
         let mark = decoded.encode("").len();
         let addition = (!added.is_empty())
             .then(|| (place.clone(), decoded.encode(&[before, added, after].concat())));
@@ -96,8 +96,8 @@ impl<'a> Head<'a> {
             .filter(|(block, _)| is_removed(block))
             .map(|(_, span)| (span.clone(), Vec::new()));
         let length = |text: Range<usize>| decoded.encode(&decoded.text[text]).len() - mark;
-        let (old, mut new) =
-            (&self.payload.body, Vec::with_capacity(self.payload.body.len() + added.len()));
+        let old = &self.payload.body;
+        let mut new = Vec::with_capacity(self.payload.body.len() + added.len());
         // How far the text, and with it the bytes, have been dealt with.
         let (mut in_text, mut in_bytes) = (0, span.start + mark);
         new.extend_from_slice(&old[..in_bytes]);

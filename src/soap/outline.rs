@@ -46,7 +46,8 @@ fn write_element(
 ) {
     let qualified =
         |prefix: &str, name: &str| [prefix, name].join(":").trim_matches(':').to_owned();
-    let (name, indent) = (qualified(element.prefix, element.name), "  ".repeat(depth));
+    let name = qualified(element.prefix, element.name);
+    let indent = "  ".repeat(depth);
     let declarations =
         element.declarations.iter().map(|(prefix, uri)| (qualified("xmlns", prefix), uri));
     let attributes =

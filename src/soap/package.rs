@@ -159,8 +159,8 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn addressing(&self) -> Addressing {
-        let (mut addressing, blocks) =
-            (Addressing::default(), self.header().into_iter().flat_map(Element::children));
+        let mut addressing = Addressing::default();
+        let blocks = self.header().into_iter().flat_map(Element::children);
         blocks
             .filter(|block| Addressing::owns(&block.namespace))
             .for_each(|block| addressing.note(block));
@@ -168,8 +168,8 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn username_token(&self) -> Option<UsernameToken> {
-        let (mut security, blocks) =
-            (Security::default(), self.header().into_iter().flat_map(Element::children));
+        let mut security = Security::default();
+        let blocks = self.header().into_iter().flat_map(Element::children);
         blocks.filter(|block| Security::owns(block)).for_each(|block| security.note(block));
         security.token
     }

@@ -49,7 +49,8 @@ pub fn mask(payload: &Payload, paths: &[Path]) -> Result<Payload, Invalid> {
     }
     let envelope =
         EnvelopeText::of(payload)?.ok_or_else(|| Invalid::new("its envelope is not XML text"))?;
-    let (text, root) = (&envelope.decoded.text, Element::parse(&envelope.decoded.text)?);
+    let text = &envelope.decoded.text;
+    let root = Element::parse(&envelope.decoded.text)?;
     Ok(splice(
         payload,
         &envelope,
@@ -67,7 +68,8 @@ fn splice(
         return payload.clone();
     }
     edits.sort_by_key(|(span, _)| span.start);
-    let (old, mut done) = (&envelope.decoded.text, 0);
+    let old = &envelope.decoded.text;
+    let mut done = 0;
     let text = Writer::document(|xml| {
         for (span, new) in edits {
             if let Some(unchanged) = old.get(done..span.start) {

@@ -163,7 +163,7 @@ impl fmt::Display for Selector {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.steps[0].to_lowercase(), self.steps[1..].join("/"))?;
-        self.attribute.iter().try_for_each(|name| write!(f, "/@{name}"))
+        self.attribute.as_ref().map_or(Ok(()), |name| write!(f, "/@{name}"))
     }
 }
 

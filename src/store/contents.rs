@@ -47,7 +47,9 @@ impl Contents {
         records: Vec<Bytes>,
         faults: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let (format, commits, mut log) = (tables.format()?, records.len(), Changes::default());
+        let format = tables.format()?;
+        let commits = records.len();
+        let mut log = Changes::default();
         registry::check_format(format)?;
         for record in records {
             log.absorb(commit::read(record)?, &mut Changes::default());
@@ -75,7 +77,8 @@ impl Contents {
 
     /// Gives how many rows there are, and what is wrong.
     pub fn check(mut self) -> anyhow::Result<(u64, Vec<String>)> {
-        let (mut count, mut faults) = (0, std::mem::take(&mut self.faults));
+        let mut count = 0;
+        let mut faults = std::mem::take(&mut self.faults);
         let mut census = self.census.take();
         self.each(|item| {
             count += 1;

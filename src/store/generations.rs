@@ -152,7 +152,8 @@ impl<D: Database> Store<D> {
             return self.checkpoint_older();
         }
         let tables = registry::tables_that_may_be_ahead();
-        let (slice, began) = (self.older.take_writes(tables, self.slices_left), Instant::now());
+        let slice = self.older.take_writes(tables, self.slices_left);
+        let began = Instant::now();
         if slice.len() == 0 {
             return self.checkpoint_older();
         }
@@ -244,7 +245,8 @@ impl<D: Database> Storage for Store<D> {
         let record = commit::write(&mut changes);
         self.failures[0] = self.database.append(self.last + 1, &record).err();
         self.failures[0].clone().map_or(Ok(()), Err)?;
-        let (before, late) = (self.newer_bytes, self.generation_bytes() * 2 / 3);
+        let before = self.newer_bytes;
+        let late = self.generation_bytes() * 2 / 3;
         self.remember(changes, &record);
         if (before + 1..=self.newer_bytes).contains(&late) {
             self.start_early_write();

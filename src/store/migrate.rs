@@ -46,10 +46,12 @@ pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
 }
 
 pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
-    let (_lock, schema) = (super::lock(folder)?, &access.schema);
+    let _lock = super::lock(folder)?;
+    let schema = &access.schema;
     ensure!(!folder.join(FILE).exists(), "{} holds a store already", folder.display());
     ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
-    let (mut source, staging) = (lead(access.clone())?, files::private_scratch_folder(folder)?);
+    let mut source = lead(access.clone())?;
+    let staging = files::private_scratch_folder(folder)?;
     let mut target = Sqlite::open(staging.path(), None)?.into_database()?;
     let rows = copy(&mut source, &mut target)?;
     target.close();
@@ -81,7 +83,8 @@ fn read_all(
     database: &mut impl Database,
     mut take: impl FnMut(&Changes) -> anyhow::Result<()>,
 ) -> anyhow::Result<(usize, [u8; 32])> {
-    let (mut count, mut digest) = (0, Sha256::new());
+    let mut count = 0;
+    let mut digest = Sha256::new();
     let mut take = |mut page: Changes| {
         count += page.len();
         digest.update(commit::write(&mut page));
@@ -105,7 +108,8 @@ fn read_all(
     }
     let mut after = 0;
     while let ids @ [_, ..] = &database.tables().body_ids(after, PAGE)?[..] {
-        let (mut page, mut bytes) = (Changes::default(), 0);
+        let mut page = Changes::default();
+        let mut bytes = 0;
         for &id in ids {
             let body =
                 database.tables().body(id)?.with_context(|| format!("the body {id} is damaged"))?;

@@ -67,8 +67,11 @@ fn copy_rows(
     table: &dyn AnyTable,
     store: &mut dyn Storage,
 ) -> anyhow::Result<()> {
-    let (name, upgrade) = (table.name(), remains.upgrade.take());
-    let (mut page, mut bytes, mut damaged) = (Changes::default(), 0, 0);
+    let name = table.name();
+    let upgrade = remains.upgrade.take();
+    let mut page = Changes::default();
+    let mut bytes = 0;
+    let mut damaged = 0;
     remains.rows(name, |(key, row)| {
         let row = match &upgrade {
             Some(upgrade) if !upgrade.has_passed(name, &key) => {
@@ -105,19 +108,18 @@ fn recount(ledger: &mut Ledger) -> anyhow::Result<Salvaged> {
             format!("{} of the {was} messages that the queue `{queue}` last counted", was - is)
         }));
     }
-    let (outbox, mut letters) = (Outbox::recount(ledger)?, DeadLetters::recount(ledger)?);
+    let outbox = Outbox::recount(ledger)?;
+    let mut letters = DeadLetters::recount(ledger)?;
     kept.push(format!("{} messages for other nodes", outbox.kept));
     gone.extend((outbox.gone > 0).then(|| {
         format!("{} messages for other nodes; their senders are told `damaged`", outbox.gone)
     }));
     for stray in outbox.strays {
-        let (reason, at) = (
-            Reason::new(
-                Cause::Unconfirmed,
-                "it was salvaged without its stream, so it may have arrived",
-            ),
-            stray.born,
+        let reason = Reason::new(
+            Cause::Unconfirmed,
+            "it was salvaged without its stream, so it may have arrived",
         );
+        let at = stray.born;
         letters.add(ledger, stray, reason, None, Audience { keeper: None, receivers: None }, at);
     }
     kept.push(format!("{} dead letters", letters.count()));
@@ -168,14 +170,16 @@ impl Holds {
 
 /// Copies the bodies that some row holds.
 fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn Storage>> {
-    let (mut store, mut holds, mut bodiless) =
-        (ledger.into_storage(), Holds::default(), Vec::new());
+    let mut store = ledger.into_storage();
+    let mut holds = Holds::default();
+    let mut bodiless = Vec::new();
     // The parts last, once it is known whose they are.
     let others = registry::tables().filter(|table| table.name() != PARTS.name);
     for table in others.chain([&PARTS as &dyn AnyTable]) {
         let mut pages = Pages::of(table.name(), Span::all());
         while let Some(rows) = pages.next(|table, span, limit| store.rows(table, span, limit))? {
-            let (mut page, mut bytes) = (Changes::default(), 0);
+            let mut page = Changes::default();
+            let mut bytes = 0;
             for (key, row) in rows {
                 let (shown, record) = table.to_json(&key, &row)?;
                 if table.name() == PARTS.name

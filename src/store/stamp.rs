@@ -50,10 +50,8 @@ pub struct StampFile {
 
 impl StampFile {
     pub fn open(path: &Path, latest: Stamp) -> io::Result<Self> {
-        let (file, bytes) = (
-            File::options().write(true).create(true).truncate(false).open(path)?,
-            latest.to_bytes(),
-        );
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let bytes = latest.to_bytes();
         disk::write_at(&file, &bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
         file.sync_data()?;

@@ -27,11 +27,15 @@ fn body_of(value: u32) -> bytes::Bytes {
 
 /// Enough is written for many generations, so rows are met in both of them and in the tables.
 fn acts_like_ordered_maps_through_folds_and_crashes(mut open: impl FnMut() -> Box<dyn Storage>) {
-    let (mut rng, mut ledger) = (fastrand::Rng::with_seed(7), Ledger::open(open()));
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut ledger = Ledger::open(open());
     let mut expected = BTreeMap::new();
-    let (mut committed, mut slices) = (expected.clone(), 0);
+    let mut committed = expected.clone();
+    let mut slices = 0;
     for step in 0..20_000 {
-        let (place, key, value) = (rng.usize(..2), (rng.u8(254..), rng.u64(..150)), rng.u32(..));
+        let place = rng.usize(..2);
+        let key = (rng.u8(254..), rng.u64(..150));
+        let value = rng.u32(..);
         let table = &TABLES[place];
         match rng.u16(..3000) {
             0..3 => {
@@ -115,7 +119,8 @@ fn a_store_that_has_grown_holds_still_for_a_backup_and_keeps_no_old_pages_after_
         journal.exists()
     };
     assert!(grow(&mut ledger));
-    let (snapshot, copy) = (ledger.upkeep().snapshot().unwrap(), fs::read(&file).unwrap());
+    let snapshot = ledger.upkeep().snapshot().unwrap();
+    let copy = fs::read(&file).unwrap();
     assert!(!grow(&mut ledger) && fs::read(&file).unwrap() == copy);
     drop(snapshot);
     assert!(grow(&mut ledger));

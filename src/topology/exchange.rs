@@ -58,7 +58,7 @@ impl ExchangeSettings {
                     HeaderValue::Truth(truth) => (name, truth.to_string()),
                 });
                 let binding =
-                    Binding::new((to.seen_from(home), key), rule, (headers.collect(), present))?;
+                    Binding::new(to.seen_from(home), key, rule, headers.collect(), present)?;
                 binding.check_kind(self.kind).map(|()| binding)
             },
         )
@@ -142,7 +142,8 @@ impl Topology {
 impl Checker<'_> {
     pub(super) fn exchanges(&mut self, place: &Place, node: &NodeName, settings: &NodeSettings) {
         for (name, exchange) in &settings.exchanges {
-            let (place, address) = (place.at(name), Address::new(name, node));
+            let place = place.at(name);
+            let address = Address::new(name, node);
             self.user_name(&place, name);
             if settings.queues.contains_key(name) {
                 self.report(

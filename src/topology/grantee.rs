@@ -15,7 +15,7 @@ pub enum Grantee {
 
 impl Grantee {
     /// `home` is the node of the rule.
-    pub fn covers(&self, (application, roles): (&Address, &[Name]), home: &NodeName) -> bool {
+    pub fn covers(&self, application: &Address, roles: &[Name], home: &NodeName) -> bool {
         match self {
             Self::Applications(pattern) => pattern.matches(application, home),
             Self::Role(role) => roles.contains(role),

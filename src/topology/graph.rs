@@ -52,7 +52,8 @@ impl<'a> Shape<'a> {
 
 /// Each shape that is joined to `start`, in the order of a walk outward, with its distance.
 fn outward(joins: &BTreeSet<(usize, usize)>, start: usize) -> Vec<(usize, usize)> {
-    let (mut found, mut waiting) = (Vec::from([(start, 0)]), VecDeque::from([(start, 0)]));
+    let mut found = Vec::from([(start, 0)]);
+    let mut waiting = VecDeque::from([(start, 0)]);
     let mut seen = BTreeSet::from([start]);
     while let Some((shape, distance)) = waiting.pop_front() {
         for (_, next) in joins.range((shape, 0)..(shape + 1, 0)).filter(|(_, it)| seen.insert(*it))
@@ -134,17 +135,11 @@ impl Topology {
                 .attribute("text-anchor", "middle");
             svg.children(|xml| {
                 for ((from, to), links) in &lines {
-                    draw_links(xml, links, (&shapes[*from], &shapes[*to]));
+                    draw_links(xml, links, &shapes[*from], &shapes[*to]);
                 }
                 for shape in &shapes {
                     match shape.nodes[..] {
-                        [node] => self.draw_node(
-                            xml,
-                            node,
-                            shape.centre,
-                            shape.size.0,
-                            marked == Some(node),
-                        ),
+                        [node] => self.draw_node(xml, node, shape, marked == Some(node)),
                         _ => draw_block(xml, shape, &tiles),
                     }
                 }
@@ -152,15 +147,9 @@ impl Topology {
         })
     }
 
-    fn draw_node(
-        &self,
-        xml: &mut Writer,
-        node: &NodeName,
-        (x, y): (f64, f64),
-        width: f64,
-        is_marked: bool,
-    ) {
-        rectangle(xml, (x - width / 2.0, y - BOX_HEIGHT / 2.0), (width, BOX_HEIGHT))
+    fn draw_node(&self, xml: &mut Writer, node: &NodeName, shape: &Shape, is_marked: bool) {
+        let Shape { centre: (x, y), size: (width, _), .. } = *shape;
+        rectangle(xml, x - width / 2.0, y - BOX_HEIGHT / 2.0, width, BOX_HEIGHT)
             .attribute("rx", 9)
             .attribute("fill", if is_marked { "#2563c9" } else { "#3c4a5e" })
             .empty();
@@ -175,13 +164,8 @@ impl Topology {
             .into_iter()
             .find(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{count} {what}{}", if count > 1 { "s" } else { "" }));
-        write_text(
-            xml,
-            (x, y + if note.is_some() { -2.0 } else { 5.0 }),
-            (15, "#fff"),
-            node.as_str(),
-        );
-        write_text(xml, (x, y + 14.0), (11, "#d5deea"), &note.unwrap_or_default());
+        write_text(xml, x, y + if note.is_some() { -2.0 } else { 5.0 }, 15, "#fff", node.as_str());
+        write_text(xml, x, y + 14.0, 11, "#d5deea", &note.unwrap_or_default());
     }
 }
 
@@ -189,7 +173,7 @@ impl Topology {
 fn draw_block(xml: &mut Writer, shape: &Shape, strokes: &BTreeMap<&NodeName, Stroke>) {
     let Shape { nodes, centre: (x, y), size: (width, height) } = shape;
     let (left, top) = (x - width / 2.0, y - height / 2.0);
-    let frame = rectangle(xml, (left, top), shape.size);
+    let frame = rectangle(xml, left, top, *width, *height);
     frame.attribute("rx", 9).attribute("fill", "none").attribute("stroke", GREY).empty();
     let mut tiles =
         Vec::from_iter(nodes.iter().filter_map(|node| Some((*node, strokes.get(node)?))));
@@ -198,25 +182,32 @@ fn draw_block(xml: &mut Writer, shape: &Shape, strokes: &BTreeMap<&NodeName, Str
     for (index, (node, Stroke { colour, label, .. })) in tiles.iter().enumerate().take(MOST_TILES) {
         let x = left + MARGIN / 2.0 + step * (index % TILES_IN_A_ROW) as f64;
         let y = top + MARGIN / 2.0 + TILE_HEIGHT * (index / TILES_IN_A_ROW) as f64;
-        let middle = (x + step / 2.0, y + 17.0);
+        let (middle, baseline) = (x + step / 2.0, y + 17.0);
         if index + 1 == MOST_TILES && tiles.len() > MOST_TILES {
-            return write_text(xml, middle, (12, GREY), &format!("{} more", tiles.len() - index));
+            return write_text(
+                xml,
+                middle,
+                baseline,
+                12,
+                GREY,
+                &format!("{} more", tiles.len() - index),
+            );
         }
-        let tile = rectangle(xml, (x + 2.0, y + 2.0), (step - 4.0, TILE_HEIGHT - 4.0));
+        let tile = rectangle(xml, x + 2.0, y + 2.0, step - 4.0, TILE_HEIGHT - 4.0);
         let title = |xml: &mut Writer| xml.tag("title").text(format!("{node} {label}").trim_end());
         tile.attribute("rx", 5).attribute("fill", colour).children(title);
-        write_text(xml, middle, (12, "#fff"), node.as_str());
+        write_text(xml, middle, baseline, 12, "#fff", node.as_str());
     }
 }
 
-fn rectangle<'a>(xml: &'a mut Writer, (x, y): (f64, f64), (width, height): (f64, f64)) -> Tag<'a> {
+fn rectangle<'a>(xml: &'a mut Writer, x: f64, y: f64, width: f64, height: f64) -> Tag<'a> {
     let corner = xml.tag("rect").attribute("x", x).attribute("y", y);
     corner.attribute("width", width).attribute("height", height)
 }
 
 /// All links between two shapes are one line, drawn as the most urgent. A dot marks the end that is
 /// dialled. A line within a column bows out, to pass the shapes between.
-fn draw_links(xml: &mut Writer, links: &[(&LinkSettings, Stroke)], (from, to): (&Shape, &Shape)) {
+fn draw_links(xml: &mut Writer, links: &[(&LinkSettings, Stroke)], from: &Shape, to: &Shape) {
     let Some((link, Stroke { colour, label, urgency })) =
         links.iter().max_by_key(|it| it.1.urgency)
     else {
@@ -235,7 +226,8 @@ fn draw_links(xml: &mut Writer, links: &[(&LinkSettings, Stroke)], (from, to): (
     let side = |own: &Shape, other: &Shape| {
         own.centre.0 + own.size.0 / if other.centre.0 < own.centre.0 { -2.0 } else { 2.0 }
     };
-    let (start, end, from, to) = (side(from, to), side(to, from), from.centre, to.centre);
+    let (start, end) = (side(from, to), side(to, from));
+    let (from, to) = (from.centre, to.centre);
     let middle =
         ((start + end) / 2.0 + if from.0 == to.0 { GAP / 2.0 } else { 0.0 }, (from.1 + to.1) / 2.0);
     let path = xml.tag("path").attribute(
@@ -255,10 +247,10 @@ fn draw_links(xml: &mut Writer, links: &[(&LinkSettings, Stroke)], (from, to): (
         .empty();
     // High enough that a slanting line passes under the label's ends.
     let rise = 9.0 + ((to.1 - from.1).abs() / 2.0).min(20.0);
-    write_text(xml, (middle.0, middle.1 - rise), (12, colour), &label);
+    write_text(xml, middle.0, middle.1 - rise, 12, colour, &label);
 }
 
-fn write_text(xml: &mut Writer, (x, y): (f64, f64), (size, colour): (u8, &str), text: &str) {
+fn write_text(xml: &mut Writer, x: f64, y: f64, size: u8, colour: &str, text: &str) {
     xml.tag("text")
         .attribute("x", x)
         .attribute("y", y)

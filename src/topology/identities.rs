@@ -68,7 +68,7 @@ impl Senders {
             Self::Group(group) => {
                 let members = applications
                     .iter()
-                    .filter(|(address, roles)| group.covers((address, roles), home));
+                    .filter(|(address, roles)| group.covers(address, roles, home));
                 members.map(|(address, _)| address.clone()).collect()
             }
         }
@@ -113,7 +113,8 @@ impl Topology {
 
     /// Such a group is no mistake, since its first site may be yet to come.
     pub(super) fn empty_groups(&self) -> Vec<String> {
-        let (applications, mut warnings) = (self.applications(), Vec::new());
+        let applications = self.applications();
+        let mut warnings = Vec::new();
         for (home, node) in &self.nodes {
             let of_queues = node.queues.iter().map(|(name, queue)| (name, &queue.policy));
             for (name, policy) in

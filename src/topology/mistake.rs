@@ -39,7 +39,8 @@ impl Mistake {
     fn at(text: &str, offset: usize, cause: String) -> Self {
         let line = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count();
         let source = text.lines().nth(line).unwrap_or("");
-        let (source, cause) = (source.trim(), cause + &look_alike_in(source).unwrap_or_default());
+        let cause = cause + &look_alike_in(source).unwrap_or_default();
+        let source = source.trim();
         let (source, cause) = if may_hold_a_password(source) {
             hide_values(source, &cause)
         } else {

@@ -163,8 +163,8 @@ impl Topology {
 
     fn read(text: &str) -> Result<(Self, toml::Table), Mistakes> {
         let Expanded { root, inherited } = template::expand(text)?;
-        let (values, syntax) =
-            (|| Deserializer::from(root.clone()), |error| Mistakes::of_syntax(text, &error));
+        let values = || Deserializer::from(root.clone());
+        let syntax = |error| Mistakes::of_syntax(text, &error);
         let topology = Self::deserialize(values()).map_err(syntax)?;
         let keys = toml::Table::deserialize(values()).map_err(syntax)?;
         let digest = format!("{:08x}", crc32fast::hash(keys.to_string().as_bytes()));
@@ -193,9 +193,8 @@ impl Topology {
         })
     }
 
-    /// Gives the headers that travel with a message. A queue that is declared at run time, or not
-    /// at all, has no list. An exchange has no list, so its messages carry the usual headers, and
-    /// each queue picks its own.
+    /// Gives the headers that travel with a message. Only a queue in the topology has a list of its
+    /// own. Other messages carry the usual headers, and each queue behind an exchange picks its own.
     pub fn passed_headers(&self, to: &Address) -> &PassedHeaders {
         self.queue(to).map_or(PassedHeaders::USUAL, |queue| &queue.pass_headers)
     }

@@ -40,7 +40,8 @@ pub fn expand(text: &str) -> Result<Expanded<'_>, Mistakes> {
 fn expand_nodes(root: &mut DeTable) -> Result<Inherited, Fault> {
     let templates = root.remove("templates").map(|it| table(it, "`templates`")).transpose()?;
     let templates = templates.unwrap_or_default();
-    let (mut inherited, mut links) = (Inherited::default(), Vec::new());
+    let mut inherited = Inherited::default();
+    let mut links = Vec::new();
     if let Some(DeValue::Table(nodes)) = root.get_mut("nodes").map(Spanned::get_mut) {
         for (name, node) in nodes.iter_mut() {
             let (name, DeValue::Table(node)) = (name.get_ref(), node.get_mut()) else { continue };
@@ -116,7 +117,8 @@ fn links_of<'a>(node: &str, links: Value<'a>) -> Result<Vec<Value<'a>>, Fault> {
         return Err((links.span().start, r#"`links` is a list, such as [{ to = "hub" }]"#.into()));
     };
     let complete = |link: &Value<'a>| {
-        let (span, mut keys) = (link.span(), table(link.clone(), "a link")?);
+        let span = link.span();
+        let mut keys = table(link.clone(), "a link")?;
         if let Some(end) = ["from", "to"].into_iter().find(|end| !keys.contains_key(*end)) {
             let name = Spanned::new(span.clone(), DeValue::String(node.to_owned().into()));
             keys.insert(Spanned::new(span.clone(), end.into()), name);

@@ -102,7 +102,7 @@ impl FromStr for HostName {
 impl fmt::Display for HostName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.host.fmt(f)?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        self.port.as_ref().map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
 

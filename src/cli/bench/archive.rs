@@ -26,7 +26,8 @@ pub async fn measure(most: u32, data: &Path, report: &mut Report) -> anyhow::Res
     for _ in 0..SEARCHES {
         for (archive, admin) in archives.iter_mut().zip(&mut admins) {
             let order = format!("{:010}", fastrand::u32(..archive.messages));
-            let (mut url, start) = (admin.url(&["archive"]), Instant::now());
+            let mut url = admin.url(&["archive"]);
+            let start = Instant::now();
             url.query_pairs_mut().append_pair("where", &format!("order={order}"));
             let found: Vec<ArchivedView> =
                 admin.send(hyper::Method::GET, url, bytes::Bytes::new().into()).await?;
@@ -61,11 +62,13 @@ impl Filled {
     async fn with(messages: u32, data: &Path) -> anyhow::Result<Self> {
         let more = settings("branch") + &settings("hq") + "[nodes.hq.queues.bench]";
         let chain = Network::chain(data, Encoding::Binary, Keys::None, &more).await?;
-        let (traffic, to): (_, Address) = (Traffic::new(ByteSize::kib(1), 64), "bench@hq".parse()?);
-        let (mut receiver, mut hq, start) =
-            (Receiver::of(&traffic), chain.client("hq")?, Instant::now());
+        let traffic = Traffic::new(ByteSize::kib(1), 64);
+        let to: Address = "bench@hq".parse()?;
+        let mut receiver = Receiver::of(&traffic);
+        let mut hq = chain.client("hq")?;
+        let start = Instant::now();
         tokio::try_join!(
-            traffic.send(|| chain.client("branch"), (Entrance::Send, &to), 0..messages),
+            traffic.send(|| chain.client("branch"), Entrance::Send, &to, 0..messages),
             receiver.consume(&mut hq, &to.name, messages)
         )?;
         Ok(Self { chain, messages, filled_in: start.elapsed(), searches: Vec::new() })

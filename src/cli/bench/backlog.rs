@@ -16,7 +16,8 @@ const MAX_SAMPLE: u32 = 50_000;
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let mut chain =
         Network::chain(data, Encoding::Binary, Keys::None, "[nodes.hq.queues.bench]").await?;
-    let (traffic, to): (_, Address) = (Traffic::new(ByteSize::kib(1), 64), "bench@hq".parse()?);
+    let traffic = Traffic::new(ByteSize::kib(1), 64);
+    let to: Address = "bench@hq".parse()?;
     let sample = backlog.min(MAX_SAMPLE);
     let total = backlog + sample;
     report.begin(format!("backlog of {backlog}"));
@@ -28,7 +29,7 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
         (backlog..total, Some("intake, behind the backlog")),
     ] {
         let start = Instant::now();
-        traffic.send(|| chain.client("branch"), (Entrance::Send, &to), numbers).await?;
+        traffic.send(|| chain.client("branch"), Entrance::Send, &to, numbers).await?;
         figure.inspect(|figure| report.rate(figure, sample, start.elapsed()));
     }
     for node in ["branch", "hub"] {
@@ -43,7 +44,8 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     report.rate("from the relay to the queue", total, start.elapsed());
     restart(&mut chain, "hq", report).await?;
 
-    let (mut receiver, mut hq) = (Receiver::of(&traffic), chain.client("hq")?);
+    let mut receiver = Receiver::of(&traffic);
+    let mut hq = chain.client("hq")?;
     for (count, figure) in [
         (sample, Some("drain, ahead of the backlog")),
         (backlog, None),

@@ -81,7 +81,9 @@ async fn start(data: &Path, settings: &str) -> anyhow::Result<Network> {
 fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let (sender, to): (Address, Address) = ("app@branch".parse()?, "bench@hq".parse()?);
     let (origin, destination): (NodeName, NodeName) = (sender.node.clone(), to.node.clone());
-    let (stream, priority, payload) = (StreamId(1), Priority::default(), envelope(TINY));
+    let stream = StreamId(1);
+    let priority = Priority::default();
+    let payload = envelope(TINY);
     let header = Header::new(sender, to, Role::OneWay, 6 * PATIENCE);
     let item = |&number: &u64| {
         let id = MessageId { position: Position { stream, number }, tag: 0 };
@@ -136,7 +138,9 @@ async fn watch(
     expected: u64,
     burst: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let (mut client, queue, began) = (network.client("hq")?, "probe".parse()?, Instant::now());
+    let mut client = network.client("hq")?;
+    let queue = "probe".parse()?;
+    let began = Instant::now();
     let mut waits = Vec::new();
     let probe = async {
         loop {

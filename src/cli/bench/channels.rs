@@ -29,10 +29,12 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
         subscribers.spawn(follow(socket));
     }
     report.begin(format!("{SUBSCRIBERS} subscribers, {RATE} messages/s"));
-    let (mut branch, to, payload) =
-        (chain.client("branch")?, "prices@hq".parse()?, envelope(ByteSize::kib(1)));
-    let (mut pace, start, idle) =
-        (tokio::time::interval(Duration::from_secs(1) / RATE), Instant::now(), chain.usage("hq")?);
+    let mut branch = chain.client("branch")?;
+    let to = "prices@hq".parse()?;
+    let payload = envelope(ByteSize::kib(1));
+    let mut pace = tokio::time::interval(Duration::from_secs(1) / RATE);
+    let start = Instant::now();
+    let idle = chain.usage("hq")?;
     for number in 1..=RATE * SECONDS {
         pace.tick().await;
         branch.send(&to, payload.clone(), &Options::default()).await?;
@@ -46,8 +48,8 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let digests = tokio::time::timeout(TIMEOUT, subscribers.join_all())
         .await
         .context("a subscriber fell behind")?;
-    let (digests, time) =
-        (digests.into_iter().collect::<anyhow::Result<Vec<_>>>()?, start.elapsed());
+    let digests = digests.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let time = start.elapsed();
     ensure!(
         digests.windows(2).all(|pair| pair[0] == pair[1]),
         "the subscribers did not all see the same"

@@ -57,7 +57,8 @@ async fn receipt_time(branch: &mut Client, hq: &mut Client) -> anyhow::Result<Du
     for _ in 0..SAMPLES {
         branch.enqueue(vec![watched("live@hq")?]).await?;
         for received in hq.dequeue(&"live".parse()?, 1, TIMEOUT, TIMEOUT).await? {
-            let (start, leases) = (Instant::now(), [received.lease]);
+            let start = Instant::now();
+            let leases = [received.lease];
             let (assessment, ()) = tokio::try_join!(
                 branch.outcome(received.message.id, TIMEOUT),
                 hq.acknowledge(&leases)

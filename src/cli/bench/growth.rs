@@ -35,14 +35,16 @@ async fn start(
     Network::start(data, &(nodes + &links.concat()), Keys::None, Vec::new()).await
 }
 
-async fn cross(network: &Network, (from, to): (usize, usize), messages: u32) -> anyhow::Result<()> {
-    let (traffic, to): (_, Address) =
-        (Traffic::new(ByteSize::kib(1), 1), format!("bench@n{to}").parse()?);
-    let (mut receiver, mut consumer) = (Receiver::of(&traffic), network.client(to.node.as_str())?);
+async fn cross(network: &Network, from: usize, to: usize, messages: u32) -> anyhow::Result<()> {
+    let traffic = Traffic::new(ByteSize::kib(1), 1);
+    let to: Address = format!("bench@n{to}").parse()?;
+    let mut receiver = Receiver::of(&traffic);
+    let mut consumer = network.client(to.node.as_str())?;
     tokio::try_join!(
         traffic.send(
             || network.client(&format!("n{from}")),
-            (Entrance::Enqueue(100), &to),
+            Entrance::Enqueue(100),
+            &to,
             0..messages
         ),
         receiver.consume(&mut consumer, &to.name, messages)
@@ -52,10 +54,10 @@ async fn cross(network: &Network, (from, to): (usize, usize), messages: u32) -> 
 
 pub async fn chain(nodes: usize, data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let network = start(data, (1..nodes).map(|node| (node, node - 1))).await?;
-    cross(&network, (0, nodes - 1), 1).await?;
+    cross(&network, 0, nodes - 1, 1).await?;
     report.begin(format!("chain of {nodes}"));
     let before = rest(&network, nodes, report).await?;
-    cross(&network, (0, nodes - 1), MESSAGES).await?;
+    cross(&network, 0, nodes - 1, MESSAGES).await?;
     report.cpu(
         "CPU a message and node",
         network.total_usage()?.cpu - before,
@@ -72,7 +74,8 @@ pub async fn hub(spokes: usize, data: &Path, report: &mut Report) -> anyhow::Res
         // Each lane has its own spokes, so no two turns share a queue.
         let lane = async |lane: usize| {
             for turn in (0..turns).filter(|turn| turn % spokes % at_once == lane) {
-                cross(&network, pair(turn), messages).await?;
+                let (from, to) = pair(turn);
+                cross(&network, from, to, messages).await?;
             }
             anyhow::Ok(())
         };
@@ -80,7 +83,8 @@ pub async fn hub(spokes: usize, data: &Path, report: &mut Report) -> anyhow::Res
     };
     turns(spokes, 1).await?;
     report.begin(format!("hub with {spokes} spokes"));
-    let (before, hub) = (rest(&network, spokes + 1, report).await?, network.usage("n0")?.cpu);
+    let before = rest(&network, spokes + 1, report).await?;
+    let hub = network.usage("n0")?.cpu;
     turns((MESSAGES / TURN) as usize, TURN).await?;
     report.cpu("CPU a message and node", network.total_usage()?.cpu - before, MESSAGES * 3);
     report.cpu("CPU a message on the hub", network.usage("n0")?.cpu - hub, MESSAGES);
@@ -90,7 +94,8 @@ pub async fn hub(spokes: usize, data: &Path, report: &mut Report) -> anyhow::Res
 
 /// Every origin and destination dials every relay, and every origin sends to every destination.
 pub async fn spread(
-    (edges, relays): (usize, usize),
+    edges: usize,
+    relays: usize,
     data: &Path,
     report: &mut Report,
 ) -> anyhow::Result<()> {
@@ -103,7 +108,7 @@ pub async fn spread(
     for shift in 0..edges {
         try_join_all(
             (0..edges)
-                .map(|origin| cross(&network, (origin, edges + (origin + shift) % edges), each)),
+                .map(|origin| cross(&network, origin, edges + (origin + shift) % edges, each)),
         )
         .await?;
     }

@@ -68,7 +68,8 @@ struct Rig {
 
 impl Rig {
     async fn start(data: &Path, delay: Duration) -> anyhow::Result<Self> {
-        let (listener, tasks) = (TcpListener::bind("127.0.0.1:0").await?, Tasks::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let tasks = Tasks::default();
         let queue = format!(
             "queues.bench = {{ deliver = 'http://{}/', order = 'key', concurrency = {CONCURRENCY} }}\n",
             listener.local_addr()?
@@ -90,7 +91,8 @@ impl Rig {
     /// Each is a key and a number. The queue stays paused.
     async fn fill(&self, messages: impl Iterator<Item = (String, u32)>) -> anyhow::Result<()> {
         self.switch("pause").await?;
-        let (mut client, to) = (self.network.client("hq")?, "bench@hq".parse::<Address>()?);
+        let mut client = self.network.client("hq")?;
+        let to = "bench@hq".parse::<Address>()?;
         let template = envelope(ByteSize::kib(1));
         let mut messages = messages.map(|(key, number)| {
             let payload =
@@ -115,7 +117,8 @@ impl Rig {
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
     report.begin("a service that takes 10 ms");
     for keys in [1, CONCURRENCY] {
-        let (rig, count) = (Rig::start(data, SLOW).await?, keys * MESSAGES_PER_KEY);
+        let rig = Rig::start(data, SLOW).await?;
+        let count = keys * MESSAGES_PER_KEY;
         rig.fill((0..count).map(|number| ((number % keys).to_string(), number / keys))).await?;
         report.rate(format!("keys: {keys}"), count, rig.drain(count).await?);
     }

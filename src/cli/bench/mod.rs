@@ -93,7 +93,8 @@ enum Workload {
 
 pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyhow::Result<()> {
     process::allow_many_connections();
-    let (data, mut report) = (&data.unwrap_or_else(std::env::temp_dir), Report::default());
+    let data = &data.unwrap_or_else(std::env::temp_dir);
+    let mut report = Report::default();
     interruptible(async {
         let report = &mut report;
         match other {
@@ -110,7 +111,7 @@ pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyho
             Some(Workload::Chain { nodes }) => growth::chain(nodes.into(), data, report).await,
             Some(Workload::Hub { spokes }) => growth::hub(spokes.into(), data, report).await,
             Some(Workload::Spread { edges, relays }) => {
-                growth::spread((edges.into(), relays.into()), data, report).await
+                growth::spread(edges.into(), relays.into(), data, report).await
             }
             Some(Workload::Archive { messages }) => archive::measure(messages, data, report).await,
             Some(Workload::Bursts) => bursts::measure(data, report).await,

@@ -40,9 +40,10 @@ impl Handler for Service {
 }
 
 pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
-    let (traffic, tasks) = (Traffic::new(ByteSize::kib(1), 64), Tasks::default());
-    let (listener, (ending, mut ended)) =
-        (TcpListener::bind("127.0.0.1:0").await?, mpsc::unbounded_channel());
+    let traffic = Traffic::new(ByteSize::kib(1), 64);
+    let tasks = Tasks::default();
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (ending, mut ended) = mpsc::unbounded_channel();
     let queue = format!("[nodes.hq.queues.bench]\ndeliver = 'http://{}/'", listener.local_addr()?);
     server::serve(listener, Service { receiver: Receiver::of(&traffic).into(), ending }, &tasks);
     let _serving = tasks.stopping.drop_guard();
@@ -50,7 +51,7 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
 
     let start = Instant::now();
     traffic
-        .send(|| chain.client("branch"), (Entrance::Send, &"bench@hq".parse()?), 0..MESSAGES)
+        .send(|| chain.client("branch"), Entrance::Send, &"bench@hq".parse()?, 0..MESSAGES)
         .await?;
     tokio::time::timeout(TIMEOUT, ended.recv()).await?.transpose()?;
     report.begin("ordered push");

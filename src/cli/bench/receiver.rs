@@ -46,8 +46,8 @@ impl Receiver {
     }
 
     fn check_body(&mut self, body: &[u8]) -> anyhow::Result<()> {
-        let (number, senders) =
-            (self.traffic.number_of(body).context(CHANGED)?, self.traffic.senders);
+        let number = self.traffic.number_of(body).context(CHANGED)?;
+        let senders = self.traffic.senders;
         let due = &mut self.due[(number % senders) as usize];
         ensure!(number == *due, "message {number} arrived when {due} was due");
         (*due, self.count) = (number + senders, self.count + 1);
@@ -56,7 +56,8 @@ impl Receiver {
 
     /// It searches the envelope, since parsing it would take as much of the nodes' cores as a relay does.
     fn check_dequeued(&mut self, response: &Payload) -> anyhow::Result<Vec<Lease>> {
-        let (media, package) = (Media::parse(response.content_type.as_deref()), &response.body);
+        let media = Media::parse(response.content_type.as_deref());
+        let package = &response.body;
         let Multipart { root, attachments } = Multipart::parse(&media, package)
             .with_context(|| format!("only {} messages arrived", self.count))?;
         let envelope = str::from_utf8(&package[root.content])?;
@@ -84,8 +85,7 @@ impl Receiver {
                 (total - self.count).saturating_sub(taken.as_ref().map_or(0, |(_, most)| *most));
             let most = unasked.min(TAKEN_AT_ONCE);
             let take = async {
-                let next =
-                    (most > 0).then(|| client.dequeue_unread(queue, most, (TIMEOUT, TIMEOUT)));
+                let next = (most > 0).then(|| client.dequeue_unread(queue, most, TIMEOUT, TIMEOUT));
                 anyhow::Ok(OptionFuture::from(next).await.transpose()?.map(|unread| (unread, most)))
             };
             let settle = async {

@@ -97,27 +97,31 @@ pub async fn measure(load: &Arguments, data: &Path, report: &mut Report) -> anyh
         ),
         None => String::new(),
     };
-    let chain = Network::chain_with(data, (load.encoding, settings), keys, &queue).await?;
+    let chain = Network::chain_with(data, load.encoding, settings, keys, &queue).await?;
     let measured = run_load(&chain, load, report).await;
     chain.drop_schemas().await.and(measured)
 }
 
 async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> anyhow::Result<()> {
-    let (to, messages): (Address, _) = ("bench@hq".parse()?, load.messages.get());
+    let to: Address = "bench@hq".parse()?;
+    let messages = load.messages.get();
     let latencies = latencies(chain, &to, load.size, LATENCY_SAMPLES.min(messages)).await?;
 
     let mut traffic = Traffic::new(load.size, load.senders);
     traffic.options.proof = load.proof;
-    let (mut receiver, mut hq) = (Receiver::of(&traffic), chain.client("hq")?);
+    let mut receiver = Receiver::of(&traffic);
+    let mut hq = chain.client("hq")?;
     let entrance = load.batch.map_or(Entrance::Send, |batch| Entrance::Enqueue(batch.into()));
-    let (before, start) = (chain.total_usage()?, Instant::now());
+    let before = chain.total_usage()?;
+    let start = Instant::now();
     tokio::try_join!(
-        traffic.send(|| chain.client("branch"), (entrance, &to), 0..messages),
+        traffic.send(|| chain.client("branch"), entrance, &to, 0..messages),
         receiver.consume(&mut hq, &to.name, messages)
     )?;
     if load.proof {
         // Proofs are signed and sent in order, so the others have come before this one's.
-        let (mut branch, last) = (chain.client("branch")?, traffic.message(messages));
+        let mut branch = chain.client("branch")?;
+        let last = traffic.message(messages);
         let id = branch.send(&to, last, &traffic.options).await?;
         let lease = hq
             .dequeue(&to.name, 1, TIMEOUT, TIMEOUT)
@@ -128,7 +132,8 @@ async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> any
         hq.acknowledge(&[lease]).await?;
         until("the last proof", async || Ok(branch.proof(id).await?.is_some())).await?;
     }
-    let (taken, after) = (start.elapsed(), chain.total_usage()?);
+    let taken = start.elapsed();
+    let after = chain.total_usage()?;
     ensure!(hq.peek(&to.name, 1).await?.is_empty(), "more arrived than were sent");
 
     report.begin(load.title());
@@ -149,17 +154,21 @@ async fn latencies(
     size: ByteSize,
     samples: u32,
 ) -> anyhow::Result<Vec<Duration>> {
-    let (mut hq, traffic) = (chain.client("hq")?, Traffic::new(size, 1));
+    let mut hq = chain.client("hq")?;
+    let traffic = Traffic::new(size, 1);
     let mut sender = traffic.sender(chain.client("branch")?, to).await?;
-    let (mut receiver, mut times) = (Receiver::of(&traffic), Vec::new());
-    let (mut settler, mut lease) = (hq.another(), None);
+    let mut receiver = Receiver::of(&traffic);
+    let mut times = Vec::new();
+    let mut settler = hq.another();
+    let mut lease = None;
     for number in 0..samples + WARM_UP as u32 {
         // The consumer begins to wait while the last message is acknowledged.
         let send = async {
             if let Some(lease) = lease {
                 settler.acknowledge(&[lease]).await?;
             }
-            let (stamp, start) = (stamp(number), Instant::now());
+            let stamp = stamp(number);
+            let start = Instant::now();
             sender.send(&stamp).await.map(|()| start)
         };
         let take = async {

@@ -31,8 +31,8 @@ pub fn measure(report: &mut Report) -> anyhow::Result<()> {
 fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> {
     let folder = tempfile::tempdir()?;
     let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None)?));
-    let (topology, exchange) =
-        (Topology::parse("nodes.n.listen = '127.0.0.1:1'")?, "x@n".parse::<Address>()?);
+    let topology = Topology::parse("nodes.n.listen = '127.0.0.1:1'")?;
+    let exchange = "x@n".parse::<Address>()?;
     let mut catalogue = Catalogue::load(&mut ledger, &exchange.node, &topology);
     catalogue.declare(
         &mut ledger,
@@ -50,8 +50,13 @@ fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> 
             (ExchangeKind::Topic, 1) => key(number).replace("created", "#"),
             _ => key(number),
         };
-        let binding =
-            Binding::new((queues[number % 100].clone(), Some(pattern)), None, Default::default())?;
+        let binding = Binding::new(
+            queues[number % 100].clone(),
+            Some(pattern),
+            None,
+            Properties::new(),
+            Vec::new(),
+        )?;
         catalogue.bind(&mut ledger, &exchange.name, binding, &exchange)?;
     }
 
@@ -60,7 +65,8 @@ fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> 
         .map(|_| rng.usize(..bindings))
         .map(|number| (key(number), &queues[number % 100].name))
         .collect();
-    let (properties, start) = (Properties::new(), Instant::now());
+    let properties = Properties::new();
+    let start = Instant::now();
     for (key, queue) in &messages {
         let routed = catalogue.router.route(
             [&exchange.name],

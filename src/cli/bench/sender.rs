@@ -22,8 +22,10 @@ pub struct Sender {
 impl Sender {
     pub async fn open(
         mut client: Client,
-        (to, options): (&Address, &Options),
-        (payload, stamp): (&Payload, &Range<usize>),
+        to: &Address,
+        options: &Options,
+        payload: &Payload,
+        stamp: &Range<usize>,
     ) -> anyhow::Result<Self> {
         let (socket, stream, head) = client.open_to_send(to, options, payload).await?;
         let stamp = head.len() + stamp.start..head.len() + stamp.end;

@@ -23,7 +23,8 @@ const RM: &str = "http://docs.oasis-open.org/ws-rx/wsrm/200702";
 const EMPTY_HEADER: &str = "<s:Header></s:Header>";
 
 async fn create(client: &mut Client, url: &Url) -> anyhow::Result<String> {
-    let (soap, address) = (Version::V11.namespace(), anonymous(WSA));
+    let soap = Version::V11.namespace();
+    let address = anonymous(WSA);
     let request = format!(
         "<Envelope xmlns='{soap}'><Body><CreateSequence xmlns='{RM}'><AcksTo><Address xmlns='{WSA}'>{address}</Address></AcksTo></CreateSequence></Body></Envelope>"
     );
@@ -59,16 +60,14 @@ async fn send(traffic: &Traffic, url: &Url, first: u32) -> anyhow::Result<()> {
 pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let more = "[nodes.hq.queues.bench]\n[nodes.branch.endpoints]\n\
         plain = { to = 'bench@hq', mode = 'send' }\nreliable = { to = 'bench@hq', mode = 'send', reliable_messaging = true }";
-    let (traffic, to): (_, Address) =
-        (Traffic::with_header(ByteSize::kib(1), SENDERS, EMPTY_HEADER), "bench@hq".parse()?);
+    let traffic = Traffic::with_header(ByteSize::kib(1), SENDERS, EMPTY_HEADER);
+    let to: Address = "bench@hq".parse()?;
     for (path, title) in [("plain", "64 plain senders"), ("reliable", "64 sequences")] {
         let chain = Network::chain(data, Encoding::Binary, Keys::None, more).await?;
-        let (url, mut hq, mut receiver, start) = (
-            chain.url("branch")?.join(path)?,
-            chain.client("hq")?,
-            Receiver::of(&traffic),
-            Instant::now(),
-        );
+        let url = chain.url("branch")?.join(path)?;
+        let mut hq = chain.client("hq")?;
+        let mut receiver = Receiver::of(&traffic);
+        let start = Instant::now();
         tokio::try_join!(
             try_join_all((0..SENDERS).map(|first| send(&traffic, &url, first))),
             receiver.consume(&mut hq, &to.name, MESSAGES)

@@ -90,21 +90,22 @@ impl Traffic {
     }
 
     pub async fn sender(&self, client: Client, to: &Address) -> anyhow::Result<Sender> {
-        Sender::open(client, (to, &self.options), (&self.template, &self.stamp)).await
+        Sender::open(client, to, &self.options, &self.template, &self.stamp).await
     }
 
     /// Each sender has a connection of its own, and waits for each answer.
     pub async fn send(
         &self,
         connect: impl Fn() -> anyhow::Result<Client>,
-        (entrance, to): (Entrance, &Address),
+        entrance: Entrance,
+        to: &Address,
         numbers: Range<u32>,
     ) -> anyhow::Result<()> {
         let sender = async |first: u32| {
             let own = (first..numbers.end).step_by(self.senders as usize);
             match entrance {
                 Entrance::Send => self.send_singly(connect()?, to, own).await,
-                Entrance::Enqueue(batch) => self.enqueue(connect()?, (to, batch), own).await,
+                Entrance::Enqueue(batch) => self.enqueue(connect()?, to, batch, own).await,
             }
         };
         try_join_all(numbers.clone().take(self.senders as usize).map(sender)).await.map(drop)
@@ -134,7 +135,8 @@ impl Traffic {
     async fn enqueue(
         &self,
         mut client: Client,
-        (to, batch): (&Address, usize),
+        to: &Address,
+        batch: usize,
         numbers: impl Iterator<Item = u32>,
     ) -> anyhow::Result<()> {
         let mut messages =

@@ -149,7 +149,8 @@ impl Session {
     ) -> anyhow::Result<()> {
         let mut after = filter.after;
         while most > 0 {
-            let (mut query, wanted) = (filter.query(after), most.min(PAGE));
+            let mut query = filter.query(after);
+            let wanted = most.min(PAGE);
             query.push(("max", wanted.to_string()));
             let page: Vec<ArchivedView> = self.ask(Method::GET, &["archive"], &query).await?;
             most = if page.len() < wanted { 0 } else { most - wanted };
@@ -166,7 +167,7 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
     match job {
         Job::Search { filter, max } => search(session, &filter, max.get()).await,
         Job::Show { id, out: None } => {
-            session.show((Method::GET, &["archive", &id.to_string()], &[]), show).await
+            session.show(Method::GET, &["archive", &id.to_string()], &[], show).await
         }
         Job::Show { id, out: Some(out) } => {
             let bytes =
@@ -211,11 +212,9 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
             };
             session
                 .show(
-                    (
-                        Method::POST,
-                        &["archive", &id.to_string(), "erase"],
-                        &Vec::from_iter(reason.map(|reason| ("reason", reason))),
-                    ),
+                    Method::POST,
+                    &["archive", &id.to_string(), "erase"],
+                    &Vec::from_iter(reason.map(|reason| ("reason", reason))),
                     print,
                 )
                 .await
@@ -356,8 +355,9 @@ async fn redeliver(
     into: Option<Target>,
     plan: &Plan,
 ) -> anyhow::Result<()> {
-    let (bar, mut next, mut sent) =
-        (indicatif::ProgressBar::new(plan.count), Some(filter.after), 0);
+    let bar = indicatif::ProgressBar::new(plan.count);
+    let mut next = Some(filter.after);
+    let mut sent = 0;
     let stop = process::stop_request()?;
     while let Some(after) = next {
         let mut query = filter.query(after);

@@ -114,8 +114,8 @@ pub(super) async fn execute(mut session: Session, job: Option<Job>) -> anyhow::R
             }
         }
         Job::Show { message, filter } => {
-            let (filter, mut letters) =
-                (Filter { id: message.or(filter.id), ..filter }, Vec::new());
+            let filter = Filter { id: message.or(filter.id), ..filter };
+            let mut letters = Vec::new();
             let print = async |session: &mut Session, letter| {
                 if !session.json {
                     return show(letter);
@@ -164,7 +164,8 @@ impl Session {
         filter: &Filter,
         mut visit: impl AsyncFnMut(&mut Self, LetterView) -> anyhow::Result<()>,
     ) -> anyhow::Result<u64> {
-        let (mut count, mut after) = (0, 0);
+        let mut count = 0;
+        let mut after = 0;
         while let page @ [_, ..] = &self.page(filter, after).await?[..] {
             for LetterView { id, number, .. } in page {
                 let whole = self

@@ -43,7 +43,8 @@ pub(super) async fn write(
 }
 
 async fn fetch_body(session: &mut Session, path: &[&str]) -> anyhow::Result<serde_json::Value> {
-    let (mut flow, mut body) = (session.admin.stream(path).await?, Vec::new());
+    let mut flow = session.admin.stream(path).await?;
+    let mut body = Vec::new();
     while let Some(piece) = flow.next_piece().await? {
         body.extend_from_slice(&piece);
     }

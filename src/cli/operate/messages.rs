@@ -60,5 +60,5 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
         };
         Ok(say!("{done}, {outlook}."))
     };
-    session.show((Method::POST, &["messages", &id.to_string(), verb], &query), print).await
+    session.show(Method::POST, &["messages", &id.to_string(), verb], &query, print).await
 }

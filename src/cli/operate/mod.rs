@@ -157,7 +157,9 @@ impl Session {
 
     async fn show<T: DeserializeOwned>(
         &mut self,
-        (method, path, query): (Method, &[&str], &[(&str, String)]),
+        method: Method,
+        path: &[&str],
+        query: &[(&str, String)],
         print: impl FnOnce(T) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let answer: serde_json::Value = self.ask(method, path, query).await?;
@@ -169,7 +171,7 @@ impl Session {
     }
 
     async fn change(&mut self, path: &[&str], done: &str) -> anyhow::Result<()> {
-        self.show((Method::POST, path, &[]), |()| Ok(say!("{done}"))).await
+        self.show(Method::POST, path, &[], |()| Ok(say!("{done}"))).await
     }
 }
 
@@ -182,20 +184,22 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
     };
     match command {
         Command::Status(flags) => {
-            flags.session()?.show((Method::GET, &["status"], &[]), status::links).await
+            flags.session()?.show(Method::GET, &["status"], &[], status::links).await
         }
         Command::Fleet { stored, flags } => {
             let path: &[_] = if stored { &["fleet", "stored"] } else { &["fleet"] };
-            flags.session()?.show((Method::GET, path, &[]), fleet::print).await
+            flags.session()?.show(Method::GET, path, &[], fleet::print).await
         }
         Command::Queues(flags) => {
-            flags.session()?.show((Method::GET, &["status"], &[]), status::queues).await
+            flags.session()?.show(Method::GET, &["status"], &[], status::queues).await
         }
         Command::Peek { queue, max, flags } => {
             flags
                 .session()?
                 .show(
-                    (Method::GET, &["queues", queue.as_str()], &[("max", max.to_string())]),
+                    Method::GET,
+                    &["queues", queue.as_str()],
+                    &[("max", max.to_string())],
                     status::messages,
                 )
                 .await
@@ -204,10 +208,10 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Messages { job, flags } => messages::execute(flags.session()?, job).await,
         Command::DeadLetters { job, flags } => dead_letters::execute(flags.session()?, job).await,
         Command::Trace { id, flags } => {
-            flags.session()?.show((Method::GET, &["trace"], &[("id", id)]), trace::journey).await
+            flags.session()?.show(Method::GET, &["trace"], &[("id", id)], trace::journey).await
         }
         Command::Ping { to, flags } => {
-            flags.session()?.show((Method::GET, &["ping", to.as_str()], &[]), trace::echoes).await
+            flags.session()?.show(Method::GET, &["ping", to.as_str()], &[], trace::echoes).await
         }
         Command::Pause(switched) => switch(&switched, "pause").await,
         Command::Resume(switched) => {

@@ -23,7 +23,8 @@ pub fn links(
         "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {dead_letters} dead letters"
     );
     let stuck = queues.iter().filter_map(|queue| {
-        let (name, depth) = (&queue.status.name, queue.status.depth);
+        let name = &queue.status.name;
+let depth = queue.status.depth;
         match queue.paused {
             true => Some(format!("the queue {name} is paused, with {depth} messages; `waystation resume queue {name}` lets it flow")),
             false => Some(format!("the queue {name} is {}", trouble(queue.stall.as_ref()?, now))),

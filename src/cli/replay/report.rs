@@ -89,8 +89,8 @@ impl Report {
 
     pub fn finish(self, settings: &Settings) -> anyhow::Result<ExitCode> {
         self.progress.finish_and_clear();
-        let (failures, verb) =
-            (failures(&self.cases), if settings.update { "accepted" } else { "as expected" });
+        let failures = failures(&self.cases);
+        let verb = if settings.update { "accepted" } else { "as expected" };
         say!(
             "Replayed {} requests: {} {verb}, {failures} different.",
             self.cases.len(),

@@ -211,7 +211,7 @@ impl Rights {
                 ChannelRight::Publish => &settings.publish,
                 ChannelRight::Subscribe => &settings.subscribe,
             });
-        if !grantees.any(|grantee| grantee.covers((application, roles), &channel.node)) {
+        if !grantees.any(|grantee| grantee.covers(application, roles, &channel.node)) {
             return Err(Refusal::Forbidden(format!(
                 "no `{right}` rule for the channel {channel} covers {application}"
             )));

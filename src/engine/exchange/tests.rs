@@ -11,7 +11,8 @@ fn binding(
     rule: Option<Match>,
     headers: (Properties, Vec<String>),
 ) -> Binding {
-    let binding = Binding::new(("q@n".parse().unwrap(), Some(key.into())), rule, headers).unwrap();
+    let binding =
+        Binding::new("q@n".parse().unwrap(), Some(key.into()), rule, headers.0, headers.1).unwrap();
     binding.check_kind(kind).map(|()| binding).unwrap()
 }
 

@@ -83,7 +83,7 @@ pub fn install(delivery: &Delivery, folder: &NodeFolder) -> anyhow::Result<Vec<S
 
     public.write(folder, trust.clone())?;
     for (holder, (certificate, key)) in planned {
-        done.extend(put(&folder.of(holder.clone()), &holder, (&certificate, &key), &trust)?);
+        done.extend(put(&folder.of(holder.clone()), &holder, &certificate, &key, &trust)?);
     }
     Ok(done)
 }
@@ -132,10 +132,12 @@ fn with_roots(
 fn put(
     files: &KeyFiles,
     holder: &Holder,
-    (certificate, key): (&Certificate, &PrivateKey),
+    certificate: &Certificate,
+    key: &PrivateKey,
     trust: &Trust,
 ) -> anyhow::Result<Vec<String>> {
-    let (name, mut done) = (&certificate.name, Vec::new());
+    let name = &certificate.name;
+    let mut done = Vec::new();
     // Whoever has its revoked key may have its password too.
     let was_revoked =
         files.read_certificate()?.is_some_and(|old| trust.standing(&old) == Standing::Revoked);
@@ -190,7 +192,8 @@ impl Delivery {
         brought: &mut Vec<PrivateKey>,
         folder: &NodeFolder,
     ) -> anyhow::Result<(Holder, PrivateKey)> {
-        let (name, mut names) = (&leaf.name, BTreeMap::new());
+        let name = &leaf.name;
+        let mut names = BTreeMap::new();
         for holder in folder.holders()? {
             names.extend(name_in(&folder.of(holder.clone()))?.map(|name| (holder, name)));
         }

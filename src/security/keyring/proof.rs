@@ -18,8 +18,8 @@ impl Keyring {
         &self,
         statements: &[Statement],
     ) -> Result<SignedStatements, VerifyError> {
-        let (statements, mut parts) =
-            (Vec::from_iter(statements.iter().map(statement::write)), Vec::new());
+        let statements = Vec::from_iter(statements.iter().map(statement::write));
+        let mut parts = Vec::new();
         for markup in &statements {
             parts.extend(signature::references(
                 &[&Element::parse(markup)?],
@@ -56,7 +56,8 @@ pub fn verify_proof(
     let signer = chain.first().ok_or_else(|| VerifyError::new("it names no signer"))?;
     signature::check(
         signature,
-        (signer, &Cache::lasting(Duration::ZERO)),
+        signer,
+        &Cache::lasting(Duration::ZERO),
         &[receipt],
         &Attachments::default(),
     )?;

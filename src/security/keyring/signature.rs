@@ -187,15 +187,15 @@ impl Claim<'_> {
         let token = tokens.collect::<Result<Vec<_>, _>>()?.concat();
         let certificate = keyring.vouch_for(self.signer, &token, self.age)?;
 
-        check(signature, (&certificate, &keyring.verified), parts, attachments)
-            .map(|()| certificate)
+        check(signature, &certificate, &keyring.verified, parts, attachments).map(|()| certificate)
     }
 }
 
 /// Whether that certificate's key has signed every one of `parts`. `verified` has the values that are known to hold.
 pub fn check(
     signature: &Element,
-    (certificate, verified): (&Certificate, &Cache<[u8; 32], ()>),
+    certificate: &Certificate,
+    verified: &Cache<[u8; 32], ()>,
     parts: &[&Element],
     attachments: &Attachments,
 ) -> Result<(), VerifyError> {
@@ -233,7 +233,8 @@ fn check_listed(
     list: &Element,
     attachments: &Attachments,
 ) -> Result<(), VerifyError> {
-    let (uri, digest) = (reference_to(part)?, digest(part, attachments));
+    let uri = reference_to(part)?;
+    let digest = digest(part, attachments);
     let mut fault = "is not signed";
     for reference in
         list.all(DSIG, "Reference").filter(|found| found.attribute("URI") == Some(&uri))

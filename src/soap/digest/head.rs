@@ -23,7 +23,8 @@ impl Head {
     pub fn read(payload: &Payload) -> Option<Self> {
         let EnvelopeText { decoded, span } = EnvelopeText::of(payload).ok()??;
         let (mut reader, root) = Reader::open(&decoded.text).ok()?;
-        let (soap, mut digester) = (version_of(&root).ok()?.namespace(), Digester::default());
+        let soap = version_of(&root).ok()?.namespace();
+        let mut digester = Digester::default();
         digester.start(&root, Place::Elsewhere);
         let mut child = reader.next_child().ok()??;
         if child.is(soap, "Header") {

@@ -16,7 +16,10 @@ fn signed() -> String {
     )
 }
 
-fn package() -> (String, String) {
+/// A message's media type and body, with words in them to replace.
+type Template = (String, String);
+
+fn package() -> Template {
     let part = |id, content: &str| {
         format!("--bNEW\r\nContent-ID: <{id}>\r\nContent-Type: text/xml\r\n\r\n{content}\r\n")
     };
@@ -31,7 +34,7 @@ fn package() -> (String, String) {
     )
 }
 
-fn payload((media, body): &(String, String), from: &str, to: &str) -> Payload {
+fn payload((media, body): &Template, from: &str, to: &str) -> Payload {
     Payload {
         content_type: Some(media.replace(from, to)),
         soap_action: None,

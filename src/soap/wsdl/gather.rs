@@ -27,6 +27,7 @@ pub enum Need {
     Guessed,
 }
 
+#[derive(Default)]
 pub struct Gatherer {
     deliver: Option<Url>,
     wanted: Vec<(Url, Need)>,
@@ -50,8 +51,7 @@ enum Slot {
 
 impl Gatherer {
     pub fn new(root: Url, deliver: Option<Url>) -> Self {
-        let (documents, bytes, ports, operations) = Default::default();
-        Self { deliver, wanted: vec![(root, Need::Required)], documents, bytes, ports, operations }
+        Self { deliver, wanted: vec![(root, Need::Required)], ..Self::default() }
     }
 
     /// The document that must be added or skipped next.
@@ -86,10 +86,10 @@ impl Gatherer {
         let mut imports = Vec::new();
         find_imports(&text, &root, &mut imports);
         for (span, location) in imports {
-            if let Some(source) =
+            if let Some((url, need)) =
                 base.join(location).ok().and_then(|url| self.source(base, url, &aliases))
             {
-                slots.push((span, Slot::Import(self.number(source))));
+                slots.push((span, Slot::Import(self.number(url, need))));
             }
         }
         slots.sort_by_key(|(span, _)| span.start);
@@ -116,7 +116,8 @@ impl Gatherer {
     /// Only a file may name a file, and nothing leads off the service's own origin.
     fn source(&self, from: &Url, mut url: Url, aliases: &[Origin]) -> Option<(Url, Need)> {
         url.set_fragment(None);
-        let (is_from_file, deliver) = (from.scheme() == "file", self.deliver.as_ref());
+        let is_from_file = from.scheme() == "file";
+        let deliver = self.deliver.as_ref();
         if (is_from_file && url.scheme() == "file")
             || deliver.is_some_and(|it| it.origin() == url.origin())
         {
@@ -134,13 +135,13 @@ impl Gatherer {
         Some((there.ok().filter(|_| is_alias)?, Need::Guessed))
     }
 
-    fn number(&mut self, source: (Url, Need)) -> usize {
-        let known = self.wanted.iter().take(MAX_DOCUMENTS).position(|known| known.0 == source.0);
+    fn number(&mut self, url: Url, need: Need) -> usize {
+        let known = self.wanted.iter().take(MAX_DOCUMENTS).position(|known| known.0 == url);
         let number = known.unwrap_or(self.wanted.len());
         match self.wanted.get_mut(number) {
-            Some((_, need)) if source.1 == Need::Required => *need = Need::Required,
+            Some((_, known)) if need == Need::Required => *known = need,
             Some(_) => {}
-            None => self.wanted.push(source),
+            None => self.wanted.push((url, need)),
         }
         number
     }
@@ -161,7 +162,8 @@ impl Gatherer {
     pub fn finish(self) -> Description {
         let own = ports::own(&self.ports, self.deliver.as_ref());
         let cut = |Found { text, slots }: &Found| {
-            let (mut pieces, mut done) = (Vec::new(), 0);
+            let mut pieces = Vec::new();
+            let mut done = 0;
             for (span, slot) in slots {
                 let piece = match *slot {
                     Slot::Port(place) if own.binary_search(&place).is_ok() => Piece::Address,

@@ -38,8 +38,8 @@ impl Operations {
         }
         for parent in definitions.children() {
             for operation in parent.all(WSDL, "operation") {
-                let (name, input) =
-                    (local(operation.attribute("name")), operation.find(WSDL, "input"));
+                let name = local(operation.attribute("name"));
+                let input = operation.find(WSDL, "input");
                 let attributes = operation
                     .children()
                     .filter(|child| matches!(child.name, "operation" | "input"))

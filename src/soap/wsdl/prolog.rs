@@ -5,7 +5,8 @@ use quick_xml::events::Event;
 /// Without its XML declaration, which may name another encoding than the one that it is served in,
 /// and without its DOCTYPE, so that nobody expands or fetches an entity. Lines keep their numbers.
 pub fn without_declarations(text: &str) -> String {
-    let (mut reader, mut kept) = (quick_xml::Reader::from_str(text), String::new());
+    let mut reader = quick_xml::Reader::from_str(text);
+    let mut kept = String::new();
     let mut done = 0;
     while let Ok(
         event @ (Event::Decl(_)

@@ -105,8 +105,13 @@ impl<'a> Reader<'a> {
         let mut markup = quick_xml::Reader::from_str(text);
         markup.config_mut().enable_all_checks(true);
         markup.config_mut().expand_empty_elements = true;
-        let (scope, open, attributes) = Default::default();
-        let mut reader = Self { text, markup, scope, open, attributes };
+        let mut reader = Self {
+            text,
+            markup,
+            scope: Scope::default(),
+            open: Vec::new(),
+            attributes: Vec::new(),
+        };
         let root = reader.next_at_top()?.ok_or_else(|| reader.error("there is no XML element"))?;
         Ok((reader, root))
     }

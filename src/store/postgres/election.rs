@@ -103,7 +103,9 @@ impl Candidate {
                 checkpointed: 0,
                 committed: last.cast_unsigned(),
             };
-            known.iter().try_for_each(|known| check_is_not_behind(&seen, known))?;
+            if let Some(known) = &known {
+                check_is_not_behind(&seen, known)?;
+            }
             if !is_locked {
                 return session.check_holder_can_commit().await.map(|()| (None, seen));
             }

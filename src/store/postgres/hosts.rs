@@ -50,10 +50,8 @@ pub async fn newest_primary(
             .await;
         anyhow::Ok((name.and_then(|row| row.try_get::<_, String>(0)).ok(), connection))
     };
-    let (mut answers, mut failure) = (
-        FuturesUnordered::from_iter(configs.iter().map(survey)),
-        anyhow::anyhow!("it has no host"),
-    );
+    let mut answers = FuturesUnordered::from_iter(configs.iter().map(survey));
+    let mut failure = anyhow::anyhow!("it has no host");
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(first) => {

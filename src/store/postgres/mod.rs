@@ -80,7 +80,8 @@ impl Postgres {
             session.check_replicated().map(|()| done)
         };
         let mut result = self.driver.wait(work(&mut self.session));
-        let (first_failure, mut pause) = (Instant::now(), Duration::ZERO);
+        let first_failure = Instant::now();
+        let mut pause = Duration::ZERO;
         while result.as_ref().is_err_and(|error| !error.is::<Unfit>() && !error.is::<Elapsed>())
             && self.term.is_some()
             && first_failure.elapsed() < RESUMING
@@ -215,8 +216,8 @@ impl Database for Postgres {
     }
 
     fn raise_format(&mut self) -> Result<(), StoreError> {
-        let (term, raise) =
-            (self.term, format!("UPDATE state SET version = {FORMAT} WHERE {FENCE}"));
+        let term = self.term;
+        let raise = format!("UPDATE state SET version = {FORMAT} WHERE {FENCE}");
         self.run(async |session| check_fence(session.client.execute(&raise, &[&term]).await?))
     }
 
@@ -249,21 +250,24 @@ impl Database for Postgres {
         let sql = format!(
             "INSERT INTO log SELECT $2, $3 FROM state WHERE {FENCE} ON CONFLICT (number) DO UPDATE SET record = excluded.record"
         );
-        let (term, number) = (self.term, number.cast_signed());
+        let term = self.term;
+        let number = number.cast_signed();
         self.run(async |session| {
             let insert = session.statement(&sql).await?;
             check_fence(session.client.execute(&insert, &[&term, &number, &record]).await?)
         })?;
         self.confirmed = number;
-        self.stamp
-            .iter_mut()
-            .for_each(|stamp| stamp.advance(|stamp| stamp.committed = number.cast_unsigned()));
+        if let Some(stamp) = &mut self.stamp {
+            stamp.advance(|stamp| stamp.committed = number.cast_unsigned());
+        }
         Ok(())
     }
 
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError> {
         self.windows.clear();
-        self.stamp.iter().for_each(StampFile::sync);
+        if let Some(stamp) = &self.stamp {
+            stamp.sync();
+        }
         let summed = |body: &Bytes| {
             Change::Put([body, &crc32fast::hash(body).to_be_bytes()[..]].concat().into())
         };
@@ -281,7 +285,8 @@ impl Database for Postgres {
                 .chain([(&BODIES, &bodies)])
                 .map(|(table, rows)| (*table, Columns::of(rows))),
         );
-        let (term, through) = (self.term, through.cast_signed());
+        let term = self.term;
+        let through = through.cast_signed();
         self.run(async |Session { client, .. }| {
             let transaction = client.transaction().await?;
             check_fence(transaction.execute(&format!("UPDATE state SET folded = $2 WHERE {FENCE}"), &[&term, &through]).await?)?;

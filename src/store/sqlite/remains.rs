@@ -48,12 +48,14 @@ impl Remains {
             .or(head.map(|it| it.mark))
             .or(first_word)
             .filter(|mark| *mark != 0);
-        let (checkpointed, mut found) =
-            (head.map_or(0, |head| head.checkpointed), Found::default());
+        let checkpointed = head.map_or(0, |head| head.checkpointed);
+        let mut found = Found::default();
         mark.into_iter()
             .for_each(|mark| logs.iter().for_each(|log| _ = found.add(log, mark, checkpointed)));
 
-        let (mut log, mut gone, mut due) = (Changes::default(), Vec::new(), checkpointed + 1);
+        let mut log = Changes::default();
+        let mut gone = Vec::new();
+        let mut due = checkpointed + 1;
         if head.is_none() {
             gone.push(format!("{FILE} is missing, or its head cannot be read"));
         }
@@ -94,10 +96,8 @@ impl Remains {
             else {
                 break;
             };
-            let (mut rows, stop) = (
-                select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))?,
-                reached.clone(),
-            );
+            let mut rows = select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))?;
+            let stop = reached.clone();
             let is_whole = loop {
                 match rows.next() {
                     Some(Ok((Some(key), _))) if stop.as_ref().is_some_and(|stop| key <= *stop) => {

@@ -51,7 +51,8 @@ impl Sqlite {
         let from_remains = || {
             let scratch = files::private_scratch_folder(folder)?;
             let mut remains = Remains::open(folder, scratch.path())?;
-            let (upgrade, mut owner) = (remains.upgrade.take(), None);
+            let upgrade = remains.upgrade.take();
+            let mut owner = None;
             remains.rows(OWNER.name, |(_, row)| {
                 owner = read_owner(row, upgrade.as_ref());
                 Ok(())
@@ -119,7 +120,8 @@ fn contents(path: &Path) -> anyhow::Result<Contents> {
         folder::check_is_not_blank(&mut store, path)?;
     }
     ensure!(store.format()? > 0, "it is not a Waystation store");
-    let (mut faults, head) = (folder::structural_faults(&store)?, Head::read(&store)?);
+    let mut faults = folder::structural_faults(&store)?;
+    let head = Head::read(&store)?;
     let records = if is_folder { folder::verify_untouched(head, path)? } else { Vec::new() };
     if !is_folder && (head.log == LogUse::Needed || has_a_wal_beside(&file)) {
         faults.push("its node was not stopped cleanly, so it is not whole without the other files in its data folder".into());

@@ -78,8 +78,8 @@ impl Disk {
     fn look(&mut self) -> State {
         let mut state = State::default();
         for entry in fs::read_dir(&self.folder).unwrap().flatten() {
-            let (name, inode) =
-                (entry.file_name().into_string().unwrap(), entry.metadata().unwrap().ino());
+            let name = entry.file_name().into_string().unwrap();
+            let inode = entry.metadata().unwrap().ino();
             if name.starts_with("waystation.") {
                 self.open.entry(inode).or_insert_with(|| File::open(entry.path()).unwrap());
                 state.names.insert(name, inode);
@@ -117,7 +117,8 @@ impl Disk {
         if self.folder.as_os_str().is_empty() {
             return Ok(());
         }
-        let (written, inode) = (self.note_moment(), rustix::fs::fstat(file)?.st_ino);
+        let written = self.note_moment();
+        let inode = rustix::fs::fstat(file)?.st_ino;
         self.operate()?;
         let is_ignored = |name: &str| {
             self.ignored.is_some_and(|end| name.trim_end_matches(['0', '1']).ends_with(end))

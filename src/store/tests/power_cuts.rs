@@ -47,8 +47,9 @@ fn open(files: &Files) -> anyhow::Result<Contents> {
 
 fn commit_number(number: usize) -> Changes {
     let mut rng = fastrand::Rng::with_seed(number as u64);
-    let (mut changes, id, key) =
-        (Changes::default(), rng.u64(1..=SMALL_BODIES), vec![number as u8]);
+    let mut changes = Changes::default();
+    let id = rng.u64(1..=SMALL_BODIES);
+    let key = vec![number as u8];
     let id = if number % 3 == 2 { BODIES - number as u64 % 5 } else { id };
     let rows = [
         (key.clone().into(), Change::Put(write_row(&key, &number).into())),
@@ -150,7 +151,8 @@ fn without_any_one_kind_of_sync_a_power_cut_does_harm() {
 
 #[test]
 fn a_write_or_a_sync_that_fails_costs_nothing_even_if_the_power_goes_next() {
-    let (operations, mut rng) = (record(Disk::default()).operations, fastrand::Rng::with_seed(1));
+    let operations = record(Disk::default()).operations;
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut places = Vec::from_iter(0..operations);
     rng.shuffle(&mut places);
     for failing in places.into_iter().take(tries(40) as usize) {
@@ -176,7 +178,8 @@ fn a_power_cut_at_any_sync_of_an_upgrade_loses_nothing() {
             .read_to_end(files.entry(name).or_default())
             .unwrap();
     }
-    let (expected, folder) = (open(&files).unwrap(), folder_of(&files));
+    let expected = open(&files).unwrap();
+    let folder = folder_of(&files);
     let (disk, _store) =
         Disk::default().run(folder.path(), || Sqlite::open(folder.path(), QUOTA).unwrap());
     assert!(disk.moments.len() > 20 && expected.0.len() > 20);
@@ -203,7 +206,8 @@ fn is_whole_or_named((rows, bodies): &Contents, (all_rows, all_bodies): &Content
 
 #[test]
 fn the_loss_the_cutting_or_a_flipped_bit_of_any_file_ends_whole_or_refused() {
-    let (disk, mut rng) = (record(Disk::default()), fastrand::Rng::with_seed(2));
+    let disk = record(Disk::default());
+    let mut rng = fastrand::Rng::with_seed(2);
     let mut refusals = 0;
     let killed = [3, 11, 15, 22]
         .map(|commits| disk.moments.iter().find(|it| it.progress == commits).unwrap());
@@ -220,14 +224,12 @@ fn the_loss_the_cutting_or_a_flipped_bit_of_any_file_ends_whole_or_refused() {
             let edges =
                 Vec::from_iter((1..bytes.len()).filter(|at| bytes[*at] != 0 && bytes[at - 1] == 0));
             for attempt in 0..tries(12) {
-                let (mut harmed, at) = (
-                    files.clone(),
-                    if rng.bool() {
-                        *rng.choice(&edges).unwrap_or(&0)
-                    } else {
-                        rng.usize(..bytes.len())
-                    },
-                );
+                let mut harmed = files.clone();
+                let at = if rng.bool() {
+                    *rng.choice(&edges).unwrap_or(&0)
+                } else {
+                    rng.usize(..bytes.len())
+                };
                 match attempt {
                     0 => drop(harmed.remove(name)),
                     1 => harmed.get_mut(name).unwrap().clear(),

@@ -76,7 +76,7 @@ impl Desk<'_> {
         &self,
         Binding { to, key, rule, headers, present }: Binding,
     ) -> Result<model::Binding, Refusal> {
-        model::Binding::new((self.resolve(&to), key), rule, (headers, present))
+        model::Binding::new(self.resolve(&to), key, rule, headers, present)
             .map_err(Refusal::BadOption)
     }
 
