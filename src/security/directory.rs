@@ -8,7 +8,7 @@ use minicbor::bytes::ByteVec;
 use sha2::{Digest, Sha256};
 
 use super::identity::PrivateKey;
-use super::trust::{Attributed, Pruned, Standing};
+use super::trust::{Attributed, CertificateStanding, Pruned};
 use super::{Certificate, RevocationList, Trust, VerifyError};
 use crate::model::{Bulletin, Edition, NodeName, Principal, Subject, Timestamp, Token};
 use crate::topology::Topology;
@@ -107,7 +107,7 @@ impl Directory {
                 entry
                     .certificates
                     .first()
-                    .is_none_or(|signer| trust.standing(signer) != Standing::Revoked)
+                    .is_none_or(|signer| trust.standing(signer) != CertificateStanding::Revoked)
             });
         }
         self.strange_issuers = strangers.iter().map(|list| list.issuer.to_string()).collect();

@@ -14,7 +14,7 @@ use super::identity::PrivateKey;
 use super::material::{Material, certificates_in, key_in, lists_in};
 use super::password::Password;
 use super::public::PublicFiles;
-use super::trust::Standing;
+use super::trust::CertificateStanding;
 use super::{Certificate, Keyring};
 use crate::model::{NodeName, Principal};
 use crate::topology::Topology;
@@ -154,9 +154,11 @@ impl Keeper<'_> {
                 let fault =
                     keys.trust().check(certificate, Duration::ZERO).err().map(|it| it.to_string());
                 match keys.trust().standing(certificate) {
-                    Standing::Unacceptable => unusable.extend(fault),
+                    CertificateStanding::Unacceptable => unusable.extend(fault),
                     standing => {
-                        revoked.extend((standing == Standing::Revoked).then(|| principal.clone()));
+                        revoked.extend(
+                            (standing == CertificateStanding::Revoked).then(|| principal.clone()),
+                        );
                         faults.extend(fault);
                     }
                 }
@@ -219,7 +221,7 @@ impl Keeper<'_> {
                 .ca
                 .issued(&principal)?
                 .into_iter()
-                .filter(|it| trust.standing(it) == Standing::Good);
+                .filter(|it| trust.standing(it) == CertificateStanding::Good);
             let latest = issued.max_by_key(|it| it.begins);
             certificates.extend(latest.or(files.read_certificate()?).map(|it| (principal, it)));
             for path in files.retired("pem")? {

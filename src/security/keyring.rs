@@ -21,7 +21,7 @@ use super::cache::Cache;
 use super::directory::{BulletinSource, Directory};
 use super::identity::Identity;
 use super::public::PublicFiles;
-use super::trust::{Standing, Trust};
+use super::trust::{CertificateStanding, Trust};
 use super::{Certificate, NodeFolder, VerifyError};
 use crate::model::{Address, Bulletin, Name, NodeName, Principal, Refusal, Timestamp};
 use crate::topology::Topology;
@@ -88,7 +88,7 @@ impl Keyring {
         let revoked = held
             .identities
             .iter()
-            .filter(|(_, it)| trust.standing(&it.certificate) == Standing::Revoked);
+            .filter(|(_, it)| trust.standing(&it.certificate) == CertificateStanding::Revoked);
         Self {
             revoked: revoked.map(|(principal, _)| principal.clone()).collect(),
             me: me.clone(),
@@ -301,7 +301,7 @@ impl Keyring {
     pub fn is_revoked(&self, principal: &Principal) -> bool {
         self.candidates(principal)
             .next()
-            .is_some_and(|it| self.trust.standing(it) == Standing::Revoked)
+            .is_some_and(|it| self.trust.standing(it) == CertificateStanding::Revoked)
     }
 
     /// Gives the node's certificate too.

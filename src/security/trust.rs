@@ -27,7 +27,7 @@ pub struct Trust {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum CertificateStanding {
     Good,
     Revoked,
     OutOfDate,
@@ -202,17 +202,17 @@ impl Trust {
         self.check_at(certificate, within_dates(certificate))
     }
 
-    pub fn standing(&self, certificate: &Certificate) -> Standing {
+    pub fn standing(&self, certificate: &Certificate) -> CertificateStanding {
         match self.verify(certificate, within_dates(certificate)) {
             Ok(_) if (certificate.begins..=certificate.expires).contains(&SystemTime::now()) => {
-                Standing::Good
+                CertificateStanding::Good
             }
             Ok(_)
             | Err(webpki::Error::CertExpired { .. } | webpki::Error::CertNotValidYet { .. }) => {
-                Standing::OutOfDate
+                CertificateStanding::OutOfDate
             }
-            Err(webpki::Error::CertRevoked) => Standing::Revoked,
-            Err(_) => Standing::Unacceptable,
+            Err(webpki::Error::CertRevoked) => CertificateStanding::Revoked,
+            Err(_) => CertificateStanding::Unacceptable,
         }
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::database::{Listing, Pages};
-use super::progress::Progress;
+use super::progress::UpgradeProgress;
 use super::registry::{self, FORMAT, OWNER};
 use super::{commit, v1};
 use crate::engine::queue::Census;
@@ -25,7 +25,7 @@ pub struct Contents {
     commits: usize,
     format: u32,
     /// The rows that it has not passed are in format 1.
-    upgrade: Option<Progress>,
+    upgrade: Option<UpgradeProgress>,
     /// What is wrong with the database itself.
     faults: Vec<String>,
     census: Option<Census>,
@@ -55,8 +55,8 @@ impl Contents {
             log.absorb(commit::read(record)?, &mut Changes::default());
         }
         let upgrade = match format {
-            FORMAT => Progress::read(&mut *tables)?,
-            _ => Some(Progress::default()),
+            FORMAT => UpgradeProgress::read(&mut *tables)?,
+            _ => Some(UpgradeProgress::default()),
         };
         Ok(Self { tables, log, commits, format, upgrade, faults, census: None })
     }
@@ -175,7 +175,7 @@ impl Item<'_> {
 }
 
 /// Reads the row of the table `owner`, in either format. `None` if it is damaged.
-pub(super) fn read_owner(row: Vec<u8>, upgrade: Option<&Progress>) -> Option<NodeName> {
+pub(super) fn read_owner(row: Vec<u8>, upgrade: Option<&UpgradeProgress>) -> Option<NodeName> {
     let row = match upgrade {
         Some(upgrade) if !upgrade.has_passed(OWNER.name, &[]) => {
             v1::convert(OWNER.name, &[], &row).ok()?.row

@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use crate::ledger::{ByTable, Change, Changes, StoreError, Table, Tables, read_row, write_row};
 
-pub const PROGRESS: Table<(), Progress> = Table::new("upgrade");
+pub const PROGRESS: Table<(), UpgradeProgress> = Table::new("upgrade");
 
 /// Tables are rewritten in the order of their names, and rows in that of their keys.
 #[derive(Default, Serialize, Encode, Decode)]
-pub struct Progress {
+pub struct UpgradeProgress {
     #[n(0)]
     pub table: String,
     /// The first key that has yet to be rewritten.
@@ -17,7 +17,7 @@ pub struct Progress {
     pub key: Vec<u8>,
 }
 
-impl Progress {
+impl UpgradeProgress {
     pub fn read(tables: &mut (impl Tables + ?Sized)) -> Result<Option<Self>, StoreError> {
         let row = tables.row(PROGRESS.name, &[])?;
         let read = |row: Vec<u8>| read_row(&[], &row).or(Err(StoreError::Damaged(PROGRESS.name)));

@@ -7,7 +7,7 @@
 use anyhow::bail;
 
 use super::database::{Database, Pages, Unfit};
-use super::progress::Progress;
+use super::progress::UpgradeProgress;
 use super::registry::{self, FORMAT};
 use super::v1;
 use crate::ledger::{AnyTable, Change, RowError, Span};
@@ -18,14 +18,14 @@ const ROWS_PER_LOG_LINE: usize = 100_000;
 pub fn run(database: &mut impl Database, last: u64) -> anyhow::Result<()> {
     if database.tables().format()? < FORMAT {
         tracing::info!("upgrading the store to format {FORMAT}");
-        pass(database, &Progress::default(), Pass::Trial)?;
+        pass(database, &UpgradeProgress::default(), Pass::Trial)?;
         database.create_tables()?;
-        database.checkpoint(&Progress::change(Some(&Progress::default())), last)?;
+        database.checkpoint(&UpgradeProgress::change(Some(&UpgradeProgress::default())), last)?;
         database.raise_format()?;
     }
-    if let Some(progress) = Progress::read(database.tables())? {
+    if let Some(progress) = UpgradeProgress::read(database.tables())? {
         let rows = pass(database, &progress, Pass::Rewrite { last })?;
-        database.checkpoint(&Progress::change(None), last)?;
+        database.checkpoint(&UpgradeProgress::change(None), last)?;
         tracing::info!(rows, "the store has format {FORMAT}");
     }
     Ok(())
@@ -38,7 +38,7 @@ enum Pass {
 }
 
 /// Gives how many rows it has been through.
-fn pass(database: &mut impl Database, from: &Progress, pass: Pass) -> anyhow::Result<usize> {
+fn pass(database: &mut impl Database, from: &UpgradeProgress, pass: Pass) -> anyhow::Result<usize> {
     let mut tables =
         Vec::from_iter(registry::tables().filter(|table| v1::has_records(table.name())));
     tables.sort_by_key(|table| table.name());
@@ -51,7 +51,8 @@ fn pass(database: &mut impl Database, from: &Progress, pass: Pass) -> anyhow::Re
             pages.next(|table, span, limit| database.tables().rows(table, span, limit))?
         {
             let key = page.last().map(|(key, _)| Span::all().after(key).start).unwrap_or_default();
-            let mut changes = Progress::change(Some(&Progress { table: name.into(), key }));
+            let mut changes =
+                UpgradeProgress::change(Some(&UpgradeProgress { table: name.into(), key }));
             for (key, row) in page {
                 for (table, key, row) in convert(table, key, &row)? {
                     changes

@@ -14,7 +14,7 @@ use crate::security::identity::{PrivateKey, common_name};
 use crate::security::material::{Material, certificates_in, key_in};
 use crate::security::password::Password;
 use crate::security::public::PublicFiles;
-use crate::security::trust::Standing;
+use crate::security::trust::CertificateStanding;
 use crate::security::{Certificate, NodeFolder, Trust};
 
 pub struct Delivery {
@@ -69,7 +69,7 @@ pub fn install(delivery: &Delivery, folder: &NodeFolder) -> anyhow::Result<Vec<S
     for leaf in leaves {
         leaf.rsa()?;
         let issuers = trust.check_at(&leaf, SystemTime::now()).map_err(|error| match trust.standing(&leaf) {
-            Standing::Unacceptable => anyhow::anyhow!("{error}. Give its issuers' certificates with it, and a root that is new to this node after --ca"),
+            CertificateStanding::Unacceptable => anyhow::anyhow!("{error}. Give its issuers' certificates with it, and a root that is new to this node after --ca"),
             _ => error.into(),
         })?;
         let (holder, key) = delivery.place(&leaf, &mut keys, folder)?;
@@ -139,8 +139,9 @@ fn put(
     let name = &certificate.name;
     let mut done = Vec::new();
     // Whoever has its revoked key may have its password too.
-    let was_revoked =
-        files.read_certificate()?.is_some_and(|old| trust.standing(&old) == Standing::Revoked);
+    let was_revoked = files
+        .read_certificate()?
+        .is_some_and(|old| trust.standing(&old) == CertificateStanding::Revoked);
     if *holder != Holder::Node && (was_revoked || !files.password().exists()) {
         Password::make(files)?;
         done.push(format!("new password of {name:?}: {}", files.password().display()));

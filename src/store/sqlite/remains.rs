@@ -10,7 +10,7 @@ use super::log::{self, Found};
 use crate::ledger::{Changes, Row, Tables};
 use crate::store::commit;
 use crate::store::database::Listing;
-use crate::store::progress::Progress;
+use crate::store::progress::UpgradeProgress;
 use crate::store::registry::{self, FORMAT};
 use crate::store::stamp::Stamp;
 
@@ -19,7 +19,7 @@ pub struct Remains {
     /// The intact commits, over any gaps.
     log: Changes,
     /// The rows that it has not passed are in format 1.
-    pub upgrade: Option<Progress>,
+    pub upgrade: Option<UpgradeProgress>,
     pub gone: Vec<String>,
 }
 
@@ -36,9 +36,9 @@ impl Remains {
             .unwrap_or(if stamp.is_some() { FORMAT } else { 1 });
         registry::check_format(format)?;
         let upgrade = if format == FORMAT {
-            Progress::read(&mut database).ok().flatten()
+            UpgradeProgress::read(&mut database).ok().flatten()
         } else {
-            Some(Progress::default())
+            Some(UpgradeProgress::default())
         };
 
         let logs = log::files(scratch).map(|file| std::fs::read(file).unwrap_or_default());
