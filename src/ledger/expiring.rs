@@ -12,6 +12,10 @@ impl<K, V> ExpiringTable<K, V> {
     pub const fn new(rows: &'static str, deadlines: &'static str) -> Self {
         Self { rows: Table::new(rows), deadlines: Table::new(deadlines) }
     }
+
+    pub const fn not_salvaged(self) -> Self {
+        Self { rows: self.rows.not_salvaged(), deadlines: self.deadlines.not_salvaged() }
+    }
 }
 
 pub struct Expiring<K, V> {

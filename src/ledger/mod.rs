@@ -55,9 +55,9 @@ const SERIAL: Table<(), u64> = Table::new("serial");
 pub const TABLES: &[&dyn AnyTable] = &[
     &SERIAL,
     &clock::CLOCK,
-    &bodies::EXTRA_HOLDERS,
+    &bodies::EXTRA_HOLDERS.not_salvaged(),
     &chunks::PARTS,
-    &chunks::GARBAGE,
+    &chunks::GARBAGE.not_salvaged(),
     &damage::SET_ASIDE,
 ];
 

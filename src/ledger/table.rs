@@ -20,17 +20,24 @@ impl<T: Encode<()> + for<'b> Decode<'b, ()> + Serialize> Record for T {}
 pub struct Table<K, V> {
     pub name: &'static str,
     pub(super) is_of_messages: bool,
+    is_salvaged: bool,
     row: PhantomData<fn(K, V)>,
 }
 
 impl<K, V> Table<K, V> {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, is_of_messages: false, row: PhantomData }
+        Self { name, is_of_messages: false, is_salvaged: true, row: PhantomData }
     }
 
-    /// One whose rows each concern a single message, so that a damaged one can be set aside.
+    /// A table whose rows each concern a single message, so that a damaged one can be set aside.
     pub const fn of_messages(name: &'static str) -> Self {
-        Self { name, is_of_messages: true, row: PhantomData }
+        Self { is_of_messages: true, ..Self::new(name) }
+    }
+
+    /// A salvage leaves the table out: origins send its rows again, or they follow from other rows
+    /// and must agree with them.
+    pub const fn not_salvaged(self) -> Self {
+        Self { is_salvaged: false, ..self }
     }
 }
 
@@ -47,7 +54,11 @@ pub enum RowError {
 pub trait AnyTable: Sync {
     fn name(&self) -> &'static str;
 
-    fn is_of_messages(&self) -> bool;
+    fn is_salvaged(&self) -> bool;
+
+    /// Whether its rows may reach the database before the rest of their checkpoint. That is so if a
+    /// row that is newer than the rest of its store does a salvage no harm.
+    fn may_be_written_early(&self) -> bool;
 
     fn check(&self, key: &[u8], row: &[u8]) -> Result<(), RowError>;
 
@@ -60,8 +71,12 @@ impl<K: Key, V: Record> AnyTable for Table<K, V> {
         self.name
     }
 
-    fn is_of_messages(&self) -> bool {
-        self.is_of_messages
+    fn is_salvaged(&self) -> bool {
+        self.is_salvaged
+    }
+
+    fn may_be_written_early(&self) -> bool {
+        self.is_of_messages || !self.is_salvaged
     }
 
     fn check(&self, key: &[u8], row: &[u8]) -> Result<(), RowError> {

@@ -118,14 +118,14 @@ impl<D: Database> Store<D> {
             && left as u64 >= self.generation_bytes() / 8
             && let Some(writer) = self.database.table_writer()
         {
-            let writes = self.older.copy_writes(registry::tables_that_may_be_ahead());
+            let writes = self.older.copy_writes(registry::tables_written_early());
             self.early_write = Some(EarlyWrite::start(writer, writes));
         }
     }
 
     fn finish_early_write(&mut self) {
         if self.early_write.take().is_some_and(EarlyWrite::wait) {
-            let written = self.older.take_writes(registry::tables_that_may_be_ahead(), 1);
+            let written = self.older.take_writes(registry::tables_written_early(), 1);
             self.forget_emptiness(&written);
         }
     }
@@ -151,7 +151,7 @@ impl<D: Database> Store<D> {
         if self.slices_left == 1 || self.older.len() <= GENERATION_CHANGES / MOST_SLICES {
             return self.checkpoint_older();
         }
-        let tables = registry::tables_that_may_be_ahead();
+        let tables = registry::tables_written_early();
         let slice = self.older.take_writes(tables, self.slices_left);
         let began = Instant::now();
         if slice.len() == 0 {

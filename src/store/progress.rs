@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::ledger::{ByTable, Change, Changes, StoreError, Table, Tables, read_row, write_row};
 
-pub const PROGRESS: Table<(), UpgradeProgress> = Table::new("upgrade");
+pub const PROGRESS: Table<(), UpgradeProgress> = Table::new("upgrade").not_salvaged();
 
 /// Tables are rewritten in the order of their names, and rows in that of their keys.
 #[derive(Default, Serialize, Encode, Decode)]

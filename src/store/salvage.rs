@@ -48,8 +48,7 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
         (files::private_scratch_folder(out)?, files::private_scratch_folder(out)?);
     let mut remains = Remains::open(original, copy.path())?;
     let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path(), None)?);
-    for table in registry::tables().filter(|table| !registry::NOT_SALVAGED.contains(&table.name()))
-    {
+    for table in registry::tables().filter(|table| table.is_salvaged()) {
         copy_rows(&mut remains, table, &mut *store)?;
     }
     let mut ledger = Ledger::open(store);

@@ -10,9 +10,10 @@ use crate::ledger::{Ledger, Span, Table};
 use crate::model::{MessageId, Name, Position, StreamId};
 
 pub const PAGES: Table<u64, Page> = Table::of_messages("archive_pages");
-pub const IDS: Table<MessageId, IdRange> = Table::of_messages("archive_id_ranges");
+pub const IDS: Table<MessageId, IdRange> = Table::of_messages("archive_id_ranges").not_salvaged();
 /// By the name of an index and a value.
-pub const VALUES: Table<(Name, String, u64), ()> = Table::of_messages("archive_values");
+pub const VALUES: Table<(Name, String, u64), ()> =
+    Table::of_messages("archive_values").not_salvaged();
 
 /// In memory. The simulation's few messages must meet them too.
 const MOST_PAGES: usize = if cfg!(test) { 2 } else { 128 };

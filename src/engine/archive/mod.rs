@@ -30,7 +30,7 @@ pub use self::updates::{UnsentUpdates, Updates};
 
 /// Numbers rise, and are at least this many times the entry's time, so a time leads to a number.
 const NUMBERS_A_MILLISECOND: u64 = 1000;
-const TOTALS: Table<(), Totals> = Table::new("archive_totals");
+const TOTALS: Table<(), Totals> = Table::new("archive_totals").not_salvaged();
 
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[&[&PAGES, &IDS, &VALUES, &TOTALS, &refill::CARRIED, &updates::UNSENT], proofs::TABLES];

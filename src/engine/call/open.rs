@@ -79,7 +79,7 @@ pub struct Call {
     pub fingerprint: Option<[u8; 32]>,
 }
 
-const COUNT: Table<(), u64> = Table::new("call_count");
+const COUNT: Table<(), u64> = Table::new("call_count").not_salvaged();
 const CALLS: ExpiringTable<MessageId, Call> = ExpiringTable::new("calls", "call_deadlines");
 
 pub const TABLES: &[&dyn AnyTable] = &[&CALLS.rows, &CALLS.deadlines, &COUNT];

@@ -13,7 +13,7 @@ use crate::model::Address;
 /// rank of their priority, and their arrival.
 const WAITING: Table<(Address, u8, u64), (StoredMessage, Arrival)> =
     Table::of_messages("routing_backlog");
-const COUNTS: Table<Address, u64> = Table::new("routing_backlog_counts");
+const COUNTS: Table<Address, u64> = Table::new("routing_backlog_counts").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&WAITING, &COUNTS];
 

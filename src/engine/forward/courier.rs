@@ -12,7 +12,7 @@ use crate::model::{Batch, NodeName, Receipt, Timestamp, Token};
 /// For each neighbour: the receipts for its latest pages. Every export carries them.
 const RECEIPTS: Table<NodeName, VecDeque<Receipt>> = Table::new("bundle_receipts");
 const PAGES: ExpiringTable<(NodeName, u64), Vec<Offered>> =
-    ExpiringTable::new("bundle_pages", "bundle_page_deadlines");
+    ExpiringTable::new("bundle_pages", "bundle_page_deadlines").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&RECEIPTS, &PAGES.rows, &PAGES.deadlines];
 const MAX_RECEIPTS: usize = 10_000;

@@ -12,7 +12,7 @@ use super::track::{HELD, Held, ITEM_OVERHEAD_BYTES, Load, Slot, Track, TrackKey}
 use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
 use crate::model::{Declined, Item, ItemKind, NodeName, Position, Receipt, Timestamp};
 
-const TRACKS: Table<u64, Track> = Table::new("custody_tracks");
+const TRACKS: Table<u64, Track> = Table::new("custody_tracks").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&TRACKS, &HELD];
 

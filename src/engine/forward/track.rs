@@ -12,7 +12,7 @@ use super::key_envelopes::KeyEnvelopes;
 use crate::ledger::{BodyRef, Durability, Ledger, Span, Table};
 use crate::model::{Form, Item, ItemKind, Label, NodeName, Parts, Priority, StreamId, Timestamp};
 
-pub const HELD: Table<(u64, Slot), Held> = Table::of_messages("custody_items");
+pub const HELD: Table<(u64, Slot), Held> = Table::of_messages("custody_items").not_salvaged();
 
 /// What an item costs on disk and on the wire besides its payload, roughly.
 pub const ITEM_OVERHEAD_BYTES: u64 = 1000;

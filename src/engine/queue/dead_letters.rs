@@ -9,8 +9,8 @@ use crate::ledger::{
 use crate::model::{Address, Answer, Cause, MessageId, Name, Reason, Timestamp};
 
 const LETTERS: Table<u64, DeadLetter> = Table::of_messages("dead_letters");
-const COUNT: Table<(), u64> = Table::new("dead_letter_count");
-const INDEX: Table<(MessageId, u64), ()> = Table::of_messages("dead_letter_index");
+const COUNT: Table<(), u64> = Table::new("dead_letter_count").not_salvaged();
+const INDEX: Table<(MessageId, u64), ()> = Table::of_messages("dead_letter_index").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&LETTERS, &COUNT, &INDEX];
 

@@ -22,11 +22,11 @@ type StreamKey = (NodeName, StreamId);
 /// Kept for good: it is what recognises a duplicate.
 const STREAMS: Table<StreamKey, Stream> = Table::new("inbox_streams");
 
-const EARLY: Table<(StreamKey, u64), Arrival> = Table::of_messages("inbox_early");
-const EXPIRIES: TimerTable<(StreamKey, u64)> = Table::new("inbox_expiries");
+const EARLY: Table<(StreamKey, u64), Arrival> = Table::of_messages("inbox_early").not_salvaged();
+const EXPIRIES: TimerTable<(StreamKey, u64)> = Table::new("inbox_expiries").not_salvaged();
 
 /// The streams that had more to release than their round had time for.
-const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing");
+const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS];
 

@@ -22,7 +22,7 @@ use crate::model::{
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");
 /// The messages whose rows were damaged.
 const LOST: Table<Position, ()> = Table::new("outbox_lost");
-const EXPIRIES: TimerTable<Position> = Table::new("outbox_expiries");
+const EXPIRIES: TimerTable<Position> = Table::new("outbox_expiries").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &MESSAGES, &LOST, &EXPIRIES, &refill::LOSSES];
 

@@ -355,7 +355,7 @@ impl Database for Sqlite {
         let connection = self.connection.clone();
         Some(Box::new(move |mut changes| {
             (1..=1 + changes.body_bytes() / PART_BYTES).rev().try_for_each(|parts| {
-                let part = changes.take_writes(registry::tables_that_may_be_ahead(), parts);
+                let part = changes.take_writes(registry::tables_written_early(), parts);
                 let mut connection = connection.lock();
                 let transaction = connection.transaction()?;
                 tables::write(&transaction, &part)?;

@@ -11,9 +11,10 @@ use crate::ledger::{Durability, Ledger, Span, Table};
 use crate::model::Name;
 use crate::topology::Order;
 
-pub const KEYS: Table<(Name, KeyDigest), Key> = Table::new("queue_keys");
-pub const BY_KEY: Table<(Name, KeyDigest, Place), ()> = Table::new("queue_key_entries");
-pub const HEADS: Table<(Name, Place), KeyDigest> = Table::new("queue_heads");
+pub const KEYS: Table<(Name, KeyDigest), Key> = Table::new("queue_keys").not_salvaged();
+pub const BY_KEY: Table<(Name, KeyDigest, Place), ()> =
+    Table::new("queue_key_entries").not_salvaged();
+pub const HEADS: Table<(Name, Place), KeyDigest> = Table::new("queue_heads").not_salvaged();
 
 const INDEXED_AT_ONCE: usize = 1000;
 /// More than can be leased ahead of a key's head.

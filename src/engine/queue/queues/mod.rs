@@ -22,8 +22,8 @@ pub use leases::{ReceiveLimits, Return};
 
 pub(super) const QUEUES: Table<Name, Queue> = Table::new("queues");
 const PAUSED: Table<Name, ()> = Table::new("paused_queues");
-const DEADLINES: TimerTable<(Name, Place)> = Table::new("queue_deadlines");
-const INDEX: Table<(MessageId, Name, Place), ()> = Table::of_messages("queue_index");
+const DEADLINES: TimerTable<(Name, Place)> = Table::new("queue_deadlines").not_salvaged();
+const INDEX: Table<(MessageId, Name, Place), ()> = Table::of_messages("queue_index").not_salvaged();
 
 /// When the latest message of a kind leaves its delay.
 const DELAYS: ExpiringTable<DelayKind, Timestamp> =

@@ -17,7 +17,7 @@ use crate::model::{Freight, Timestamp};
 /// A message is known by the number of its first part.
 pub type Start = (StreamKey, u64);
 
-pub const RESERVATIONS: Table<Start, Reservation> = Table::new("inbox_reservations");
+pub const RESERVATIONS: Table<Start, Reservation> = Table::new("inbox_reservations").not_salvaged();
 
 /// After this long with no part, its room may go to another.
 const IDLE: Duration = Duration::from_hours(1);
