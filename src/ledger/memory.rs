@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Changes, Row, Space, Span, Storage, StoreError, Tables, Upkeep};
+use super::{
+    Changes, LogUpkeep, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError, Tables,
+    Tidiness, Upkeep,
+};
 
 #[derive(Clone, Default)]
 pub struct Disk {
@@ -64,6 +68,54 @@ impl Upkeep for MemoryStorage {
             disk: u64::MAX,
         })
     }
+
+    fn heartbeat(&self) -> Option<Duration> {
+        None
+    }
+
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn exempt(&mut self, _bytes: u64) {}
+
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
+        Ok(Scrubbing::Done { remains: None })
+    }
+
+    fn close(&mut self) {}
+
+    fn has_room_for(&mut self, bytes: u64) -> bool {
+        self.space().is_none_or(|space| bytes <= space.free)
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.shortage().is_some()
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("memory has no file to copy".into()))
+    }
+}
+
+impl LogUpkeep for MemoryStorage {
+    fn failure(&self) -> Option<&StoreError> {
+        None
+    }
+
+    fn owes_checkpoint(&self) -> bool {
+        false
+    }
+
+    fn checkpoint_some(&mut self) {}
 }
 
 impl Storage for MemoryStorage {

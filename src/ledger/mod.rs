@@ -32,8 +32,8 @@ pub use expiring::{Expiring, ExpiringTable};
 pub use key::{Key, Span};
 pub use row_key::RowKey;
 pub use storage::{
-    ByTable, Change, Changes, Row, Scrubbing, Snapshot, Space, Storage, StoreError, Tables,
-    Tidiness, Upkeep,
+    ByTable, Change, Changes, LogUpkeep, Row, Scrubbing, Snapshot, Space, Storage, StoreError,
+    Tables, Tidiness, Upkeep,
 };
 pub use table::{AnyTable, Record, RowError, Table, intact, read_row, write_row};
 pub use timers::{TimerTable, Timers};
@@ -308,7 +308,7 @@ impl Ledger {
         self.spoiled.get_or_insert(error);
     }
 
-    pub fn upkeep(&mut self) -> &mut dyn Upkeep {
+    pub fn upkeep(&mut self) -> &mut dyn LogUpkeep {
         &mut *self.storage
     }
 

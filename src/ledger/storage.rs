@@ -28,79 +28,59 @@ pub trait Tables: Send {
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 }
 
-pub trait Storage: Tables + Upkeep {
+pub trait Storage: Tables + LogUpkeep {
     /// Applies all the changes or none, and returns only when they would survive a power cut.
     fn commit(&mut self, changes: Changes) -> Result<(), StoreError>;
 }
 
-/// What a store needs besides reads and commits.
+/// What a database needs besides reads and commits. No method has a default, so that a store which
+/// wraps another cannot forget to pass one on.
 pub trait Upkeep {
     /// How often `commit` or `confirm` must be called, if another process can take the store over.
-    fn heartbeat(&self) -> Option<std::time::Duration> {
-        None
-    }
+    fn heartbeat(&self) -> Option<std::time::Duration>;
 
     /// Succeeds only if it is still this process's own.
-    fn confirm(&mut self) -> Result<(), StoreError> {
-        Ok(())
-    }
+    fn confirm(&mut self) -> Result<(), StoreError>;
 
     /// Why it should be given no new messages, if that is so.
-    fn shortage(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Why its last write failed, until one succeeds. `tidy` tries again.
-    fn failure(&self) -> Option<&StoreError> {
-        None
-    }
+    fn shortage(&self) -> Option<&'static str>;
 
     /// The space as it was last measured, or `None` if the store knows of no limit.
-    fn space(&self) -> Option<Space> {
-        None
-    }
+    fn space(&self) -> Option<Space>;
 
     /// Tells it that so many of its bytes are an archive's, which has a quota of its own.
-    fn exempt(&mut self, _bytes: u64) {}
+    fn exempt(&mut self, bytes: u64);
 
     /// It may take the time to measure again.
-    fn has_room_for(&mut self, bytes: u64) -> bool {
-        self.space().is_none_or(|space| bytes <= space.free)
-    }
+    fn has_room_for(&mut self, bytes: u64) -> bool;
 
     /// It holds from well before a shortage.
-    fn is_nearly_full(&self) -> bool {
-        self.shortage().is_some()
-    }
+    fn is_nearly_full(&self) -> bool;
 
-    /// Unless `checkpoint_some` is called until this ends, some commit will have to do it all at once.
-    fn owes_checkpoint(&self) -> bool {
-        false
-    }
+    /// Takes one short step in giving free space back, for when the node has nothing else to do.
+    fn tidy(&mut self) -> Tidiness;
 
-    fn checkpoint_some(&mut self) {}
-
-    /// One short step of giving free space back, for when the node has nothing else to do.
-    fn tidy(&mut self) -> Tidiness {
-        Tidiness::Done
-    }
-
-    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
-        Err(StoreError::Failed("back this store up with its database's own tools".into()))
-    }
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError>;
 
     /// Until `scrub`, what it deletes is overwritten.
-    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
-        Ok(())
-    }
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError>;
 
     /// Takes one short step in clearing its files of all that it has deleted.
-    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
-        Ok(Scrubbing::Done { remains: None })
-    }
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError>;
 
     /// Readies the store for a stop that is not a crash.
-    fn close(&mut self) {}
+    fn close(&mut self);
+}
+
+/// What the log in front of a database needs as well.
+pub trait LogUpkeep: Upkeep {
+    /// Why its last write failed, until one succeeds. `tidy` tries again.
+    fn failure(&self) -> Option<&StoreError>;
+
+    /// Unless `checkpoint_some` is called until this ends, some commit will have to do it all at once.
+    fn owes_checkpoint(&self) -> bool;
+
+    fn checkpoint_some(&mut self);
 }
 
 /// A store's room in bytes, up to the point of a shortage.

@@ -11,8 +11,8 @@ use super::early_write::EarlyWrite;
 use super::registry::{self, FORMAT};
 use super::{commit, upgrade};
 use crate::ledger::{
-    ByTable, Changes, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError, Tables, Tidiness,
-    Upkeep,
+    ByTable, Changes, LogUpkeep, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError,
+    Tables, Tidiness, Upkeep,
 };
 
 /// Two generations are all that a store holds in memory, and all that a start has to read.
@@ -287,25 +287,12 @@ impl<D: Database> Upkeep for Store<D> {
         self.database.is_nearly_full()
     }
 
-    fn failure(&self) -> Option<&StoreError> {
-        self.failures.iter().flatten().next()
-    }
-
     fn heartbeat(&self) -> Option<Duration> {
         self.database.heartbeat()
     }
 
     fn confirm(&mut self) -> Result<(), StoreError> {
         self.database.confirm()
-    }
-
-    fn owes_checkpoint(&self) -> bool {
-        self.newer.len() >= self.most_changes() && self.failure().is_none()
-    }
-
-    fn checkpoint_some(&mut self) {
-        // It loses nothing, and the commit that needs the room will report it.
-        let _ = self.checkpoint_slice();
     }
 
     fn tidy(&mut self) -> Tidiness {
@@ -332,5 +319,20 @@ impl<D: Database> Upkeep for Store<D> {
         if self.checkpoint_if_possible() {
             self.database.close();
         }
+    }
+}
+
+impl<D: Database> LogUpkeep for Store<D> {
+    fn failure(&self) -> Option<&StoreError> {
+        self.failures.iter().flatten().next()
+    }
+
+    fn owes_checkpoint(&self) -> bool {
+        self.newer.len() >= self.most_changes() && self.failure().is_none()
+    }
+
+    fn checkpoint_some(&mut self) {
+        // It loses nothing, and the commit that needs the room will report it.
+        let _ = self.checkpoint_slice();
     }
 }

@@ -24,7 +24,8 @@ use super::registry;
 use super::registry::FORMAT;
 use super::stamp::StampFile;
 use crate::ledger::{
-    AnyTable, Change, Changes, Key, Row, RowKey, Scrubbing, Span, StoreError, Tables, Upkeep,
+    AnyTable, Change, Changes, Key, Row, RowKey, Scrubbing, Snapshot, Space, Span, StoreError,
+    Tables, Tidiness, Upkeep,
 };
 
 pub use self::election::{Candidate, accept_loss, is_refusal};
@@ -307,6 +308,7 @@ impl Database for Postgres {
     }
 }
 
+/// The server looks after its own space and backups.
 impl Upkeep for Postgres {
     fn heartbeat(&self) -> Option<Duration> {
         Some(HEARTBEAT)
@@ -322,5 +324,37 @@ impl Upkeep for Postgres {
             let select = session.statement(&format!("SELECT FROM state WHERE {FENCE}")).await?;
             check_fence(session.client.execute(&select, &[&term]).await?)
         })
+    }
+
+    fn shortage(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn space(&self) -> Option<Space> {
+        None
+    }
+
+    fn exempt(&mut self, _bytes: u64) {}
+
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn close(&mut self) {}
+
+    fn has_room_for(&mut self, _bytes: u64) -> bool {
+        true
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        false
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("back this store up with its database's own tools".into()))
     }
 }

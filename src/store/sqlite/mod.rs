@@ -370,6 +370,18 @@ impl Database for Sqlite {
 }
 
 impl Upkeep for Sqlite {
+    fn heartbeat(&self) -> Option<Duration> {
+        None
+    }
+
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn has_room_for(&mut self, bytes: u64) -> bool {
+        bytes <= self.room.space.free
+    }
+
     fn shortage(&self) -> Option<&'static str> {
         self.shortage
     }
