@@ -57,6 +57,8 @@ pub use envelope::queue::{
     Binding, BindingResult, BindingState, DeadLetter, DeadLetterSummary, EnqueuedGroup, Filter,
     Outgoing, Received, Requested, Stored,
 };
+#[doc(hidden)]
+pub use harness::{Processes, metric_in};
 pub use model::{
     Address, Algorithm, Answer, Cause, Condition, Declaration, Event, ExchangeKind, ExchangeStatus,
     Invalid, Lease, Manner, Match, Meaning, MessageId, Name, NodeName, Options, Outcome, Payload,

@@ -51,7 +51,7 @@ async fn narrate() -> anyhow::Result<()> {
     );
     let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
     server::serve(listener, depot.clone(), &Tasks::default());
-    let mut chain =
+    let chain =
         Network::chain(&std::env::temp_dir(), Encoding::Binary, Keys::Issued, &queue).await?;
     let mut branch = chain.client("branch")?;
     let to = "depot@hq".parse()?;
@@ -71,7 +71,7 @@ async fn narrate() -> anyhow::Result<()> {
         start.elapsed().as_millis()
     );
 
-    chain.kill("hq").await?;
+    chain.kill("hq")?;
     say!("2. hq is killed. branch still takes messages:");
     for (source, recording) in ORDERS {
         let payload = payload_of(recording)?;
@@ -82,7 +82,7 @@ async fn narrate() -> anyhow::Result<()> {
     say!("   The service has seen {} of them.\n", depot.received().len() - 1);
 
     say!("3. hub is killed too, and its disk is read. This is all that a relay can see:");
-    let held = seize_hub(&mut chain).await?;
+    let held = seize_hub(&chain).await?;
     for Item { label, cargo } in &held {
         let ciphertext = cargo.payload.clone().unwrap_or_default();
         ensure!(
@@ -115,12 +115,12 @@ async fn narrate() -> anyhow::Result<()> {
         start.elapsed().as_millis(),
         ORDERS.len()
     );
-    survive_the_destination(&mut chain, &depot).await?;
+    survive_the_destination(&chain, &depot).await?;
     say!("Next: waystation up topology/chain.toml");
     Ok(())
 }
 
-async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::Result<()> {
+async fn survive_the_destination(chain: &Network, depot: &Depot) -> anyhow::Result<()> {
     let mut branch = chain.client("branch")?;
     let to = "depot@hq".parse()?;
     until("branch to hear that the service has them", async || {
@@ -149,7 +149,7 @@ async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::
     );
     let before = depot.received().len();
     let start = Instant::now();
-    chain.kill("hq").await?;
+    chain.kill("hq")?;
     chain.wipe("hq")?;
     chain.launch("hq").await?;
     until("the refill", async || Ok(depot.received().len() >= before + orders.len())).await?;
@@ -164,10 +164,10 @@ async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::
 }
 
 /// Kills the hub once it has all of the orders, and gives them as its store has them.
-async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
+async fn seize_hub(chain: &Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
-        chain.kill("hub").await?;
+        chain.kill("hub")?;
         let mut ledger = Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?));
         let now = Timestamp::default();
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(

@@ -1,15 +1,13 @@
 //! A throwaway network of real processes, for `demo`, `bench` and `replay`.
 
-use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use anyhow::{Context, ensure};
 
+use super::processes::{Processes, metric_in};
 use crate::admin::Clearance;
 use crate::client::Client;
 use crate::client::admin::Admin;
@@ -33,12 +31,10 @@ pub enum Keys {
 }
 
 pub struct Network {
-    /// Dropped first, which kills the nodes before their folder goes.
-    processes: BTreeMap<String, Child>,
+    processes: Processes,
     pub topology: Arc<Topology>,
     keys: Keys,
     flags: Vec<String>,
-    folder: TempDir,
 }
 
 /// A closed connection is left on the port. For a minute the system then gives it to nobody who
@@ -104,11 +100,11 @@ impl Network {
         let folder =
             folder.with_context(|| format!("cannot make a folder in {}", parent.display()))?;
         let topology = Arc::new(Topology::parse(text)?);
-        let mut network =
-            Self { processes: BTreeMap::new(), topology: topology.clone(), keys, flags, folder };
-        std::fs::write(network.path("topology.toml"), text)?;
+        let processes = Processes::new(std::env::current_exe()?, folder);
+        let network = Self { processes, topology: topology.clone(), keys, flags };
+        std::fs::write(network.processes.path("topology.toml"), text)?;
         if keys == Keys::Issued {
-            maintain(&topology, &network.path("keys"), &Orders::default())?;
+            maintain(&topology, &network.processes.path("keys"), &Orders::default())?;
         }
         // Those that are dialled first, so that no first attempt fails.
         let mut nodes = Vec::from_iter(topology.nodes.keys());
@@ -119,12 +115,8 @@ impl Network {
         Ok(network)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
     pub fn data(&self, node: &str) -> PathBuf {
-        self.path("data").join(node)
+        self.processes.path("data").join(node)
     }
 
     fn settings(&self, node: &str) -> anyhow::Result<&NodeSettings> {
@@ -147,7 +139,8 @@ impl Network {
         if self.keys == Keys::None {
             return Ok(Client::new(&format!("http://{address}"))?.with_basic(name.as_str(), ""));
         }
-        let read = |name: &str| read_text(&self.path("keys").join(node.as_str()).join(name));
+        let read =
+            |name: &str| read_text(&self.processes.path("keys").join(node.as_str()).join(name));
         let client = Client::new(&format!("https://{address}"))?.with_ca(&read("ca.pem")?)?;
         // One that the topology does not have is refused, as it would be.
         Ok(client
@@ -175,63 +168,46 @@ impl Network {
     }
 
     pub async fn metric(&self, node: &str, series: &str) -> anyhow::Result<u64> {
-        let page = self.page(node, "/metrics").await?;
-        let value =
-            page.lines().find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
-        Ok(value.map_or(Ok(0), str::parse)?)
+        metric_in(&self.page(node, "/metrics").await?, series)
     }
 
     /// Returns when the node serves.
-    pub async fn launch(&mut self, node: &str) -> anyhow::Result<()> {
-        ensure!(!self.is_running(node), "`{node}` is running already");
-        let log = self.path(&format!("{node}.log"));
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg("run")
-            .arg(self.path("topology.toml"))
-            .args(["--node", node, "--data"])
-            .arg(self.data(node))
-            .args(&self.flags);
-        if self.keys == Keys::Issued {
-            command.arg("--keys").arg(self.path("keys").join(node));
-        }
-        let mut process =
-            command.stderr(std::fs::File::create(&log)?).kill_on_drop(true).spawn()?;
+    pub async fn launch(&self, node: &str) -> anyhow::Result<()> {
+        // A failure to start then quotes no earlier run.
+        let _ = std::fs::remove_file(self.processes.log_file(node));
+        let mut command = self.processes.command(node, &self.data(node));
+        self.processes.spawn(node, command.args(&self.flags))?;
         until(&format!("`{node}` to start"), async || {
-            if process.try_wait()?.is_some() {
-                bail!("`{node}` did not start: {}", std::fs::read_to_string(&log)?);
-            }
+            self.processes.check_start(node)?;
             Ok(self.page(node, "/healthz").await.is_ok())
         })
-        .await?;
-        self.processes.insert(node.to_owned(), process);
-        Ok(())
+        .await
     }
 
     pub fn is_running(&self, node: &str) -> bool {
-        self.processes.contains_key(node)
+        self.processes.id(node).is_some()
     }
 
     pub fn usage(&self, node: &str) -> anyhow::Result<Usage> {
-        Usage::of(self.processes.get(node).and_then(Child::id).context("the node is not running")?)
+        self.processes.usage(node)
     }
 
     /// The CPU of all running nodes, and the memory of the largest.
     pub fn total_usage(&self) -> anyhow::Result<Usage> {
-        self.processes.keys().try_fold(Usage::default(), |total, node| {
+        self.processes.running().iter().try_fold(Usage::default(), |total, node| {
             let Usage { cpu, memory } = self.usage(node)?;
             Ok(Usage { cpu: total.cpu + cpu, memory: total.memory.max(memory) })
         })
     }
 
-    pub async fn kill(&mut self, node: &str) -> anyhow::Result<()> {
-        Ok(self.processes.remove(node).context("the node is not running")?.kill().await?)
+    pub fn kill(&self, node: &str) -> anyhow::Result<()> {
+        self.processes.kill(node)
     }
 
     /// Ends the nodes, and removes what they have in PostgreSQL.
-    pub async fn drop_schemas(mut self) -> anyhow::Result<()> {
-        for node in self.topology.clone().nodes.keys() {
-            self.kill(node.as_str()).await?;
+    pub async fn drop_schemas(self) -> anyhow::Result<()> {
+        for node in self.topology.nodes.keys() {
+            self.kill(node.as_str())?;
             if let Some(access) = Access::of(&self.topology, node)? {
                 tokio::task::spawn_blocking(|| Candidate::new(access).drop_schema()).await??;
             }

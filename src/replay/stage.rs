@@ -182,11 +182,11 @@ impl Stage {
                     .context("the topology has no such link")?;
                 wire.is_cut.send_replace(matches!(action, Action::Cut(_)));
             }
-            Action::Kill(node) => self.network.kill(node.as_str()).await?,
+            Action::Kill(node) => self.network.kill(node.as_str())?,
             Action::Start(node) => self.network.launch(node.as_str()).await?,
             Action::Wipe(node) => {
                 if self.network.is_running(node.as_str()) {
-                    self.network.kill(node.as_str()).await?;
+                    self.network.kill(node.as_str())?;
                 }
                 self.network.wipe(node.as_str())?;
                 self.network.launch(node.as_str()).await?;

@@ -14,7 +14,7 @@ use crate::model::{Address, Encoding};
 const MAX_SAMPLE: u32 = 50_000;
 
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
-    let mut chain =
+    let chain =
         Network::chain(data, Encoding::Binary, Keys::None, "[nodes.hq.queues.bench]").await?;
     let traffic = Traffic::new(ByteSize::kib(1), 64);
     let to: Address = "bench@hq".parse()?;
@@ -22,7 +22,7 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     let total = backlog + sample;
     report.begin(format!("backlog of {backlog}"));
 
-    chain.kill("hq").await?;
+    chain.kill("hq")?;
     for (numbers, figure) in [
         (0..sample, Some("intake, from empty")),
         (sample..backlog, None),
@@ -33,7 +33,7 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
         figure.inspect(|figure| report.rate(figure, sample, start.elapsed()));
     }
     for node in ["branch", "hub"] {
-        restart(&mut chain, node, report).await?;
+        restart(&chain, node, report).await?;
     }
     chain.launch("hq").await?;
     let has_arrived = async || {
@@ -42,7 +42,7 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     let start = Instant::now();
     within(super::TIMEOUT * total.div_ceil(MAX_SAMPLE), "the backlog to move", has_arrived).await?;
     report.rate("from the relay to the queue", total, start.elapsed());
-    restart(&mut chain, "hq", report).await?;
+    restart(&chain, "hq", report).await?;
 
     let mut receiver = Receiver::of(&traffic);
     let mut hq = chain.client("hq")?;
@@ -59,9 +59,9 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     Ok(())
 }
 
-async fn restart(chain: &mut Network, node: &str, report: &mut Report) -> anyhow::Result<()> {
+async fn restart(chain: &Network, node: &str, report: &mut Report) -> anyhow::Result<()> {
     report.memory(format!("peak memory of {node}"), chain.usage(node)?.memory);
-    chain.kill(node).await?;
+    chain.kill(node)?;
     let start = Instant::now();
     chain.launch(node).await?;
     report.time(format!("start of {node} after a kill"), start.elapsed());

@@ -67,14 +67,14 @@ async fn start(data: &Path, settings: &str) -> anyhow::Result<Network> {
         if node == "hq" { format!("queues.probe = {{}}\n{settings}\n") } else { String::new() }
     };
     let nodes = nodes_on_loopback([("branch", "app"), ("hq", "app")], settings)?;
-    let mut network = Network::start(
+    let network = Network::start(
         data,
         &format!("{nodes}\n[[links]]\nfrom = 'branch'\nto = 'hq'"),
         Keys::None,
         Vec::new(),
     )
     .await?;
-    network.kill("branch").await?;
+    network.kill("branch")?;
     Ok(network)
 }
 

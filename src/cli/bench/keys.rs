@@ -124,11 +124,11 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     }
     for stuck in [1, backlog] {
         report.begin(format!("{MANY_KEYS} keys, and {stuck} behind a stuck one"));
-        let mut rig = Rig::start(data, Duration::ZERO).await?;
+        let rig = Rig::start(data, Duration::ZERO).await?;
         rig.fill((0..=stuck).map(|number| (STUCK.to_owned(), number))).await?;
         rig.fill((0..MANY_KEYS).map(|key| (key.to_string(), 0))).await?;
         // So that the figures are those of finding and pushing, from a cold start.
-        rig.network.kill("hq").await?;
+        rig.network.kill("hq")?;
         rig.network.launch("hq").await?;
         report.rate("pushed", MANY_KEYS, rig.drain(MANY_KEYS).await?);
         let usage = rig.network.usage("hq")?;

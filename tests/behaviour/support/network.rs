@@ -1,16 +1,14 @@
 //! A topology whose nodes run as processes.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
-use std::sync::Mutex;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use toml::{Table, Value};
-use waystation::Client;
+use waystation::{Client, Processes, metric_in};
 
 use super::{Http, in_project, succeeds, until, waystation};
 
@@ -32,8 +30,7 @@ pub fn free_port() -> u16 {
 
 pub struct Network {
     topology: Table,
-    processes: Mutex<BTreeMap<String, Child>>,
-    folder: TempDir,
+    processes: Processes,
     /// In seconds: for its TLS clients, and for the nodes that run with faults.
     pub clock_shift: i64,
 }
@@ -65,12 +62,8 @@ impl Network {
                     .or_insert_with(|| format!("127.0.0.1:{}", free_port()).into());
             }
         }
-        let mut network = Self {
-            topology,
-            processes: Mutex::default(),
-            folder: TempDir::new().unwrap(),
-            clock_shift: 0,
-        };
+        let processes = Processes::new(waystation().get_program().into(), TempDir::new().unwrap());
+        let mut network = Self { topology, processes, clock_shift: 0 };
         network.change("");
         network
     }
@@ -99,7 +92,7 @@ impl Network {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.processes.path(name)
     }
 
     pub fn command(&self, node: &str) -> Command {
@@ -107,16 +100,7 @@ impl Network {
     }
 
     pub fn command_in(&self, node: &str, data: &str) -> Command {
-        let mut command = waystation();
-        command
-            .arg("run")
-            .arg(self.path("topology.toml"))
-            .args(["--node", node, "--data"])
-            .arg(self.path(data));
-        if self.path("keys").exists() {
-            command.arg("--keys").arg(self.path("keys").join(node));
-        }
-        command
+        self.processes.command(node, &self.path(data))
     }
 
     /// With `tests/faults/preload.rs` in it.
@@ -141,30 +125,17 @@ impl Network {
     }
 
     pub fn start_with(&self, node: &str, command: &mut Command) {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.path(&format!("{node}.log")))
-            .unwrap();
-        let process = command.stderr(log).spawn().unwrap();
-        assert!(self.processes.lock().unwrap().insert(node.to_owned(), process).is_none());
+        self.processes.spawn(node, command).unwrap();
         until(&format!("`{node}` serves"), || {
-            let ended = self.processes.lock().unwrap().get_mut(node).unwrap().try_wait().unwrap();
-            assert!(ended.is_none(), "`{node}` did not start: {}", self.log(node));
+            self.processes.check_start(node).unwrap();
             Http::get("/healthz")
                 .try_send(&self.setting(node, "admin"))
                 .is_ok_and(|answer| answer.status() == 200)
         });
     }
 
-    fn signal(&self, node: &str, signal: Signal) -> ExitStatus {
-        let mut process = self.processes.lock().unwrap().remove(node).unwrap();
-        kill_process(Pid::from_child(&process), signal).unwrap();
-        process.wait().unwrap()
-    }
-
     pub fn pid(&self, node: &str) -> Pid {
-        Pid::from_child(&self.processes.lock().unwrap()[node])
+        Pid::from_raw(self.processes.id(node).unwrap().cast_signed()).unwrap()
     }
 
     /// What an operator's command prints. Its words have no spaces.
@@ -194,18 +165,21 @@ impl Network {
     }
 
     pub fn wait_for_exit(&self, node: &str) -> ExitStatus {
+        let mut status = None;
         until("the node ends", || {
-            self.processes.lock().unwrap().get_mut(node).unwrap().try_wait().unwrap().is_some()
+            status = self.processes.reap(node).unwrap();
+            status.is_some()
         });
-        self.processes.lock().unwrap().remove(node).unwrap().wait().unwrap()
+        status.unwrap()
     }
 
     pub fn kill(&self, node: &str) {
-        self.signal(node, Signal::KILL);
+        self.processes.kill(node).unwrap();
     }
 
     pub fn terminate(&self, node: &str) -> ExitStatus {
-        self.signal(node, Signal::TERM)
+        kill_process(self.pid(node), Signal::TERM).unwrap();
+        self.wait_for_exit(node)
     }
 
     pub fn restart(&self, node: &str) {
@@ -315,32 +289,17 @@ impl Network {
     }
 
     pub fn peak_memory(&self, node: &str) -> u64 {
-        let status = fs::read_to_string(format!(
-            "/proc/{}/status",
-            self.processes.lock().unwrap()[node].id()
-        ))
-        .unwrap();
-        1024 * status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
+        self.processes.usage(node).unwrap().memory.as_u64()
     }
 
     pub fn log(&self, node: &str) -> String {
-        fs::read_to_string(self.path(&format!("{node}.log"))).unwrap_or_default()
+        self.processes.log(node)
     }
 
     /// A series that is absent counts as 0.
     pub fn metric(&self, node: &str, series: &str) -> u64 {
         let page = Http::get("/metrics").try_send(&self.setting(node, "admin")).unwrap().text();
-        let value =
-            page.lines().find_map(|line| line.strip_prefix(&format!("waystation_{series} ")));
-        value.map_or(0, |value| value.parse().unwrap())
+        metric_in(&page, series).unwrap()
     }
 
     /// Counts the rows of a table in the store of a node that is not running.
@@ -362,11 +321,8 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        let processes = std::mem::take(
-            self.processes.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()),
-        );
-        for (node, mut process) in processes {
-            let _ = process.kill().and_then(|()| process.wait());
+        for node in self.processes.running() {
+            let _ = self.processes.kill(&node);
             let log = self.log(&node);
             if std::thread::panicking() {
                 let last: Vec<_> = log.lines().rev().take(12).collect();
