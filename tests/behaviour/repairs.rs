@@ -237,23 +237,30 @@ async fn a_letter_is_redriven_into_another_queue_and_a_command_that_matches_noth
 #[test]
 fn redrives_at_the_same_time_send_one_message_even_if_it_dies_again_at_once() {
     let service = picky(400);
-    let network = Network::single(&service.queue());
+    let network = Network::plan(&["[nodes.hq]", &service.queue()]);
+    network.start_with("hq", &mut network.command_with_faults("hq"));
     let id = network.ask("hq", Http::post("/send/hq/orders", note("bad"))).id();
-    for round in 1..=5 {
+    let request = || operation("RedriveDeadLetters", &format!("<filter><id>{id}</id></filter>"));
+    let redrive = || text_of(&network.ask("hq", request()).body, "count");
+    let wait_until_dead_after = |pushes| {
+        service.wait_for(pushes);
         wait_for_letters(&network, "hq", 1);
-        let (together, filter) = (Barrier::new(3), format!("<filter><id>{id}</id></filter>"));
-        let redrive = |place: u64| {
-            together.wait();
-            // Long enough for the first one's message to be dead again.
-            std::thread::sleep(std::time::Duration::from_millis(10 * place));
-            text_of(&network.ask("hq", operation("RedriveDeadLetters", &filter)).body, "count")
-        };
-        let counts = std::thread::scope(|scope| {
-            [0, 1, 2].map(|place| scope.spawn(move || redrive(place))).map(|it| it.join().unwrap())
-        });
-        assert_eq!(counts.iter().filter(|count| *count == "1").count(), 1, "{counts:?}");
-        assert_eq!(service.wait_for(round + 1).len(), round + 1);
-    }
+    };
+    wait_until_dead_after(1);
+
+    // A redrive stays open for a moment, which lasts for as long as the node's timers stand still.
+    std::fs::write(network.path("timers-stopped"), "").unwrap();
+    std::thread::scope(|scope| {
+        let first = scope.spawn(redrive);
+        wait_until_dead_after(2);
+        assert_eq!([redrive(), redrive()], ["0", "0"]);
+        std::fs::remove_file(network.path("timers-stopped")).unwrap();
+        assert_eq!(first.join().unwrap(), "1");
+    });
+    assert_eq!(service.posts().len(), 2);
+
+    assert_eq!(redrive(), "1", "one that is asked for afterwards means the new letter");
+    wait_until_dead_after(3);
 }
 
 #[tokio::test]

@@ -48,16 +48,19 @@ fn an_idle_link_with_keys_costs_under_10_kilobytes_an_hour() {
         network.log("branch").contains("has new certificates")
     });
     until("the link is up", || network.log("hq").contains("link up"));
-    let per_hour = || {
-        let (before, start) = (wire.carried(), Instant::now());
-        std::thread::sleep(20 * keepalive);
-        let keepalives = start.elapsed().div_duration_f64(keepalive);
-        (wire.carried() - before) as f64 / keepalives * 3600.0 / default.as_secs_f64()
-    };
-    // The first window may hold the end of the link's start.
-    let bytes = (0..3).map(|_| per_hour()).find(|bytes| *bytes < 10_000.0).unwrap();
-    println!("{bytes:.0} bytes an hour");
-    assert!(bytes > 1000.0 && !network.log("branch").contains("link down"));
+    // The start is over once the dialler hears a row of heartbeats, and has nothing to say.
+    let turns = || wire.conditions().turns.clone();
+    let first_idle = || turns().iter().position(|turn| turn.pieces_heard >= 8);
+    until("the link is idle", || first_idle().is_some());
+    let start = first_idle().unwrap() + 1;
+    until("two more whole turns have passed", || turns().len() > start + 2);
+    let (from, to) = (turns()[start], turns()[start + 2]);
+    let keepalives = (to.began - from.began).div_duration_f64(keepalive);
+    let per_keepalive = (to.carried_before - from.carried_before) as f64 / keepalives;
+    let per_hour = per_keepalive * Duration::from_hours(1).div_duration_f64(default);
+    println!("{per_hour:.0} bytes an hour");
+    assert!((1000.0..10_000.0).contains(&per_hour), "{per_hour:.0} in {keepalives:.1} keepalives");
+    assert!(!network.log("branch").contains("link down"));
 }
 
 /// It refuses some requests, which are counted, and holds back each answer until it is whole.

@@ -4,6 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ const EIO: c_int = 5;
 const ENOSPC: c_int = 28;
 const SIGKILL: c_int = 9;
 const CLOCK_REALTIME: c_int = 0;
+const CLOCK_MONOTONIC: c_int = 1;
 const RTLD_NEXT: *mut c_void = -1isize as *mut c_void;
 
 unsafe extern "C" {
@@ -88,6 +90,12 @@ extern "C" fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int {
         time[0] += 86_400
             * (i64::from(switch("day-ahead").exists()) - i64::from(switch("day-behind").exists()));
         time[0] += std::env::var("CLOCK_SHIFT").map_or(0, |seconds| seconds.parse().unwrap_or(0));
+    }
+    if clock == CLOCK_MONOTONIC {
+        static STOPPED_AT: Mutex<Option<[i64; 2]>> = Mutex::new(None);
+        let mut stopped_at = STOPPED_AT.lock().unwrap();
+        *stopped_at = switch("timers-stopped").exists().then(|| stopped_at.unwrap_or(*time));
+        *time = stopped_at.unwrap_or(*time);
     }
     result
 }

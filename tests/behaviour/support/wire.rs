@@ -20,11 +20,32 @@ pub struct Conditions {
     pub carried: u64,
     /// With one, it is an HTTP proxy, and notes each CONNECT.
     pub connects: Option<Vec<String>>,
+    pub turns: Vec<Turn>,
     sockets: Vec<TcpStream>,
     busy_until: [Option<Instant>; 2],
 }
 
+/// What the dialler says, and all that it hears before it speaks again.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub began: Instant,
+    pub carried_before: u64,
+    pub pieces_heard: u32,
+}
+
 impl Conditions {
+    fn note_piece(&mut self, is_from_dialler: bool) {
+        match self.turns.last_mut() {
+            Some(turn) if !is_from_dialler => turn.pieces_heard += 1,
+            Some(turn) if turn.pieces_heard == 0 => {}
+            _ => self.turns.push(Turn {
+                began: Instant::now(),
+                carried_before: self.carried,
+                pieces_heard: 0,
+            }),
+        }
+    }
+
     pub fn to(target: String) -> Self {
         Self { target, ..Self::default() }
     }
@@ -101,6 +122,7 @@ impl Wire {
                 if conditions.is_silent {
                     continue;
                 }
+                conditions.note_piece(way == 0);
                 conditions.carried += length as u64;
                 let sending = conditions
                     .bytes_per_second
