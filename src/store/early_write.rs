@@ -13,12 +13,9 @@ impl EarlyWrite {
         let (succeeded, outcome) = mpsc::channel();
         // The checkpoint does whatever fails here, and reports why if it fails too.
         let job = move || drop(write(changes).map(|()| succeeded.send(())));
-        if cfg!(test) {
-            // The simulated disk is one thread's own.
-            job();
-        } else {
-            let _ = std::thread::Builder::new().name("checkpoint".into()).spawn(job);
-        }
+        #[cfg(test)]
+        let job = super::tests::on_the_same_disk(job);
+        let _ = std::thread::Builder::new().name("checkpoint".into()).spawn(job);
         Self(outcome)
     }
 

@@ -8,6 +8,13 @@ mod disk;
 #[cfg(target_os = "linux")]
 mod power_cuts;
 
+/// Wraps another thread's job, so that it meets this thread's simulated disk if there is one.
+pub fn on_the_same_disk(job: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    #[cfg(target_os = "linux")]
+    let job = disk::Disk::share_with(job);
+    job
+}
+
 use std::collections::BTreeMap;
 use std::fs;
 

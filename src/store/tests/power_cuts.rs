@@ -1,5 +1,6 @@
 //! Power cuts at every sync, a failure of every write, and harm to every file. `WAYSTATION_SEEDS`
-//! says how many of the possible outcomes of each are tried.
+//! says how many of the possible outcomes of each are tried. Early writes run on their own thread,
+//! as in a node, so the order of their syncs among the commits differs from run to run.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -134,6 +135,7 @@ fn first_fault(disk: &Disk, tries: u64) -> Option<String> {
 fn a_power_cut_at_any_sync_leaves_every_confirmed_commit() {
     let disk = record(Disk::default());
     assert!(disk.moments.len() > 2 * COMMITS, "{}", disk.moments.len());
+    assert!(disk.moments.iter().any(|moment| moment.is_in_an_early_write));
     assert_eq!(first_fault(&disk, tries(4)), None);
 }
 
