@@ -30,16 +30,18 @@ mod daemon;
 mod edge;
 mod engine;
 mod envelope;
-mod files;
-mod fixture;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod harness;
 mod ledger;
 mod model;
 mod net;
 mod node;
 mod peer;
+mod platform;
+mod recording;
+mod replay;
 mod security;
 mod service;
 mod soap;
@@ -55,6 +57,8 @@ pub use envelope::queue::{
     Binding, BindingResult, BindingState, DeadLetter, DeadLetterSummary, EnqueuedGroup, Filter,
     Outgoing, Received, Requested, Stored,
 };
+#[doc(hidden)]
+pub use harness::{Processes, metric_in};
 pub use model::{
     Address, Algorithm, Answer, Cause, Condition, Declaration, Event, ExchangeKind, ExchangeStatus,
     Invalid, Lease, Manner, Match, Meaning, MessageId, Name, NodeName, Options, Outcome, Payload,

@@ -4,8 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const FOLDERS: &[&str] = &[
-    "files", "model", "ledger", "soap", "topology", "envelope", "security", "engine", "net",
-    "store", "fixture", "node", "service", "peer", "edge", "admin", "daemon", "client", "cli",
+    "platform",
+    "model",
+    "ledger",
+    "soap",
+    "topology",
+    "envelope",
+    "security",
+    "engine",
+    "net",
+    "store",
+    "recording",
+    "node",
+    "service",
+    "peer",
+    "edge",
+    "admin",
+    "daemon",
+    "client",
+    "harness",
+    "replay",
+    "cli",
 ];
 
 /// A module's path, or an item's.

@@ -9,12 +9,13 @@ use bytesize::ByteSize;
 use futures_util::StreamExt;
 use hyper::Method;
 
-use super::admin::{Admin, AdminFlags};
+use super::admin::AdminFlags;
 use super::say;
-use crate::files;
+use crate::client::admin::Admin;
 use crate::model::NodeName;
 use crate::net::Body;
 use crate::peer::Imported;
+use crate::platform::files;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -88,7 +89,8 @@ pub async fn download(admin: &mut Admin, path: &[&str], out: &Path) -> anyhow::R
         std::path::absolute(out)?.parent().with_context(unwritable)?,
     )
     .with_context(unwritable)?;
-    let (mut answer, mut bytes) = (admin.stream(path).await?, 0);
+    let mut answer = admin.stream(path).await?;
+    let mut bytes = 0;
     while let Some(piece) = answer.next_piece().await? {
         file.write_all(&piece).with_context(unwritable)?;
         bytes += piece.len() as u64;

@@ -9,18 +9,18 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 
-use super::network::{Network, interruptible, policy_line, until};
 use super::say;
 use crate::admin::ArchivedView;
-use crate::cli::network::Keys;
 use crate::engine::archive::Standing;
 use crate::engine::forward::{Custody, Load};
-use crate::fixture::Capture;
+use crate::harness::Keys;
+use crate::harness::{Network, interruptible, policy_line, until};
 use crate::ledger::Ledger;
 use crate::model::{Encoding, Item, ItemKind, Options, Parts, Payload, Protection, Timestamp};
 use crate::net::body::{Budget, Inbound};
 use crate::net::server::{self, Handler, Request, Response, Tasks, respond_as, respond_text};
 use crate::net::{self, Socket};
+use crate::recording::Capture;
 use crate::store::Sqlite;
 
 macro_rules! recorded {
@@ -44,16 +44,18 @@ pub async fn execute() -> anyhow::Result<()> {
 
 async fn narrate() -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (service, policy) = (listener.local_addr()?, policy_line(Protection::SignEncrypt));
+    let service = listener.local_addr()?;
+    let policy = policy_line(Protection::SignEncrypt);
     let queue = format!(
         "[nodes.branch.archive]\n[nodes.hq.queues.depot]\ndeliver = 'http://{service}/depot'\ndeliver_as = 'billing'\n{policy}"
     );
     let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
     server::serve(listener, depot.clone(), &Tasks::default());
-    let mut chain =
+    let chain =
         Network::chain(&std::env::temp_dir(), Encoding::Binary, Keys::Issued, &queue).await?;
-    let (mut branch, to, options) =
-        (chain.client("branch")?, "depot@hq".parse()?, Options::default());
+    let mut branch = chain.client("branch")?;
+    let to = "depot@hq".parse()?;
+    let options = Options::default();
     say!(
         "Three nodes are running with keys: branch > hub < hq. A SOAP service stands behind hq.\n"
     );
@@ -69,7 +71,7 @@ async fn narrate() -> anyhow::Result<()> {
         start.elapsed().as_millis()
     );
 
-    chain.kill("hq").await?;
+    chain.kill("hq")?;
     say!("2. hq is killed. branch still takes messages:");
     for (source, recording) in ORDERS {
         let payload = payload_of(recording)?;
@@ -80,7 +82,7 @@ async fn narrate() -> anyhow::Result<()> {
     say!("   The service has seen {} of them.\n", depot.received().len() - 1);
 
     say!("3. hub is killed too, and its disk is read. This is all that a relay can see:");
-    let held = seize_hub(&mut chain).await?;
+    let held = seize_hub(&chain).await?;
     for Item { label, cargo } in &held {
         let ciphertext = cargo.payload.clone().unwrap_or_default();
         ensure!(
@@ -113,13 +115,14 @@ async fn narrate() -> anyhow::Result<()> {
         start.elapsed().as_millis(),
         ORDERS.len()
     );
-    survive_the_destination(&mut chain, &depot).await?;
+    survive_the_destination(&chain, &depot).await?;
     say!("Next: waystation up topology/chain.toml");
     Ok(())
 }
 
-async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::Result<()> {
-    let (mut branch, to) = (chain.client("branch")?, "depot@hq".parse()?);
+async fn survive_the_destination(chain: &Network, depot: &Depot) -> anyhow::Result<()> {
+    let mut branch = chain.client("branch")?;
+    let to = "depot@hq".parse()?;
     until("branch to hear that the service has them", async || {
         let archived: Vec<ArchivedView> = chain.admin("branch")?.get(&["archive"]).await?;
         Ok(archived.iter().filter(|it| it.state == Standing::Processed).count() == ORDERS.len())
@@ -144,8 +147,9 @@ async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::
     say!(
         "5. Two more orders wait in hq's queue, which is paused. hq has confirmed them. Now hq's disk is wiped."
     );
-    let (before, start) = (depot.received().len(), Instant::now());
-    chain.kill("hq").await?;
+    let before = depot.received().len();
+    let start = Instant::now();
+    chain.kill("hq")?;
     chain.wipe("hq")?;
     chain.launch("hq").await?;
     until("the refill", async || Ok(depot.received().len() >= before + orders.len())).await?;
@@ -160,12 +164,12 @@ async fn survive_the_destination(chain: &mut Network, depot: &Depot) -> anyhow::
 }
 
 /// Kills the hub once it has all of the orders, and gives them as its store has them.
-async fn seize_hub(chain: &mut Network) -> anyhow::Result<Vec<Item<Parts>>> {
+async fn seize_hub(chain: &Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
-        chain.kill("hub").await?;
-        let (mut ledger, now) =
-            (Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?)), Timestamp::default());
+        chain.kill("hub")?;
+        let mut ledger = Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?));
+        let now = Timestamp::default();
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,
             |_| true,

@@ -9,8 +9,8 @@ use anyhow::Context;
 use super::say;
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::{compact, transfer, unwrap};
-use crate::fixture::Capture;
 use crate::model::{Address, Encoding, Form, Item, Message, NodeName, Parts, Payload};
+use crate::recording::Capture;
 use crate::security::codec::Codec;
 use crate::security::{Keyring, NodeFolder};
 use crate::soap::outline::{outline, outline_element};
@@ -130,7 +130,8 @@ impl Inspector {
                 "To open every transfer, capture a link with encoding = \"text\".",
             );
         }
-        let (me, is_sealed) = (&item.label.destination, item.cargo.form == Form::Sealed);
+        let me = &item.label.destination;
+        let is_sealed = item.cargo.form == Form::Sealed;
         let keys = if is_sealed { self.keyring(me)? } else { None };
         if is_sealed && keys.is_none() {
             return print(

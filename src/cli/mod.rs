@@ -1,4 +1,6 @@
 //! The command line: one file for each subcommand.
+//!
+//! It owns flags, printing and exit codes. It may use every other folder, and none uses it.
 
 mod admin;
 mod bench;
@@ -12,7 +14,6 @@ mod enrol;
 mod import;
 mod inspect;
 mod keys;
-mod network;
 mod operate;
 mod outcome;
 mod publish;
@@ -27,7 +28,6 @@ mod store;
 mod subscribe;
 mod table;
 mod up;
-mod usage;
 mod verify;
 
 use std::io::IsTerminal;
@@ -142,7 +142,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Run(_) | Command::Up(_) | Command::Store(_)) {
         // Stores, backups and logs hold other people's messages.
-        rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+        crate::platform::process::make_new_files_private();
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = match command {
@@ -192,7 +192,7 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Like `println`, but a closed pipe is an error and not a panic.
+/// Prints a line, but a closed pipe is an error and not a panic.
 macro_rules! say {
     ($($text:tt)*) => {
         std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes())?

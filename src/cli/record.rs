@@ -8,15 +8,18 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::admin::{Admin, AdminFlags};
-use super::{run, say};
+use super::admin::AdminFlags;
+use super::say;
 use crate::admin::{HEADER_VALUES, Recorded};
+use crate::client::admin::Admin;
 use crate::edge::http::judge_answer;
 use crate::engine::queue::Verdict;
-use crate::files::read_secret;
-use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{Address, Cause, Invalid, parse_duration};
 use crate::net;
+use crate::platform::files::read_secret;
+use crate::platform::process;
+use crate::recording::Capture;
+use crate::replay::fixture::{FixtureWriter, Masks};
 use crate::topology::EndpointMode;
 
 #[derive(clap::Args)]
@@ -47,7 +50,8 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { address, out, count, duration, user, password_file, masks, admin }: Arguments,
 ) -> anyhow::Result<()> {
-    let (mut admin, stop) = (admin.connect()?, run::on_signal()?);
+    let mut admin = admin.connect()?;
+    let stop = process::stop_request()?;
     if let Some((user, file)) = user.zip(password_file) {
         let credentials = net::client::basic(&user, &read_secret(&file)?);
         net::add_header(&mut admin.http.settings.headers, "waystation-receiver", &credentials);
@@ -74,7 +78,8 @@ async fn record(
     count: usize,
 ) -> anyhow::Result<()> {
     let mut reply = admin.stream(&["record", address.node.as_str(), address.name.as_str()]).await?;
-    let (mut steps, mut unanswered) = (HashMap::new(), std::collections::HashSet::new());
+    let mut steps = HashMap::new();
+    let mut unanswered = std::collections::HashSet::new();
     eprintln!("recording {address}");
     let capture = |http: String| Capture::parse(STANDARD.decode(http)?.into());
     while writer.count() < count || !unanswered.is_empty() {
@@ -116,7 +121,7 @@ pub fn ask_for_header_values(admin: &mut Admin) {
     net::add_header(&mut admin.http.settings.headers, HEADER_VALUES, "show");
 }
 
-/// `None`, and a warning, for what cannot be masked.
+/// What cannot be masked is left out, with a warning.
 pub fn or_left_out<T>(
     written: anyhow::Result<T>,
     what: std::fmt::Arguments,

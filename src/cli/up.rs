@@ -7,9 +7,10 @@ use anyhow::Context;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::run::{ExposureFlag, become_server};
+use super::run::ExposureFlag;
 use crate::daemon;
 use crate::daemon::{Addresses, Launch, Sources};
+use crate::platform::process::become_server;
 use crate::topology::Topology;
 
 #[derive(clap::Args)]
@@ -44,7 +45,8 @@ pub async fn execute(Arguments { file, data, keys, exposure }: Arguments) -> any
             exposure: exposure.get(),
             stand_in: None,
         };
-        let (span, stop) = (tracing::info_span!("node", %name), stop.clone());
+        let span = tracing::info_span!("node", %name);
+        let stop = stop.clone();
         let node = async move {
             // When one node fails, all stop: half a network would only puzzle its user.
             let _all_stop = stop.clone().drop_guard();

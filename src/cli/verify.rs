@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::say;
 use crate::envelope::statement::hex;
-use crate::files::read_text;
 use crate::model::{Ending, Statement};
+use crate::platform::files::read_text;
 use crate::security::authority::OWN_CA;
 use crate::security::material::{Material, certificates_in, lists_in};
 use crate::security::{Trust, verify_proof};
@@ -90,8 +90,9 @@ pub fn execute(Arguments { proof, ca, payload, revoked, signer }: Arguments) -> 
 }
 
 fn digest_of(path: &Path) -> std::io::Result<[u8; 32]> {
-    let (mut file, mut digest, mut page) =
-        (std::fs::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let mut file = std::fs::File::open(path)?;
+    let mut digest = Sha256::new();
+    let mut page = vec![0; 1 << 16];
     while let count @ 1.. = file.read(&mut page)? {
         digest.update(&page[..count]);
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +17,7 @@ use crate::ledger::Storage;
 use crate::net::server::Tasks;
 use crate::node::{OperatorHandle, Writer};
 use crate::peer::Peers;
+use crate::platform::process::ReloadRequests;
 use crate::service::{ActiveConfig, Service};
 
 /// How long requests and pushes that are under way get to finish.
@@ -26,7 +26,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 pub struct ActiveNode {
     pub service: Arc<Service>,
     writer: Writer,
-    hangups: Signal,
+    hangups: ReloadRequests,
 }
 
 impl ActiveNode {
@@ -36,9 +36,10 @@ impl ActiveNode {
         store: Box<dyn Storage>,
         stop: &CancellationToken,
     ) -> anyhow::Result<Self> {
-        let hangups = signal(SignalKind::hangup())?;
+        let hangups = ReloadRequests::listen()?;
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-        let (live, ended) = (Arc::<Live>::default(), tasks.stopping.clone().drop_guard());
+        let live = Arc::<Live>::default();
+        let ended = tasks.stopping.clone().drop_guard();
         let writer =
             Writer::start(launch.node.clone(), config.rights.clone(), live.clone(), store, ended)?;
         let service = Service::start(config, writer.node.clone(), live, &launch.data, tasks);
@@ -46,9 +47,10 @@ impl ActiveNode {
         Ok(Self { service, writer, hangups })
     }
 
-    /// Until the node is stopped, or its writer ends.
+    /// Serves until the node is stopped, or its writer ends.
     pub async fn serve(&mut self, launch: &Launch, listeners: &Listeners) -> anyhow::Result<()> {
-        let (service, node) = (self.service.clone(), self.writer.node.clone());
+        let service = self.service.clone();
+        let node = self.writer.node.clone();
         if service.config().has_keys() {
             service
                 .reconfigure(service.prepare(ActiveConfig::clone(&service.config())).await?)
@@ -63,7 +65,8 @@ impl ActiveNode {
             let edge = describer.clone();
             async move { edge.describe(&queue).await }
         }));
-        let ((reloads, mut reload_requests), data) = (mpsc::channel(1), launch.data.clone());
+        let (reloads, mut reload_requests) = mpsc::channel(1);
+        let data = launch.data.clone();
         let tokens = Tokens::open(&data)?;
         let node = OperatorHandle::new(node);
         let admin =
@@ -77,7 +80,7 @@ impl ActiveNode {
                 Some(()) = self.hangups.recv() => {
                     let reloaded = workers.reload(&launch.sources).await;
                     let outcome = reloaded.map_or_else(|error| format!("refused: {error:#}"), |()| "done".into());
-                    service.audit.record_for_operator("operator-change", "SIGHUP", outcome);
+                    service.audit.record_for_operator("operator-change", ReloadRequests::NAME, outcome);
                 }
             }
         }

@@ -1,4 +1,6 @@
 //! A running node: its listeners, links and pushes, around the single writer.
+//!
+//! It opens the store and the ports, joins the other folders, and decides nothing about a message.
 
 mod active;
 mod listeners;
@@ -11,14 +13,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::ensure;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::active::ActiveNode;
 use self::listeners::Listeners;
 use crate::admin;
-use crate::files::read_text;
 use crate::model::NodeName;
+use crate::platform::files::read_text;
+use crate::platform::process::ReloadRequests;
 use crate::security::folder::{NodeFolder, Readers, write};
 use crate::service::ActiveConfig;
 use crate::store::{self, Access, Sqlite};
@@ -32,7 +34,7 @@ pub struct Launch {
     pub node: NodeName,
     pub data: PathBuf,
     pub exposure: Exposure,
-    /// For a replay: it gets every request that is meant for a service.
+    /// In a replay, this address gets every request that is meant for a service.
     pub stand_in: Option<std::net::SocketAddr>,
 }
 
@@ -46,8 +48,8 @@ pub enum Exposure {
 /// Runs a node until `stop`, and then drains it.
 pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> {
     let Launch { topology, sources, node: me, data, exposure, .. } = &launch;
-    // From here on SIGHUP does not end the process.
-    let _hangups = signal(SignalKind::hangup())?;
+    // From here on, a request to reload does not end the process.
+    let _hangups = ReloadRequests::listen()?;
     let settings = topology.node(me)?;
     for (key, address) in settings.listeners() {
         ensure!(
@@ -60,7 +62,9 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
     let config = Arc::new(ActiveConfig::load(me, topology.clone(), sources.keys.as_deref())?);
     let listen = async || {
         let listeners = Listeners::bind(settings).await?;
-        settings.admin.iter().try_for_each(|admin| announce(data, me, admin, sources))?;
+        if let Some(admin) = &settings.admin {
+            announce(data, me, admin, sources)?;
+        }
         anyhow::Ok(listeners)
     };
     if Access::of(topology, me)?.is_some() {
@@ -85,9 +89,9 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
 /// Leaves in the data folder what the command line needs to reach the operator API.
 fn announce(data: &Path, me: &NodeName, admin: &HostPort, sources: &Sources) -> anyhow::Result<()> {
     let keys = sources.keys.clone().map(NodeFolder).filter(|_| !admin.is_loopback());
-    keys.iter().try_for_each(|keys| {
-        write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)
-    })?;
+    if let Some(keys) = &keys {
+        write(&data.join("ca.pem"), &read_text(&keys.ca())?, Readers::Anyone)?;
+    }
     write(&data.join(admin::NODE_FILE), &format!("{me}\n"), Readers::Anyone)?;
     let host = if admin.is_wildcard() { "localhost".into() } else { admin.host.to_string() };
     let scheme = if keys.is_some() { "https" } else { "http" };

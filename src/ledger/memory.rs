@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Changes, Row, Space, Span, Storage, StoreError, Tables, Upkeep};
+use super::{
+    Changes, LogUpkeep, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError, Tables,
+    Tidiness, Upkeep,
+};
 
 #[derive(Clone, Default)]
 pub struct Disk {
     pub tables: BTreeMap<&'static str, BTreeMap<Vec<u8>, Vec<u8>>>,
     pub bodies: BTreeMap<u64, Bytes>,
     pub fails_next_commit: bool,
-    /// For the bytes of its bodies.
+    /// The most bytes of bodies that it holds.
     pub capacity: Option<u64>,
-    /// By something else.
+    /// Something else has filled the disk.
     pub is_filled: bool,
 }
 
@@ -56,14 +60,62 @@ impl Upkeep for MemoryStorage {
 
     fn space(&self) -> Option<Space> {
         let disk = self.disk();
-        let (capacity, used) =
-            (disk.capacity?, disk.bodies.values().map(|body| body.len() as u64).sum());
+        let capacity = disk.capacity?;
+        let used = disk.bodies.values().map(|body| body.len() as u64).sum();
         Some(Space {
             free: if disk.is_filled { 0 } else { capacity.saturating_sub(used) },
             capacity,
             disk: u64::MAX,
         })
     }
+
+    fn heartbeat(&self) -> Option<Duration> {
+        None
+    }
+
+    fn confirm(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn exempt(&mut self, _bytes: u64) {}
+
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
+        Ok(Scrubbing::Done { remains: None })
+    }
+
+    fn close(&mut self) {}
+
+    fn has_room_for(&mut self, bytes: u64) -> bool {
+        self.space().is_none_or(|space| bytes <= space.free)
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.shortage().is_some()
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("memory has no file to copy".into()))
+    }
+}
+
+impl LogUpkeep for MemoryStorage {
+    fn failure(&self) -> Option<&StoreError> {
+        None
+    }
+
+    fn owes_checkpoint(&self) -> bool {
+        false
+    }
+
+    fn checkpoint_some(&mut self) {}
 }
 
 impl Storage for MemoryStorage {

@@ -10,7 +10,7 @@ use super::{RowKey, Span};
 /// A key and its value.
 pub type Row = (Vec<u8>, Vec<u8>);
 
-/// By a table's name.
+/// One value for each table, found by the table's name.
 pub type ByTable<T> = HashMap<&'static str, T, hashlink::DefaultHashBuilder>;
 
 pub trait Tables: Send {
@@ -24,91 +24,71 @@ pub trait Tables: Send {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError>;
 
-    /// `None` too if it fails its checksum.
+    /// A body that fails its checksum counts as missing.
     fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError>;
 }
 
-pub trait Storage: Tables + Upkeep {
+pub trait Storage: Tables + LogUpkeep {
     /// Applies all the changes or none, and returns only when they would survive a power cut.
     fn commit(&mut self, changes: Changes) -> Result<(), StoreError>;
 }
 
-/// What a store needs besides reads and commits.
+/// What a database needs besides reads and commits. No method has a default, so that a store which
+/// wraps another cannot forget to pass one on.
 pub trait Upkeep {
-    /// If another process can take it over: how often `commit` or `confirm` must be called to keep it.
-    fn heartbeat(&self) -> Option<std::time::Duration> {
-        None
-    }
+    /// How often `commit` or `confirm` must be called, if another process can take the store over.
+    fn heartbeat(&self) -> Option<std::time::Duration>;
 
     /// Succeeds only if it is still this process's own.
-    fn confirm(&mut self) -> Result<(), StoreError> {
-        Ok(())
-    }
+    fn confirm(&mut self) -> Result<(), StoreError>;
 
     /// Why it should be given no new messages, if that is so.
-    fn shortage(&self) -> Option<&'static str> {
-        None
-    }
+    fn shortage(&self) -> Option<&'static str>;
 
-    /// Why its last write failed, until one succeeds. `tidy` tries again.
-    fn failure(&self) -> Option<&StoreError> {
-        None
-    }
+    /// The space as it was last measured, or `None` if the store knows of no limit.
+    fn space(&self) -> Option<Space>;
 
-    /// As it was last measured. `None` if it has no limit that it knows of.
-    fn space(&self) -> Option<Space> {
-        None
-    }
-
-    /// So many of its bytes are an archive's, which has a quota of its own.
-    fn exempt(&mut self, _bytes: u64) {}
+    /// Tells it that so many of its bytes are an archive's, which has a quota of its own.
+    fn exempt(&mut self, bytes: u64);
 
     /// It may take the time to measure again.
-    fn has_room_for(&mut self, bytes: u64) -> bool {
-        self.space().is_none_or(|space| bytes <= space.free)
-    }
+    fn has_room_for(&mut self, bytes: u64) -> bool;
 
     /// It holds from well before a shortage.
-    fn is_nearly_full(&self) -> bool {
-        self.shortage().is_some()
-    }
+    fn is_nearly_full(&self) -> bool;
 
-    /// Unless `checkpoint_some` is called until this ends, some commit will have to do it all at once.
-    fn owes_checkpoint(&self) -> bool {
-        false
-    }
+    /// Takes one short step in giving free space back, for when the node has nothing else to do.
+    fn tidy(&mut self) -> Tidiness;
 
-    fn checkpoint_some(&mut self) {}
-
-    /// One short step of giving free space back, for when the node has nothing else to do.
-    fn tidy(&mut self) -> Tidiness {
-        Tidiness::Done
-    }
-
-    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
-        Err(StoreError::Failed("back this store up with its database's own tools".into()))
-    }
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError>;
 
     /// Until `scrub`, what it deletes is overwritten.
-    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
-        Ok(())
-    }
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError>;
 
     /// Takes one short step in clearing its files of all that it has deleted.
-    fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
-        Ok(Scrubbing::Done { remains: None })
-    }
+    fn scrub(&mut self) -> Result<Scrubbing, StoreError>;
 
-    /// For a stop that is not a crash.
-    fn close(&mut self) {}
+    /// Readies the store for a stop that is not a crash.
+    fn close(&mut self);
 }
 
-/// In bytes, up to the point of a shortage.
+/// What the log in front of a database needs as well.
+pub trait LogUpkeep: Upkeep {
+    /// Why its last write failed, until one succeeds. `tidy` tries again.
+    fn failure(&self) -> Option<&StoreError>;
+
+    /// Unless `checkpoint_some` is called until this ends, some commit will have to do it all at once.
+    fn owes_checkpoint(&self) -> bool;
+
+    fn checkpoint_some(&mut self);
+}
+
+/// A store's room in bytes, up to the point of a shortage.
 #[derive(Clone, Copy, Default)]
 pub struct Space {
     pub free: u64,
     pub capacity: u64,
-    /// Whatever its quota.
+    /// The size of the disk, whatever the store's quota.
     pub disk: u64,
 }
 
@@ -143,14 +123,14 @@ pub enum StoreError {
          nothing was removed, so run the release that wrote it, or see `waystation store dump`"
     )]
     Undecodable { table: &'static str, cause: String },
-    /// For good: another process may be using it.
+    /// The store is lost for good, since another process may be using it.
     #[error("this process has lost its store: {0}")]
     Lost(String),
 }
 
 #[derive(Debug)]
 pub enum Change<V> {
-    /// Of a row that the storage does not have.
+    /// This writes a row that the storage does not have.
     Insert(V),
     Put(V),
     Delete,
@@ -215,7 +195,8 @@ impl Changes {
         Self { rows: rows.collect(), bodies: take(&mut self.bodies, parts) }
     }
 
-    /// All that `take_writes` would take. The storage may then come to have those rows at any time.
+    /// Copies all that `take_writes` would take. The storage may then come to have those rows at
+    /// any time.
     pub fn copy_writes(&mut self, tables: impl Iterator<Item = &'static str>) -> Self {
         type Map<K> = BTreeMap<K, Change<Bytes>>;
         fn copy<K: Ord + Clone>(changes: &mut Map<K>) -> Map<K> {
@@ -237,7 +218,8 @@ impl Changes {
     /// Adds later changes, and takes over from `older` what it has under the same keys.
     pub fn absorb(&mut self, later: Self, older: &mut Self) {
         fn merge<K: Ord + Clone, V>(
-            [into, older]: [&mut BTreeMap<K, Change<V>>; 2],
+            into: &mut BTreeMap<K, Change<V>>,
+            older: &mut BTreeMap<K, Change<V>>,
             later: BTreeMap<K, Change<V>>,
         ) {
             // Most new keys are higher than any before, and need no search.
@@ -251,12 +233,9 @@ impl Changes {
             }
         }
         for (table, rows) in later.rows {
-            merge(
-                [self.rows.entry(table).or_default(), older.rows.entry(table).or_default()],
-                rows,
-            );
+            merge(self.rows.entry(table).or_default(), older.rows.entry(table).or_default(), rows);
         }
-        merge([&mut self.bodies, &mut older.bodies], later.bodies);
+        merge(&mut self.bodies, &mut older.bodies, later.bodies);
     }
 
     /// The rows that `stored` gives, as they will be after these changes.

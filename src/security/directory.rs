@@ -8,7 +8,7 @@ use minicbor::bytes::ByteVec;
 use sha2::{Digest, Sha256};
 
 use super::identity::PrivateKey;
-use super::trust::{Attributed, Pruned, Standing};
+use super::trust::{Attributed, CertificateStanding, Pruned};
 use super::{Certificate, RevocationList, Trust, VerifyError};
 use crate::model::{Bulletin, Edition, NodeName, Principal, Subject, Timestamp, Token};
 use crate::topology::Topology;
@@ -26,7 +26,7 @@ pub enum BulletinSource {
 struct Entry {
     edition: Edition,
     bulletin: Bulletin,
-    /// Of an announcement, its signer's first.
+    /// An announcement's certificates, with its signer's first.
     certificates: Vec<Certificate>,
 }
 
@@ -40,7 +40,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// With the lists that `trust` has.
+    /// The directory starts with the lists that `trust` has.
     pub(super) fn new(trust: &mut Trust) -> Self {
         let mut directory = Self {
             entries: BTreeMap::new(),
@@ -57,9 +57,11 @@ impl Directory {
         &mut self,
         bulletins: Vec<Bulletin>,
         source: BulletinSource,
-        (trust, topology): (&mut Trust, &Topology),
+        trust: &mut Trust,
+        topology: &Topology,
     ) -> Vec<VerifyError> {
-        let (mut refused, mut announcements) = (Vec::new(), Vec::new());
+        let mut refused = Vec::new();
+        let mut announcements = Vec::new();
         // Lists first, since they may undo an announcement that stands in the way of a true one.
         for bulletin in bulletins {
             match bulletin {
@@ -71,7 +73,7 @@ impl Directory {
         }
         self.review(trust);
         for announcement in announcements {
-            refused.extend(self.learn_announcement(announcement, source, (trust, topology)).err());
+            refused.extend(self.learn_announcement(announcement, source, trust, topology).err());
         }
         // A list of the folder's may have waited for its CA to be announced.
         if !self.strange_issuers.is_empty() {
@@ -105,7 +107,7 @@ impl Directory {
                 entry
                     .certificates
                     .first()
-                    .is_none_or(|signer| trust.standing(signer) != Standing::Revoked)
+                    .is_none_or(|signer| trust.standing(signer) != CertificateStanding::Revoked)
             });
         }
         self.strange_issuers = strangers.iter().map(|list| list.issuer.to_string()).collect();
@@ -116,7 +118,8 @@ impl Directory {
         &mut self,
         bulletin: Bulletin,
         source: BulletinSource,
-        (trust, topology): (&mut Trust, &Topology),
+        trust: &mut Trust,
+        topology: &Topology,
     ) -> Result<(), VerifyError> {
         let Bulletin::Announcement { node, edition, certificates, signature } = &bulletin else {
             return Ok(());
@@ -160,7 +163,7 @@ impl Directory {
         Ok(())
     }
 
-    /// `None` if that is what the directory says already.
+    /// Makes an announcement, unless the directory says the same already.
     pub(super) fn announce(
         &self,
         node: &NodeName,

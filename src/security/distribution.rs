@@ -14,7 +14,7 @@ use super::identity::PrivateKey;
 use super::material::{Material, certificates_in, key_in, lists_in};
 use super::password::Password;
 use super::public::PublicFiles;
-use super::trust::Standing;
+use super::trust::CertificateStanding;
 use super::{Certificate, Keyring};
 use crate::model::{NodeName, Principal};
 use crate::topology::Topology;
@@ -61,7 +61,7 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    /// All but those that make their own keys.
+    /// Lists every principal but those that make their own keys.
     fn principals(&self) -> Vec<Principal> {
         self.topology.principals().filter(|it| !self.ca.is_enrolled(it.node())).collect()
     }
@@ -96,10 +96,8 @@ impl Keeper<'_> {
     fn keep_own(&mut self, authority: &Authority, orders: &Orders) -> anyhow::Result<()> {
         for principal in self.principals() {
             let files = self.ca.node(principal.node()).of(&principal);
-            let (name, hosts) = (
-                self.topology.certificate_name(&principal),
-                self.topology.hosts_in_certificate(&principal),
-            );
+            let name = self.topology.certificate_name(&principal);
+            let hosts = self.topology.hosts_in_certificate(&principal);
             let reason = match files.read_certificate()? {
                 _ if orders.renew.contains(&principal) => "renewed",
                 None => "new",
@@ -141,7 +139,9 @@ impl Keeper<'_> {
             }
         }
         self.refuse(&faults)?;
-        let (folders, mut unusable, mut revoked) = (self.node_files()?, Vec::new(), Vec::new());
+        let folders = self.node_files()?;
+        let mut unusable = Vec::new();
+        let mut revoked = Vec::new();
         for (node, public) in &folders {
             let keys = match Keyring::assemble(&self.ca.node(node), public, node, self.topology) {
                 Ok(keys) => keys,
@@ -154,9 +154,11 @@ impl Keeper<'_> {
                 let fault =
                     keys.trust().check(certificate, Duration::ZERO).err().map(|it| it.to_string());
                 match keys.trust().standing(certificate) {
-                    Standing::Unacceptable => unusable.extend(fault),
+                    CertificateStanding::Unacceptable => unusable.extend(fault),
                     standing => {
-                        revoked.extend((standing == Standing::Revoked).then(|| principal.clone()));
+                        revoked.extend(
+                            (standing == CertificateStanding::Revoked).then(|| principal.clone()),
+                        );
                         faults.extend(fault);
                     }
                 }
@@ -209,8 +211,9 @@ impl Keeper<'_> {
 
     /// What is public, for each node: the CA, its revocations, and whom the node encrypts for.
     fn node_files(&self) -> anyhow::Result<BTreeMap<NodeName, PublicFiles>> {
-        let (network, mut certificates, mut earlier) =
-            (self.network_files()?, BTreeMap::new(), Vec::new());
+        let network = self.network_files()?;
+        let mut certificates = BTreeMap::new();
+        let mut earlier = Vec::new();
         let trust = network.trust()?;
         for principal in self.topology.principals() {
             let files = self.ca.node(principal.node()).of(&principal);
@@ -218,7 +221,7 @@ impl Keeper<'_> {
                 .ca
                 .issued(&principal)?
                 .into_iter()
-                .filter(|it| trust.standing(it) == Standing::Good);
+                .filter(|it| trust.standing(it) == CertificateStanding::Good);
             let latest = issued.max_by_key(|it| it.begins);
             certificates.extend(latest.or(files.read_certificate()?).map(|it| (principal, it)));
             for path in files.retired("pem")? {

@@ -39,7 +39,7 @@ fn random_secret() -> Result<[u8; 32], VerifyError> {
 pub struct SealingKey {
     key: LessSafeKey,
     algorithm: Algorithm,
-    /// Counted, so no two messages share a nonce however many there are.
+    /// Nonces are counted, so no two messages share one however many there are.
     nonces: AtomicU64,
     wrapped: Vec<(Principal, Vec<u8>)>,
 }
@@ -62,7 +62,8 @@ impl SealingKey {
 
     /// One that is wrapped for nobody, since its secret will travel inside a seal.
     pub fn with_secret() -> Result<([u8; 32], Self), VerifyError> {
-        let (secret, algorithm) = (random_secret()?, Algorithm::Aes256Gcm);
+        let secret = random_secret()?;
+        let algorithm = Algorithm::Aes256Gcm;
         Ok((
             secret,
             Self {

@@ -37,7 +37,8 @@ pub fn request(
     }
     let principals = Vec::from_iter(topology.principals().filter(|it| it.node() == node));
     principals.iter().try_for_each(|it| Password::refuse_weak(&folder.of(it)))?;
-    let (mut requests, mut done) = (String::new(), Vec::new());
+    let mut requests = String::new();
+    let mut done = Vec::new();
     for principal in &principals {
         let files = folder.of(principal);
         // An earlier request may be with the CA now, so its key stays.
@@ -68,7 +69,7 @@ pub fn request(
     Ok((all, done))
 }
 
-/// Of a request, only the key and the common name are believed.
+/// A request for a certificate. Only its key and its common name are believed.
 pub struct Request {
     pub principal: Principal,
     key: Vec<u8>,
@@ -97,8 +98,8 @@ impl Request {
                 .iter()
                 .map(|it| Self::of(it, topology))
                 .collect::<anyhow::Result<Vec<_>>>()?;
-            let (node, mut seen) =
-                (expected.unwrap_or(requests[0].principal.node()), BTreeSet::new());
+            let node = expected.unwrap_or(requests[0].principal.node());
+            let mut seen = BTreeSet::new();
             for Self { principal, .. } in &requests {
                 ensure!(
                     principal.node() == node,
@@ -136,14 +137,15 @@ pub fn sign(
     out: &Path,
 ) -> anyhow::Result<Option<String>> {
     let made = Authority::create(ca)?;
-    let (authority, mut answer) = (Authority::require(ca, "sign")?, String::new());
+    let authority = Authority::require(ca, "sign")?;
+    let mut answer = String::new();
     for request in requests {
         let certificate = authority.issue(topology, &request.principal, request)?;
         authority.record(&request.principal, &certificate)?;
         answer += &certificate.pem();
     }
     for file in [ca.file("pem"), ca.file("crl")].iter().filter(|file| file.exists()) {
-        answer += &crate::files::read_text(file)?;
+        answer += &crate::platform::files::read_text(file)?;
     }
     write(&std::path::absolute(out)?, &answer, Readers::Anyone).map(|()| made)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -11,8 +10,9 @@ use sha2::{Digest, Sha256};
 use super::Certificate;
 use super::identity::PrivateKey;
 use super::material::{certificate_in, key_in};
-use crate::files;
 use crate::model::{Address, Name, NodeName, Principal, Token};
+use crate::platform::files;
+pub use crate::platform::files::Readers;
 
 pub struct NodeFolder(pub PathBuf);
 
@@ -133,7 +133,7 @@ impl KeyFiles {
     }
 }
 
-/// Not its serial number, which two CAs may both have given.
+/// Names it by its digest, since two CAs may have given the same serial number.
 pub fn file_name_of(certificate: &Certificate) -> String {
     format!("{}.pem", Token::of_digest(Sha256::digest(&certificate.der).into()))
 }
@@ -147,7 +147,7 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// None, if there is no such folder.
+/// A folder that does not exist has no files.
 pub fn files_in(folder: &Path, extension: &str) -> anyhow::Result<Vec<PathBuf>> {
     if !folder.exists() {
         return Ok(Vec::new());
@@ -171,12 +171,6 @@ pub fn read<T, E: Into<anyhow::Error>>(
     parsed.with_context(|| format!("cannot use {}", path.display()))
 }
 
-#[derive(Clone, Copy)]
-pub enum Readers {
-    Owner = 0o600,
-    Anyone = 0o644,
-}
-
 /// Replaces the file in one step, and leaves one that is right already untouched.
 pub fn write(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
     if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
@@ -187,7 +181,7 @@ pub fn write(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
         files::create_private_folder(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(PermissionsExt::from_mode(readers as u32))?;
+        files::set_readers(file.as_file(), readers)?;
         files::persist(file, path)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))

@@ -21,7 +21,7 @@ use super::cache::Cache;
 use super::directory::{BulletinSource, Directory};
 use super::identity::Identity;
 use super::public::PublicFiles;
-use super::trust::{Standing, Trust};
+use super::trust::{CertificateStanding, Trust};
 use super::{Certificate, NodeFolder, VerifyError};
 use crate::model::{Address, Bulletin, Name, NodeName, Principal, Refusal, Timestamp};
 use crate::topology::Topology;
@@ -30,7 +30,7 @@ pub use self::key_envelope::Opener;
 pub use self::proof::verify_proof;
 pub use self::sealed::{Sealed, Unsigned};
 
-/// So a certificate's expiry is noticed this late at most.
+/// A certificate is checked again this often, so its expiry is noticed this late at most.
 pub(super) const RECHECK: Duration = Duration::from_mins(10);
 
 const EXPIRY_WARNING: Duration = Duration::from_hours(30 * 24);
@@ -41,7 +41,7 @@ pub struct Keyring {
     held: Arc<Held>,
     trust: Trust,
     directory: Directory,
-    /// By digest, and by the days of age that they were allowed.
+    /// Certificates that passed, by their digest and the days of age that they were allowed.
     vouched: Cache<([u8; 32], u64), Arc<Certificate>>,
     /// Signatures that hold, since several messages may bring the same one.
     pub(super) verified: Cache<[u8; 32], ()>,
@@ -57,10 +57,8 @@ impl Keyring {
         me: &NodeName,
         topology: &Arc<Topology>,
     ) -> anyhow::Result<Self> {
-        let (keys, node) = (
-            Self::assemble(folder, &PublicFiles::read(folder)?, me, topology)?,
-            Principal::Node(me.clone()),
-        );
+        let keys = Self::assemble(folder, &PublicFiles::read(folder)?, me, topology)?;
+        let node = Principal::Node(me.clone());
         keys.trust
             .check(&keys.identity(&node)?.certificate, Duration::ZERO)
             .with_context(|| format!("cannot use {}", folder.of(&node).certificate().display()))?;
@@ -73,22 +71,24 @@ impl Keyring {
         me: &NodeName,
         topology: &Arc<Topology>,
     ) -> anyhow::Result<Self> {
-        let (held, mut trust) = (Held::read(folder, &public.peers, me, topology)?, public.trust()?);
+        let held = Held::read(folder, &public.peers, me, topology)?;
+        let mut trust = public.trust()?;
         trust.learn_intermediates(&held.issuers);
         let directory = Directory::new(&mut trust);
-        Ok(Self::new(me, topology, held.into(), (trust, directory)))
+        Ok(Self::new(me, topology, held.into(), trust, directory))
     }
 
     fn new(
         me: &NodeName,
         topology: &Arc<Topology>,
         held: Arc<Held>,
-        (trust, directory): (Trust, Directory),
+        trust: Trust,
+        directory: Directory,
     ) -> Self {
         let revoked = held
             .identities
             .iter()
-            .filter(|(_, it)| trust.standing(&it.certificate) == Standing::Revoked);
+            .filter(|(_, it)| trust.standing(&it.certificate) == CertificateStanding::Revoked);
         Self {
             revoked: revoked.map(|(principal, _)| principal.clone()).collect(),
             me: me.clone(),
@@ -109,15 +109,17 @@ impl Keyring {
         bulletins: Vec<Bulletin>,
         source: BulletinSource,
     ) -> (Option<Self>, Vec<VerifyError>) {
-        let (mut trust, mut directory) = (self.trust.clone(), self.directory.clone());
-        let mut refused = directory.learn(bulletins, source, (&mut trust, &self.topology));
+        let mut trust = self.trust.clone();
+        let mut directory = self.directory.clone();
+        let mut refused = directory.learn(bulletins, source, &mut trust, &self.topology);
         refused.extend(
             self.announcement(&directory)
                 .and_then(|own| {
                     let refused = directory.learn(
                         Vec::from_iter(own),
                         BulletinSource::Store,
-                        (&mut trust, &self.topology),
+                        &mut trust,
+                        &self.topology,
                     );
                     refused.into_iter().next().map_or(Ok(()), Err)
                 })
@@ -126,14 +128,13 @@ impl Keyring {
         );
         let is_news = directory.digest() != self.directory.digest();
         (
-            is_news.then(|| {
-                Self::new(&self.me, &self.topology, self.held.clone(), (trust, directory))
-            }),
+            is_news
+                .then(|| Self::new(&self.me, &self.topology, self.held.clone(), trust, directory)),
             refused,
         )
     }
 
-    /// `None` if the directory has it.
+    /// Makes this node's announcement, unless the directory has it.
     fn announcement(&self, directory: &Directory) -> Result<Option<Bulletin>, VerifyError> {
         let me = self.identity(&Principal::Node(self.me.clone()))?;
         let applications = self
@@ -196,7 +197,7 @@ impl Keyring {
         stale.chain(strange)
     }
 
-    /// None of it keeps a node from running.
+    /// Lists what is amiss with the keys, but does not keep the node from running.
     pub fn warnings(&self) -> Vec<String> {
         let certificates = self.own_certificates().filter_map(|(principal, certificate)| {
             if self.revoked.contains(principal) {
@@ -242,7 +243,8 @@ impl Keyring {
         })
     }
 
-    /// For a certificate in DER, with any issuers after it. One that was good `age` ago and is not revoked, whomever it names.
+    /// Checks a certificate in DER, with any issuers after it. It passes if it was good `age` ago
+    /// and is not revoked, whomever it names.
     pub fn vouch(&self, der: &[u8], age: Duration) -> Result<Arc<Certificate>, VerifyError> {
         let days = age.as_secs().div_ceil(24 * 3600);
         self.vouched.get_or_make((Sha256::digest(der).into(), days), || {
@@ -252,7 +254,7 @@ impl Keyring {
         })
     }
 
-    /// Like `vouch`, for a certificate that must be this principal's.
+    /// Does as `vouch`, for a certificate that must be this principal's.
     pub fn vouch_for(
         &self,
         principal: &Principal,
@@ -299,7 +301,7 @@ impl Keyring {
     pub fn is_revoked(&self, principal: &Principal) -> bool {
         self.candidates(principal)
             .next()
-            .is_some_and(|it| self.trust.standing(it) == Standing::Revoked)
+            .is_some_and(|it| self.trust.standing(it) == CertificateStanding::Revoked)
     }
 
     /// Gives the node's certificate too.
@@ -312,7 +314,8 @@ impl Keyring {
         &self,
         node: &NodeName,
         message: &[u8],
-        (certificate, signature): (Vec<u8>, Vec<u8>),
+        certificate: Vec<u8>,
+        signature: Vec<u8>,
     ) -> Result<(), VerifyError> {
         let certificate =
             self.vouch_for(&Principal::Node(node.clone()), &certificate, Duration::MAX)?;

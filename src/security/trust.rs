@@ -27,7 +27,7 @@ pub struct Trust {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum CertificateStanding {
     Good,
     Revoked,
     OutOfDate,
@@ -85,7 +85,7 @@ impl Trust {
         }
     }
 
-    /// `None` unless a root, or a CA under one, has signed it. `shown` may complete the chain.
+    /// Finds the root, or the CA under one, that has signed the list. `shown` may complete the chain.
     pub fn attribute(
         &self,
         list: &Arc<RevocationList>,
@@ -194,7 +194,7 @@ impl Trust {
         })
     }
 
-    /// Like `check_at`, whatever this machine's clock says.
+    /// Does as `check_at`, whatever this machine's clock says.
     pub fn check_undated(
         &self,
         certificate: &Certificate,
@@ -202,17 +202,17 @@ impl Trust {
         self.check_at(certificate, within_dates(certificate))
     }
 
-    pub fn standing(&self, certificate: &Certificate) -> Standing {
+    pub fn standing(&self, certificate: &Certificate) -> CertificateStanding {
         match self.verify(certificate, within_dates(certificate)) {
             Ok(_) if (certificate.begins..=certificate.expires).contains(&SystemTime::now()) => {
-                Standing::Good
+                CertificateStanding::Good
             }
             Ok(_)
             | Err(webpki::Error::CertExpired { .. } | webpki::Error::CertNotValidYet { .. }) => {
-                Standing::OutOfDate
+                CertificateStanding::OutOfDate
             }
-            Err(webpki::Error::CertRevoked) => Standing::Revoked,
-            Err(_) => Standing::Unacceptable,
+            Err(webpki::Error::CertRevoked) => CertificateStanding::Revoked,
+            Err(_) => CertificateStanding::Unacceptable,
         }
     }
 
@@ -254,7 +254,8 @@ impl Trust {
             }
         };
         let leaf = EndEntityCert::try_from(&certificate.der)?;
-        let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::client_auth());
+        let algorithms = webpki::ALL_VERIFICATION_ALGS;
+        let usage = KeyUsage::client_auth();
         let path = leaf.verify_for_usage(
             algorithms,
             &self.anchors,

@@ -18,7 +18,7 @@ const OF_SENDER_CODES: [&str; 5] = [
 pub enum FaultCode {
     VersionMismatch,
     MustUnderstand,
-    /// `Client` in SOAP 1.1.
+    /// SOAP 1.1 calls this `Client`.
     Sender,
     /// `Server` in SOAP 1.1, and any code of a service's own making.
     Receiver,
@@ -91,7 +91,9 @@ impl Fault {
                 let upgrade = self.code == FaultCode::VersionMismatch;
                 if upgrade || relation.is_some() {
                     xml.tag("s:Header").children(|xml| {
-                        relation.iter().for_each(|relation| relation.write_fault_headers(xml));
+                        if let Some(relation) = relation {
+                            relation.write_fault_headers(xml);
+                        }
                         if upgrade {
                             write_upgrade(xml);
                         }

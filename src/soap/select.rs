@@ -28,7 +28,7 @@ pub struct Path {
 }
 
 impl Selector {
-    /// `None` if the message does not have it.
+    /// Gives the value at this path, if the message has one.
     pub fn select(&self, payload: &Payload, summary: &Summary) -> Option<String> {
         match self {
             Self::Action => summary.action.clone(),
@@ -37,7 +37,7 @@ impl Selector {
         }
     }
 
-    /// Like `select`, for a message that has not been inspected. Of a large one it takes the start.
+    /// Selects from a message that has not been inspected. It takes only the start of a large one.
     pub fn find(&self, payload: &Payload, extent: Extent) -> Option<String> {
         let start = (extent == Extent::Part).then(|| closed(payload));
         let payload = start.as_ref().unwrap_or(payload);
@@ -163,7 +163,7 @@ impl fmt::Display for Selector {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.steps[0].to_lowercase(), self.steps[1..].join("/"))?;
-        self.attribute.iter().try_for_each(|name| write!(f, "/@{name}"))
+        self.attribute.as_ref().map_or(Ok(()), |name| write!(f, "/@{name}"))
     }
 }
 

@@ -9,14 +9,14 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::database::{Listing, Pages};
-use super::progress::Progress;
+use super::progress::UpgradeProgress;
 use super::registry::{self, FORMAT, OWNER};
 use super::{commit, v1};
 use crate::engine::queue::Census;
 use crate::ledger::{AnyTable, Changes, Row, RowError, Span, read_row};
 use crate::model::NodeName;
 
-/// Enough to show the extent of it.
+/// So many faults are enough to show the extent of the damage.
 const MAX_FAULTS: usize = 100;
 
 pub struct Contents {
@@ -25,14 +25,14 @@ pub struct Contents {
     commits: usize,
     format: u32,
     /// The rows that it has not passed are in format 1.
-    upgrade: Option<Progress>,
+    upgrade: Option<UpgradeProgress>,
     /// What is wrong with the database itself.
     faults: Vec<String>,
     census: Option<Census>,
 }
 
 enum Item<'a> {
-    /// As it is stored, and in today's format.
+    /// A row comes both as it is stored and in today's format.
     Row {
         table: &'static dyn AnyTable,
         stored: &'a Row,
@@ -47,14 +47,16 @@ impl Contents {
         records: Vec<Bytes>,
         faults: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let (format, commits, mut log) = (tables.format()?, records.len(), Changes::default());
+        let format = tables.format()?;
+        let commits = records.len();
+        let mut log = Changes::default();
         registry::check_format(format)?;
         for record in records {
             log.absorb(commit::read(record)?, &mut Changes::default());
         }
         let upgrade = match format {
-            FORMAT => Progress::read(&mut *tables)?,
-            _ => Some(Progress::default()),
+            FORMAT => UpgradeProgress::read(&mut *tables)?,
+            _ => Some(UpgradeProgress::default()),
         };
         Ok(Self { tables, log, commits, format, upgrade, faults, census: None })
     }
@@ -75,7 +77,8 @@ impl Contents {
 
     /// Gives how many rows there are, and what is wrong.
     pub fn check(mut self) -> anyhow::Result<(u64, Vec<String>)> {
-        let (mut count, mut faults) = (0, std::mem::take(&mut self.faults));
+        let mut count = 0;
+        let mut faults = std::mem::take(&mut self.faults);
         let mut census = self.census.take();
         self.each(|item| {
             count += 1;
@@ -172,7 +175,7 @@ impl Item<'_> {
 }
 
 /// Reads the row of the table `owner`, in either format. `None` if it is damaged.
-pub(super) fn read_owner(row: Vec<u8>, upgrade: Option<&Progress>) -> Option<NodeName> {
+pub(super) fn read_owner(row: Vec<u8>, upgrade: Option<&UpgradeProgress>) -> Option<NodeName> {
     let row = match upgrade {
         Some(upgrade) if !upgrade.has_passed(OWNER.name, &[]) => {
             v1::convert(OWNER.name, &[], &row).ok()?.row

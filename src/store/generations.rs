@@ -11,8 +11,8 @@ use super::early_write::EarlyWrite;
 use super::registry::{self, FORMAT};
 use super::{commit, upgrade};
 use crate::ledger::{
-    ByTable, Changes, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError, Tables, Tidiness,
-    Upkeep,
+    ByTable, Changes, LogUpkeep, Row, Scrubbing, Snapshot, Space, Span, Storage, StoreError,
+    Tables, Tidiness, Upkeep,
 };
 
 /// Two generations are all that a store holds in memory, and all that a start has to read.
@@ -25,10 +25,10 @@ const MOST_SLICES: usize = 32;
 const CHECKPOINTS_WHEN_FULL: Duration = Duration::from_millis(250);
 
 pub struct Store<D> {
-    /// Of `older`, which keeps it all until then. It comes first, so that it is dropped first.
+    /// This writes `older`, which keeps its changes until then. It must be dropped before `database`.
     early_write: Option<EarlyWrite>,
     database: D,
-    /// No key is in both.
+    /// The changes of the last two generations. No key is in both.
     older: Changes,
     newer: Changes,
     /// The number of the last commit in the tables, in `older` and in `newer`.
@@ -37,14 +37,14 @@ pub struct Store<D> {
     last: u64,
     older_bytes: u64,
     newer_bytes: u64,
-    /// Of the bodies that `older` began with.
+    /// The size of the bodies that `older` began with.
     aged_body_bytes: usize,
     /// All that went into `newer`, also those that later ones have undone.
     newer_changes: usize,
     checkpointed_at: Instant,
-    /// Of `older`.
+    /// `older` is to be written in at most so many more slices.
     slices_left: usize,
-    /// Of the last append, and of the last checkpoint.
+    /// Why the last append failed, and why the last checkpoint did.
     failures: [Option<StoreError>; 2],
     /// Spares flowing traffic any query, since its tables stay empty.
     is_empty: ByTable<bool>,
@@ -118,14 +118,14 @@ impl<D: Database> Store<D> {
             && left as u64 >= self.generation_bytes() / 8
             && let Some(writer) = self.database.table_writer()
         {
-            let writes = self.older.copy_writes(registry::tables_that_may_be_ahead());
+            let writes = self.older.copy_writes(registry::tables_written_early());
             self.early_write = Some(EarlyWrite::start(writer, writes));
         }
     }
 
     fn finish_early_write(&mut self) {
         if self.early_write.take().is_some_and(EarlyWrite::wait) {
-            let written = self.older.take_writes(registry::tables_that_may_be_ahead(), 1);
+            let written = self.older.take_writes(registry::tables_written_early(), 1);
             self.forget_emptiness(&written);
         }
     }
@@ -151,8 +151,9 @@ impl<D: Database> Store<D> {
         if self.slices_left == 1 || self.older.len() <= GENERATION_CHANGES / MOST_SLICES {
             return self.checkpoint_older();
         }
-        let tables = registry::tables_that_may_be_ahead();
-        let (slice, began) = (self.older.take_writes(tables, self.slices_left), Instant::now());
+        let tables = registry::tables_written_early();
+        let slice = self.older.take_writes(tables, self.slices_left);
+        let began = Instant::now();
         if slice.len() == 0 {
             return self.checkpoint_older();
         }
@@ -244,7 +245,8 @@ impl<D: Database> Storage for Store<D> {
         let record = commit::write(&mut changes);
         self.failures[0] = self.database.append(self.last + 1, &record).err();
         self.failures[0].clone().map_or(Ok(()), Err)?;
-        let (before, late) = (self.newer_bytes, self.generation_bytes() * 2 / 3);
+        let before = self.newer_bytes;
+        let late = self.generation_bytes() * 2 / 3;
         self.remember(changes, &record);
         if (before + 1..=self.newer_bytes).contains(&late) {
             self.start_early_write();
@@ -285,25 +287,12 @@ impl<D: Database> Upkeep for Store<D> {
         self.database.is_nearly_full()
     }
 
-    fn failure(&self) -> Option<&StoreError> {
-        self.failures.iter().flatten().next()
-    }
-
     fn heartbeat(&self) -> Option<Duration> {
         self.database.heartbeat()
     }
 
     fn confirm(&mut self) -> Result<(), StoreError> {
         self.database.confirm()
-    }
-
-    fn owes_checkpoint(&self) -> bool {
-        self.newer.len() >= self.most_changes() && self.failure().is_none()
-    }
-
-    fn checkpoint_some(&mut self) {
-        // It loses nothing, and the commit that needs the room will report it.
-        let _ = self.checkpoint_slice();
     }
 
     fn tidy(&mut self) -> Tidiness {
@@ -330,5 +319,20 @@ impl<D: Database> Upkeep for Store<D> {
         if self.checkpoint_if_possible() {
             self.database.close();
         }
+    }
+}
+
+impl<D: Database> LogUpkeep for Store<D> {
+    fn failure(&self) -> Option<&StoreError> {
+        self.failures.iter().flatten().next()
+    }
+
+    fn owes_checkpoint(&self) -> bool {
+        self.newer.len() >= self.most_changes() && self.failure().is_none()
+    }
+
+    fn checkpoint_some(&mut self) {
+        // It loses nothing, and the commit that needs the room will report it.
+        let _ = self.checkpoint_slice();
     }
 }

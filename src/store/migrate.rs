@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::database::{Database, Pages};
 use super::postgres::Postgres;
 use super::{Access, Candidate, FILE, Sqlite, commit, registry};
-use crate::files;
 use crate::ledger::{ByTable, Change, Changes, Span, Upkeep, intact};
+use crate::platform::files;
 
 const PAGE: usize = 1000;
 const BODY_BYTES_AT_ONCE: usize = 8 << 20;
@@ -41,22 +41,22 @@ pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
     drop(source);
     let original = folder.join(format!("{FILE}.until-{}", jiff::Timestamp::now().as_second()));
     std::fs::remove_file(folder.join(super::sqlite::STAMP))?;
-    std::fs::rename(folder.join(FILE), &original)?;
-    files::sync_folder(folder)?;
+    files::rename(&folder.join(FILE), &original)?;
     Ok(Moved { rows, original: original.display().to_string() })
 }
 
 pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
-    let (_lock, schema) = (super::lock(folder)?, &access.schema);
+    let _lock = super::lock(folder)?;
+    let schema = &access.schema;
     ensure!(!folder.join(FILE).exists(), "{} holds a store already", folder.display());
     ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
-    let (mut source, staging) = (lead(access.clone())?, files::private_scratch_folder(folder)?);
+    let mut source = lead(access.clone())?;
+    let staging = files::private_scratch_folder(folder)?;
     let mut target = Sqlite::open(staging.path(), None)?.into_database()?;
     let rows = copy(&mut source, &mut target)?;
     target.close();
     drop(target);
-    std::fs::rename(staging.path().join(FILE), folder.join(FILE))?;
-    files::sync_folder(folder)?;
+    files::rename(&staging.path().join(FILE), &folder.join(FILE))?;
     let original = format!("{schema}$until_{}", jiff::Timestamp::now().as_second());
     source.rename(&original)?;
     Ok(Moved { rows, original: format!("the schema `{original}`") })
@@ -83,7 +83,8 @@ fn read_all(
     database: &mut impl Database,
     mut take: impl FnMut(&Changes) -> anyhow::Result<()>,
 ) -> anyhow::Result<(usize, [u8; 32])> {
-    let (mut count, mut digest) = (0, Sha256::new());
+    let mut count = 0;
+    let mut digest = Sha256::new();
     let mut take = |mut page: Changes| {
         count += page.len();
         digest.update(commit::write(&mut page));
@@ -107,7 +108,8 @@ fn read_all(
     }
     let mut after = 0;
     while let ids @ [_, ..] = &database.tables().body_ids(after, PAGE)?[..] {
-        let (mut page, mut bytes) = (Changes::default(), 0);
+        let mut page = Changes::default();
+        let mut bytes = 0;
         for &id in ids {
             let body =
                 database.tables().body(id)?.with_context(|| format!("the body {id} is damaged"))?;

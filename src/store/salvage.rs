@@ -14,9 +14,9 @@ use crate::engine::call::OpenCalls;
 use crate::engine::exchange::Backlog;
 use crate::engine::queue::{self, Audience, DeadLetters};
 use crate::engine::transfer::{Inbox, Outbox};
-use crate::files;
 use crate::ledger::{AnyTable, Change, Changes, EXTRA_HOLDERS, Ledger, PARTS, Span, Storage};
 use crate::model::{Cause, Reason};
+use crate::platform::{disk, files};
 
 const PAGE_BYTES: usize = 2 << 20;
 const MAX_NAMED: usize = 100;
@@ -30,7 +30,7 @@ pub struct Salvaged {
 pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     let lock = File::open(original.join("lock")).ok();
     ensure!(
-        lock.as_ref().is_none_or(|lock| lock.try_lock_shared().is_ok()),
+        lock.as_ref().is_none_or(|lock| disk::lock_with_other_readers(lock).is_ok()),
         "a node is running on it"
     );
     ensure!(
@@ -48,8 +48,7 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
         (files::private_scratch_folder(out)?, files::private_scratch_folder(out)?);
     let mut remains = Remains::open(original, copy.path())?;
     let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path(), None)?);
-    for table in registry::tables().filter(|table| !registry::NOT_SALVAGED.contains(&table.name()))
-    {
+    for table in registry::tables().filter(|table| table.is_salvaged()) {
         copy_rows(&mut remains, table, &mut *store)?;
     }
     let mut ledger = Ledger::open(store);
@@ -57,8 +56,7 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     let mut store = copy_bodies(&mut remains, ledger)?;
     store.close();
     drop(store);
-    std::fs::rename(staging.path().join(FILE), out.join(FILE))?;
-    files::sync_folder(out)?;
+    files::rename(&staging.path().join(FILE), &out.join(FILE))?;
     salvaged.gone.splice(..0, remains.gone);
     Ok(salvaged)
 }
@@ -68,8 +66,11 @@ fn copy_rows(
     table: &dyn AnyTable,
     store: &mut dyn Storage,
 ) -> anyhow::Result<()> {
-    let (name, upgrade) = (table.name(), remains.upgrade.take());
-    let (mut page, mut bytes, mut damaged) = (Changes::default(), 0, 0);
+    let name = table.name();
+    let upgrade = remains.upgrade.take();
+    let mut page = Changes::default();
+    let mut bytes = 0;
+    let mut damaged = 0;
     remains.rows(name, |(key, row)| {
         let row = match &upgrade {
             Some(upgrade) if !upgrade.has_passed(name, &key) => {
@@ -106,19 +107,18 @@ fn recount(ledger: &mut Ledger) -> anyhow::Result<Salvaged> {
             format!("{} of the {was} messages that the queue `{queue}` last counted", was - is)
         }));
     }
-    let (outbox, mut letters) = (Outbox::recount(ledger)?, DeadLetters::recount(ledger)?);
+    let outbox = Outbox::recount(ledger)?;
+    let mut letters = DeadLetters::recount(ledger)?;
     kept.push(format!("{} messages for other nodes", outbox.kept));
     gone.extend((outbox.gone > 0).then(|| {
         format!("{} messages for other nodes; their senders are told `damaged`", outbox.gone)
     }));
     for stray in outbox.strays {
-        let (reason, at) = (
-            Reason::new(
-                Cause::Unconfirmed,
-                "it was salvaged without its stream, so it may have arrived",
-            ),
-            stray.born,
+        let reason = Reason::new(
+            Cause::Unconfirmed,
+            "it was salvaged without its stream, so it may have arrived",
         );
+        let at = stray.born;
         letters.add(ledger, stray, reason, None, Audience { keeper: None, receivers: None }, at);
     }
     kept.push(format!("{} dead letters", letters.count()));
@@ -167,16 +167,18 @@ impl Holds {
     }
 }
 
-/// Only those that a row holds.
+/// Copies the bodies that some row holds.
 fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn Storage>> {
-    let (mut store, mut holds, mut bodiless) =
-        (ledger.into_storage(), Holds::default(), Vec::new());
+    let mut store = ledger.into_storage();
+    let mut holds = Holds::default();
+    let mut bodiless = Vec::new();
     // The parts last, once it is known whose they are.
     let others = registry::tables().filter(|table| table.name() != PARTS.name);
     for table in others.chain([&PARTS as &dyn AnyTable]) {
         let mut pages = Pages::of(table.name(), Span::all());
         while let Some(rows) = pages.next(|table, span, limit| store.rows(table, span, limit))? {
-            let (mut page, mut bytes) = (Changes::default(), 0);
+            let mut page = Changes::default();
+            let mut bytes = 0;
             for (key, row) in rows {
                 let (shown, record) = table.to_json(&key, &row)?;
                 if table.name() == PARTS.name

@@ -4,18 +4,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
-use crate::files;
+use crate::platform::{disk, files};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// Tells one store from another.
     pub store: u64,
-    /// In SQLite, how often the tables have changed. In PostgreSQL, the term.
+    /// How often the tables have changed in SQLite, or the term in PostgreSQL.
     pub revision: u64,
     /// The last commit in the tables, and the last of all.
     pub checkpointed: u64,
@@ -23,7 +22,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// `None` if it is missing or damaged.
+    /// Gives `None` if the file is missing or damaged.
     pub fn read(path: &Path) -> Option<Self> {
         let bytes = std::fs::read(path).ok()?;
         let (mut fields, sum) = bytes.split_last_chunk()?;
@@ -51,11 +50,9 @@ pub struct StampFile {
 
 impl StampFile {
     pub fn open(path: &Path, latest: Stamp) -> io::Result<Self> {
-        let (file, bytes) = (
-            File::options().write(true).create(true).truncate(false).open(path)?,
-            latest.to_bytes(),
-        );
-        file.write_all_at(&bytes, 0)?;
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let bytes = latest.to_bytes();
+        disk::write_at(&file, &bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
         file.sync_data()?;
         files::sync_folder_of(path).map(|()| Self { file, latest })
@@ -64,7 +61,7 @@ impl StampFile {
     /// What it tells of is stored whether or not this works, so it reports no failure.
     pub fn advance(&mut self, change: impl FnOnce(&mut Stamp)) {
         change(&mut self.latest);
-        let _ = self.file.write_all_at(&self.latest.to_bytes(), 0);
+        let _ = disk::write_at(&self.file, &self.latest.to_bytes(), 0);
     }
 
     pub fn sync(&self) {

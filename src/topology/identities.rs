@@ -68,7 +68,7 @@ impl Senders {
             Self::Group(group) => {
                 let members = applications
                     .iter()
-                    .filter(|(address, roles)| group.covers((address, roles), home));
+                    .filter(|(address, roles)| group.covers(address, roles, home));
                 members.map(|(address, _)| address.clone()).collect()
             }
         }
@@ -113,7 +113,8 @@ impl Topology {
 
     /// Such a group is no mistake, since its first site may be yet to come.
     pub(super) fn empty_groups(&self) -> Vec<String> {
-        let (applications, mut warnings) = (self.applications(), Vec::new());
+        let applications = self.applications();
+        let mut warnings = Vec::new();
         for (home, node) in &self.nodes {
             let of_queues = node.queues.iter().map(|(name, queue)| (name, &queue.policy));
             for (name, policy) in
@@ -154,7 +155,7 @@ impl Topology {
         self.principals().find(|principal| self.certificate_name(principal) == name)
     }
 
-    /// That of a queue or an exchange.
+    /// Gives the policy of a queue or an exchange.
     pub fn policy(&self, of: &Address) -> Option<Policy> {
         let settings = self
             .queue(of)
@@ -186,7 +187,7 @@ impl Topology {
         nodes.chain(receivers).filter(|reader| reader.node() != node).collect()
     }
 
-    /// Only a node has any.
+    /// Only a node has hosts in its certificate.
     pub fn hosts_in_certificate(&self, principal: &Principal) -> BTreeSet<String> {
         match principal {
             Principal::Node(node) => self.hosts_of(node),

@@ -8,31 +8,32 @@ use bytesize::ByteSize;
 use super::Report;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
-use crate::cli::network::{Keys, Network, within};
+use crate::harness::{Keys, Network, within};
 use crate::model::{Address, Encoding};
 
 const MAX_SAMPLE: u32 = 50_000;
 
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
-    let mut chain =
+    let chain =
         Network::chain(data, Encoding::Binary, Keys::None, "[nodes.hq.queues.bench]").await?;
-    let (traffic, to): (_, Address) = (Traffic::new(ByteSize::kib(1), 64), "bench@hq".parse()?);
+    let traffic = Traffic::new(ByteSize::kib(1), 64);
+    let to: Address = "bench@hq".parse()?;
     let sample = backlog.min(MAX_SAMPLE);
     let total = backlog + sample;
     report.begin(format!("backlog of {backlog}"));
 
-    chain.kill("hq").await?;
+    chain.kill("hq")?;
     for (numbers, figure) in [
         (0..sample, Some("intake, from empty")),
         (sample..backlog, None),
         (backlog..total, Some("intake, behind the backlog")),
     ] {
         let start = Instant::now();
-        traffic.send(|| chain.client("branch"), (Entrance::Send, &to), numbers).await?;
+        traffic.send(|| chain.client("branch"), Entrance::Send, &to, numbers).await?;
         figure.inspect(|figure| report.rate(figure, sample, start.elapsed()));
     }
     for node in ["branch", "hub"] {
-        restart(&mut chain, node, report).await?;
+        restart(&chain, node, report).await?;
     }
     chain.launch("hq").await?;
     let has_arrived = async || {
@@ -41,9 +42,10 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     let start = Instant::now();
     within(super::TIMEOUT * total.div_ceil(MAX_SAMPLE), "the backlog to move", has_arrived).await?;
     report.rate("from the relay to the queue", total, start.elapsed());
-    restart(&mut chain, "hq", report).await?;
+    restart(&chain, "hq", report).await?;
 
-    let (mut receiver, mut hq) = (Receiver::of(&traffic), chain.client("hq")?);
+    let mut receiver = Receiver::of(&traffic);
+    let mut hq = chain.client("hq")?;
     for (count, figure) in [
         (sample, Some("drain, ahead of the backlog")),
         (backlog, None),
@@ -57,9 +59,9 @@ pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::
     Ok(())
 }
 
-async fn restart(chain: &mut Network, node: &str, report: &mut Report) -> anyhow::Result<()> {
+async fn restart(chain: &Network, node: &str, report: &mut Report) -> anyhow::Result<()> {
     report.memory(format!("peak memory of {node}"), chain.usage(node)?.memory);
-    chain.kill(node).await?;
+    chain.kill(node)?;
     let start = Instant::now();
     chain.launch(node).await?;
     report.time(format!("start of {node} after a kill"), start.elapsed());

@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 
 use super::Report;
 use super::traffic::envelope;
-use crate::cli::network::{Keys, Network, nodes_on_loopback, within};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::queue::Outgoing;
+use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{
     Address, Batch, Cargo, Content, Encoding, Freight, Header, Item, ItemKind, Label, Message,
     MessageId, NodeName, Position, Priority, Progress, Role, StreamId, Target, Token, Transfer,
@@ -67,21 +67,23 @@ async fn start(data: &Path, settings: &str) -> anyhow::Result<Network> {
         if node == "hq" { format!("queues.probe = {{}}\n{settings}\n") } else { String::new() }
     };
     let nodes = nodes_on_loopback([("branch", "app"), ("hq", "app")], settings)?;
-    let mut network = Network::start(
+    let network = Network::start(
         data,
         &format!("{nodes}\n[[links]]\nfrom = 'branch'\nto = 'hq'"),
         Keys::None,
         Vec::new(),
     )
     .await?;
-    network.kill("branch").await?;
+    network.kill("branch")?;
     Ok(network)
 }
 
 fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let (sender, to): (Address, Address) = ("app@branch".parse()?, "bench@hq".parse()?);
     let (origin, destination): (NodeName, NodeName) = (sender.node.clone(), to.node.clone());
-    let (stream, priority, payload) = (StreamId(1), Priority::default(), envelope(TINY));
+    let stream = StreamId(1);
+    let priority = Priority::default();
+    let payload = envelope(TINY);
     let header = Header::new(sender, to, Role::OneWay, 6 * PATIENCE);
     let item = |&number: &u64| {
         let id = MessageId { position: Position { stream, number }, tag: 0 };
@@ -136,7 +138,9 @@ async fn watch(
     expected: u64,
     burst: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let (mut client, queue, began) = (network.client("hq")?, "probe".parse()?, Instant::now());
+    let mut client = network.client("hq")?;
+    let queue = "probe".parse()?;
+    let began = Instant::now();
     let mut waits = Vec::new();
     let probe = async {
         loop {

@@ -14,8 +14,8 @@ use tokio_util::sync::DropGuard;
 
 use super::traffic::envelope;
 use super::{Report, TIMEOUT};
-use crate::cli::network::{Keys, Network, nodes_on_loopback, within};
 use crate::envelope::queue::Outgoing;
+use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{Address, Payload};
 use crate::net::server::{self, Handler, Request, Response, Tasks};
 use crate::net::{self, Socket};
@@ -68,7 +68,8 @@ struct Rig {
 
 impl Rig {
     async fn start(data: &Path, delay: Duration) -> anyhow::Result<Self> {
-        let (listener, tasks) = (TcpListener::bind("127.0.0.1:0").await?, Tasks::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let tasks = Tasks::default();
         let queue = format!(
             "queues.bench = {{ deliver = 'http://{}/', order = 'key', concurrency = {CONCURRENCY} }}\n",
             listener.local_addr()?
@@ -90,7 +91,8 @@ impl Rig {
     /// Each is a key and a number. The queue stays paused.
     async fn fill(&self, messages: impl Iterator<Item = (String, u32)>) -> anyhow::Result<()> {
         self.switch("pause").await?;
-        let (mut client, to) = (self.network.client("hq")?, "bench@hq".parse::<Address>()?);
+        let mut client = self.network.client("hq")?;
+        let to = "bench@hq".parse::<Address>()?;
         let template = envelope(ByteSize::kib(1));
         let mut messages = messages.map(|(key, number)| {
             let payload =
@@ -115,17 +117,18 @@ impl Rig {
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
     report.begin("a service that takes 10 ms");
     for keys in [1, CONCURRENCY] {
-        let (rig, count) = (Rig::start(data, SLOW).await?, keys * MESSAGES_PER_KEY);
+        let rig = Rig::start(data, SLOW).await?;
+        let count = keys * MESSAGES_PER_KEY;
         rig.fill((0..count).map(|number| ((number % keys).to_string(), number / keys))).await?;
         report.rate(format!("keys: {keys}"), count, rig.drain(count).await?);
     }
     for stuck in [1, backlog] {
         report.begin(format!("{MANY_KEYS} keys, and {stuck} behind a stuck one"));
-        let mut rig = Rig::start(data, Duration::ZERO).await?;
+        let rig = Rig::start(data, Duration::ZERO).await?;
         rig.fill((0..=stuck).map(|number| (STUCK.to_owned(), number))).await?;
         rig.fill((0..MANY_KEYS).map(|key| (key.to_string(), 0))).await?;
         // So that the figures are those of finding and pushing, from a cold start.
-        rig.network.kill("hq").await?;
+        rig.network.kill("hq")?;
         rig.network.launch("hq").await?;
         report.rate("pushed", MANY_KEYS, rig.drain(MANY_KEYS).await?);
         let usage = rig.network.usage("hq")?;

@@ -12,11 +12,13 @@ use serde_json::json;
 use super::{Consent, Session, status};
 use crate::admin::{ArchivedView, Recorded, parse_time};
 use crate::cli::record::{self, or_left_out};
-use crate::cli::{bundle, printable, run, say, table};
+use crate::cli::{bundle, printable, say, table};
 use crate::engine::archive::{Direction, Redelivered, Standing};
 use crate::envelope::fault::Problem;
-use crate::fixture::{Capture, FixtureWriter, Masks};
 use crate::model::{MessageId, Target, Timestamp};
+use crate::platform::process;
+use crate::recording::Capture;
+use crate::replay::fixture::{FixtureWriter, Masks};
 
 const PAGE: usize = 1000;
 
@@ -146,7 +148,8 @@ impl Session {
     ) -> anyhow::Result<()> {
         let mut after = filter.after;
         while most > 0 {
-            let (mut query, wanted) = (filter.query(after), most.min(PAGE));
+            let mut query = filter.query(after);
+            let wanted = most.min(PAGE);
             query.push(("max", wanted.to_string()));
             let page: Vec<ArchivedView> = self.ask(Method::GET, &["archive"], &query).await?;
             most = if page.len() < wanted { 0 } else { most - wanted };
@@ -163,7 +166,7 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
     match job {
         Job::Search { filter, max } => search(session, &filter, max.get()).await,
         Job::Show { id, out: None } => {
-            session.show((Method::GET, &["archive", &id.to_string()], &[]), show).await
+            session.show(Method::GET, &["archive", &id.to_string()], &[], show).await
         }
         Job::Show { id, out: Some(out) } => {
             let bytes =
@@ -208,11 +211,9 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
             };
             session
                 .show(
-                    (
-                        Method::POST,
-                        &["archive", &id.to_string(), "erase"],
-                        &Vec::from_iter(reason.map(|reason| ("reason", reason))),
-                    ),
+                    Method::POST,
+                    &["archive", &id.to_string(), "erase"],
+                    &Vec::from_iter(reason.map(|reason| ("reason", reason))),
                     print,
                 )
                 .await
@@ -353,9 +354,10 @@ async fn redeliver(
     into: Option<Target>,
     plan: &Plan,
 ) -> anyhow::Result<()> {
-    let (bar, mut next, mut sent) =
-        (indicatif::ProgressBar::new(plan.count), Some(filter.after), 0);
-    let stop = run::on_signal()?;
+    let bar = indicatif::ProgressBar::new(plan.count);
+    let mut next = Some(filter.after);
+    let mut sent = 0;
+    let stop = process::stop_request()?;
     while let Some(after) = next {
         let mut query = filter.query(after);
         query.extend(

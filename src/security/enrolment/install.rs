@@ -14,7 +14,7 @@ use crate::security::identity::{PrivateKey, common_name};
 use crate::security::material::{Material, certificates_in, key_in};
 use crate::security::password::Password;
 use crate::security::public::PublicFiles;
-use crate::security::trust::Standing;
+use crate::security::trust::CertificateStanding;
 use crate::security::{Certificate, NodeFolder, Trust};
 
 pub struct Delivery {
@@ -69,7 +69,7 @@ pub fn install(delivery: &Delivery, folder: &NodeFolder) -> anyhow::Result<Vec<S
     for leaf in leaves {
         leaf.rsa()?;
         let issuers = trust.check_at(&leaf, SystemTime::now()).map_err(|error| match trust.standing(&leaf) {
-            Standing::Unacceptable => anyhow::anyhow!("{error}. Give its issuers' certificates with it, and a root that is new to this node after --ca"),
+            CertificateStanding::Unacceptable => anyhow::anyhow!("{error}. Give its issuers' certificates with it, and a root that is new to this node after --ca"),
             _ => error.into(),
         })?;
         let (holder, key) = delivery.place(&leaf, &mut keys, folder)?;
@@ -83,7 +83,7 @@ pub fn install(delivery: &Delivery, folder: &NodeFolder) -> anyhow::Result<Vec<S
 
     public.write(folder, trust.clone())?;
     for (holder, (certificate, key)) in planned {
-        done.extend(put(&folder.of(holder.clone()), &holder, (&certificate, &key), &trust)?);
+        done.extend(put(&folder.of(holder.clone()), &holder, &certificate, &key, &trust)?);
     }
     Ok(done)
 }
@@ -132,13 +132,16 @@ fn with_roots(
 fn put(
     files: &KeyFiles,
     holder: &Holder,
-    (certificate, key): (&Certificate, &PrivateKey),
+    certificate: &Certificate,
+    key: &PrivateKey,
     trust: &Trust,
 ) -> anyhow::Result<Vec<String>> {
-    let (name, mut done) = (&certificate.name, Vec::new());
+    let name = &certificate.name;
+    let mut done = Vec::new();
     // Whoever has its revoked key may have its password too.
-    let was_revoked =
-        files.read_certificate()?.is_some_and(|old| trust.standing(&old) == Standing::Revoked);
+    let was_revoked = files
+        .read_certificate()?
+        .is_some_and(|old| trust.standing(&old) == CertificateStanding::Revoked);
     if *holder != Holder::Node && (was_revoked || !files.password().exists()) {
         Password::make(files)?;
         done.push(format!("new password of {name:?}: {}", files.password().display()));
@@ -183,14 +186,15 @@ impl Delivery {
         Ok(all)
     }
 
-    /// Whose a certificate is, and its key: one that came with it, or one from the folder.
+    /// Finds a certificate's holder, and its key: one that came with it, or one from the folder.
     fn place(
         &self,
         leaf: &Certificate,
         brought: &mut Vec<PrivateKey>,
         folder: &NodeFolder,
     ) -> anyhow::Result<(Holder, PrivateKey)> {
-        let (name, mut names) = (&leaf.name, BTreeMap::new());
+        let name = &leaf.name;
+        let mut names = BTreeMap::new();
         for holder in folder.holders()? {
             names.extend(name_in(&folder.of(holder.clone()))?.map(|name| (holder, name)));
         }

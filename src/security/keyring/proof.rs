@@ -13,13 +13,13 @@ use crate::soap::security::DSIG;
 use crate::soap::xml::Element;
 
 impl Keyring {
-    /// In the node's own name, at the cost of one signature.
+    /// Signs them all in the node's own name, at the cost of one signature.
     pub fn sign_statements(
         &self,
         statements: &[Statement],
     ) -> Result<SignedStatements, VerifyError> {
-        let (statements, mut parts) =
-            (Vec::from_iter(statements.iter().map(statement::write)), Vec::new());
+        let statements = Vec::from_iter(statements.iter().map(statement::write));
+        let mut parts = Vec::new();
         for markup in &statements {
             parts.extend(signature::references(
                 &[&Element::parse(markup)?],
@@ -56,7 +56,8 @@ pub fn verify_proof(
     let signer = chain.first().ok_or_else(|| VerifyError::new("it names no signer"))?;
     signature::check(
         signature,
-        (signer, &Cache::lasting(Duration::ZERO)),
+        signer,
+        &Cache::lasting(Duration::ZERO),
         &[receipt],
         &Attachments::default(),
     )?;

@@ -88,7 +88,7 @@ pub struct Reader<'a> {
     markup: quick_xml::Reader<&'a [u8]>,
     scope: Scope<'a>,
     open: Vec<Open<'a>>,
-    /// Of the last start tag.
+    /// The attributes of the last start tag.
     attributes: Vec<Attribute<'a>>,
 }
 
@@ -105,8 +105,13 @@ impl<'a> Reader<'a> {
         let mut markup = quick_xml::Reader::from_str(text);
         markup.config_mut().enable_all_checks(true);
         markup.config_mut().expand_empty_elements = true;
-        let (scope, open, attributes) = Default::default();
-        let mut reader = Self { text, markup, scope, open, attributes };
+        let mut reader = Self {
+            text,
+            markup,
+            scope: Scope::default(),
+            open: Vec::new(),
+            attributes: Vec::new(),
+        };
         let root = reader.next_at_top()?.ok_or_else(|| reader.error("there is no XML element"))?;
         Ok((reader, root))
     }
@@ -165,7 +170,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// In the innermost open element.
+    /// Gives what the prefix stands for in the innermost open element.
     pub fn namespace_of(&self, prefix: &str) -> Option<String> {
         self.scope.resolve(prefix).ok().map(Cow::into_owned)
     }
@@ -326,7 +331,7 @@ fn next_attribute<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, &'a str)>, 
     Ok(Some((name, value)))
 }
 
-/// XML 1.0 section 3.3.3.
+/// Normalises a value as XML 1.0 section 3.3.3 says.
 fn attribute_value(raw: &str) -> Result<Cow<'_, str>, String> {
     let is_special = |byte: u8| (byte < b' ') | (byte == b'&') | (byte == b'<');
     if !raw.bytes().fold(false, |found, byte| found | is_special(byte)) {

@@ -47,7 +47,7 @@ impl Drop for Driver {
     }
 }
 
-/// Its methods block.
+/// A process that wants to become the active one. Its methods block.
 pub struct Candidate {
     access: Access,
     connection: Option<(Session, Arc<Driver>)>,
@@ -86,7 +86,7 @@ impl Candidate {
         Ok(answer)
     }
 
-    /// `None` while another process is active.
+    /// Gives the store, or `None` while another process is active.
     pub fn try_to_lead(&mut self) -> anyhow::Result<Option<Store<Postgres>>> {
         if self.access.has_several_hosts() && self.connected.elapsed() >= SURVEYS {
             self.connection = None;
@@ -103,7 +103,9 @@ impl Candidate {
                 checkpointed: 0,
                 committed: last.cast_unsigned(),
             };
-            known.iter().try_for_each(|known| check_is_not_behind(&seen, known))?;
+            if let Some(known) = &known {
+                check_is_not_behind(&seen, known)?;
+            }
             if !is_locked {
                 return session.check_holder_can_commit().await.map(|()| (None, seen));
             }
@@ -127,7 +129,7 @@ impl Candidate {
         })?))
     }
 
-    /// As they are at one moment, whether or not a node is running.
+    /// Reads the tables as they are at one moment, whether or not a node is running.
     pub fn contents(mut self) -> anyhow::Result<Contents> {
         let schema = self.access.schema.clone();
         anyhow::ensure!(self.has_schema()?, "PostgreSQL has no schema `{schema}`");
@@ -169,7 +171,9 @@ fn check_is_not_behind(seen: &Stamp, known: &Stamp) -> anyhow::Result<()> {
 pub fn accept_loss(folder: &Path) -> std::io::Result<bool> {
     match std::fs::remove_file(folder.join(STAMP)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-        removed => removed.and_then(|()| crate::files::sync_folder(folder)).map(|()| true),
+        removed => {
+            removed.and_then(|()| crate::platform::files::sync_folder(folder)).map(|()| true)
+        }
     }
 }
 

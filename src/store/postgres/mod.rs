@@ -24,13 +24,14 @@ use super::registry;
 use super::registry::FORMAT;
 use super::stamp::StampFile;
 use crate::ledger::{
-    AnyTable, Change, Changes, Key, Row, RowKey, Scrubbing, Span, StoreError, Tables, Upkeep,
+    AnyTable, Change, Changes, Key, Row, RowKey, Scrubbing, Snapshot, Space, Span, StoreError,
+    Tables, Tidiness, Upkeep,
 };
 
 pub use self::election::{Candidate, accept_loss, is_refusal};
 pub use self::session::Access;
 
-/// For any one exchange with the server.
+/// The longest that any one exchange with the server may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For getting a broken connection back, before the term is given up.
 const RESUMING: Duration = Duration::from_secs(3);
@@ -45,7 +46,7 @@ pub struct Postgres {
     access: Access,
     session: Session,
     driver: Arc<Driver>,
-    /// `None` for one that only reads, and so can pass no fence.
+    /// A process that only reads has no term, and so can pass no fence.
     term: Option<i64>,
     /// The last commit that the server has confirmed.
     confirmed: i64,
@@ -80,7 +81,8 @@ impl Postgres {
             session.check_replicated().map(|()| done)
         };
         let mut result = self.driver.wait(work(&mut self.session));
-        let (first_failure, mut pause) = (Instant::now(), Duration::ZERO);
+        let first_failure = Instant::now();
+        let mut pause = Duration::ZERO;
         while result.as_ref().is_err_and(|error| !error.is::<Unfit>() && !error.is::<Elapsed>())
             && self.term.is_some()
             && first_failure.elapsed() < RESUMING
@@ -215,8 +217,8 @@ impl Database for Postgres {
     }
 
     fn raise_format(&mut self) -> Result<(), StoreError> {
-        let (term, raise) =
-            (self.term, format!("UPDATE state SET version = {FORMAT} WHERE {FENCE}"));
+        let term = self.term;
+        let raise = format!("UPDATE state SET version = {FORMAT} WHERE {FENCE}");
         self.run(async |session| check_fence(session.client.execute(&raise, &[&term]).await?))
     }
 
@@ -249,21 +251,24 @@ impl Database for Postgres {
         let sql = format!(
             "INSERT INTO log SELECT $2, $3 FROM state WHERE {FENCE} ON CONFLICT (number) DO UPDATE SET record = excluded.record"
         );
-        let (term, number) = (self.term, number.cast_signed());
+        let term = self.term;
+        let number = number.cast_signed();
         self.run(async |session| {
             let insert = session.statement(&sql).await?;
             check_fence(session.client.execute(&insert, &[&term, &number, &record]).await?)
         })?;
         self.confirmed = number;
-        self.stamp
-            .iter_mut()
-            .for_each(|stamp| stamp.advance(|stamp| stamp.committed = number.cast_unsigned()));
+        if let Some(stamp) = &mut self.stamp {
+            stamp.advance(|stamp| stamp.committed = number.cast_unsigned());
+        }
         Ok(())
     }
 
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError> {
         self.windows.clear();
-        self.stamp.iter().for_each(StampFile::sync);
+        if let Some(stamp) = &self.stamp {
+            stamp.sync();
+        }
         let summed = |body: &Bytes| {
             Change::Put([body, &crc32fast::hash(body).to_be_bytes()[..]].concat().into())
         };
@@ -281,7 +286,8 @@ impl Database for Postgres {
                 .chain([(&BODIES, &bodies)])
                 .map(|(table, rows)| (*table, Columns::of(rows))),
         );
-        let (term, through) = (self.term, through.cast_signed());
+        let term = self.term;
+        let through = through.cast_signed();
         self.run(async |Session { client, .. }| {
             let transaction = client.transaction().await?;
             check_fence(transaction.execute(&format!("UPDATE state SET folded = $2 WHERE {FENCE}"), &[&term, &through]).await?)?;
@@ -302,6 +308,7 @@ impl Database for Postgres {
     }
 }
 
+/// The server looks after its own space and backups.
 impl Upkeep for Postgres {
     fn heartbeat(&self) -> Option<Duration> {
         Some(HEARTBEAT)
@@ -317,5 +324,37 @@ impl Upkeep for Postgres {
             let select = session.statement(&format!("SELECT FROM state WHERE {FENCE}")).await?;
             check_fence(session.client.execute(&select, &[&term]).await?)
         })
+    }
+
+    fn shortage(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn space(&self) -> Option<Space> {
+        None
+    }
+
+    fn exempt(&mut self, _bytes: u64) {}
+
+    fn tidy(&mut self) -> Tidiness {
+        Tidiness::Done
+    }
+
+    fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn close(&mut self) {}
+
+    fn has_room_for(&mut self, _bytes: u64) -> bool {
+        true
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        false
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+        Err(StoreError::Failed("back this store up with its database's own tools".into()))
     }
 }

@@ -10,7 +10,7 @@ use super::log::{self, Found};
 use crate::ledger::{Changes, Row, Tables};
 use crate::store::commit;
 use crate::store::database::Listing;
-use crate::store::progress::Progress;
+use crate::store::progress::UpgradeProgress;
 use crate::store::registry::{self, FORMAT};
 use crate::store::stamp::Stamp;
 
@@ -19,7 +19,7 @@ pub struct Remains {
     /// The intact commits, over any gaps.
     log: Changes,
     /// The rows that it has not passed are in format 1.
-    pub upgrade: Option<Progress>,
+    pub upgrade: Option<UpgradeProgress>,
     pub gone: Vec<String>,
 }
 
@@ -36,9 +36,9 @@ impl Remains {
             .unwrap_or(if stamp.is_some() { FORMAT } else { 1 });
         registry::check_format(format)?;
         let upgrade = if format == FORMAT {
-            Progress::read(&mut database).ok().flatten()
+            UpgradeProgress::read(&mut database).ok().flatten()
         } else {
-            Some(Progress::default())
+            Some(UpgradeProgress::default())
         };
 
         let logs = log::files(scratch).map(|file| std::fs::read(file).unwrap_or_default());
@@ -48,12 +48,14 @@ impl Remains {
             .or(head.map(|it| it.mark))
             .or(first_word)
             .filter(|mark| *mark != 0);
-        let (checkpointed, mut found) =
-            (head.map_or(0, |head| head.checkpointed), Found::default());
+        let checkpointed = head.map_or(0, |head| head.checkpointed);
+        let mut found = Found::default();
         mark.into_iter()
             .for_each(|mark| logs.iter().for_each(|log| _ = found.add(log, mark, checkpointed)));
 
-        let (mut log, mut gone, mut due) = (Changes::default(), Vec::new(), checkpointed + 1);
+        let mut log = Changes::default();
+        let mut gone = Vec::new();
+        let mut due = checkpointed + 1;
         if head.is_none() {
             gone.push(format!("{FILE} is missing, or its head cannot be read"));
         }
@@ -94,10 +96,8 @@ impl Remains {
             else {
                 break;
             };
-            let (mut rows, stop) = (
-                select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))?,
-                reached.clone(),
-            );
+            let mut rows = select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))?;
+            let stop = reached.clone();
             let is_whole = loop {
                 match rows.next() {
                     Some(Ok((Some(key), _))) if stop.as_ref().is_some_and(|stop| key <= *stop) => {
@@ -135,7 +135,7 @@ impl Remains {
     }
 }
 
-/// With its WAL or without: what is left of a damaged one can be older than the file itself.
+/// Opens it with its WAL or without, since a damaged WAL can be older than the file itself.
 fn newest_database(file: &Path) -> anyhow::Result<(Connection, Option<Head>)> {
     let read = |connection: Connection| {
         // SQLite then reads on in a file that is shorter than it says.

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use super::fixture::Request;
+use super::fixture::compare::{difference, lines};
 use crate::envelope::fault::Problem;
-use crate::fixture::compare::{difference, lines};
-use crate::fixture::{Expect, Request};
 use crate::model::{Address, Answer, Cause, Outcome, Payload};
+use crate::recording::Expect;
 use crate::soap::select::Path;
 
 #[derive(Default)]
 pub struct Observed {
     pub fault: Option<Problem>,
     pub reply: Option<Answer>,
-    /// `None` on a live network, whose queues cannot be seen.
+    /// A live network's queues cannot be seen, so there this is `None`.
     pub arrivals: Option<Vec<Arrived>>,
     pub must_reach: Option<Address>,
     pub is_unconfirmed: bool,
@@ -64,7 +65,8 @@ pub fn faults(request: &Request, observed: &Observed, ignored: &[Path]) -> Vec<S
 }
 
 pub fn unmet(request: &Request, observed: &Observed, ignored: &[Path]) -> Vec<String> {
-    let (expect, mut unmet) = (&request.expect, Vec::new());
+    let expect = &request.expect;
+    let mut unmet = Vec::new();
     let mut compare = |what: &str, expected: Option<String>, actual: Option<(String, String)>| {
         if expected.as_ref() != actual.as_ref().map(|(word, _)| word) {
             let actual = actual.map_or("none".into(), |(word, why)| format!("{word} ({why})"));

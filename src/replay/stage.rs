@@ -10,12 +10,14 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use toml::{Table, Value};
 
-use super::Arguments;
+use super::Settings;
+use super::fixture::{Action, Fixture, StepSource};
 use super::stand_in::StandIn;
-use crate::cli::network::{Keys, Network, free_address, within};
+
 use crate::engine::record::Stats;
-use crate::fixture::{Action, Fixture, StepKeys, StepSource};
+use crate::harness::{Keys, Network, free_address, within};
 use crate::model::{Address, Name, NodeName, Status};
+use crate::recording::StepKeys;
 use crate::topology::{Routes, Topology};
 
 struct Wire {
@@ -26,7 +28,7 @@ struct Wire {
 
 pub struct Stage {
     pub network: Network,
-    /// As its author wrote it.
+    /// The topology as its author wrote it.
     pub topology: Topology,
     pub stand_in: StandIn,
     pub unread: BTreeSet<Address>,
@@ -44,14 +46,10 @@ fn tables<'a>(
 }
 
 impl Stage {
-    pub async fn set(
-        file: &Path,
-        fixture: &Fixture,
-        arguments: &Arguments,
-    ) -> anyhow::Result<Self> {
+    pub async fn set(file: &Path, fixture: &Fixture, settings: &Settings) -> anyhow::Result<Self> {
         let (topology, mut table) = Topology::load_with_keys(file)?;
         table.remove("fleet");
-        check_names(&topology, fixture, arguments)?;
+        check_names(&topology, fixture, settings)?;
         let keys = if topology.policies().next().is_some() { Keys::Issued } else { Keys::None };
         let mut listeners = BTreeMap::new();
         for (name, node) in tables(&mut table, "nodes") {
@@ -101,8 +99,8 @@ impl Stage {
             .flatten()
             .filter_map(Value::as_table_mut);
         for (link, settings) in links.zip(&topology.links) {
-            let (listener, is_cut) =
-                (TcpListener::bind("127.0.0.1:0").await?, watch::Sender::new(false));
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            let is_cut = watch::Sender::new(false);
             link.retain(|key, _| matches!(key, "from" | "to" | "encoding"));
             link.insert("cost".into(), settings.cost().cast_signed().into());
             link.insert("url".into(), format!("http://{}", listener.local_addr()?).into());
@@ -119,7 +117,8 @@ impl Stage {
         let flags = vec!["--stand-in".into(), stand_in.address.to_string()];
         let network =
             Network::start(&std::env::temp_dir(), &table.to_string(), keys, flags).await?;
-        let (unread, default_sender) = (fixture.unread.clone(), arguments.from.clone());
+        let unread = fixture.unread.clone();
+        let default_sender = settings.from.clone();
         Ok(Self {
             network,
             topology,
@@ -127,7 +126,7 @@ impl Stage {
             unread,
             wires,
             default_sender,
-            timeout: arguments.timeout,
+            timeout: settings.timeout,
         })
     }
 
@@ -184,11 +183,11 @@ impl Stage {
                     .context("the topology has no such link")?;
                 wire.is_cut.send_replace(matches!(action, Action::Cut(_)));
             }
-            Action::Kill(node) => self.network.kill(node.as_str()).await?,
+            Action::Kill(node) => self.network.kill(node.as_str())?,
             Action::Start(node) => self.network.launch(node.as_str()).await?,
             Action::Wipe(node) => {
                 if self.network.is_running(node.as_str()) {
-                    self.network.kill(node.as_str()).await?;
+                    self.network.kill(node.as_str())?;
                 }
                 self.network.wipe(node.as_str())?;
                 self.network.launch(node.as_str()).await?;
@@ -252,11 +251,7 @@ impl Stage {
     }
 }
 
-fn check_names(
-    topology: &Topology,
-    fixture: &Fixture,
-    arguments: &Arguments,
-) -> anyhow::Result<()> {
+fn check_names(topology: &Topology, fixture: &Fixture, settings: &Settings) -> anyhow::Result<()> {
     for step in &fixture.steps {
         let nodes = match &step.action {
             Action::Cut(ends) | Action::Restore(ends) => ends.to_vec(),
@@ -271,7 +266,7 @@ fn check_names(
                 step.keys
                     .sender
                     .iter()
-                    .chain(&arguments.from)
+                    .chain(&settings.from)
                     .map(|sender| sender.node.clone())
                     .collect()
             }
