@@ -10,7 +10,8 @@ use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
 use crate::model::{
     Address, Batch, Cause, Content, Encoding, Freight, Item, ItemKind, Label, Message, MessageId,
-    Name, Payload, Progress, Properties, Refusal, Timestamp, Token, Transfer, without_quotation,
+    Name, Payload, Properties, Refusal, StreamProgress, Timestamp, Token, Transfer,
+    without_quotation,
 };
 use crate::net::TRACE_HEADERS;
 use crate::soap::outline::{outline, outline_element};
@@ -208,7 +209,7 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
         lifetime,
         path: Vec::new(),
     };
-    let progress = Progress { floor: position.number, after: None, confirmed: None };
+    let progress = StreamProgress { floor: position.number, after: None, confirmed: None };
     let content = Content::Numbered {
         number: position.number,
         progress,

@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     Acknowledgement, Behind, Chunks, Compression, Confirmed, Content, Encoding, Feedback, Form,
     Freight, Gaps, Header, HeaderKey, Invalid, Member, Message, Name, Notice, Packing, Parts,
-    Payload, Position, Progress, Refusal, Role, Run, Seal, Trail, Transfer, Watch, Whole,
+    Payload, Position, Refusal, Role, Run, Seal, StreamProgress, Trail, Transfer, Watch, Whole,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -349,7 +349,7 @@ fn read_run(
     }
 }
 
-fn read_progress(stream: &Element) -> Result<Progress, Invalid> {
+fn read_progress(stream: &Element) -> Result<StreamProgress, Invalid> {
     let after = match stream.optional("afterStream")? {
         Some(earlier) => Some(Position { stream: earlier, number: number(stream, "afterNumber")? }),
         None => None,
@@ -360,7 +360,7 @@ fn read_progress(stream: &Element) -> Result<Progress, Invalid> {
             epoch: stream.optional("epoch")?.unwrap_or(0),
         })
     });
-    Ok(Progress { floor: number(stream, "floor")?, after, confirmed: confirmed.transpose()? })
+    Ok(StreamProgress { floor: number(stream, "floor")?, after, confirmed: confirmed.transpose()? })
 }
 
 fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Invalid> {

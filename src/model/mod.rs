@@ -65,7 +65,8 @@ pub use report::{Happening, Report, Watch, Watched};
 pub use run::{Member, Run};
 pub use time::{Backoff, MAX_DURATION, Timestamp, duration_text, optional_text, parse_duration};
 pub use transfer::{
-    Acknowledgement, Behind, Confirmed, Content, Freight, Gaps, ItemKind, Progress, Transfer, Whole,
+    Acknowledgement, Behind, Confirmed, Content, Freight, Gaps, ItemKind, StreamProgress, Transfer,
+    Whole,
 };
 pub use update::{CopyId, Feedback, Milestone, Repeat, Sending, Update};
 

@@ -27,20 +27,20 @@ pub struct Transfer {
 pub enum Content {
     Numbered {
         number: u64,
-        progress: Progress,
+        progress: StreamProgress,
         freight: Freight,
     },
     /// Messages with the numbers from `first` on.
     Run {
         first: u64,
-        progress: Progress,
+        progress: StreamProgress,
         run: Run,
     },
     /// Asks which of the numbers up to `through` are missing.
     Probe {
         through: u64,
         token: Token,
-        progress: Progress,
+        progress: StreamProgress,
     },
     Acknowledgement(Acknowledgement),
 }
@@ -118,7 +118,7 @@ impl Content {
 
 /// Where a stream stands at its origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct StreamProgress {
     /// The lowest number still live; the destination waits for nothing below it.
     pub floor: u64,
     /// The last message of an earlier stream, which the destination must have passed.

@@ -83,7 +83,7 @@ impl From<Archived> for ArchivedView {
 
 /// A mistyped filter must not pass for none, and so for everything.
 #[derive(Default)]
-struct Query {
+struct ArchiveOptions {
     search: Search,
     after: u64,
     max: Option<usize>,
@@ -91,7 +91,7 @@ struct Query {
     reason: Option<String>,
 }
 
-impl Query {
+impl ArchiveOptions {
     fn of(uri: &Uri, me: &NodeName) -> Result<Self, Refusal> {
         let mut query = Self::default();
         for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()) {
@@ -157,7 +157,8 @@ pub fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
 }
 
 pub(super) async fn search(it: Cleared<Uri>) -> Answer {
-    let Query { search, after, max, .. } = Query::of(&it.options, &it.admin.service.me)?;
+    let ArchiveOptions { search, after, max, .. } =
+        ArchiveOptions::of(&it.options, &it.admin.service.me)?;
     let found =
         it.admin.service.operator_session().search(search, after, max.unwrap_or(100)).await?;
     json(Vec::from_iter(found.into_iter().map(ArchivedView::from)))
@@ -242,7 +243,8 @@ pub(super) async fn step(it: Cleared, Path(id): Path<String>, headers: HeaderMap
 }
 
 pub(super) async fn redeliver(it: Cleared<Uri>) -> Answer {
-    let Query { search, after, into, .. } = Query::of(&it.options, &it.admin.service.me)?;
+    let ArchiveOptions { search, after, into, .. } =
+        ArchiveOptions::of(&it.options, &it.admin.service.me)?;
     if search.id.is_none() && search.through.is_none() {
         return Err(Refusal::BadOption(Invalid::new(
             "give an `id`, or as `through` the last number that a search has shown",
@@ -253,7 +255,7 @@ pub(super) async fn redeliver(it: Cleared<Uri>) -> Answer {
 }
 
 pub(super) async fn erase(it: Cleared<Uri>, Path(id): Path<String>) -> Answer {
-    let reason = Query::of(&it.options, &it.admin.service.me)?
+    let reason = ArchiveOptions::of(&it.options, &it.admin.service.me)?
         .reason
         .unwrap_or_else(|| "no reason was given".into());
     let erased = it.admin.service.operator_session().erase(id.parse()?, reason).await?;

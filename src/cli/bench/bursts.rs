@@ -12,7 +12,8 @@ use crate::envelope::queue::Outgoing;
 use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{
     Address, Batch, Cargo, Content, Encoding, Freight, Header, Item, ItemKind, Label, Message,
-    MessageId, NodeName, Position, Priority, Progress, Role, StreamId, Target, Token, Transfer,
+    MessageId, NodeName, Position, Priority, Role, StreamId, StreamProgress, Target, Token,
+    Transfer,
 };
 use crate::net::client::{Client, Settings};
 use crate::security::codec::Codec;
@@ -92,7 +93,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
         );
         let content = Content::Numbered {
             number,
-            progress: Progress { floor: 1, after: None, confirmed: None },
+            progress: StreamProgress { floor: 1, after: None, confirmed: None },
             freight,
         };
         let (from, to) = (origin.clone(), destination.clone());

@@ -18,7 +18,7 @@ const REQUESTS: ExpiringTable<MessageId, Request> =
 /// first start, and nothing is added.
 const STORED_NOTICES: Table<(NodeName, u64), Unsent> = Table::new("far_binding_notices");
 /// By the target here and the far node, then by the exchange and the binding.
-const BINDINGS: Table<BindingKey, Standing> = Table::new("far_bindings");
+const BINDINGS: Table<BindingKey, BindingStanding> = Table::new("far_bindings");
 
 type BindingKey = (Name, NodeName, (Name, [u8; 32]));
 
@@ -45,7 +45,7 @@ pub struct Unsent {
 }
 
 #[derive(PartialEq, Serialize, Encode, Decode)]
-enum Standing {
+enum BindingStanding {
     /// Its first messages may overtake the answer.
     #[n(0)]
     Asked,
@@ -93,7 +93,7 @@ impl FarBindings {
         if let BindingOperation::Bind(binding) = &operation
             && ledger.get(&BINDINGS, &key(&exchange, binding)).is_none()
         {
-            ledger.put(&BINDINGS, &key(&exchange, binding), &Standing::Asked);
+            ledger.put(&BINDINGS, &key(&exchange, binding), &BindingStanding::Asked);
         }
         let request = BindingRequest {
             by: by.clone(),
@@ -123,11 +123,11 @@ impl FarBindings {
         let (key, mut bound) = (|binding| key(&request.exchange, binding), None);
         match (&request.operation, &answer) {
             (BindingOperation::Bind(binding), BindingAnswer::Done(_)) => {
-                ledger.put(&BINDINGS, &key(binding), &Standing::Confirmed);
+                ledger.put(&BINDINGS, &key(binding), &BindingStanding::Confirmed);
                 bound = Some(binding.to.name.clone());
             }
             (BindingOperation::Bind(binding), _)
-                if ledger.get(&BINDINGS, &key(binding)) == Some(Standing::Asked) =>
+                if ledger.get(&BINDINGS, &key(binding)) == Some(BindingStanding::Asked) =>
             {
                 ledger.delete(&BINDINGS, &key(binding))
             }

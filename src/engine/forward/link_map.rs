@@ -16,7 +16,7 @@ const MAX_VERSION: u64 = 3 << 61;
 /// A reporter and its neighbour.
 type End = (NodeName, NodeName);
 
-struct Report {
+struct HeardState {
     state: LinkState,
     /// The value of `changes` when it arrived.
     change: u64,
@@ -28,8 +28,8 @@ pub struct LinkMap {
     pub me: NodeName,
     topology: Arc<Topology>,
     /// Both ends of every configured link have an entry.
-    reports: BTreeMap<End, Report>,
-    /// By `Report::change`, so that a hub tells each spoke the news without reading every report.
+    reports: BTreeMap<End, HeardState>,
+    /// By `HeardState::change`, so that a hub tells each spoke the news without reading every report.
     news: BTreeMap<u64, End>,
     changes: u64,
     configured: Routes,
@@ -48,7 +48,7 @@ impl LinkMap {
             let key = (reporter.clone(), neighbour.clone());
             (
                 key,
-                Report {
+                HeardState {
                     state: LinkState { reporter, neighbour, version: 0, status: Status::Up },
                     change: 0,
                     since: now,
@@ -88,7 +88,7 @@ impl LinkMap {
 
     /// If this node knows better, it gives the change by which it came to.
     pub fn learn(&mut self, heard: LinkState, now: Timestamp) -> Option<u64> {
-        let Report { state: known, change, .. } =
+        let HeardState { state: known, change, .. } =
             self.reports.get(&(heard.reporter.clone(), heard.neighbour.clone()))?;
         if heard.version < known.version {
             return Some(*change);
@@ -114,7 +114,7 @@ impl LinkMap {
         let same =
             self.reports.get(&key).filter(|old| old.change > 0 && old.state.status == status);
         let since = same.map_or(now, |old| old.since);
-        let old = self.reports.insert(key, Report { state, change: self.changes, since });
+        let old = self.reports.insert(key, HeardState { state, change: self.changes, since });
         if let Some(old) = &old {
             self.news.remove(&old.change);
         }
@@ -123,7 +123,7 @@ impl LinkMap {
 
     /// It changes whenever that node starts, which renews all of its reports. 0 if none has come.
     pub fn start_of(&self, node: &NodeName) -> u64 {
-        let is_its = |((reporter, _), _): &(&End, &Report)| reporter == node;
+        let is_its = |((reporter, _), _): &(&End, &HeardState)| reporter == node;
         let (below, above) = (
             self.reports.range(..(node.clone(), node.clone())),
             self.reports.range((node.clone(), node.clone())..),
@@ -186,7 +186,7 @@ impl LinkMap {
             .reports
             .into_iter()
             .filter(|(key, report)| report.change > 0 && self.reports.contains_key(key));
-        for (key, Report { state, since, .. }) in Vec::from_iter(heard) {
+        for (key, HeardState { state, since, .. }) in Vec::from_iter(heard) {
             self.record(state, since);
             self.reports.entry(key).and_modify(|report| report.since = since);
         }

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use self::large::{Admission, RESERVATIONS, Reservation, Start};
-use self::stream::{Arrival, Gate, Stream};
+use self::large::{RESERVATIONS, Reservation, RoomVerdict, Start};
+use self::stream::{Arrival, Stream, StreamGate};
 use super::{Context, Heading, RESEND_WINDOW, Setback};
 use crate::ledger::{AnyTable, Ledger, Span, StoreError, StoredMessage, Table, TimerTable, Timers};
 use crate::model::{
     Acknowledgement, Behind, Confirmed, Declined, Freight, Gaps, ItemKind, NodeName, Position,
-    Priority, Progress, StreamId, Timestamp, Token,
+    Priority, StreamId, StreamProgress, Timestamp, Token,
 };
 
 /// An origin and one of its streams.
@@ -108,7 +108,7 @@ impl Inbox {
         context: &mut Context,
         source: &StreamKey,
         priority: Priority,
-        Progress { floor, after, confirmed }: Progress,
+        StreamProgress { floor, after, confirmed }: StreamProgress,
     ) -> Vec<StoredMessage> {
         let stream = self.stream(context.ledger, source);
         stream.priority = priority;
@@ -134,7 +134,7 @@ impl Inbox {
         if stream.is_behind() {
             return Vec::new();
         }
-        if stream.gate == Gate::Closed {
+        if stream.gate == StreamGate::Closed {
             if let Some(Position { stream: earlier, number }) = after {
                 let earlier = self.stream(ledger, &(source.0.clone(), earlier));
                 if earlier.released < number {
@@ -142,7 +142,7 @@ impl Inbox {
                     return Vec::new();
                 }
             }
-            self.stream(ledger, source).gate = Gate::Open;
+            self.stream(ledger, source).gate = StreamGate::Open;
         }
         let released = self.advance(context, source);
         self.note_release(context, source, &released);
@@ -189,7 +189,7 @@ impl Inbox {
         // A probe is answered only until something else comes, unless it found gaps.
         let passed = stream.released;
         stream.gaps.take_if(|gaps| gaps.missing.last().is_none_or(|last| *last.end() <= passed));
-        let is_next = stream.gate == Gate::Open && number == passed + 1;
+        let is_next = stream.gate == StreamGate::Open && number == passed + 1;
         let has_room =
             stream.early_messages < MAX_EARLY_MESSAGES && stream.early_bytes < MAX_EARLY_BYTES;
         if number <= passed
@@ -199,12 +199,12 @@ impl Inbox {
             return Ok(Vec::new());
         }
         match self.admit(context, (source, number), &freight, born + lifetime) {
-            Admission::Take => {}
-            Admission::Decline => {
+            RoomVerdict::Take => {}
+            RoomVerdict::Decline => {
                 self.declined.insert(source.clone());
                 return Err(Declined::Full);
             }
-            Admission::Discard => return Ok(Vec::new()),
+            RoomVerdict::Discard => return Ok(Vec::new()),
         }
         let ledger = &mut *context.ledger;
         let stream = self.stream(ledger, source);
@@ -292,7 +292,7 @@ impl Inbox {
             let followers: Vec<_> =
                 stream.followers.extract_if(.., |(number, _)| *number <= passed).collect();
             for (_, follower) in followers {
-                self.stream(ledger, &(source.0.clone(), follower)).gate = Gate::Open;
+                self.stream(ledger, &(source.0.clone(), follower)).gate = StreamGate::Open;
                 opened.push(follower);
             }
         }

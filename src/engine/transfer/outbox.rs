@@ -16,7 +16,7 @@ use super::{CONTROL_LIFETIME, Context};
 use crate::ledger::{AnyTable, Damaged, Ledger, Span, StoredMessage, Table, TimerTable, Timers};
 use crate::model::{
     Address, Backoff, Cause, Confirmed, Content, Freight, Header, ItemKind, Label, MessageId,
-    NodeName, Position, Priority, Progress, Reason, StreamId, Timestamp, Token, Whole,
+    NodeName, Position, Priority, Reason, StreamId, StreamProgress, Timestamp, Token, Whole,
 };
 
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");
@@ -235,7 +235,7 @@ impl Outbox {
             .next_back();
         let after = before
             .and_then(|(_, id)| Some(Position { stream: *id, number: self.streams.get(id)?.last }));
-        let progress = Progress {
+        let progress = StreamProgress {
             floor: stream.floor,
             after,
             confirmed: Some(Confirmed { through: stream.released, epoch: stream.epoch }),

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::stream::{Arrival, Gate};
+use super::stream::{Arrival, StreamGate};
 use super::{EARLY, Inbox, StreamKey};
 use crate::engine::transfer::Context;
 use crate::ledger::{Ledger, Span, Table};
@@ -48,7 +48,7 @@ impl Reservation {
     }
 }
 
-pub enum Admission {
+pub enum RoomVerdict {
     Take,
     /// It is to wait at the neighbour.
     Decline,
@@ -63,17 +63,17 @@ impl Inbox {
         (source, number): (&StreamKey, u64),
         freight: &Freight,
         expires: Timestamp,
-    ) -> Admission {
+    ) -> RoomVerdict {
         let stream = self.stream(context.ledger, source);
-        let is_next = stream.gate == Gate::Open && number == stream.released + 1;
+        let is_next = stream.gate == StreamGate::Open && number == stream.released + 1;
         // Even a full node must take what early arrivals wait for, to be rid of them.
         let frees_others = is_next && (stream.early_messages > 0 || !stream.followers.is_empty());
         let is_full = |shortage: Option<&str>| shortage.is_some() && !frees_others;
         // What is declined holds up the probe behind it, and only a probe fills a gap or opens a gate.
         let not_now = if is_next || self.declined.contains(source) {
-            Admission::Decline
+            RoomVerdict::Decline
         } else {
-            Admission::Discard
+            RoomVerdict::Discard
         };
         let is_crowded_out = !is_next
             && self.wanted_room.as_ref().is_some_and(|(_, at)| context.now.since(*at) < WANTED_FOR);
@@ -90,7 +90,7 @@ impl Inbox {
             }
             _ => {
                 self.wanted_room.take_if(|((of, first), _)| (&*of, *first) == (source, number));
-                return Admission::Take;
+                return RoomVerdict::Take;
             }
         };
         let start = (source.clone(), number.saturating_sub(before.into()));
@@ -106,7 +106,7 @@ impl Inbox {
             stream.too_large.insert(last, largest);
         }
         if stream.too_large.contains_key(&last) {
-            return Admission::Discard;
+            return RoomVerdict::Discard;
         }
         if is_crowded_out && known.bytes == 0 {
             return not_now;
@@ -129,7 +129,7 @@ impl Inbox {
             });
             if whole.is_none() && (bytes > largest || self.reservations.len() > 1) {
                 self.evict(context.ledger, &start);
-                return Admission::Decline;
+                return RoomVerdict::Decline;
             }
             return not_now;
         }
@@ -146,7 +146,7 @@ impl Inbox {
             &start,
             Some(Reservation { last, bytes, held: known.held + size, expires, heard: context.now }),
         );
-        Admission::Take
+        RoomVerdict::Take
     }
 
     /// A message whose turn it is comes before all that is early, and before one that is idle.

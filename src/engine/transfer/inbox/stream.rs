@@ -17,7 +17,7 @@ pub struct Stream {
     #[n(2)]
     pub floor: u64,
     #[n(3)]
-    pub gate: Gate,
+    pub gate: StreamGate,
     /// The streams that wait for this one to pass a number.
     #[n(4)]
     pub followers: BTreeSet<(u64, StreamId)>,
@@ -113,7 +113,7 @@ impl Stream {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Encode, Decode)]
-pub enum Gate {
+pub enum StreamGate {
     /// The origin's stream before this one is not through yet.
     #[default]
     #[n(0)]
