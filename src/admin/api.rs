@@ -121,10 +121,8 @@ pub async fn answer(admin: &Arc<Admin>, request: Request, socket: &Socket) -> Re
 }
 
 async fn serve(admin: &Arc<Admin>, mut request: Request, socket: &Socket) -> Answer {
-    let (clearance, uri) = (
-        admin.service.slow_if_wrong(admin.tokens.check(request.headers())).await?,
-        request.uri().clone(),
-    );
+    let clearance = admin.service.slow_if_wrong(admin.tokens.check(request.headers())).await?;
+    let uri = request.uri().clone();
 
     let before = net::header(request.headers(), BEFORE).map(|number| number.parse()).transpose();
     let before = before.map_err(|_| Invalid::new(format!("{BEFORE} is a dead letter's number")))?;
@@ -224,7 +222,8 @@ async fn peek(it: Cleared, Path(queue): Path<String>) -> Answer {
 }
 
 async fn switch_queue(it: Cleared, Path((queue, switch)): Path<(String, String)>) -> Answer {
-    let (queue, switch) = (queue.parse()?, read_switch(&switch)?);
+    let queue = queue.parse()?;
+    let switch = read_switch(&switch)?;
     json(it.admin.node.switch_queue(queue, switch).await?)
 }
 

@@ -55,8 +55,8 @@ pub async fn refreshed(admin: &Arc<Admin>) -> Result<Fleet, Refusal> {
     admin.service.config().rights.check_watcher(me)?;
     let network = admin.node.network().await?;
     let others = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
-    let (peers, (done, all_answered)) =
-        (admin.peers.clone(), tokio::sync::oneshot::channel::<()>());
+    let peers = admin.peers.clone();
+    let (done, all_answered) = tokio::sync::oneshot::channel::<()>();
     // The questions are messages too, and must not count as this node's backlog.
     let own = admin.peers.own_report().await?;
     admin.service.tasks.spawn_until_stop(async move {
@@ -76,11 +76,12 @@ async fn view(admin: &Admin, own: NodeReport, patience: Duration) -> Result<Flee
     let mut inquiries = admin.peers.inquiries();
     let network = admin.node.network().await?;
     let mut reports = admin.node.reports().await?;
-    let (now, digest) = (Timestamp::from(SystemTime::now()), own.topology.clone());
+    let now = Timestamp::from(SystemTime::now());
+    let digest = own.topology.clone();
     reports.insert(admin.service.me.clone(), (now, own));
     let member = |(node, Reach { obstacle, since }): (NodeName, Reach)| {
-        let ((reported, report), inquiry) =
-            (reports.remove(&node).unzip(), inquiries.remove(&node));
+        let (reported, report) = reports.remove(&node).unzip();
+        let inquiry = inquiries.remove(&node);
         let known = Member {
             node,
             reachable: true,

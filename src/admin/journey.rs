@@ -42,12 +42,14 @@ pub struct Echo {
 
 /// It follows the message both ways. Only if that does not lead to its origin is every node asked.
 pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
-    let (me, network) = (&admin.service.me, admin.node.network().await?);
+    let me = &admin.service.me;
+    let network = admin.node.network().await?;
     let reachable = Vec::from_iter(network.reachable().filter(|node| *node != me).cloned());
     let (id, others) = find(admin, wanted, &reachable).await?;
     let mut legs = Legs::from([(me.clone(), Some(dated(admin.node.leg(id).await?)))]);
     follow(admin, id, &mut legs).await;
-    let (mut unreachable, mut silent) = (Vec::new(), Vec::new());
+    let mut unreachable = Vec::new();
+    let mut silent = Vec::new();
     if origin(&legs).is_none() {
         let unasked =
             Vec::from_iter(reachable.iter().filter(|it| !legs.contains_key(*it)).cloned());
@@ -132,9 +134,11 @@ async fn visit(admin: &Admin, id: MessageId, nodes: Vec<NodeName>, legs: &mut Le
 /// Along the message's way, from its origin or from where it was first seen.
 fn in_order(mut legs: Legs) -> Vec<Stop> {
     let first_seen = |node| legs[node].as_ref()?.0.events.first().map(|(ago, _)| *ago);
-    let (mut starts, origin) = (Vec::from_iter(legs.keys()), origin(&legs));
+    let mut starts = Vec::from_iter(legs.keys());
+    let origin = origin(&legs);
     starts.sort_by_key(|node| Reverse((origin == Some(node), first_seen(*node))));
-    let (starts, mut stops) = (Vec::from_iter(starts.into_iter().cloned()), Vec::new());
+    let starts = Vec::from_iter(starts.into_iter().cloned());
+    let mut stops = Vec::new();
     for start in starts {
         let mut next = VecDeque::from([start]);
         while let Some(node) = next.pop_front() {
@@ -147,7 +151,8 @@ fn in_order(mut legs: Legs) -> Vec<Stop> {
 }
 
 fn stop(node: NodeName, leg: Option<(Leg, Timestamp)>) -> Stop {
-    let (answered, (Leg { events, waits, .. }, now)) = (leg.is_some(), leg.unwrap_or_default());
+    let answered = leg.is_some();
+    let (Leg { events, waits, .. }, now) = leg.unwrap_or_default();
     Stop {
         node,
         answered,

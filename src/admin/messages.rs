@@ -86,9 +86,8 @@ impl MessageView {
             content.truncate(without_quotation(&content).len());
         }
         let Delivery { message: Message { id, header, payload }, age, deliveries, .. } = delivery;
-        let (id, age_ms) = (id.to_string(), age.as_millis() as u64);
         Self {
-            id,
+            id: id.to_string(),
             is_confidential: rights.is_confidential(&header),
             content_type: payload.content_type,
             soap_action: payload.soap_action,
@@ -96,7 +95,7 @@ impl MessageView {
             to: header.to,
             key: header.key.into(),
             properties: header.properties,
-            age_ms,
+            age_ms: age.as_millis() as u64,
             deliveries,
             bytes,
             content,
@@ -111,12 +110,11 @@ impl LetterView {
     ) -> Self {
         let reason =
             if rights.is_confidential(&header) { reason.without_quotation() } else { reason };
-        let (sender, to) = (header.sender, header.to);
         Self {
             number,
             id: id.to_string(),
-            sender,
-            to,
+            sender: header.sender,
+            to: header.to,
             cause: reason.cause,
             reason: without_credentials(&reason.detail),
             at,
@@ -136,8 +134,8 @@ pub async fn peek(
         bytes: 4 << 20,
         lease: None,
     };
-    let (front, config) =
-        (admin.service.operator_session().front(queue, limits).await?, admin.service.config());
+    let front = admin.service.operator_session().front(queue, limits).await?;
+    let config = admin.service.config();
     Ok(front.into_iter().map(|delivery| MessageView::of(delivery, &config.rights)).collect())
 }
 
@@ -147,7 +145,8 @@ pub async fn letters(
     after: Option<u64>,
     max: Option<usize>,
 ) -> Result<Vec<LetterView>, Refusal> {
-    let (after, max) = (after.unwrap_or(0), max.unwrap_or(100).min(MAX_LISTED));
+    let after = after.unwrap_or(0);
+    let max = max.unwrap_or(100).min(MAX_LISTED);
     let letters = admin.service.operator_session().list_letters(selection, after, max).await?;
     let config = admin.service.config();
     Ok(letters.into_iter().map(|letter| LetterView::of(letter, &config.rights)).collect())
@@ -178,7 +177,8 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
     let Some(delivery) = admin.node.find(id).await? else {
         return Ok(None);
     };
-    let (mut message, position) = (delivery.message.clone(), id.position);
+    let mut message = delivery.message.clone();
+    let position = id.position;
     let rights = &admin.service.config().rights;
     if rights.is_confidential(&message.header) || is_own_fault(&delivery) {
         message.payload.body.clear();
@@ -190,17 +190,14 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
         .iter_mut()
         .filter(|(name, _)| !TRACE_HEADERS.contains(&name.as_str()));
     passed.for_each(|(_, value)| *value = "(hidden)".into());
-    let (from, to, priority, lifetime) = (
-        message.header.sender.node.clone(),
-        message.header.to.node.clone(),
-        message.header.priority,
-        message.header.lifetime,
-    );
-    let (origin, destination) = (from.clone(), to.clone());
+    let from = message.header.sender.node.clone();
+    let to = message.header.to.node.clone();
+    let priority = message.header.priority;
+    let lifetime = message.header.lifetime;
     let label = Label {
         kind: ItemKind::Message,
-        origin,
-        destination,
+        origin: from.clone(),
+        destination: to.clone(),
         stream: position.stream,
         number: position.number,
         earlier: 0,

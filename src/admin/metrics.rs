@@ -137,7 +137,8 @@ pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {
         }
         registry.register(name, help, family);
     };
-    let (queues, custody) = (stats.queues.iter(), stats.custody.iter());
+    let queues = stats.queues.iter();
+    let custody = stats.custody.iter();
     gauges(
         "queue_depth",
         "Messages in a queue, leased ones included",

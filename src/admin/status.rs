@@ -14,7 +14,8 @@ pub async fn stats(admin: &Admin) -> Result<Stats, Refusal> {
 }
 
 pub async fn graph(admin: &Admin) -> Result<String, Refusal> {
-    let (topology, me) = (admin.service.topology(), &admin.service.me);
+    let topology = admin.service.topology();
+    let me = &admin.service.me;
     let network = admin.node.network().await?;
     let own = admin.node.stats().await?.links;
     let states: HashMap<_, _> =

@@ -62,7 +62,8 @@ impl BundleWriter {
         mut self,
         sign: impl FnOnce(&[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>, E>,
     ) -> Result<Bytes, E> {
-        let (last, digest) = (self.covered(&[&record(&[])]), <[u8; 32]>::from(self.0.finalize()));
+        let last = self.covered(&[&record(&[])]);
+        let digest = <[u8; 32]>::from(self.0.finalize());
         Ok([&last[..], &json(&BundleSeal { signature: sign(&digest)?, digest })].concat().into())
     }
 }

@@ -51,7 +51,7 @@ macro_rules! frames {
         impl Frame {
             pub fn write(&self, version: Version) -> Payload {
                 match self {
-                    $(Self::$name(content) => record::envelope(version, (NAMESPACE, stringify!($name)), content, Encoding::Text),)+
+                    $(Self::$name(content) => record::envelope(version, NAMESPACE, stringify!($name), content, Encoding::Text),)+
                 }
             }
 

@@ -58,7 +58,8 @@ fn write_binding(xml: &mut Writer, name: &str, Binding { to, key, rule, headers 
 }
 
 fn read_binding(element: &Element) -> Result<Binding, Invalid> {
-    let (mut valued, mut present) = (crate::model::Properties::new(), Vec::new());
+    let mut valued = crate::model::Properties::new();
+    let mut present = Vec::new();
     for test in element.children() {
         match (test.required("name")?, test.optional("value")?) {
             (name, Some(value)) => drop(valued.insert(name, value)),

@@ -104,7 +104,9 @@ impl Hop {
         xml.tag("wsa:Action").text(format_args!("{NAMESPACE}:{}", self.operation.name()));
         xml.tag("wsa:MessageID").text(uuid::Uuid::new_v4().urn());
         if let Operation::Forward(batch) | Operation::CollectResponse(batch) = &self.operation {
-            batch.capabilities.iter().for_each(|words| xml.tag("Capabilities").text(words));
+            if let Some(words) = &batch.capabilities {
+                xml.tag("Capabilities").text(words);
+            }
             for state in &batch.link_states {
                 xml.tag("LinkState")
                     .attribute("reporter", &state.reporter)
@@ -140,13 +142,18 @@ impl Hop {
                 .attribute("wait", wait.as_millis())
                 .optional("linger", linger.map(|linger| linger.as_millis()))
                 .optional("shared", *shared)
-                .children(|xml| receipt.iter().for_each(|receipt| write_receipt(xml, receipt))),
+                .children(|xml| {
+                    if let Some(receipt) = receipt {
+                        write_receipt(xml, receipt);
+                    }
+                }),
         }
     }
 
     pub fn read(payload: &Payload) -> Result<Self, Refusal> {
         let read = |mut envelope: Envelope| {
-            let (header, body) = (envelope.header()?, envelope.content()?);
+            let header = envelope.header()?;
+            let body = envelope.content()?;
             let mut batch = || read_batch(header, body, &mut envelope.attachments);
             let operation = match (&*body.namespace, body.name) {
                 (NAMESPACE, "Forward") => Operation::Forward(batch()?),

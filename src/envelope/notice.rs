@@ -117,7 +117,8 @@ fn write_report(xml: &mut Writer, Report { age, what }: &Report) {
 }
 
 fn read_report(element: &Element) -> Result<Report, Invalid> {
-    let (queue, node) = (|| element.required("queue"), || element.required("node"));
+    let queue = || element.required("queue");
+    let node = || element.required("node");
     let what = match element.attribute("what") {
         Some("arrived") => Happening::Arrived(queue()?),
         Some("lost") => Happening::Lost { queue: queue()?, reason: read_reason(element)? },

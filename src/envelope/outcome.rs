@@ -96,7 +96,7 @@ records! {
 
 impl OutcomeNotice {
     pub fn envelope(&self) -> Payload {
-        let envelope = envelope(Version::V11, (NAMESPACE, "Outcome"), self, Encoding::Text);
+        let envelope = envelope(Version::V11, NAMESPACE, "Outcome", self, Encoding::Text);
         envelope.labelled_as(&format!("{NAMESPACE}:Outcome"))
     }
 }

@@ -376,12 +376,13 @@ pub trait Operation: Value {
     type Response: Value;
 
     fn request(&self, encoding: Encoding) -> Result<Payload, Invalid> {
-        exact_envelope(Version::V12, (NAMESPACE, Self::NAME), self, encoding)
+        exact_envelope(Version::V12, NAMESPACE, Self::NAME, self, encoding)
     }
 
     fn respond(
         response: &Self::Response,
-        (version, relation): (Version, Option<&Relation>),
+        version: Version,
+        relation: Option<&Relation>,
         encoding: Encoding,
     ) -> Payload {
         let name = format!("{}Response", Self::NAME);
@@ -390,7 +391,8 @@ pub trait Operation: Value {
         answering_envelope(
             version,
             relation.zip(Some(&*action)),
-            (NAMESPACE, &name),
+            NAMESPACE,
+            &name,
             response,
             encoding,
         )

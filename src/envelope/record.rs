@@ -58,32 +58,35 @@ pub trait Value: Sized {
 /// A SOAP message whose body is one record, under this namespace and name.
 pub fn envelope(
     version: Version,
-    name: (&str, &str),
+    namespace: &str,
+    name: &str,
     content: &impl Value,
     encoding: Encoding,
 ) -> Payload {
-    write_envelope((version, None), name, content, encoding).0
+    write_envelope(version, None, namespace, name, content, encoding).0
 }
 
 /// For the answer to a request that may have used WS-Addressing. The text is its action.
 pub fn answering_envelope(
     version: Version,
     addressing: Option<(&Relation, &str)>,
-    name: (&str, &str),
+    namespace: &str,
+    name: &str,
     content: &impl Value,
     encoding: Encoding,
 ) -> Payload {
-    write_envelope((version, addressing), name, content, encoding).0
+    write_envelope(version, addressing, namespace, name, content, encoding).0
 }
 
 /// For a request, which must say what its sender gave, or not go.
 pub fn exact_envelope(
     version: Version,
-    name: (&str, &str),
+    namespace: &str,
+    name: &str,
     content: &impl Value,
     encoding: Encoding,
 ) -> Result<Payload, Invalid> {
-    match write_envelope((version, None), name, content, encoding) {
+    match write_envelope(version, None, namespace, name, content, encoding) {
         (payload, None) => Ok(payload),
         (_, Some(c)) => Err(Invalid::new(format!(
             "the request holds the character U+{:04X}, which XML cannot carry",
@@ -93,12 +96,15 @@ pub fn exact_envelope(
 }
 
 fn write_envelope(
-    (version, addressing): (Version, Option<(&Relation, &str)>),
-    (namespace, name): (&str, &str),
+    version: Version,
+    addressing: Option<(&Relation, &str)>,
+    namespace: &str,
+    name: &str,
     content: &impl Value,
     encoding: Encoding,
 ) -> (Payload, Option<char>) {
-    let (mut packer, mut replaced) = (Packer::new(encoding), None);
+    let mut packer = Packer::new(encoding);
+    let mut replaced = None;
     let envelope = Writer::document(|xml| {
         version.envelope(xml).children(|xml| {
             if let Some((relation, action)) = addressing {
@@ -145,7 +151,9 @@ impl<T: Value> Field for Option<T> {
     }
 
     fn write_field(&self, xml: &mut Writer, name: &str, packer: &mut Packer) {
-        self.iter().for_each(|value| value.write(xml.tag(name), packer));
+        if let Some(value) = self {
+            value.write(xml.tag(name), packer);
+        }
     }
 }
 

@@ -36,7 +36,8 @@ pub fn write(Statement { id, sender, address, queue, sha256, time, result }: &St
 
 pub fn read(receipt: &Element) -> Result<Statement, Invalid> {
     let field = |name| receipt.require(NAMESPACE, name);
-    let (digest, result) = (field("Sha256")?.text(), field("Result")?);
+    let digest = field("Sha256")?.text();
+    let result = field("Result")?;
     let sha256: Option<Vec<u8>> = (0..digest.len())
         .step_by(2)
         .map(|at| u8::from_str_radix(digest.get(at..at + 2)?, 16).ok())

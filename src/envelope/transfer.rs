@@ -98,7 +98,9 @@ fn write_header(xml: &mut Writer, transfer: &Transfer) {
             .empty(),
         Content::Acknowledgement(_) => stream.empty(),
     }
-    transfer.capabilities.iter().for_each(|words| xml.tag("Capabilities").text(words));
+    if let Some(words) = &transfer.capabilities {
+        xml.tag("Capabilities").text(words);
+    }
     if let Content::Numbered { freight: Freight::Message(message), .. } = &transfer.content {
         xml.tag("wsa:MessageID").text(format_args!("{MESSAGE_URN}{}", message.id));
         write_message(xml, &message.header);
@@ -200,7 +202,11 @@ pub fn write_labels(xml: &mut Writer, header: &Header) {
             .attribute("bytes", bytes)
             .attribute("compression", compression)
             .attribute("parts", chunks.parts);
-        tag.children(|xml| digest.iter().for_each(|digest| write_base64(xml, digest)));
+        tag.children(|xml| {
+            if let Some(digest) = digest {
+                write_base64(xml, digest);
+            }
+        });
     }
     for (name, value) in &header.properties {
         xml.tag("Property").attribute("name", name).attribute("value", value).empty();
@@ -259,7 +265,8 @@ pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
         str::from_utf8(&header).map_err(|_| Invalid::new("the transfer header is not UTF-8"))?;
     let root = Element::parse(text)?;
     let mut envelope = Envelope::new(&root, Attachments::numbered(parts.payload))?;
-    let (header, body) = (envelope.header()?, envelope.content()?);
+    let header = envelope.header()?;
+    let body = envelope.content()?;
     let stream = header.require(NAMESPACE, "Stream")?;
     let numbered = |freight| -> Result<Content, Invalid> {
         let number = number(stream, "number")?;
@@ -398,7 +405,8 @@ fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Inval
                 });
             }
             "Reply" => {
-                let (status, kind) = (child.required("status")?, child.required("kind")?);
+                let status = child.required("status")?;
+                let kind = child.required("kind")?;
                 read.role = Role::Reply { relates_to: relates_to()?, status, kind };
             }
             "Mirror" => read.role = Role::Mirror { previous: child.optional("previous")? },

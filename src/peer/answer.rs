@@ -65,7 +65,8 @@ impl Callers {
     fn assemble(
         &self,
         from: &NodeName,
-        (offset, total): (u64, u64),
+        offset: u64,
+        total: u64,
         piece: Payload,
     ) -> Result<Option<Payload>, Refusal> {
         let mut begun = self.pieces.lock();
@@ -141,7 +142,7 @@ pub async fn answer(
         }
         Operation::Piece { offset, total, bytes } => match peers
             .callers
-            .assemble(&from, (offset, total), bytes)?
+            .assemble(&from, offset, total, bytes)?
             .as_ref()
             .map(Hop::read)
             .transpose()?
@@ -171,7 +172,7 @@ pub async fn answer(
         }
         other => return Err(Invalid::new(format!("{} is not a request", other.name())).into()),
     };
-    Ok(respond(peers.write((&from, packaging), operation, None)))
+    Ok(respond(peers.write(&from, packaging, operation, None)))
 }
 
 /// Refuses without the line in the log that each of the caller's attempts would otherwise get.
@@ -223,16 +224,16 @@ impl Collect {
         if *release.borrow() == Release::TooOld {
             // The link stays down. It is no refusal, or an upgraded caller would never get to its `Forward`.
             let nothing = Operation::CollectResponse(Batch::of(Token::default(), Vec::new()));
-            return Ok(peers.write((&from, packaging), nothing, None));
+            return Ok(peers.write(&from, packaging, nothing, None));
         }
         let turn = new_turn();
         peers.callers.latest(&from).send_replace(Some((turn, socket.clone())));
         tokio::select! {
             biased;
-            batch = peers.next_batch(&from, turn, receipt, (wait, u64::MAX), shared) => {
+            batch = peers.next_batch(&from, turn, receipt, wait, u64::MAX, shared) => {
                 // It may have been revoked while it waited.
                 peers.service.config().identify_peer(socket.peer_certificate.get())?;
-                Ok(peers.write((&from, packaging), Operation::CollectResponse(batch?), confirmed))
+                Ok(peers.write(&from, packaging, Operation::CollectResponse(batch?), confirmed))
             }
             () = socket.hung_up() => {
                 peers.links.lose_link(from, Some(turn), hung_up()).await?;
@@ -248,7 +249,8 @@ async fn with_heartbeats(
     interval: Duration,
     socket: &Socket,
 ) -> Result<Response, Refusal> {
-    let (mut answer, interval) = (Box::pin(answer), interval.max(LEAST_HEARTBEAT));
+    let mut answer = Box::pin(answer);
+    let interval = interval.max(LEAST_HEARTBEAT);
     if let Ok(answer) = timeout(interval, &mut answer).await {
         return Ok(respond_with(StatusCode::OK, answer?));
     }

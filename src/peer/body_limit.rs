@@ -27,7 +27,8 @@ impl BodyLimit {
     /// `None` if no request can be made smaller.
     pub fn after_refusal(self, bytes: u64, items: usize) -> Option<Self> {
         let refused = bytes.min(self.piece_bytes);
-        let (half, learnt) = (refused / 2, Instant::now());
+        let half = refused / 2;
+        let learnt = Instant::now();
         let batch_bytes = half.min(self.batch_bytes / 2).max(1);
         if items > 1 && bytes <= self.piece_bytes {
             return Some(Self { batch_bytes, learnt, ..self });

@@ -61,7 +61,9 @@ pub async fn keep_dialling(peers: Arc<Peers>, link: LinkSettings) {
         compact: Default::default(),
         heartbeats: Default::default(),
     };
-    let (mut failures, mut down_since, mut logged) = (0, Instant::now(), BTreeSet::new());
+    let mut failures = 0;
+    let mut down_since = Instant::now();
+    let mut logged = BTreeSet::new();
     loop {
         let mut paused = peers.paused_links.subscribe();
         drop(paused.wait_for(|paused| !paused.contains(&link.to)).await);
@@ -81,7 +83,8 @@ pub async fn keep_dialling(peers: Arc<Peers>, link: LinkSettings) {
             dialler.compact.get_mut().fail();
         }
         if began.elapsed() > EAGER.ceiling && !error.is::<NoGreeting>() {
-            (failures, down_since) = (0, Instant::now());
+            failures = 0;
+            down_since = Instant::now();
             logged.clear();
         }
         // Buffers on the way can hide a slow link's progress, so each stall earns more patience.
@@ -144,12 +147,13 @@ impl Dialler<'_> {
     async fn session(&self) -> anyhow::Result<Infallible> {
         // Another proxy may be on the way now.
         *self.packaging.lock() = Packaging::Standard(self.link.encoding);
-        let (config, mut paused) =
-            (self.peers.service.config(), self.peers.paused_links.subscribe());
+        let config = self.peers.service.config();
+        let mut paused = self.peers.paused_links.subscribe();
         let url = self.url(&config, self.choice, "link")?;
         let shown = Arc::new(Mutex::new(BTreeSet::new()));
-        let (service, neighbour, chains) =
-            (self.peers.service.clone(), self.link.to.clone(), shown.clone());
+        let service = self.peers.service.clone();
+        let neighbour = self.link.to.clone();
+        let chains = shown.clone();
         let check = move |chain: &[u8]| {
             service.config().check_neighbour(&neighbour, chain)?;
             chains.lock().insert(chain.to_vec());
@@ -183,12 +187,12 @@ impl Dialler<'_> {
             server: Server::Node,
             ..Settings::new(GREETING_TIMEOUT, self.peers.service.config().max_envelope_bytes())
         };
-        let (mut collector, mut forwarder) =
-            (Client::new(settings.clone()), Client::new(settings.clone()));
+        let mut collector = Client::new(settings.clone());
+        let mut forwarder = Client::new(settings.clone());
 
         // The link counts as up only once the neighbour has answered.
         let mut collected = self
-            .collect(&mut collector, &url, (Duration::ZERO, None), None)
+            .collect(&mut collector, &url, Duration::ZERO, None, None)
             .await
             .with_context(|| NoGreeting(url.clone()))?;
         let shared = tokio::sync::Mutex::new(match config.has_keys() {
@@ -200,7 +204,7 @@ impl Dialler<'_> {
             loop {
                 let far = shared.lock().await.map(|it| it.far);
                 match self
-                    .collect(&mut collector, &url, (self.link.keepalive, far), collected.clone())
+                    .collect(&mut collector, &url, self.link.keepalive, far, collected.clone())
                     .await?
                 {
                     Some(receipt) => collected = Some(receipt),
@@ -216,7 +220,7 @@ impl Dialler<'_> {
                 let most_bytes = self.limit.lock().in_force().batch_bytes;
                 let batch = self
                     .peers
-                    .next_batch(&self.link.to, new_turn(), receipt, (FORWARD_WAIT, most_bytes), own)
+                    .next_batch(&self.link.to, new_turn(), receipt, FORWARD_WAIT, most_bytes, own)
                     .await?;
                 if own.is_some() && own != self.peers.generation() {
                     *shared.lock().await = Some(self.share(&mut forwarder, &url).await?);
@@ -308,14 +312,16 @@ impl Dialler<'_> {
         &self,
         client: &mut Client,
         url: &Url,
-        (wait, shared): (Duration, Option<Token>),
+        wait: Duration,
+        shared: Option<Token>,
         receipt: Option<Receipt>,
     ) -> anyhow::Result<Option<Receipt>> {
         let may_linger =
             *self.packaging.lock() == Packaging::Compact && self.heartbeats.lock().allows();
         let linger = may_linger.then(|| MAX_WAIT.min(HEARTBEATS * wait));
         let request = self.write(Operation::Collect { wait, linger, receipt, shared });
-        let (began, answer) = (Instant::now(), self.exchange(client, url, request).await);
+        let began = Instant::now();
+        let answer = self.exchange(client, url, request).await;
         match (linger, &answer) {
             (Some(linger), Ok(_)) if began.elapsed() >= linger => {
                 *self.heartbeats.lock() = Trial::Passed
@@ -341,9 +347,11 @@ impl Dialler<'_> {
         batch: Batch<Parts>,
         confirmed: Option<Token>,
     ) -> anyhow::Result<Option<Receipt>> {
-        let (items, limit) = (batch.items.len(), self.limit.lock().in_force());
+        let items = batch.items.len();
+        let limit = self.limit.lock().in_force();
         let request = self.peers.write(
-            (&self.link.to, *self.packaging.lock()),
+            &self.link.to,
+            *self.packaging.lock(),
             Operation::Forward(batch),
             confirmed,
         );
@@ -374,7 +382,8 @@ impl Dialler<'_> {
         request: Payload,
         size: usize,
     ) -> anyhow::Result<Operation> {
-        let (total, mut answer) = (request.body.len() as u64, Operation::PieceResponse);
+        let total = request.body.len() as u64;
+        let mut answer = Operation::PieceResponse;
         for (piece, offset) in request.body.chunks(size).zip((0..).step_by(size)) {
             let bytes = request.clone().with_body(request.body.slice_ref(piece));
             answer = self
@@ -385,7 +394,7 @@ impl Dialler<'_> {
     }
 
     fn write(&self, operation: Operation) -> Payload {
-        self.peers.write((&self.link.to, *self.packaging.lock()), operation, None)
+        self.peers.write(&self.link.to, *self.packaging.lock(), operation, None)
     }
 
     async fn exchange(

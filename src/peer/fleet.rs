@@ -36,7 +36,8 @@ struct Told {
 
 impl Peers {
     pub async fn own_report(&self) -> Result<NodeReport, Refusal> {
-        let (mut report, config) = (self.operator.own_report().await?, self.service.config());
+        let mut report = self.operator.own_report().await?;
+        let config = self.service.config();
         let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
         report.certificate_expiry = expiries.map(|(_, at)| at.into()).min();
         report.troubles.extend(config.certificate_warnings());
@@ -71,7 +72,8 @@ impl Peers {
     }
 
     pub(super) async fn keep_reporting(self: Arc<Self>) {
-        let (fleet, mut told) = (self.service.topology().fleet.clone(), BTreeMap::new());
+        let fleet = self.service.topology().fleet.clone();
+        let mut told = BTreeMap::new();
         let mut wait = FIRST_AFTER.min(fleet.every);
         while !fleet.watchers.is_empty() {
             tokio::time::sleep(std::mem::replace(&mut wait, fleet.every)).await;
@@ -85,7 +87,8 @@ impl Peers {
         watchers: &[NodeName],
         told: &mut BTreeMap<NodeName, Told>,
     ) -> Result<(), Refusal> {
-        let (me, network) = (&self.service.me, self.operator.network().await?);
+        let me = &self.service.me;
+        let network = self.operator.network().await?;
         let others = || network.reachable().filter(|node| *node != me);
         let report = self.own_report().await?;
         for watcher in others().filter(|node| watchers.contains(node)) {
@@ -105,7 +108,8 @@ impl Peers {
             }
         }
         if watchers.contains(me) {
-            let (reports, inquiries) = (self.operator.reports().await?, self.inquiries());
+            let reports = self.operator.reports().await?;
+            let inquiries = self.inquiries();
             let is_due = |node: &&NodeName| match inquiries.get(*node) {
                 Some(Inquiry::Unanswered { .. }) => true,
                 Some(Inquiry::Refused(_)) => false,
@@ -118,6 +122,6 @@ impl Peers {
 
     async fn tell(&self, watcher: &NodeName, report: &NodeReport) -> Result<(), QueryError> {
         let body = serde_json::json!(report).to_string().into();
-        self.ask_with(watcher, (Query::News, body), TIMEOUT).await.map(drop)
+        self.ask_with(watcher, Query::News, body, TIMEOUT).await.map(drop)
     }
 }

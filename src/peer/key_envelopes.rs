@@ -61,7 +61,8 @@ impl KeyEnvelopes {
         for Parts { form, header, .. } in parts_of(batch) {
             if *form == Form::Abridged {
                 let unknown = || Refusal::Unavailable("a key envelope must be sent again".into());
-                (*form, *header) = (Form::Sealed, heard.get(header).ok_or_else(unknown)?.clone());
+                *form = Form::Sealed;
+                *header = heard.get(header).ok_or_else(unknown)?.clone();
             } else if *form == Form::Sealed && last.replace(header.clone()).as_ref() != Some(header)
             {
                 // A copy, which does not keep alive the batch that it came in.
@@ -118,8 +119,9 @@ mod tests {
 
     #[test]
     fn what_is_abridged_is_restored_however_many_keys_come_and_go() {
-        let (sides, mut rng, mut abridged) =
-            (KeyEnvelopes::default(), fastrand::Rng::with_seed(1), 0);
+        let sides = KeyEnvelopes::default();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut abridged = 0;
         let mut confirmed = None;
         for id in 0..400 {
             let whole = sealed(id, (0..rng.usize(..40)).map(|_| rng.usize(..2 * REMEMBERED)));
@@ -137,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_neighbour_that_has_started_again_refuses_a_digest_and_then_gets_the_whole() {
-        let (speaker, hearer) = (KeyEnvelopes::default(), KeyEnvelopes::default());
+        let speaker = KeyEnvelopes::default();
+        let hearer = KeyEnvelopes::default();
         let send = |id, confirmed: Option<u64>| {
             let mut batch = sealed(id, [7]);
             speaker.abridge(&hub(), confirmed.map(Token), &mut batch);

@@ -104,7 +104,8 @@ impl Peers {
 
     /// Whatever its hours say, until the time is over or this process ends.
     pub fn open_link(&self, neighbour: NodeName, time: Duration) -> Result<(), Refusal> {
-        let (me, config) = (&self.service.me, self.service.config());
+        let me = &self.service.me;
+        let config = self.service.config();
         let hindrance = match config.links.get(&neighbour) {
             None => return Err(Refusal::NotFound(format!("`{me}` has no link to `{neighbour}`"))),
             Some(link) if link.offline => "the link is offline, and goes by courier".into(),
@@ -153,7 +154,8 @@ impl Peers {
         neighbour: &NodeName,
         turn: Turn,
         receipt: Option<Receipt>,
-        (wait, most_bytes): (Duration, u64),
+        wait: Duration,
+        most_bytes: u64,
         generation: Option<Token>,
     ) -> Result<Batch<Parts>, Refusal> {
         let offer = self.links.next_batch(neighbour.clone(), turn, receipt, wait, most_bytes);
@@ -181,7 +183,8 @@ impl Peers {
     /// `confirmed` is the batch for which the neighbour last gave a receipt.
     fn write(
         &self,
-        (neighbour, packaging): (&NodeName, Packaging),
+        neighbour: &NodeName,
+        packaging: Packaging,
         operation: Operation,
         confirmed: Option<Token>,
     ) -> Payload {

@@ -62,13 +62,14 @@ impl Peers {
         query: Query,
         timeout: Duration,
     ) -> Result<Bytes, QueryError> {
-        self.ask_with(node, (query, Bytes::new()), timeout).await
+        self.ask_with(node, query, Bytes::new(), timeout).await
     }
 
     pub(super) async fn ask_with(
         &self,
         node: &NodeName,
-        (query, body): (Query, Bytes),
+        query: Query,
+        body: Bytes,
         timeout: Duration,
     ) -> Result<Bytes, QueryError> {
         let me = Caller::node(&self.service.me);
@@ -103,7 +104,9 @@ impl Peers {
         let session = self.service.own_session();
         loop {
             for (lease, request) in session.receive_next(&describe_queue(), 1).await {
-                let (peers, session, describe) = (self.clone(), session.clone(), describe.clone());
+                let peers = self.clone();
+                let session = session.clone();
+                let describe = describe.clone();
                 // Each on its own, so that a service that hangs holds up no other's description.
                 self.service.tasks.spawn_until_stop(async move {
                     let found = peers.look_up(&request.message, describe);
@@ -140,7 +143,8 @@ impl Peers {
     where
         F: Future<Output = Result<String, QueryError>>,
     {
-        let (asker, rights) = (&header.sender.node, self.service.config().rights.clone());
+        let asker = &header.sender.node;
+        let rights = self.service.config().rights.clone();
         match header.key.read().map_err(Refusal::from)? {
             Query::Description(queue) => describe(queue).await,
             Query::ChangedDescription(queue, known) => {

@@ -24,7 +24,8 @@ fn state_of(directory: &Directory) -> Sharing {
 }
 
 fn page(directory: &Directory, subjects: &mut VecDeque<Subject>) -> Vec<Bulletin> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut bytes = 0;
     while bytes < PAGE_BYTES
         && let Some(subject) = subjects.pop_front()
     {
@@ -51,7 +52,8 @@ impl Peers {
         let is_opening = asked.bulletins.is_empty() && asked.wanted.is_empty();
         self.service.learn(asked.bulletins).await?;
         let config = self.service.config();
-        let (directory, mut wanted) = (config.keys()?.directory(), VecDeque::from(asked.wanted));
+        let directory = config.keys()?.directory();
+        let mut wanted = VecDeque::from(asked.wanted);
         let mut answer = Sharing { bulletins: page(directory, &mut wanted), ..state_of(directory) };
         answer.wanted = wanted.into();
         if is_opening && answer.digest != asked.digest {

@@ -53,7 +53,8 @@ pub struct ArchivedView {
 
 impl From<Archived> for ArchivedView {
     fn from(Archived { number, entry, state, reason, hindrance }: Archived) -> Self {
-        let (id, header) = (entry.id.to_string(), entry.header.clone());
+        let id = entry.id.to_string();
+        let header = entry.header.clone();
         Self {
             number,
             id,
@@ -103,8 +104,8 @@ impl ArchiveOptions {
     }
 
     fn set(&mut self, name: &str, value: &str, me: &NodeName) -> Result<(), Invalid> {
-        let (search, address) =
-            (&mut self.search, || value.parse::<Target>().map(|it| Some(it.seen_from(me))));
+        let search = &mut self.search;
+        let address = || value.parse::<Target>().map(|it| Some(it.seen_from(me)));
         let number =
             || value.parse::<u64>().map_err(|_| Invalid::new(format!("{value:?} is not a number")));
         match name {
@@ -165,13 +166,14 @@ pub(super) async fn search(it: Cleared<Uri>) -> Answer {
 }
 
 pub(super) async fn show(it: Cleared, Path(id): Path<String>) -> Answer {
-    let (session, config) = (it.admin.service.operator_session(), it.admin.service.config());
+    let session = it.admin.service.operator_session();
+    let config = it.admin.service.config();
     let whole = async |id| {
         let (found, delivery) = session.read_archived(id).await?;
         let journey =
             found.entry.journey().into_iter().map(|(at, what)| (at.to_string(), what)).collect();
-        let (reply, envelope) =
-            (found.entry.reply, Some(as_written(found.entry.body, delivery, &config.rights)));
+        let reply = found.entry.reply;
+        let envelope = Some(as_written(found.entry.body, delivery, &config.rights));
         Ok::<_, Refusal>((ArchivedView { journey, envelope, ..found.into() }, reply))
     };
     let (mut view, reply) = whole(id.parse()?).await?;
@@ -214,7 +216,8 @@ pub(super) async fn body(it: Cleared, Path(id): Path<String>) -> Answer {
 /// The message as a recording would have it, and then its reply.
 pub(super) async fn step(it: Cleared, Path(id): Path<String>, headers: HeaderMap) -> Answer {
     let header_values = HeaderValues::asked_in(&headers);
-    let (session, id): (_, MessageId) = (it.admin.service.operator_session(), id.parse()?);
+    let session = it.admin.service.operator_session();
+    let id: MessageId = id.parse()?;
     let (found, delivery) = session.open_archived(id).await?;
     if delivery.rest.is_some() {
         return Err(record::too_large(id));

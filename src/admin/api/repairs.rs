@@ -64,7 +64,8 @@ async fn dispose(it: Cleared, disposal: Disposal) -> Answer {
 
 /// The request's body is the new message. The answer is its id.
 pub async fn mend(it: Cleared, headers: HeaderMap, body: axum::body::Body) -> Answer {
-    let (session, selection) = (it.admin.service.operator_session(), it.selection()?);
+    let session = it.admin.service.operator_session();
+    let selection = it.selection()?;
     let id = selection.id.ok_or_else(|| bad("a new body is for one dead letter; give its `id`"))?;
     let (body, _share) = session.read_enclosing(Inbound::http(&headers, body)).await?;
     let mut letters = session.list_letters(selection, 0, 2).await?;

@@ -127,7 +127,7 @@ mod tests {
             .into(),
         };
         let response = Dequeued { deliveries: payloads.iter().map(received).collect() };
-        Dequeue::respond(&response, (Version::V12, None), Encoding::Binary)
+        Dequeue::respond(&response, Version::V12, None, Encoding::Binary)
     }
 
     #[test]

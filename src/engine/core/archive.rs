@@ -24,12 +24,12 @@ impl Core {
     /// One step for a destination that has gone back in time.
     pub(super) fn refill(&mut self) {
         if let Some(pending @ (stream, _)) = self.transport.outbox().next_refill() {
-            let page = self.archiving.archive.account_for(
+            let (accounted, through) = self.archiving.archive.account_for(
                 &mut self.round.ledger,
                 pending,
                 self.round.wall,
             );
-            self.transport.refill(&mut self.round, stream, page);
+            self.transport.refill(&mut self.round, stream, accounted, through);
         }
         for run in self.transport.take_lost() {
             self.calls

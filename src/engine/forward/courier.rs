@@ -47,7 +47,8 @@ impl Courier {
     pub fn page(
         &mut self,
         ledger: &mut Ledger,
-        (custody, links): (&mut Custody, &mut Links),
+        custody: &mut Custody,
+        links: &mut Links,
         neighbour: &NodeName,
         now: Timestamp,
         supplier: &mut impl Supplier,

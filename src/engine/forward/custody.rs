@@ -170,7 +170,8 @@ impl Custody {
         ready.sort();
 
         let mut batch = Vec::new();
-        let (mut room, mut places) = (max_bytes, MAX_BATCH_ITEMS);
+        let mut room = max_bytes;
+        let mut places = MAX_BATCH_ITEMS;
         for (.., key) in ready {
             if room == 0 || places == 0 {
                 break;
@@ -219,7 +220,8 @@ impl Custody {
         offer: Vec<(Offered, Item<Load>)>,
         supplier: &mut impl Supplier,
     ) -> (Vec<Offered>, Vec<Item>) {
-        let (mut places, mut items) = (Vec::<Offered>::new(), Vec::new());
+        let mut places = Vec::<Offered>::new();
+        let mut items = Vec::new();
         for (place, item) in offer {
             let Some(mut item) = supplier.fill(ledger, item) else {
                 self.let_go(ledger, place);
@@ -229,7 +231,8 @@ impl Custody {
                 && run.key == place.key
             {
                 let Some(apart) = runs::join(last, item) else {
-                    let (bytes, earlier) = (run.bytes + place.bytes, run.earlier + 1);
+                    let bytes = run.bytes + place.bytes;
+                    let earlier = run.earlier + 1;
                     *run = Offered { bytes, earlier, ..place };
                     continue;
                 };
@@ -267,12 +270,15 @@ impl Custody {
         let tracks =
             self.destinations.values_mut().flat_map(|destination| destination.tracks.values_mut());
         for track in tracks.filter(|track| is_meant(&track.key)) {
-            (track.offered, track.cursor, track.rests_until) = Default::default();
+            track.offered.clear();
+            track.cursor = Slot::default();
+            track.rests_until = None;
         }
     }
 
     fn let_go(&mut self, ledger: &mut Ledger, item: Offered) {
-        let (slots, key) = (item.slots(), item.key);
+        let slots = item.slots();
+        let key = item.key;
         if let Some(destination) = self.destinations.get_mut(&key.destination)
             && let Some(track) = destination.tracks.get_mut(&key)
         {
@@ -283,7 +289,8 @@ impl Custody {
 
     /// The item is to be offered again, but its stream not before `rest_until`.
     pub fn take_back(&mut self, item: Offered, rest_until: Option<Timestamp>) {
-        let (slots, key) = (item.slots(), item.key);
+        let slots = item.slots();
+        let key = item.key;
         let Some(track) = self.track(&key) else { return };
         for slot in slots {
             track.offered.remove(&slot);
@@ -426,7 +433,8 @@ mod tests {
 
     #[test]
     fn a_damaged_run_leaves_the_counts_once_its_stream_is_empty() {
-        let (storage, now) = (MemoryStorage::default(), Timestamp::default());
+        let storage = MemoryStorage::default();
+        let now = Timestamp::default();
         let mut ledger = Ledger::open(Box::new(storage.clone()));
         let mut custody = Custody::load(&mut ledger, u64::MAX, now);
         let mut rng = fastrand::Rng::with_seed(1);

@@ -44,7 +44,8 @@ impl LinkMap {
         let ends =
             topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)]);
         let reports = ends.map(|(reporter, neighbour)| {
-            let (reporter, neighbour) = (reporter.clone(), neighbour.clone());
+            let reporter = reporter.clone();
+            let neighbour = neighbour.clone();
             let key = (reporter.clone(), neighbour.clone());
             (
                 key,
@@ -109,7 +110,8 @@ impl LinkMap {
 
     fn record(&mut self, state: LinkState, now: Timestamp) {
         self.changes += 1;
-        let (key, status) = ((state.reporter.clone(), state.neighbour.clone()), state.status);
+        let key = (state.reporter.clone(), state.neighbour.clone());
+        let status = state.status;
         self.news.insert(self.changes, key.clone());
         let same =
             self.reports.get(&key).filter(|old| old.change > 0 && old.state.status == status);
@@ -124,10 +126,8 @@ impl LinkMap {
     /// It changes whenever that node starts, which renews all of its reports. 0 if none has come.
     pub fn start_of(&self, node: &NodeName) -> u64 {
         let is_its = |((reporter, _), _): &(&End, &HeardState)| reporter == node;
-        let (below, above) = (
-            self.reports.range(..(node.clone(), node.clone())),
-            self.reports.range((node.clone(), node.clone())..),
-        );
+        let below = self.reports.range(..(node.clone(), node.clone()));
+        let above = self.reports.range((node.clone(), node.clone())..);
         let reports = below.rev().take_while(is_its).chain(above.take_while(is_its));
         reports.map(|(_, report)| report.state.version).min().unwrap_or(0)
     }

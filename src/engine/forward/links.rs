@@ -30,6 +30,14 @@ impl Turn {
     }
 }
 
+/// A link's request for its next batch.
+pub struct Demand<'a> {
+    pub neighbour: &'a NodeName,
+    pub turn: Turn,
+    /// The most bytes that the link can take at once.
+    pub most_bytes: u64,
+}
+
 /// What an operator wants to know of a link.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Health {
@@ -130,7 +138,8 @@ impl Links {
 
     pub fn note_success(&mut self, neighbour: &NodeName, now: Timestamp) {
         if let Some(Link { health, .. }) = self.links.get_mut(neighbour) {
-            (health.last_success, health.next_attempt) = (Some(now), None);
+            health.last_success = Some(now);
+            health.next_attempt = None;
         }
     }
 
@@ -139,8 +148,10 @@ impl Links {
     pub fn learn(&mut self, neighbour: &NodeName, states: Vec<LinkState>, now: Timestamp) -> bool {
         let missed = states.into_iter().filter_map(|state| self.map.learn(state, now)).min();
         let Some((missed, link)) = missed.zip(self.links.get_mut(neighbour)) else { return false };
-        let in_flight = link.unconfirmed.iter_mut().map(|batch| &mut batch.map_changes);
-        in_flight.chain([&mut link.told]).for_each(|told| *told = (*told).min(missed - 1));
+        link.told = link.told.min(missed - 1);
+        if let Some(batch) = &mut link.unconfirmed {
+            batch.map_changes = batch.map_changes.min(missed - 1);
+        }
         true
     }
 
@@ -156,7 +167,8 @@ impl Links {
         ledger: &mut Ledger,
         custody: &mut Custody,
         neighbour: &NodeName,
-        (turn, receipt): (Turn, Option<Receipt>),
+        turn: Turn,
+        receipt: Option<Receipt>,
         now: Timestamp,
     ) {
         self.set_status(neighbour, Status::Up, now);
@@ -187,7 +199,8 @@ impl Links {
     pub fn lose(
         &mut self,
         custody: &mut Custody,
-        (neighbour, turn): (&NodeName, Option<Turn>),
+        neighbour: &NodeName,
+        turn: Option<Turn>,
         loss: Loss,
         now: Timestamp,
     ) {
@@ -229,8 +242,7 @@ impl Links {
         &mut self,
         ledger: &mut Ledger,
         custody: &mut Custody,
-        neighbour: &NodeName,
-        (turn, most_bytes): (Turn, u64),
+        Demand { neighbour, turn, most_bytes }: Demand,
         now: Timestamp,
         supplier: &mut impl Supplier,
     ) -> Option<Batch> {
@@ -259,7 +271,7 @@ impl Links {
             return None;
         }
         let (offered, items) = custody.fill(ledger, offer, supplier);
-        self.await_receipt(neighbour, (id, offered), self.map.changes(), now);
+        self.await_receipt(neighbour, id, offered, self.map.changes(), now);
         let capabilities = (!link_states.is_empty()).then(Capabilities::own);
         Some(Batch { id, items, link_states, capabilities })
     }
@@ -270,7 +282,7 @@ impl Links {
         if let Some(link) =
             self.links.get(neighbour).filter(|link| link.turn == turn && link.unconfirmed.is_none())
         {
-            self.await_receipt(neighbour, (id, Vec::new()), link.told, now);
+            self.await_receipt(neighbour, id, Vec::new(), link.told, now);
         }
         Batch::of(id, Vec::new())
     }
@@ -278,7 +290,8 @@ impl Links {
     fn await_receipt(
         &mut self,
         neighbour: &NodeName,
-        (id, items): (Token, Vec<Offered>),
+        id: Token,
+        items: Vec<Offered>,
         map_changes: u64,
         now: Timestamp,
     ) {
@@ -321,7 +334,8 @@ mod tests {
 
     #[test]
     fn a_wrong_report_cannot_raise_a_version_beyond_what_envelopes_may_state() {
-        let (most, now) = (crate::model::Position::MAX_NUMBER, Timestamp(5000));
+        let most = crate::model::Position::MAX_NUMBER;
+        let now = Timestamp(5000);
         let rng = fastrand::Rng::with_seed(0);
         let mut ship = Links::new(&"ship".parse().unwrap(), &ship_and_shore(), rng, now);
         let own = ship.map.since(0).pop().unwrap();
@@ -336,9 +350,11 @@ mod tests {
         let mut start = |name: &str, clock| {
             Links::new(&name.parse().unwrap(), &topology, rng.fork(), Timestamp(clock))
         };
-        let (mut ship, mut starts) = (start("ship", 5000), BTreeSet::from([0]));
+        let mut ship = start("ship", 5000);
+        let mut starts = BTreeSet::from([0]);
         for clock in [5000, 5000, 1000, 1000, 9000, u64::MAX, u64::MAX] {
-            let (mut shore, now) = (start("shore", clock), Timestamp(clock));
+            let mut shore = start("shore", clock);
+            let now = Timestamp(clock);
             while tell(&mut shore, &mut ship, now) | tell(&mut ship, &mut shore, now) {}
             assert!(starts.insert(ship.map.start_of(&shore.map.me)), "unseen at {clock}");
         }

@@ -14,7 +14,7 @@ mod track;
 pub use bulletins::BULLETINS;
 pub use courier::Courier;
 pub use custody::{Custody, Supplier};
-pub use links::{Health, Links, Loss, PAUSED_LINKS, Turn};
+pub use links::{Demand, Health, Links, Loss, PAUSED_LINKS, Turn};
 pub use track::Load;
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] =

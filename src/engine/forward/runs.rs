@@ -33,7 +33,8 @@ pub fn join(item: &mut Item, mut next: Item) -> Option<Item> {
     };
     let younger = label.age - next.label.age;
     run.push(Member { message, younger });
-    (label.number, label.earlier) = (next.label.number, label.earlier + 1);
+    label.number = next.label.number;
+    label.earlier += 1;
     label.lifetime = label.lifetime.max(younger + next.label.lifetime);
     None
 }

@@ -90,7 +90,8 @@ impl Inbox {
     /// For a salvage, which has left out all that origins can send again.
     pub fn recount(ledger: &mut Ledger) -> Result<(), StoreError> {
         ledger.visit_all(&STREAMS, |ledger, source, mut stream| {
-            (stream.early_messages, stream.early_bytes) = (0, 0);
+            stream.early_messages = 0;
+            stream.early_bytes = 0;
             stream.released -= stream.partial.take().map_or(0, |partial| u64::from(partial.parts));
             ledger.put(&STREAMS, &source, &stream);
         })
@@ -112,7 +113,8 @@ impl Inbox {
     ) -> Vec<StoredMessage> {
         let stream = self.stream(context.ledger, source);
         stream.priority = priority;
-        let (known, heard) = (stream.confirmed.unwrap_or_default(), confirmed.unwrap_or_default());
+        let known = stream.confirmed.unwrap_or_default();
+        let heard = confirmed.unwrap_or_default();
         if heard.epoch < known.epoch {
             return Vec::new();
         }
@@ -172,8 +174,11 @@ impl Inbox {
                 .max()
         };
         let since = stream.released_at.or_else(earlier);
-        Setback { numbers, since, until: context.wall, refilled: 0 }
-            .report(context, (source.0.clone(), context.me.clone()));
+        Setback { numbers, since, until: context.wall, refilled: 0 }.report(
+            context,
+            source.0.clone(),
+            context.me.clone(),
+        );
     }
 
     /// Returns the messages that this one lets through, in order.
@@ -182,10 +187,13 @@ impl Inbox {
         context: &mut Context,
         source: &StreamKey,
         number: u64,
-        (freight, age, lifetime): (Freight, Duration, Duration),
+        freight: Freight,
+        age: Duration,
+        lifetime: Duration,
     ) -> Result<Vec<StoredMessage>, Declined> {
-        let (stream, key, born) =
-            (self.stream(context.ledger, source), (source.clone(), number), context.now - age);
+        let stream = self.stream(context.ledger, source);
+        let key = (source.clone(), number);
+        let born = context.now - age;
         // A probe is answered only until something else comes, unless it found gaps.
         let passed = stream.released;
         stream.gaps.take_if(|gaps| gaps.missing.last().is_none_or(|last| *last.end() <= passed));
@@ -198,7 +206,7 @@ impl Inbox {
         {
             return Ok(Vec::new());
         }
-        match self.admit(context, (source, number), &freight, born + lifetime) {
+        match self.admit(context, source, number, &freight, born + lifetime) {
             RoomVerdict::Take => {}
             RoomVerdict::Decline => {
                 self.declined.insert(source.clone());
@@ -282,7 +290,8 @@ impl Inbox {
             let stream = self.stream(ledger, &source);
             if stream.due() > stream.released + 1 {
                 if stream.confirmed.is_none() {
-                    let (origin, count) = (&source.0, stream.due() - 1 - stream.released);
+                    let origin = &source.0;
+                    let count = stream.due() - 1 - stream.released;
                     troubles.push(format!("up to {count} messages from `{origin}` will not come: they have expired, or this node has gone back in time; the news was written by release 0.1, which could not say which"));
                 }
                 stream.released = stream.due() - 1;
@@ -309,7 +318,8 @@ impl Inbox {
         if stream.early_messages == 0 {
             return None;
         }
-        let (next, due) = (stream.released + 1, stream.due());
+        let next = stream.released + 1;
+        let due = stream.due();
         let span = Span::all().from(&(source.clone(), next)).through(&(source.clone(), due));
         let (key, arrival) = ledger.scan(&EARLY, span, 1).pop()?;
         ledger.delete(&EARLY, &key);
@@ -368,10 +378,9 @@ impl Inbox {
         wall: Timestamp,
     ) -> Option<Acknowledgement> {
         let mut stream = ledger.get(&STREAMS, source)?;
-        stream
-            .gaps
-            .iter_mut()
-            .for_each(|gaps| gaps.missing.retain(|range| *range.end() > stream.released));
+        if let Some(gaps) = &mut stream.gaps {
+            gaps.missing.retain(|range| *range.end() > stream.released);
+        }
         Some(Acknowledgement {
             released: stream.released_whole(),
             epoch: Some(stream.confirmed.map_or(0, |it| it.epoch)),

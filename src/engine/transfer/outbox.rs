@@ -148,7 +148,8 @@ impl Outbox {
     pub fn next_id(&mut self, context: &mut Context, header: &Header) -> MessageId {
         let (id, stream) = self.current(context.ledger, (header.to.node.clone(), header.priority));
         let parts = if header.to.node == *context.me { 0 } else { header.chunks().parts };
-        let (number, sender) = (stream.last + u64::from(parts) + 1, &header.sender);
+        let number = stream.last + u64::from(parts) + 1;
+        let sender = &header.sender;
         MessageId { position: Position { stream: id, number }, tag: stream.tag(number, sender) }
     }
 
@@ -156,7 +157,8 @@ impl Outbox {
     pub fn pass_locally(&mut self, context: &mut Context, priority: Priority) {
         let (id, stream) = self.current(context.ledger, (context.me.clone(), priority));
         stream.last += 1;
-        (stream.released, stream.floor) = (stream.last, stream.last + 1);
+        stream.released = stream.last;
+        stream.floor = stream.last + 1;
         stream.last_used = context.now;
         self.grown.insert(id);
     }
@@ -166,10 +168,11 @@ impl Outbox {
         let (id, stream) = self.current(context.ledger, (header.to.node.clone(), header.priority));
         let is_first = stream.opened_at.is_none();
         stream.last += 1 + u64::from(header.chunks().parts);
-        (stream.last_used, stream.opened_at) =
-            (context.now, stream.opened_at.or(Some(context.wall)));
-        let (position, place, probe_at) =
-            (Position { stream: id, number: stream.last }, stream.place(), stream.live.probe_at);
+        stream.last_used = context.now;
+        stream.opened_at.get_or_insert(context.wall);
+        let position = Position { stream: id, number: stream.last };
+        let place = stream.place();
+        let probe_at = stream.live.probe_at;
         self.places.extend(is_first.then(|| (place.clone(), id)));
         self.unsettled.insert(place, id);
         self.hold(context, position, stored);
@@ -198,7 +201,7 @@ impl Outbox {
     fn line_up(&self, context: &mut Context, position: Position, stored: &StoredMessage) {
         let Some(stream) = self.streams.get(&position.stream) else { return };
         (first_number(position, stored)..=position.number).for_each(|number| {
-            stream.line_up(context, Position { number, ..position }, (position, stored))
+            stream.line_up(context, Position { number, ..position }, position, stored)
         });
     }
 
@@ -367,12 +370,11 @@ impl Outbox {
         let stored = ledger.get(&MESSAGES, &position)?;
         self.expiries.cancel(ledger, stored.expires(), position);
         self.forget(ledger, position, &stored);
-        let (id, number) = (position.stream, position.number);
+        let Position { stream: id, number } = position;
         let stream = self.streams.get_mut(&id)?;
-        let (is_at_the_floor, offered) = (
-            stream.messages == 0 || first_number(position, &stored) <= stream.floor,
-            stream.live.offered,
-        );
+        let is_at_the_floor =
+            stream.messages == 0 || first_number(position, &stored) <= stream.floor;
+        let offered = stream.live.offered;
         stream.save(ledger, id);
         if is_at_the_floor {
             self.raise_floor(ledger, id);

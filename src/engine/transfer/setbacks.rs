@@ -33,8 +33,10 @@ impl Setback {
     pub(super) fn report(
         mut self,
         Context { ledger, now, .. }: &mut Context,
-        ends: (NodeName, NodeName),
+        origin: NodeName,
+        destination: NodeName,
     ) {
+        let ends = (origin, destination);
         tracing::error!("{}", self.describe(&ends));
         if let Some((_, earlier)) = ledger.get(&SETBACKS, &ends).filter(|(until, _)| until > now) {
             self = Self {

@@ -156,11 +156,8 @@ impl Desk<'_> {
     }
 
     fn write<O: Operation>(&self, response: &O::Response) -> Response {
-        let payload = O::respond(
-            response,
-            (self.version, self.addressing.relation().as_ref()),
-            self.encoding,
-        );
+        let payload =
+            O::respond(response, self.version, self.addressing.relation().as_ref(), self.encoding);
         let splice = self.splice.lock().take();
         let body = splice.map_or_else(
             || payload.body.clone().into(),

@@ -60,7 +60,8 @@ impl Inbox {
     pub(super) fn admit(
         &mut self,
         context: &mut Context,
-        (source, number): (&StreamKey, u64),
+        source: &StreamKey,
+        number: u64,
         freight: &Freight,
         expires: Timestamp,
     ) -> RoomVerdict {
@@ -100,8 +101,8 @@ impl Inbox {
             (Freight::Part { .. }, None) => (number + 1, (u64::from(before) + 1) * size),
             (_, None) => (number, 0),
         };
-        let (stream, largest) =
-            (self.stream(context.ledger, source), context.ledger.largest_message());
+        let stream = self.stream(context.ledger, source);
+        let largest = context.ledger.largest_message();
         if whole.is_some() && bytes > largest && stream.too_large.len() < MAX_REFUSALS {
             stream.too_large.insert(last, largest);
         }
@@ -140,7 +141,8 @@ impl Inbox {
             return not_now;
         }
         self.wanted_room.take_if(|(wanted, _)| *wanted == start);
-        let (last, bytes) = (last.max(known.last), bytes.max(known.bytes));
+        let last = last.max(known.last);
+        let bytes = bytes.max(known.bytes);
         self.set_reservation(
             context.ledger,
             &start,

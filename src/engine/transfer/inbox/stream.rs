@@ -103,7 +103,9 @@ impl Stream {
                 ledger.append(self.partial.insert(chunks), body);
             }
             (Arrival::Message(mut stored), partial) => {
-                partial.into_iter().for_each(|chunks| ledger.attach(&mut stored, chunks));
+                if let Some(chunks) = partial {
+                    ledger.attach(&mut stored, chunks);
+                }
                 return Some(*stored);
             }
             (Arrival::Void, _) => {}

@@ -60,15 +60,17 @@ impl Outbox {
                 until: stream.confirmed_at.unwrap_or(context.wall),
                 refilled: 0,
             };
-            setback.report(context, (context.me.clone(), stream.destination.clone()));
+            setback.report(context, context.me.clone(), stream.destination.clone());
             let through =
                 stream.refilling.take().map_or(0, |pending| *pending.end()).max(stream.released);
-            (stream.refilling, stream.floor) = (Some(released + 1..=through), released + 1);
+            stream.refilling = Some(released + 1..=through);
+            stream.floor = released + 1;
             self.refills.insert((stream.opened, id));
             stream.released = released;
             self.unsettled.insert(stream.place(), id);
         }
-        (stream.epoch, stream.live.fruitless_probes) = (stream.epoch.saturating_add(1), 0);
+        stream.epoch = stream.epoch.saturating_add(1);
+        stream.live.fruitless_probes = 0;
         stream.save(context.ledger, id);
         let (lane, opened) = stream.place();
         self.audits.remove(&id);

@@ -26,7 +26,8 @@ impl Outbox {
             })
             .sum();
         let mut next = BTreeMap::from_iter(streams.iter().map(|(id, stream)| (*id, stream.floor)));
-        let (mut timers, mut strays) = (Timers::load(ledger, EXPIRIES), Vec::new());
+        let mut timers = Timers::load(ledger, EXPIRIES);
+        let mut strays = Vec::new();
         let mark_lost = |ledger: &mut Ledger, stream, numbers: std::ops::Range<u64>| {
             numbers.for_each(|number| ledger.put(&LOST, &Position { stream, number }, &()))
         };
@@ -36,8 +37,8 @@ impl Outbox {
                     let due =
                         next.insert(position.stream, position.number + 1).unwrap_or(stream.floor);
                     mark_lost(ledger, position.stream, due..first_number(position, &stored));
-                    (stream.messages, stream.bytes) =
-                        (stream.messages + 1, stream.bytes + stored.body().bytes);
+                    stream.messages += 1;
+                    stream.bytes += stored.body().bytes;
                     timers.add(ledger, stored.expires(), position);
                 }
                 stream => {

@@ -37,7 +37,8 @@ impl Outbox {
         &mut self,
         context: &mut Context,
         id: StreamId,
-        (accounted, through): (Vec<Accounted>, u64),
+        accounted: Vec<Accounted>,
+        through: u64,
     ) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let Some(pending) = stream.refilling.take() else { return };
@@ -45,8 +46,10 @@ impl Outbox {
         if stream.refilling.is_none() {
             self.refills.remove(&(stream.opened, id));
         }
-        let (at, mut next, mut unsent, mut resent) =
-            (stream.destination.clone(), *pending.start(), *pending.start(), 0);
+        let at = stream.destination.clone();
+        let mut next = *pending.start();
+        let mut unsent = *pending.start();
+        let mut resent = 0;
         for Accounted { numbers, resend } in accounted
             .into_iter()
             .chain([Accounted { numbers: through + 1..=through, resend: None }])
@@ -58,11 +61,8 @@ impl Outbox {
                 self.lost.push(run);
             }
             next = numbers.end() + 1;
-            let (Some(stored), position) =
-                (resend, Position { stream: id, number: *numbers.end() })
-            else {
-                continue;
-            };
+            let Some(stored) = resend else { continue };
+            let position = Position { stream: id, number: *numbers.end() };
             // It is still here from an earlier refill.
             if let Some(held) = context.ledger.get(&MESSAGES, &position) {
                 context.ledger.release(stored);
@@ -92,12 +92,14 @@ impl Outbox {
 }
 
 fn note_loss(ledger: &mut Ledger, LostRun { stream, numbers, .. }: &LostRun) {
-    let (mut first, mut last) = (*numbers.start(), *numbers.end());
+    let mut first = *numbers.start();
+    let mut last = *numbers.end();
     for (end, start) in
         ledger.scan(&LOSSES, Span::prefix(stream).from(&(*stream, first)), usize::MAX)
     {
         if start <= last {
-            (first, last) = (first.min(start), last.max(end.number));
+            first = first.min(start);
+            last = last.max(end.number);
             ledger.delete(&LOSSES, &end);
         }
     }

@@ -16,7 +16,8 @@ impl Outbox {
     pub fn handle_acknowledgement(
         &mut self,
         context: &mut Context,
-        (from, id): (&NodeName, StreamId),
+        from: &NodeName,
+        id: StreamId,
         Acknowledgement { released, gaps, epoch, behind, too_large }: Acknowledgement,
     ) {
         let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.destination == *from)
@@ -61,7 +62,9 @@ impl Outbox {
             );
             self.given_up.push((Position { stream: id, number }, reason));
         }
-        gaps.into_iter().for_each(|gaps| self.resend(context, id, gaps));
+        if let Some(gaps) = gaps {
+            self.resend(context, id, gaps);
+        }
     }
 
     fn resend(&mut self, context: &mut Context, id: StreamId, gaps: Gaps) {
@@ -76,7 +79,7 @@ impl Outbox {
         for number in missing {
             let position = Position { stream: id, number };
             match holder(context.ledger, position) {
-                Some((last, stored)) => stream.line_up(context, position, (last, &stored)),
+                Some((last, stored)) => stream.line_up(context, position, last, &stored),
                 None => context.send_empty(stream.heading(id), ItemKind::Message, number),
             }
         }
@@ -116,13 +119,15 @@ impl Outbox {
         }
         if let Some(stream) = self.streams.get_mut(&id) {
             self.last_settled.insert(stream.destination.clone(), *now);
-            (stream.released, stream.floor, stream.confirmed_at) =
-                (released, floor.max(released + 1), Some(*wall));
+            stream.released = released;
+            stream.floor = floor.max(released + 1);
+            stream.confirmed_at = Some(*wall);
             stream.save(ledger, id);
             if released == stream.last {
                 self.unsettled.remove(&stream.place());
             }
-            (stream.live.fruitless_probes, stream.live.probe_at) = (0, None);
+            stream.live.fruitless_probes = 0;
+            stream.live.probe_at = None;
             if released < stream.last || self.audits.contains_key(&id) {
                 self.probe_by(*now + PROBES.first, id);
             }

@@ -95,14 +95,16 @@ impl Stream {
         &self,
         context: &mut Context,
         position: Position,
-        (last, stored): (Position, &StoredMessage),
+        last: Position,
+        stored: &StoredMessage,
     ) {
         let label = Label {
             age: stored.age(context.now),
             lifetime: stored.message.header.lifetime,
             ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
         };
-        let (header, chunks) = (&stored.message.header, stored.message.header.chunks());
+        let header = &stored.message.header;
+        let chunks = stored.message.header.chunks();
         let bytes = match position == last {
             true => {
                 stored.body().bytes - chunks.bytes

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context;
 use crate::engine::event::{MessageEvent, Step};
-use crate::engine::forward::{Load, Loss, Supplier, Turn};
+use crate::engine::forward::{Demand, Load, Loss, Supplier, Turn};
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::transfer::reports::CAPABILITIES;
 use crate::engine::transfer::{Inbox, Outbox, Transport};
@@ -28,7 +28,8 @@ impl Transport {
         if self.links.learn(neighbour, batch.link_states, round.now) {
             round.wake(WakeKey::Link(neighbour.clone()));
         }
-        let (mut declined, mut released) = (Vec::new(), Vec::new());
+        let mut declined = Vec::new();
+        let mut released = Vec::new();
         for (index, Item { label, cargo }) in batch.items.into_iter().enumerate() {
             if label.kind == ItemKind::Message {
                 let from = label.path.last().unwrap_or(&label.origin);
@@ -47,7 +48,7 @@ impl Transport {
                     round.troubles.push(format!("this node's topology does not have `{}`, so what that node sends has to wait", label.origin));
                     Err(Declined::Unroutable)
                 }
-                Cargo::Open(transfer) => self.arrive(round, (transfer, &label), &mut released),
+                Cargo::Open(transfer) => self.arrive(round, transfer, &label, &mut released),
                 // Addressed here but unreadable. Its number stays free for the true one.
                 Cargo::Encoded(_) if label.destination == round.me => Ok(()),
                 Cargo::Encoded(parts) => self.relay(round, label, parts),
@@ -99,7 +100,8 @@ impl Transport {
     fn arrive(
         &mut self,
         round: &mut Round,
-        (Transfer { from, stream, priority, content, capabilities, .. }, label): (Transfer, &Label),
+        Transfer { from, stream, priority, content, capabilities, .. }: Transfer,
+        label: &Label,
         released: &mut Vec<StoredMessage>,
     ) -> Result<(), Declined> {
         self.hear(round, &from, capabilities);
@@ -108,7 +110,8 @@ impl Transport {
             Content::Acknowledgement(acknowledgement) => {
                 self.outbox.handle_acknowledgement(
                     &mut context(round, &mut self.custody),
-                    (&source.0, stream),
+                    &source.0,
+                    stream,
                     acknowledgement,
                 );
             }
@@ -133,20 +136,25 @@ impl Transport {
                     &mut context(round, &mut self.custody),
                     &source,
                     number,
-                    (freight, label.age, label.lifetime),
+                    freight,
+                    label.age,
+                    label.lifetime,
                 )?);
             }
             Content::Run { first, progress, run } => {
                 let context = &mut context(round, &mut self.custody);
                 released.extend(self.inbox.handle_progress(context, &source, priority, progress));
                 for (number, Member { message, younger }) in (first..).zip(run.into_members()) {
-                    let (age, lifetime) =
-                        (label.age.saturating_sub(younger), message.header.lifetime);
+                    let age = label.age.saturating_sub(younger);
+                    let lifetime = message.header.lifetime;
                     // Alone, it would have been dropped on the way. Its origin gives it up.
                     if age < lifetime {
-                        let arrival = (Freight::Message(message.into()), age, lifetime);
-                        released
-                            .extend(self.inbox.handle_numbered(context, &source, number, arrival)?);
+                        let freight = Freight::Message(message.into());
+                        released.extend(
+                            self.inbox.handle_numbered(
+                                context, &source, number, freight, age, lifetime,
+                            )?,
+                        );
                     }
                 }
             }
@@ -166,7 +174,8 @@ impl Transport {
             &mut round.ledger,
             &mut self.custody,
             neighbour,
-            (turn, receipt),
+            turn,
+            receipt,
             round.now,
         );
         self.note_passed(round, neighbour);
@@ -193,7 +202,7 @@ impl Transport {
         turn: Option<Turn>,
         loss: Loss,
     ) {
-        self.links.lose(&mut self.custody, (neighbour, turn), loss, round.now);
+        self.links.lose(&mut self.custody, neighbour, turn, loss, round.now);
     }
 
     pub fn offer(
@@ -205,14 +214,8 @@ impl Transport {
     ) -> Option<Batch> {
         let Self { links, custody, inbox, outbox, .. } = self;
         let mut contents = Contents { inbox, outbox, wall: round.wall };
-        links.offer(
-            &mut round.ledger,
-            custody,
-            neighbour,
-            (turn, most_bytes),
-            round.now,
-            &mut contents,
-        )
+        let demand = Demand { neighbour, turn, most_bytes };
+        links.offer(&mut round.ledger, custody, demand, round.now, &mut contents)
     }
 
     /// An answer for a turn that has waited long enough.
@@ -234,7 +237,7 @@ impl Transport {
     pub fn export_page(&mut self, round: &mut Round, neighbour: &NodeName) -> Option<Batch> {
         let Self { courier, links, custody, inbox, outbox, .. } = self;
         let mut contents = Contents { inbox, outbox, wall: round.wall };
-        courier.page(&mut round.ledger, (custody, links), neighbour, round.now, &mut contents)
+        courier.page(&mut round.ledger, custody, links, neighbour, round.now, &mut contents)
     }
 
     pub fn import_receipts(

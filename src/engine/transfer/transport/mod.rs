@@ -72,10 +72,8 @@ impl Transport {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let (forward, transfer) = (
-            [self.custody.next_deadline(), self.links.next_deadline()],
-            [self.outbox.next_deadline(), self.inbox.next_deadline()],
-        );
+        let forward = [self.custody.next_deadline(), self.links.next_deadline()];
+        let transfer = [self.outbox.next_deadline(), self.inbox.next_deadline()];
         forward.into_iter().chain(transfer).flatten().min()
     }
 
@@ -177,8 +175,14 @@ impl Transport {
         self.outbox.send(&mut context(round, &mut self.custody), stored)
     }
 
-    pub fn refill(&mut self, round: &mut Round, stream: StreamId, page: (Vec<Accounted>, u64)) {
-        self.outbox.refill(&mut context(round, &mut self.custody), stream, page);
+    pub fn refill(
+        &mut self,
+        round: &mut Round,
+        stream: StreamId,
+        accounted: Vec<Accounted>,
+        through: u64,
+    ) {
+        self.outbox.refill(&mut context(round, &mut self.custody), stream, accounted, through);
     }
 
     pub fn withdraw(
