@@ -53,7 +53,7 @@ struct Audited(String);
 struct Cleared<Q = Options> {
     admin: Arc<Admin>,
     clearance: Clearance,
-    /// Its query: read, or else as it came.
+    /// The request's query, either as `Options` or as the `Uri` that it came in.
     options: Q,
     before: Option<u64>,
     socket: Socket,
@@ -172,7 +172,8 @@ async fn route(request: Request) -> Answer {
     }))
 }
 
-/// `route` takes it out again, to be answered like any other.
+/// A refusal travels as an extension of the response. `route` takes it out again, to be answered like any
+/// other.
 impl IntoResponse for Refusal {
     fn into_response(self) -> axum::response::Response {
         Extension(self).into_response()

@@ -19,7 +19,7 @@ pub struct Fleet {
     pub now: Timestamp,
     /// Whether nodes report to this one unasked.
     pub is_watcher: bool,
-    /// Those that need attention come first.
+    /// The nodes that need attention come first.
     pub nodes: Vec<Member>,
 }
 
@@ -28,7 +28,7 @@ pub struct Member {
     pub node: NodeName,
     pub reachable: bool,
     pub since: Option<Timestamp>,
-    /// It cannot be reached, and that is as the topology wants it.
+    /// Whether the node is out of reach because the topology wants it so.
     pub is_shut: bool,
     /// Why it cannot be reached, or gives no report.
     pub note: Option<String>,
@@ -67,7 +67,7 @@ pub async fn refreshed(admin: &Arc<Admin>) -> Result<Fleet, Refusal> {
     view(admin, own, Duration::ZERO).await
 }
 
-/// From what this node has heard. It sends nothing.
+/// Shows the fleet by what this node has heard, and sends nothing.
 pub async fn stored(admin: &Admin) -> Result<Fleet, Refusal> {
     view(admin, admin.peers.own_report().await?, PATIENCE).await
 }

@@ -17,9 +17,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Journey {
     pub id: String,
     pub stops: Vec<Stop>,
-    /// Later messages with the same value.
+    /// The ids of later messages that have the value which was searched for.
     pub others: Vec<String>,
-    /// If its origin was not found: the nodes that could not be asked.
+    /// The nodes that could not be asked. They are listed only if the message's origin was not found.
     pub unreachable: Vec<NodeName>,
 }
 
@@ -27,7 +27,7 @@ pub struct Journey {
 pub struct Stop {
     pub node: NodeName,
     pub answered: bool,
-    /// By the clock of the node that asked.
+    /// What happened to the message there, with times by the clock of the node that asked.
     pub events: Vec<(Timestamp, String)>,
     pub waits: Vec<String>,
 }
@@ -36,11 +36,11 @@ pub struct Stop {
 pub struct Echo {
     pub node: NodeName,
     pub round_trip_ms: Option<f64>,
-    /// Its release, or why that is not known.
+    /// The node's release, or why that is not known.
     pub version: Option<String>,
 }
 
-/// It follows the message both ways. Only if that does not lead to its origin is every node asked.
+/// Follows a message both ways. Only if that does not lead to its origin is every node asked.
 pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
     let me = &admin.service.me;
     let network = admin.node.network().await?;
@@ -70,7 +70,8 @@ pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
     Ok(Journey { id: id.to_string(), stops, others, unreachable })
 }
 
-/// Each with when it came, since its times count back from then. `None` for a node that did not answer.
+/// Each node's answer and when it came, since its times count back from then. A node that did not answer has
+/// `None`.
 type Legs = BTreeMap<NodeName, Option<(Leg, Timestamp)>>;
 
 fn dated(leg: Leg) -> (Leg, Timestamp) {
@@ -131,7 +132,7 @@ async fn visit(admin: &Admin, id: MessageId, nodes: Vec<NodeName>, legs: &mut Le
     legs.extend(join_all(nodes.into_iter().map(ask)).await);
 }
 
-/// Along the message's way, from its origin or from where it was first seen.
+/// Orders the stops along the message's way, from its origin or from where it was first seen.
 fn in_order(mut legs: Legs) -> Vec<Stop> {
     let first_seen = |node| legs[node].as_ref()?.0.events.first().map(|(ago, _)| *ago);
     let mut starts = Vec::from_iter(legs.keys());
@@ -164,7 +165,7 @@ fn stop(node: NodeName, leg: Option<(Leg, Timestamp)>) -> Stop {
     }
 }
 
-/// Each node on the route, with the time to it and back, commits included.
+/// Measures the time to each node on the route and back, commits included.
 pub async fn ping(admin: &Admin, to: NodeName) -> Result<Vec<Echo>, Refusal> {
     admin.service.topology().node(&to)?;
     let echo = |node: NodeName| async move {

@@ -46,7 +46,7 @@ pub struct LetterView {
     pub cause: Cause,
     pub reason: String,
     pub at: Timestamp,
-    /// Only when one letter is asked for.
+    /// The message and the service's answer are given only when one letter is asked for.
     pub message: Option<MessageView>,
     pub answer: Option<String>,
 }
@@ -172,7 +172,8 @@ pub async fn letter(admin: &Admin, id: MessageId, after: u64) -> Result<LetterVi
     })
 }
 
-/// Outermost first, as they would be written for the message now, before any sealing for the links.
+/// Gives a message's three envelopes, outermost first, as they would be written now, before any sealing for the
+/// links.
 pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3]>, Refusal> {
     let Some(delivery) = admin.node.find(id).await? else {
         return Ok(None);

@@ -1,4 +1,7 @@
-//! The operator API, the console and the metrics, on `admin`.
+//! The operator API, the console and the metrics, which a node serves on its `admin` address.
+//!
+//! It owns the operators' tokens and the JSON that they are shown. It reaches the engine only through
+//! an `OperatorHandle` or an operator's `Session`, and other nodes only through `Peers`.
 
 mod api;
 mod backup;
@@ -47,7 +50,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// `None` for a path that is not an operator's.
+    /// Answers an operator's request, or gives `None` if the path is not an operator's.
     pub async fn answer(
         self: &Arc<Self>,
         segments: &[&str],
@@ -65,7 +68,7 @@ impl Admin {
         }
     }
 
-    /// It goes through the writer, so a node whose writer is stuck is not called healthy.
+    /// Answers a health check through the writer, so that a node whose writer is stuck is not called healthy.
     pub async fn health(&self) -> Response {
         match self.node.store_failure().await {
             Ok(None) => respond_text(StatusCode::OK, "ok"),

@@ -30,7 +30,7 @@ pub fn compress(envelope: String, most_bytes: usize) -> Bytes {
     frame.expect("it has room for the worst case").into()
 }
 
-/// It passes one that is not compressed.
+/// Gives an envelope as XML. One that is not compressed is returned as it is.
 pub fn decompress(envelope: &Bytes, most_bytes: usize) -> Result<Bytes, Invalid> {
     if !envelope.starts_with(&MAGIC) {
         return Ok(envelope.clone());

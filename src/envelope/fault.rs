@@ -29,7 +29,7 @@ pub struct Problem {
     pub(crate) fault: Fault,
     /// One word for the cause, such as `unknown-address`.
     pub code: String,
-    /// For a call that was accepted: its id, and whether it may still execute.
+    /// If the fault ends a call that was accepted, this has the call's id, and whether it may still execute.
     pub call: Option<(MessageId, Execution)>,
 }
 
@@ -124,7 +124,8 @@ impl Problem {
         }
     }
 
-    /// `status` is that of the answer which it goes in.
+    /// Writes the problem in the client's dialect. `status` is the HTTP status of the answer that will carry
+    /// it.
     pub(crate) fn write_in(&self, dialect: &Dialect, status: u16) -> Payload {
         if let Dialect::Soap(version, relation) = dialect {
             return self.write(*version, relation.as_ref());
@@ -153,7 +154,7 @@ impl Problem {
         r#type.starts_with(PROBLEM_TYPE).then_some(Self { fault, code, call })
     }
 
-    /// `None` for anything but a node's fault.
+    /// Reads a node's fault, and gives `None` for anything else.
     pub(crate) fn read(payload: &Payload) -> Option<Self> {
         if payload.content_type.as_deref() == Some(PROBLEM_JSON) {
             return Self::read_details(payload);

@@ -18,7 +18,8 @@ use crate::soap::xml::{Element, Tag, Writer};
 
 const NAMESPACE: &str = "urn:waystation:forward:1";
 const MAX_KEY_ENVELOPE_BYTES: usize = 64 * 1024;
-/// Of one batch. A node does some work for each, and sends about half as many at most.
+/// The most messages that the runs of one batch may have. A node does some work for each, and sends about half
+/// as many at most.
 const MAX_RUN_MEMBERS: usize = 16_000;
 /// Up to here base64 is about as short as a MIME part with its headers, and quicker to read.
 const MAX_INLINE_BYTES: usize = 1024;
@@ -48,7 +49,8 @@ pub enum Operation {
     ShareFirst,
     Share(Sharing),
     ShareResponse(Sharing),
-    /// Of a `Forward` that a proxy will not pass whole. The last one gets that one's answer.
+    /// A piece of a `Forward` that a proxy will not pass whole. The last piece is answered as the `Forward`
+    /// would be.
     Piece {
         offset: u64,
         total: u64,
@@ -80,7 +82,7 @@ impl Hop {
         packer.finish(Version::V12, envelope)
     }
 
-    /// Only for a neighbour that has said that it reads it.
+    /// Writes the compact form, which is only for a neighbour that has said that it reads it.
     pub fn write_compact(&self) -> Payload {
         let mut packer = Packer::new(Encoding::Binary);
         // Nothing of a user's is inline, where it would be compressed with another's.
@@ -194,7 +196,7 @@ impl Hop {
     }
 }
 
-/// `key_envelope` is that of the last sealed item, which the next need not repeat.
+/// Writes one item. `key_envelope` is that of the last sealed item, which this one need not repeat.
 fn write_item<'a>(
     xml: &mut Writer,
     Item { label, cargo }: &'a Item<Parts>,

@@ -1,4 +1,7 @@
 //! Our own envelopes, as `schemas/` defines them, and the one function that wraps bytes in them.
+//!
+//! It owns their wire format: it turns values into XML and back, and refuses what is malformed. It
+//! keeps no state and opens no file or socket. Signing and sealing are left to `security`.
 
 mod bulletin;
 pub mod bundle;

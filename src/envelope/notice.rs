@@ -48,7 +48,7 @@ pub fn write(xml: &mut Writer, Notice { at, news, .. }: &Notice) {
     }
 }
 
-/// `None` for an element that is no notice.
+/// Reads a notice, and gives `None` for an element that is no notice.
 pub fn read(element: &Element) -> Result<Option<News>, Invalid> {
     Ok(Some(match element.name {
         "Redriven" => News::Redriven,
@@ -160,7 +160,7 @@ fn write_update(xml: &mut Writer, Update { what, ids, copy }: &Update) {
     }
 }
 
-/// `None` for one that changes nothing at an origin.
+/// Reads an update, and gives `None` for one that changes nothing at an origin.
 fn read_update(element: &Element) -> Result<Option<Update>, Invalid> {
     let what = match element.attribute("what") {
         Some("copied") => Milestone::Copied(element.required("copies")?),

@@ -21,7 +21,7 @@ fields!(Condition {
 records! {
     /// A condition that messages can ask for by name.
     pub struct NamedCondition {
-        /// Its name on its node.
+        /// The condition's name on its node.
         name: Name = "name",
         /// What it asks.
         condition: Condition = "condition",
@@ -30,7 +30,7 @@ records! {
     /// Where the evaluation of a message, or of a group, stands.
     #[derive(Serialize)]
     pub struct Assessment {
-        /// That of the message or the group.
+        /// The id of the message or the group.
         #[serde(serialize_with = "serde_text")]
         id: MessageId = "id",
         /// The result so far.
@@ -44,7 +44,7 @@ records! {
         parts: Vec<PartState> = "part",
         /// Up to 1,000 entries of the delivery log.
         log: Vec<LogEntry> = "log",
-        /// For a group: its messages.
+        /// The messages of a group.
         members: Vec<Member> = "member",
     }
 
@@ -57,7 +57,7 @@ records! {
         text: String = "text",
         /// Whether its group can do without it.
         optional: bool = "optional",
-        /// Where it stands.
+        /// Where this part stands.
         state: Outcome = "state",
         /// Why.
         detail: String = "detail",
@@ -69,7 +69,8 @@ records! {
         /// The message's age when it happened.
         #[serde(with = "crate::model::duration_text")]
         age: Duration = "age",
-        /// `arrived`, `read`, `processed`, `lost`, `forwarded`, `routed`, `silent` or `unanswered`.
+        /// The event is `arrived`, `read`, `processed`, `lost`, `forwarded`, `routed`, `silent` or
+        /// `unanswered`.
         event: String = "event",
         /// The node that it is about.
         node: NodeName = "node",
@@ -84,7 +85,7 @@ records! {
     /// A message in a group.
     #[derive(Serialize)]
     pub struct Member {
-        /// Its id.
+        /// The message's id.
         #[serde(serialize_with = "serde_text")]
         id: MessageId = "id",
         /// Where its own condition stands.

@@ -42,7 +42,7 @@ impl Value for BindingState {
 records! {
     /// A message to enqueue.
     pub struct Outgoing {
-        /// Where it is to go.
+        /// Where the message is to go.
         to: Target = "to",
         /// The application's envelope.
         payload: Payload = "payload",
@@ -78,7 +78,7 @@ records! {
         id: MessageId = "id",
         /// The application that sent it.
         sender: Address = "sender",
-        /// Its queue.
+        /// The queue that the message is in.
         to: Address = "to",
         /// The exchange that it was sent to, if a binding brought it here.
         exchange: Option<Address> = "exchange",
@@ -88,11 +88,11 @@ records! {
         key: String = "key",
         /// 0 to 9; 9 goes first.
         priority: Priority = "priority",
-        /// For a request: where its reply will go.
+        /// Where the reply will go, if this is a request.
         reply_to: Option<Address> = "replyTo",
-        /// For a reply: the id of its request.
+        /// The id of the request, if this is a reply.
         relates_to: Option<MessageId> = "relatesTo",
-        /// For a reply: its HTTP status.
+        /// The HTTP status, if this is a reply.
         status: Option<u16> = "status",
         /// Names and values that travelled beside it.
         properties: Properties = "property",
@@ -112,13 +112,13 @@ records! {
 
     /// A dead letter as a listing shows it.
     pub struct DeadLetterSummary {
-        /// Its place among this node's dead letters.
+        /// The letter's place among this node's dead letters.
         number: u64 = "number",
         /// The message's id.
         id: MessageId = "id",
         /// The application that sent it.
         sender: Address = "sender",
-        /// Where it was sent.
+        /// Where the message was sent.
         to: Address = "to",
         /// The size of its body.
         bytes: u64 = "bytes",
@@ -126,7 +126,7 @@ records! {
         cause: Cause = "cause",
         /// Why it is here, for people.
         reason: String = "reason",
-        /// Since when, in RFC 3339.
+        /// When the message became a dead letter, in RFC 3339.
         at: String = "at",
     }
 
@@ -145,11 +145,11 @@ records! {
     /// Which dead letters are meant. The default is all of them.
     #[derive(Default)]
     pub struct Filter {
-        /// Only that of this message.
+        /// Selects only the dead letter of this message.
         id: Option<MessageId> = "id",
-        /// Only those that were sent here.
+        /// Selects only the messages that were sent to this address.
         to: Option<Target> = "to",
-        /// Only those with this cause.
+        /// Selects only the dead letters with this cause.
         cause: Option<Cause> = "cause",
     }
 
@@ -157,9 +157,9 @@ records! {
     pub struct Binding {
         /// Where matching messages go.
         to: Target = "to",
-        /// For a direct exchange a key, and for a topic exchange a pattern.
+        /// The key to match at a direct exchange, or the pattern at a topic exchange.
         key: Option<String> = "key",
-        /// For a headers exchange: how many of the tests must hold.
+        /// How many of the tests must hold at a headers exchange.
         rule: Option<Match> = "match",
         /// Properties that must have these values.
         headers: Properties = "header",
@@ -169,11 +169,11 @@ records! {
 
     /// Where a request about an exchange's bindings stands.
     pub struct BindingResult {
-        /// For a far exchange: whether its node has answered.
+        /// Whether a far exchange's node has answered.
         state: Option<BindingState> = "state",
-        /// For a far exchange: the id by which to ask again.
+        /// The id by which to ask again about a far exchange.
         request: Option<MessageId> = "request",
-        /// Those that were asked for.
+        /// The bindings, if a list was asked for.
         bindings: Vec<Binding> = "binding",
     }
 
@@ -332,7 +332,7 @@ impl From<Message> for Stored {
 }
 
 impl Binding {
-    /// With no key and no headers.
+    /// Makes a binding with no key and no headers.
     pub fn new(to: impl Into<Target>) -> Self {
         Self {
             to: to.into(),

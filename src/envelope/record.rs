@@ -15,9 +15,9 @@ const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
 /// What to do with an element that is no field.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strangers {
-    /// In a request it is a mistake, which must not pass as a default.
+    /// In a request such an element is a mistake, which must not pass as a default.
     Refuse,
-    /// In a response it comes from a later release.
+    /// In a response such an element comes from a later release.
     Ignore,
 }
 
@@ -66,7 +66,8 @@ pub fn envelope(
     write_envelope(version, None, namespace, name, content, encoding).0
 }
 
-/// For the answer to a request that may have used WS-Addressing. The text is its action.
+/// Writes the answer to a request. If that used WS-Addressing, `addressing` has the relation to it and the
+/// answer's action.
 pub fn answering_envelope(
     version: Version,
     addressing: Option<(&Relation, &str)>,
@@ -78,7 +79,7 @@ pub fn answering_envelope(
     write_envelope(version, addressing, namespace, name, content, encoding).0
 }
 
-/// For a request, which must say what its sender gave, or not go.
+/// Writes a request. It fails rather than replace a character, since a request must say what its sender gave.
 pub fn exact_envelope(
     version: Version,
     namespace: &str,

@@ -26,8 +26,8 @@ use crate::soap::Version;
 const TIME_TO_CALL_AGAIN: Duration = Duration::from_secs(2);
 const LEAST_HEARTBEAT: Duration = Duration::from_millis(100);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For how long a `Collect` waits for the `Forward` that shows its caller's release. It is less
-/// than the time after which a link without a receipt is doubted.
+/// A `Collect` waits this long for the `Forward` that shows its caller's release. That is less than the time
+/// after which a link without a receipt is doubted.
 const TIME_TO_SHOW_RELEASE: Duration = Duration::from_secs(1);
 
 /// What a caller's link states have shown of its release. Only a `Forward` has them, and a

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-/// Then it tries larger ones again, since the limit may have been raised.
+/// After this long the link tries larger requests again, since the limit may have been raised.
 const REMEMBERED_FOR: Duration = Duration::from_hours(1);
 const LEAST_PIECE_BYTES: u64 = 2048;
 
 #[derive(Clone, Copy)]
 pub struct BodyLimit {
-    /// Of the items in a batch. Its first item goes whatever its size.
+    /// The most bytes that the items of a batch may have together. The first item goes whatever its size.
     pub batch_bytes: u64,
     /// A longer request goes in pieces of this size.
     pub piece_bytes: u64,
@@ -24,7 +24,7 @@ impl BodyLimit {
         if self.learnt.elapsed() < REMEMBERED_FOR { self } else { Self::none() }
     }
 
-    /// `None` if no request can be made smaller.
+    /// Gives the limit to try after a request was refused, or `None` if no request can be made smaller.
     pub fn after_refusal(self, bytes: u64, items: usize) -> Option<Self> {
         let refused = bytes.min(self.piece_bytes);
         let half = refused / 2;

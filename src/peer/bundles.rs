@@ -34,7 +34,7 @@ fn check_link(peers: &Peers, neighbour: &NodeName) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// It stops at the first page that takes it past `max_bytes`.
+/// Streams a bundle for a neighbour. The bundle ends with the first page that takes it past `max_bytes`.
 pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<Body, Refusal> {
     check_link(peers, &to)?;
     let mut writer = BundleWriter::default();

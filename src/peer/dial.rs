@@ -35,17 +35,17 @@ const PATIENT: Backoff = Backoff { ceiling: Duration::from_secs(10), ..EAGER };
 /// A link on which no byte moves for this long is lost.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// Under the two minutes for which a node keeps an idle connection.
+/// An idle connection is closed after this long, before the two minutes for which a node keeps one.
 const MAX_IDLE: Duration = Duration::from_secs(50);
 const MAX_TIMEOUT: Duration = Duration::from_mins(10);
 /// `Collect` keeps the link alive, so an idle `Forward` seldom needs to speak.
 const FORWARD_WAIT: Duration = Duration::from_hours(24);
-/// So many keep-alives are heartbeats within one `Collect`.
+/// One `Collect` may linger for this many keep-alives, each of which is then a heartbeat.
 const HEARTBEATS: u32 = 10;
 
 const AFTER_TOO_LARGE: Duration = Duration::from_secs(30);
 
-/// In one outage.
+/// At most this many different causes are logged in one outage.
 const MAX_LOGGED_CAUSES: usize = 20;
 const STANDBY_POLL: Duration = Duration::from_secs(2);
 
@@ -117,7 +117,7 @@ async fn report(peers: &Peers, link: &LinkSettings, cause: String, wait: Duratio
         peers.links.lose_link(link.to.clone(), None, Loss { cause, retry_in: Some(wait) }).await;
 }
 
-/// For how long buffers on the way can hide that a batch is moving, at 64 kbit/s.
+/// Estimates how long buffers on the way can hide that a batch is moving, at 64 kbit/s.
 fn time_in_buffers(batch: &Batch<Parts>) -> Duration {
     let bytes: usize = batch
         .items
@@ -135,7 +135,7 @@ struct Dialler<'a> {
     peers: &'a Peers,
     link: &'a LinkSettings,
     timeout: Duration,
-    /// Among the link's URLs.
+    /// The index of the link's URL that is being dialled.
     choice: usize,
     limit: Mutex<BodyLimit>,
     packaging: Mutex<Packaging>,
@@ -307,7 +307,8 @@ impl Dialler<'_> {
         self.peers.share(ask).await
     }
 
-    /// `None` if the neighbour has bulletins to share first.
+    /// Takes in the neighbour's next batch and gives its receipt, or `None` if the neighbour has bulletins to
+    /// share first.
     async fn collect(
         &self,
         client: &mut Client,
@@ -339,7 +340,8 @@ impl Dialler<'_> {
         }
     }
 
-    /// `None` if it was too large for a proxy on the way, and the next will be smaller.
+    /// Sends a batch and gives its receipt. If a proxy finds it too large, this gives `None`, and the next
+    /// batch will be smaller.
     async fn forward(
         &self,
         client: &mut Client,

@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use super::{Peers, QueryError};
 use crate::model::{Invalid, NodeName, NodeReport, Query, Refusal, Timestamp};
 
-/// Enough for a thin link.
+/// A report may take this long, which is enough for a thin link.
 const TIMEOUT: Duration = Duration::from_mins(1);
 const REPEAT_AFTER: Duration = Duration::from_hours(24);
-/// So that the links are up, and a fleet's view is filled soon after a start or a reload.
+/// The first report comes this soon after a start or a reload: late enough for the links to be up, and early
+/// enough to fill a fleet's view.
 const FIRST_AFTER: Duration = Duration::from_secs(5);
 
 /// Why the latest question to a node has brought no report.
@@ -30,7 +31,7 @@ pub type Inquiries = Mutex<BTreeMap<NodeName, Inquiry>>;
 struct Told {
     report: NodeReport,
     at: Instant,
-    /// One that has started again may have lost its store.
+    /// The start of the watcher that was told. A watcher that has started again may have lost its store.
     start: u64,
 }
 

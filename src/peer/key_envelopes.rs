@@ -10,14 +10,14 @@ use sha2::{Digest, Sha256};
 
 use crate::model::{Batch, Form, NodeName, Parts, Refusal, Token};
 
-/// For each neighbour and direction.
+/// This many key envelopes are remembered for each neighbour and direction.
 const REMEMBERED: usize = 256;
 const DIGEST_BYTES: usize = 16;
 
 #[derive(Default)]
 pub struct KeyEnvelopes {
     said: Mutex<BTreeMap<NodeName, Said>>,
-    /// By digest.
+    /// The key envelopes that each neighbour has said in full, by their digests.
     heard: Mutex<BTreeMap<NodeName, LinkedHashMap<Bytes, Bytes>>>,
 }
 
@@ -28,8 +28,8 @@ struct Said {
 }
 
 impl KeyEnvelopes {
-    /// `confirmed` is the batch for which the neighbour has just given a receipt. Unless that is the
-    /// last one, it may have missed something or started again.
+    /// Replaces the key envelopes that the neighbour has with their digests. `confirmed` is the batch for which
+    /// it has just given a receipt. Unless that is the last one, it may have missed something or started again.
     pub fn abridge(
         &self,
         neighbour: &NodeName,
@@ -53,7 +53,8 @@ impl KeyEnvelopes {
         }
     }
 
-    /// After a refusal there is no receipt, so the neighbour says them all again.
+    /// Replaces digests with their key envelopes. If one is unknown the batch gets no receipt, so the neighbour
+    /// says them all again.
     pub fn restore(&self, neighbour: &NodeName, batch: &mut Batch<Parts>) -> Result<(), Refusal> {
         let mut heard = self.heard.lock();
         let heard = heard.entry(neighbour.clone()).or_default();

@@ -1,5 +1,8 @@
 //! Everything between nodes: links over HTTP, bundles, and queries. The side that dials posts
 //! `Forward` and long-polls `Collect`, so one direction of connecting carries both of traffic.
+//!
+//! It owns the connections and what it has learnt about them, and stores nothing itself. It may use
+//! sockets and the clock, and reaches the engine only through the node's handles and a `Session`.
 
 mod answer;
 mod body_limit;
@@ -43,7 +46,7 @@ pub use self::query::{QueryError, description_digest};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Packaging {
     Standard(Encoding),
-    /// With it come abridged key envelopes and heartbeats.
+    /// The compact form, which also brings abridged key envelopes and heartbeats.
     Compact,
 }
 
@@ -59,7 +62,7 @@ pub struct Peers {
     inquiries: Inquiries,
     key_envelopes: KeyEnvelopes,
     budget: Budget,
-    /// Rung when an operator ends every back-off.
+    /// This is rung when an operator ends every back-off.
     retry: Notify,
 }
 
@@ -80,7 +83,7 @@ impl Peers {
         }))
     }
 
-    /// Those of the topology in force. They run until the result is dropped.
+    /// Starts the links of the topology in force. They run until the result is dropped.
     pub fn start_links(self: &Arc<Self>) -> DropGuard {
         let Tasks { stopping, tracker } = &self.service.tasks;
         let tasks = Tasks { stopping: stopping.child_token(), tracker: tracker.clone() };
@@ -102,7 +105,7 @@ impl Peers {
         Ok(())
     }
 
-    /// Whatever its hours say, until the time is over or this process ends.
+    /// Opens a link whatever its hours say, until the time is over or this process ends.
     pub fn open_link(&self, neighbour: NodeName, time: Duration) -> Result<(), Refusal> {
         let me = &self.service.me;
         let config = self.service.config();
@@ -180,7 +183,7 @@ impl Peers {
         self.links.receive(neighbour.clone(), self.decode(neighbour, batch)?).await
     }
 
-    /// `confirmed` is the batch for which the neighbour last gave a receipt.
+    /// Writes an operation for a neighbour. `confirmed` is the batch for which that last gave a receipt.
     fn write(
         &self,
         neighbour: &NodeName,

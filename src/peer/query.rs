@@ -94,7 +94,8 @@ impl Peers {
         }
     }
 
-    /// `describe` gives the description of a queue's service.
+    /// Answers other nodes' queries until the node stops. `describe` gives the description of a queue's
+    /// service.
     pub async fn answer_queries<F>(
         self: Arc<Self>,
         describe: impl Fn(Name) -> F + Clone + Send + 'static,

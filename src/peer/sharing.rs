@@ -8,7 +8,7 @@ use super::Peers;
 use crate::model::{Bulletin, Refusal, Sharing, Subject, Token};
 use crate::security::Directory;
 
-/// Of the bulletins in one request or answer, beyond the first.
+/// A request or an answer takes no further bulletin once it has this many bytes of them.
 const PAGE_BYTES: usize = 48 * 1024;
 const WANTED_AT_ONCE: usize = 256;
 
@@ -35,12 +35,12 @@ fn page(directory: &Directory, subjects: &mut VecDeque<Subject>) -> Vec<Bulletin
 }
 
 impl Peers {
-    /// `None` without keys.
+    /// Gives the token that changes whenever this node's bulletins do. A node without keys has none.
     pub(super) fn generation(&self) -> Option<Token> {
         Some(self.service.config().keys().ok()?.directory().generation())
     }
 
-    /// It never resolves for `None`.
+    /// Waits until this node's bulletins are no longer of this generation. Given `None`, it waits for ever.
     pub(super) async fn generation_passes(&self, generation: Option<Token>) {
         let mut configs = self.service.configs();
         while generation.is_none() || self.generation() == generation {
@@ -65,7 +65,8 @@ impl Peers {
         Ok(answer)
     }
 
-    /// `ask` gives `None` for a request that a proxy finds too large.
+    /// Exchanges the bulletins that either side lacks. `ask` sends one request, and gives `None` if a proxy
+    /// finds it too large.
     pub(super) async fn share<F>(&self, mut ask: impl FnMut(Sharing) -> F) -> anyhow::Result<Shared>
     where
         F: Future<Output = anyhow::Result<Option<Sharing>>>,

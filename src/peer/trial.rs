@@ -3,14 +3,15 @@
 
 use std::time::{Duration, Instant};
 
-/// Then it is tried again, since the proxy may have changed, or the failure have had another cause.
+/// What has failed is tried again after this long, since the proxy may have changed, or the failure have had
+/// another cause.
 const AVOIDED_FOR: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, Default)]
 pub enum Trial {
     #[default]
     Untried,
-    /// From now on a failure is taken for an outage.
+    /// It has worked once, so from now on a failure is taken for an outage.
     Passed,
     Failed(Instant),
 }
@@ -20,7 +21,7 @@ impl Trial {
         !matches!(self, Self::Failed(at) if at.elapsed() < AVOIDED_FOR)
     }
 
-    /// For when another proxy may be on the way.
+    /// Forgets a success, because another proxy may be on the way now.
     pub fn repeat(&mut self) {
         if matches!(self, Self::Passed) {
             *self = Self::Untried;

@@ -42,7 +42,7 @@ pub struct ArchivedView {
     pub reply_to_message: Option<String>,
     /// Why a redelivery would leave it out.
     pub hindrance: Option<String>,
-    /// These three only when one message is asked for.
+    /// The journey, the envelope and the reply are given only when one message is asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub journey: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

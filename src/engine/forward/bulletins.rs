@@ -3,7 +3,7 @@
 use crate::ledger::{AnyTable, Table};
 use crate::model::Bulletin;
 
-/// By subject.
+/// The latest bulletin on each subject.
 pub const BULLETINS: Table<String, Bulletin> = Table::new("bulletins");
 
 pub const TABLES: &[&dyn AnyTable] = &[&BULLETINS];

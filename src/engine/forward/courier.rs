@@ -9,7 +9,7 @@ use super::{Custody, Links, Supplier};
 use crate::ledger::{AnyTable, Expiring, ExpiringTable, Ledger, Table};
 use crate::model::{Batch, NodeName, Receipt, Timestamp, Token};
 
-/// For each neighbour: the receipts for its latest pages. Every export carries them.
+/// The receipts for each neighbour's latest pages. Every export carries them.
 const RECEIPTS: Table<NodeName, VecDeque<Receipt>> = Table::new("bundle_receipts");
 const PAGES: ExpiringTable<(NodeName, u64), Vec<Offered>> =
     ExpiringTable::new("bundle_pages", "bundle_page_deadlines").not_salvaged();
@@ -43,7 +43,7 @@ impl Courier {
         ledger.get(&RECEIPTS, neighbour).unwrap_or_default().into()
     }
 
-    /// `None` when all has been exported.
+    /// Gives the next page of a bundle, or `None` when all has been exported.
     pub fn page(
         &mut self,
         ledger: &mut Ledger,

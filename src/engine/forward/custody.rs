@@ -30,7 +30,7 @@ pub struct Offered {
     slot: Slot,
     #[n(2)]
     pub bytes: u64,
-    /// As in its label.
+    /// How many messages of its run come before the last, as in the item's label.
     #[cbor(n(3), default)]
     pub earlier: u8,
 }
@@ -50,7 +50,7 @@ impl Offered {
 
 /// Gives this node's own items their content as they leave.
 pub trait Supplier {
-    /// `None` if it is no longer needed.
+    /// Gives the item with its content, or `None` if it is no longer needed.
     fn fill(&mut self, ledger: &mut Ledger, item: Item<Load>) -> Option<Item>;
 }
 
@@ -384,7 +384,7 @@ impl Custody {
         std::mem::take(&mut self.stirred)
     }
 
-    /// `None` unless it holds that message.
+    /// Says where a message is going, if this node holds it.
     pub fn destination_of(
         &self,
         ledger: &mut Ledger,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::model::{LinkState, NodeName, Status, StreamId, Timestamp};
 use crate::topology::{LinkSettings, Routes, Topology};
 
-/// Of a version, below the clock's milliseconds.
+/// A version has this many random bits, below the clock's milliseconds.
 const RANDOM_BITS: u32 = 20;
-/// In the year 2109. With any later clock, versions would outgrow what an envelope may state.
+/// This time is in the year 2109. With any later clock, versions would outgrow what an envelope may state.
 const LATEST_CLOCK: Timestamp = Timestamp(1 << 42);
 /// No node comes near it, and one that outbid a much higher version would have its batches refused.
 const MAX_VERSION: u64 = 3 << 61;
@@ -29,7 +29,8 @@ pub struct LinkMap {
     topology: Arc<Topology>,
     /// Both ends of every configured link have an entry.
     reports: BTreeMap<End, HeardState>,
-    /// By `HeardState::change`, so that a hub tells each spoke the news without reading every report.
+    /// The reports in the order of their changes, so that a hub tells each spoke the news without reading every
+    /// report.
     news: BTreeMap<u64, End>,
     changes: u64,
     configured: Routes,
@@ -87,7 +88,8 @@ impl LinkMap {
         self.record(state, now);
     }
 
-    /// If this node knows better, it gives the change by which it came to.
+    /// Takes in a link state. If this node has a newer one, it gives the number of the change that brought
+    /// that.
     pub fn learn(&mut self, heard: LinkState, now: Timestamp) -> Option<u64> {
         let HeardState { state: known, change, .. } =
             self.reports.get(&(heard.reporter.clone(), heard.neighbour.clone()))?;
@@ -123,7 +125,8 @@ impl LinkMap {
         self.is_stale |= old.is_none_or(|old| old.state.status != status);
     }
 
-    /// It changes whenever that node starts, which renews all of its reports. 0 if none has come.
+    /// Gives a number that changes whenever that node starts, since a start renews all of its reports. It is 0
+    /// until a report has come.
     pub fn start_of(&self, node: &NodeName) -> u64 {
         let is_its = |((reporter, _), _): &(&End, &HeardState)| reporter == node;
         let below = self.reports.range(..(node.clone(), node.clone()));
@@ -177,7 +180,7 @@ impl LinkMap {
         down.or(up.iter().map(|report| (Status::Up, report.since)).max_by_key(|it| it.1))
     }
 
-    /// It keeps what it has heard of the links that are still there.
+    /// Changes to a new topology, and keeps what has been heard of the links that are still there.
     pub fn reconfigure(&mut self, topology: Arc<Topology>, now: Timestamp) {
         let new = Self::new(self.me.clone(), topology, self.rng.fork(), now);
         let old = std::mem::replace(self, new);
@@ -203,7 +206,8 @@ impl LinkMap {
             .collect()
     }
 
-    /// Over live links if they lead there; else along the configured path, as far as it goes.
+    /// Chooses the next hop over live links if they lead there, and else along the configured path, as far as
+    /// that goes.
     pub fn next_hop(&self, destination: &NodeName, stream: StreamId) -> Option<&NodeName> {
         let hops =
             &self.live.to(destination).or_else(|| self.configured.to(destination))?.first_hops;

@@ -237,7 +237,8 @@ impl Links {
         }
     }
 
-    /// `None` while there is nothing to say. A turn that is over gets an empty batch.
+    /// Gives a link's next batch, or `None` while there is nothing to say. A turn that is over gets an empty
+    /// batch.
     pub fn offer(
         &mut self,
         ledger: &mut Ledger,

@@ -1,5 +1,7 @@
 //! The forward layer: holds items in custody and decides what each link sends next.
-//! It reads labels only. It has no socket and no clock, and stores through the ledger.
+//!
+//! It owns the items that wait for a neighbour, the states of the links, and the routes over them. It
+//! reads only the labels of what it relays. It has no socket and no clock, and stores through the ledger.
 
 mod bulletins;
 mod courier;

@@ -8,7 +8,7 @@ const LEAST_BYTES: u64 = 16 * 1024;
 const USUAL_BYTES: u64 = 1 << 20;
 /// A batch takes about five times its size in memory on its way to the disk.
 const MOST_BYTES: u64 = 4 << 20;
-/// From this round trip on, twice that is allowed, or even a modest link would stand idle.
+/// From this round trip on, a batch may have twice `MOST_BYTES`, or even a modest link would stand idle.
 const SATELLITE_TRIP: Duration = Duration::from_millis(400);
 /// A batch that takes this many round trips leaves the link idle for a tenth of the time.
 const ROUND_TRIPS_PER_BATCH: f64 = 10.0;
@@ -54,7 +54,7 @@ impl Pace {
         }
     }
 
-    /// After this long with no receipt, other ways are preferred.
+    /// Says how long a batch may go without a receipt before other ways are preferred.
     pub fn timeout(&self, bytes: u64) -> Duration {
         let sending = self.bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate);
         let usual = self.round_trip.unwrap_or_default() + Duration::from_secs_f64(sending);

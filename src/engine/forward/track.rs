@@ -47,7 +47,7 @@ pub struct Track {
     pub bytes: u64,
     #[n(4)]
     pub highest: u64,
-    /// In order of arrival.
+    /// The slots of its probes and acknowledgements, in order of arrival.
     #[n(5)]
     pub controls: Vec<Slot>,
     #[n(6)]
@@ -84,10 +84,10 @@ pub struct Held {
     path: Vec<NodeName>,
     #[n(5)]
     pub bytes: u64,
-    /// `None` for this node's own transfers.
+    /// The stored transfer, if it is relayed. This node's own transfers get their content as they leave.
     #[n(6)]
     parts: Option<Hold>,
-    /// For a sealed one. Its parts are then stored without it.
+    /// The key envelope of a sealed transfer, whose parts are then stored without it.
     #[n(7)]
     key_envelope: Option<BodyRef>,
     #[cbor(n(8), default)]
@@ -121,7 +121,7 @@ impl Track {
         }
     }
 
-    /// Of its items, with a run counted as each of its messages.
+    /// Counts the track's items, with a run counted as each of its messages.
     pub fn count(&self) -> u64 {
         self.items + self.earlier
     }

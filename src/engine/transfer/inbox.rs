@@ -19,7 +19,7 @@ use crate::model::{
 /// An origin and one of its streams.
 type StreamKey = (NodeName, StreamId);
 
-/// Kept for good: it is what recognises a duplicate.
+/// A stream's row is kept for good, because it is what recognises a duplicate.
 const STREAMS: Table<StreamKey, Stream> = Table::new("inbox_streams");
 
 const EARLY: Table<(StreamKey, u64), Arrival> = Table::of_messages("inbox_early").not_salvaged();
@@ -30,14 +30,16 @@ const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing").not_salvag
 
 pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS];
 
-/// Of early arrivals. The simulation's few messages must meet it too.
+/// A round releases at most this many early arrivals. In tests it is low, so that the simulation's few messages
+/// meet it too.
 const RELEASES_A_ROUND: usize = if cfg!(test) { 3 } else { 1000 };
 
-/// Per stream. Beyond them early arrivals are discarded, since the origin has a copy.
+/// A stream keeps at most this many early arrivals and bytes. Any more are discarded, since the origin has a
+/// copy.
 const MAX_EARLY_MESSAGES: u64 = 100_000;
 const MAX_EARLY_BYTES: u64 = 1 << 30;
 const MAX_GAPS: usize = 256;
-/// One says all that earlier ones would have, so a busy node sends them no more often than this.
+/// An acknowledgement says all that earlier ones would have, so a busy node sends them no more often than this.
 const BETWEEN_ACKNOWLEDGEMENTS: Duration = Duration::from_millis(10);
 
 pub struct Inbox {
@@ -74,7 +76,7 @@ impl Inbox {
         }
     }
 
-    /// For the start of a round: it goes on where earlier ones had to stop.
+    /// Goes on releasing, at the start of a round, where earlier rounds had to stop.
     pub fn release_more(&mut self, context: &mut Context) -> Vec<StoredMessage> {
         self.releases_left = RELEASES_A_ROUND;
         let mut released = Vec::new();
@@ -87,7 +89,7 @@ impl Inbox {
         released
     }
 
-    /// For a salvage, which has left out all that origins can send again.
+    /// Corrects the streams' counts after a salvage, which has left out all that origins can send again.
     pub fn recount(ledger: &mut Ledger) -> Result<(), StoreError> {
         ledger.visit_all(&STREAMS, |ledger, source, mut stream| {
             stream.early_messages = 0;

@@ -1,5 +1,8 @@
 //! The transfer layer: once and in order from origin to destination, whatever happens between.
-//! `docs/protocol.md` gives the rules. It has no socket and no clock, and stores through the ledger.
+//! `docs/protocol.md` gives the rules.
+//!
+//! It owns the streams at both of their ends, and hands what is to travel to the forward layer. It has
+//! no socket and no clock, and stores through the ledger.
 
 mod desk;
 mod inbox;
@@ -24,7 +27,7 @@ pub use transport::{Transport, check_sender};
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[reports::TABLES, inbox::TABLES, outbox::TABLES, &[&setbacks::SETBACKS]];
 
-/// Of probes, acknowledgements and voids. Long enough for a link that opens once a month.
+/// The lifetime of probes, acknowledgements and voids. It is long enough for a link that opens once a month.
 pub const CONTROL_LIFETIME: Duration = Duration::from_hours(90 * 24);
 /// How many numbers one answer to a probe can have resent.
 const RESEND_WINDOW: usize = 4096;

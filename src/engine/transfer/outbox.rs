@@ -33,7 +33,7 @@ pub enum Whereabouts {
     InTransit,
     Released,
     Damaged,
-    /// By this node, its destination.
+    /// The named node, its destination, has lost it by going back in time.
     Lost(NodeName),
 }
 
@@ -47,7 +47,7 @@ pub struct Outbox {
     places: BTreeMap<(Lane, u64), StreamId>,
     /// The streams that are probed until a fresh answer confirms at least this number.
     audits: BTreeMap<StreamId, u64>,
-    /// Those that have taken messages in this round. Each is written once, at its end.
+    /// The streams that have taken messages in this round. Each is written once, at its end.
     grown: BTreeSet<StreamId>,
     /// The streams that are being refilled, oldest first.
     refills: BTreeSet<(u64, StreamId)>,
@@ -55,7 +55,7 @@ pub struct Outbox {
     bytes: BTreeMap<NodeName, u64>,
     expiries: Timers<Position>,
     next_probe: Option<Timestamp>,
-    /// Found this round to be damaged, or too large for their destination.
+    /// The messages that this round has found to be damaged, or too large for their destination.
     given_up: Vec<(Position, Reason)>,
     /// How far streams are acknowledged, where that was more than one round could settle.
     settling: BTreeMap<StreamId, u64>,
@@ -205,7 +205,7 @@ impl Outbox {
         });
     }
 
-    /// To the first number that is still to be sent.
+    /// Raises a stream's floor to the first number that is still to be sent.
     fn raise_floor(&mut self, ledger: &mut Ledger, id: StreamId) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let next = ledger
@@ -416,7 +416,7 @@ impl Outbox {
         })
     }
 
-    /// When it last confirmed something.
+    /// Says when a destination last confirmed something.
     pub fn last_settled(&self, destination: &NodeName) -> Timestamp {
         self.last_settled.get(destination).copied().unwrap_or_default()
     }
@@ -451,7 +451,7 @@ impl Outbox {
     }
 }
 
-/// That of a message's first part, or its own.
+/// Gives the number of a message's first part, or its own number if it has no parts.
 fn first_number(position: Position, stored: &StoredMessage) -> u64 {
     position.number - u64::from(stored.message.header.chunks().parts)
 }

@@ -9,22 +9,22 @@ use super::Context;
 use crate::ledger::{Ledger, Table};
 use crate::model::{NodeName, Timestamp};
 
-/// By origin and destination. It is stored, since a bad night has many restarts.
+/// The latest setback for each origin and destination. It is stored, since a bad night has many restarts.
 pub const SETBACKS: Table<(NodeName, NodeName), (Timestamp, Setback)> = Table::new("setbacks");
 
 const SHOWN_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, Serialize, Encode, Decode)]
 pub struct Setback {
-    /// Each part of a large message has one, and so has each reply and notice.
+    /// How many numbers were lost. Each part of a large message has one, and so has each reply and notice.
     #[n(0)]
     pub numbers: u64,
-    /// They arrived between these two times, by the system's clock.
+    /// The lost messages arrived between these two times, by the system's clock.
     #[n(1)]
     pub since: Option<Timestamp>,
     #[n(2)]
     pub until: Timestamp,
-    /// At the origin: the messages that its archive has sent again.
+    /// How many messages the archive has sent again. Only the origin counts them.
     #[n(3)]
     pub refilled: u64,
 }

@@ -19,17 +19,18 @@ pub type Start = (StreamKey, u64);
 
 pub const RESERVATIONS: Table<Start, Reservation> = Table::new("inbox_reservations").not_salvaged();
 
-/// After this long with no part, its room may go to another.
+/// After this long with no new part, a large message's room may go to another.
 const IDLE: Duration = Duration::from_hours(1);
 /// After a message has found no room in its turn, early arrivals get none for this long.
 const WANTED_FOR: Duration = Duration::from_mins(1);
 const DROPPED_AT_ONCE: usize = 2000;
-/// In one stream.
+/// A stream remembers at most this many messages as too large.
 const MAX_REFUSALS: usize = 64;
 
 #[derive(Clone, Copy, Default, Serialize, Encode, Decode)]
 pub struct Reservation {
-    /// Its own number. The first release does not tell that or its size, so these grow as parts come.
+    /// The message's own number. Parts that release 0.1 wrote tell neither that nor its size, so both then grow
+    /// as parts come.
     #[n(0)]
     last: u64,
     #[n(1)]
@@ -50,13 +51,13 @@ impl Reservation {
 
 pub enum RoomVerdict {
     Take,
-    /// It is to wait at the neighbour.
+    /// The item is to wait at the neighbour.
     Decline,
     Discard,
 }
 
 impl Inbox {
-    /// For a number that is neither released nor held yet.
+    /// Decides whether there is room for a number that is neither released nor held yet.
     pub(super) fn admit(
         &mut self,
         context: &mut Context,
@@ -221,7 +222,7 @@ impl Inbox {
         Vec::from_iter(expired).iter().for_each(|start| self.evict(ledger, start));
     }
 
-    /// Those of the messages that a stream has passed.
+    /// Ends the reservations of the messages that a stream has passed.
     pub(super) fn end_reservations(
         &mut self,
         ledger: &mut Ledger,

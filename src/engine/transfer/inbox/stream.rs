@@ -47,7 +47,7 @@ pub enum Arrival {
     Message(#[n(0)] Box<StoredMessage>),
     #[n(1)]
     Part(#[n(0)] u32, #[n(1)] Hold),
-    /// It holds the place of something that has expired.
+    /// A void holds the place of something that has expired.
     #[n(2)]
     Void,
 }

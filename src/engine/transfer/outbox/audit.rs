@@ -11,7 +11,8 @@ impl Outbox {
         self.bytes.keys()
     }
 
-    /// For a destination that has started again. If it has the latest streams that it has confirmed, it has all of them.
+    /// Checks a destination that has started again. If it has the latest streams that it has confirmed, it has
+    /// all of them.
     pub fn audit_all(&mut self, now: Timestamp, destination: &NodeName) {
         let is_begun = |id| self.streams.get(id).is_some_and(|stream| stream.released > 0);
         let streams =

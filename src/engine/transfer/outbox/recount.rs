@@ -9,7 +9,7 @@ use crate::model::Position;
 
 pub struct Recounted {
     pub kept: u64,
-    /// By the counts that were last written down.
+    /// How many messages are gone, by the counts that were last written down.
     pub gone: u64,
     /// Their streams are gone, so nobody can tell whether they arrived.
     pub strays: Vec<StoredMessage>,

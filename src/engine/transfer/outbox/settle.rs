@@ -90,7 +90,8 @@ impl Outbox {
         }
     }
 
-    /// If a crash undoes this, a probe brings the same news again.
+    /// Lets go of the messages that are acknowledged. If a crash undoes this, a probe brings the same news
+    /// again.
     pub(super) fn settle(
         &mut self,
         Context { ledger, now, wall, .. }: &mut Context,

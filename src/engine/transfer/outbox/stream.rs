@@ -39,7 +39,7 @@ pub struct Stream {
     /// How often its destination was found to have gone back in time.
     #[cbor(n(10), default)]
     pub epoch: u32,
-    /// By the system's clock: its first message, and its destination's last confirmation.
+    /// The times of its first message and of its destination's last confirmation, by the system's clock.
     #[n(11)]
     pub opened_at: Option<Timestamp>,
     #[n(12)]

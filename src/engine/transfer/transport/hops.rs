@@ -16,7 +16,7 @@ use crate::model::{
 use crate::topology::MAX_HOPS;
 
 impl Transport {
-    /// Also gives the messages that have reached this node, in order.
+    /// Takes in a batch. It gives the receipt, and the messages that have reached this node, in order.
     pub fn receive(
         &mut self,
         round: &mut Round,

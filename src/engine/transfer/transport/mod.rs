@@ -23,7 +23,7 @@ pub struct Transport {
     outbox: Outbox,
     inbox: Inbox,
     capabilities: BTreeMap<NodeName, Capabilities>,
-    /// For each destination, the start of it that was last audited.
+    /// The start of each destination that was last audited.
     audited: BTreeMap<NodeName, u64>,
     map_changes: u64,
 }
@@ -161,7 +161,7 @@ impl Transport {
         Ok(())
     }
 
-    /// `send` or `pass_locally` then takes that number.
+    /// Gives the id of the next message. `send` or `pass_locally` then takes that number.
     pub fn next_id(&mut self, round: &mut Round, header: &Header) -> MessageId {
         self.outbox.next_id(&mut context(round, &mut self.custody), header)
     }
