@@ -164,10 +164,12 @@ fn siblings_do_not_import_each_other_in_a_circle() {
 }
 
 #[test]
-fn no_edge_sees_the_core_and_the_service_knows_no_protocol() {
+fn only_the_node_and_the_service_see_the_core_and_only_edges_know_a_protocol() {
     for (module, code) in sources() {
         let forbidden: &[&str] = match module[0].as_str() {
             "edge" => &["Core", "Node", "Caller"],
+            "admin" | "peer" => &["Core"],
+            "engine" => &["StatusCode", "hyper", "tokio_postgres", "rusqlite"],
             "service" => &["hyper", "axum", "Socket"],
             _ => &[],
         };

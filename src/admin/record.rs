@@ -211,7 +211,7 @@ impl Recorded {
         header_values: HeaderValues,
     ) -> Self {
         let topology = &config.rights.topology;
-        let queues = Survey::of(topology, &header.to, (header.key.as_str(), &header.properties))
+        let queues = Survey::of(topology, &header.to, header.key.as_str(), &header.properties)
             .ends
             .into_iter();
         let queues = topology

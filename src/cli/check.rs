@@ -99,7 +99,8 @@ fn advise_on_rules(topology: &Topology, only: Option<&NodeName>) -> anyhow::Resu
         );
     }
     for ((application, patterns), nodes) in alike {
-        let (node, application) = (Key::new(nodes[0].as_str()), Key::new(application.as_str()));
+        let node = Key::new(nodes[0].as_str());
+        let application = Key::new(application.as_str());
         say!("\n[nodes.{node}.apps.{application}]");
         if nodes.len() > 1 {
             say!("# The same goes for {}.", table::some_of(&nodes[1..]));

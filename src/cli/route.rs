@@ -29,7 +29,7 @@ pub fn execute(Arguments { file, address, key, headers }: Arguments) -> anyhow::
     let topology = Topology::load(&file)?;
     let start = resolve(&topology, &address)?;
     let properties = headers.into_iter().collect();
-    let Survey { steps, ends } = Survey::of(&topology, &start, (&key, &properties));
+    let Survey { steps, ends } = Survey::of(&topology, &start, &key, &properties);
     for step in steps {
         say!("{step}");
     }

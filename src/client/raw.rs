@@ -27,7 +27,8 @@ impl Client {
     ) -> anyhow::Result<(Socket, Box<dyn Stream>, Vec<u8>)> {
         let url = self.entrance("send", to, options, payload);
         let length = payload.body.len();
-        let (target, host) = (&url[Position::BeforePath..], url.authority());
+        let target = &url[Position::BeforePath..];
+        let host = url.authority();
         let start =
             format!("POST {target} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\n");
         let mut head = start.into_bytes();

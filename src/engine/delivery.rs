@@ -31,8 +31,10 @@ impl Delivery {
         round: &mut Round,
         stored: &StoredMessage<impl Borrow<BodyRef>>,
     ) -> Self {
-        let (age, reply_policy) = (stored.age(round.now), stored.reply_policy.clone());
-        let (watched, chunks) = (stored.watched(), stored.message.header.chunks());
+        let age = stored.age(round.now);
+        let reply_policy = stored.reply_policy.clone();
+        let watched = stored.watched();
+        let chunks = stored.message.header.chunks();
         let head = round.ledger.body(stored.body());
         let is_whole =
             stored.size() <= WHOLE_BYTES as u64 && chunks.bytes <= 2 * WHOLE_BYTES as u64;

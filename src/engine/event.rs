@@ -34,9 +34,9 @@ pub enum Step {
     Accepted,
     ReceivedFrom(NodeName),
     HandedTo(NodeName),
-    /// By a binding.
+    /// A binding has made a copy for that node.
     CopiedFor(NodeName),
-    /// To a mirror, or by a redrive.
+    /// It went on to a mirror, or by a redrive.
     SentOn(NodeName),
     Queued(Name),
     Published(Name),

@@ -15,7 +15,7 @@ use crate::topology::Topology;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WakeKey {
     Link(NodeName),
-    /// For those who wait to take from a queue. Once one of them finds nothing, so would the rest.
+    /// Wakes those who wait to take from a queue. Once one of them finds nothing, so would the rest.
     Messages(Name),
     /// For any other change in it.
     Queue(Name),
@@ -38,7 +38,7 @@ pub struct Round {
     pub ledger: Ledger,
     pub has_archive: bool,
     pub events: Vec<MessageEvent>,
-    /// For the node's status.
+    /// What has gone wrong, for the node's status.
     pub troubles: Vec<String>,
     pub woken: BTreeSet<WakeKey>,
 }
@@ -74,8 +74,10 @@ impl Round {
     }
 
     pub fn emit(&mut self, stored: &StoredMessage, step: Step) {
-        let (position, watched) = (stored.message.id.position, stored.watched());
-        let (mut followed, header) = (self.followed(&stored.message), &stored.message.header);
+        let position = stored.message.id.position;
+        let watched = stored.watched();
+        let mut followed = self.followed(&stored.message);
+        let header = &stored.message.header;
         if let Some(followed) = followed
             .as_mut()
             .filter(|_| header.feedback.contains(&Feedback::Proof) && header.to.node == self.me)

@@ -52,7 +52,8 @@ pub fn nodes_on_loopback<'a>(
     settings: impl Fn(&str) -> String,
 ) -> std::io::Result<String> {
     let node = |(node, application)| {
-        let (listen, admin) = (free_address()?, free_address()?);
+        let listen = free_address()?;
+        let admin = free_address()?;
         Ok(format!(
             "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{}}\n{}",
             settings(node)

@@ -110,7 +110,7 @@ impl<Body: Borrow<BodyRef>> StoredMessage<Body> {
         self.message.header.chunks().parts > 0 && self.body().chunks.is_none()
     }
 
-    /// Of the application's body.
+    /// The size of the application's body.
     pub fn size(&self) -> u64 {
         self.message.header.size(self.body().bytes)
     }
@@ -222,7 +222,8 @@ impl Ledger {
 
     /// Moves a message's body to where bodies of this durability belong, unless it is there.
     pub fn rehome(&mut self, mut stored: StoredMessage, durability: Durability) -> StoredMessage {
-        let (old, chunks) = (stored.body(), stored.message.header.chunks());
+        let old = stored.body();
+        let chunks = stored.message.header.chunks();
         if self.volatile_bodies.contains_key(&old.id) == (durability == Durability::Volatile) {
             return stored;
         }

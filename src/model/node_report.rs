@@ -29,7 +29,7 @@ pub struct NodeReport {
     pub disk_free: Option<u64>,
     #[n(7)]
     pub disk_capacity: Option<u64>,
-    /// Of the first of its certificates to expire.
+    /// When the first of its certificates expires.
     #[n(8)]
     pub certificate_expiry: Option<Timestamp>,
     #[n(9)]

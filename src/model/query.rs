@@ -18,7 +18,7 @@ pub enum Query {
     Version,
     /// How it is, as a `NodeReport`.
     Report,
-    /// To a watcher, with the asker's own report as its body.
+    /// It goes to a watcher, with the asker's own report as its body.
     News,
     /// The ids of the messages with this sender's id or indexed value.
     Find(String),

@@ -338,7 +338,7 @@ impl Client {
     }
 
     async fn connect(&self, url: &Url) -> anyhow::Result<Connection> {
-        let(socket, stream) =self.open(url).await?;
+        let (socket, stream) = self.open(url).await?;
         let progress = Arc::<Mutex<RequestProgress>>::default();
         let mut builder = http1::Builder::new();
         if self.settings.server == Server::Foreign {

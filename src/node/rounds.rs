@@ -76,7 +76,8 @@ impl Rounds {
         Moment { now, wall, instant }: Moment,
     ) -> Result<ControlFlow<()>, StoreError> {
         self.core.begin_round(now, wall);
-        let (mut done, mut is_last) = (Vec::new(), false);
+        let mut done = Vec::new();
+        let mut is_last = false;
         for command in commands.take(MAX_COMMANDS_PER_ROUND) {
             match command {
                 Command::Run(mut job) => {

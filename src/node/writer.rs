@@ -33,10 +33,12 @@ impl Writer {
         let (sender, commands) = mpsc::channel();
         let span = tracing::Span::current();
         let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
-            let (_ended, _span) = (ended, span.enter());
+            let _ended = ended;
+            let _span = span.enter();
             let mut ledger = Ledger::open(storage);
             let clock = Clock::resume(&mut ledger, SystemTime::now().into(), uptime());
-            let (start, began) = (clock.start, Instant::now());
+            let start = clock.start;
+            let began = Instant::now();
             let core = Core::load(me, rights, live, ledger.into_storage(), unguessable(), start);
             write(Rounds::new(core, clock), || start + began.elapsed(), &commands)
                 .inspect_err(|error| tracing::error!("{error}"))

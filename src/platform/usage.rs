@@ -18,7 +18,8 @@ impl Usage {
             std::fs::read_to_string(format!("/proc/{process}/{file}"))
                 .context("this measurement needs Linux's /proc")
         };
-        let (stat, status) = (read("stat")?, read("status")?);
+        let stat = read("stat")?;
+        let status = read("status")?;
         let parse = || {
             // proc(5): utime and stime, in ticks of 10 ms.
             let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);

@@ -74,7 +74,8 @@ pub struct Authority<'a> {
 impl<'a> Authority<'a> {
     /// Makes the CA if there is none yet, and gives a line to say so.
     pub fn create(folder: CaFolder) -> anyhow::Result<Option<String>> {
-        let (certificate, key) = (folder.file("pem"), folder.file("key"));
+        let certificate = folder.file("pem");
+        let key = folder.file("key");
         if certificate.exists() {
             return Ok(None);
         }
@@ -92,7 +93,8 @@ impl<'a> Authority<'a> {
 
     /// Gives `None` when the CA is a company's own, whose key is not here.
     pub fn open(folder: CaFolder<'a>) -> anyhow::Result<Option<Self>> {
-        let (certificate, key) = (folder.file("pem"), folder.file("key"));
+        let certificate = folder.file("pem");
+        let key = folder.file("key");
         if !key.exists() {
             return Ok(None);
         }

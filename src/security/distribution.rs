@@ -200,7 +200,8 @@ impl Keeper<'_> {
 
     /// What all nodes share.
     fn network_files(&self) -> anyhow::Result<PublicFiles> {
-        let (root_file, list_file) = (self.ca.file("pem"), self.ca.file("crl"));
+        let root_file = self.ca.file("pem");
+        let list_file = self.ca.file("crl");
         let roots = certificates_in(&root_file)?;
         let mut lists = Material::read(&root_file, None)?.lists;
         if list_file.exists() {

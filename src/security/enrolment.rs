@@ -113,7 +113,8 @@ impl Request {
     }
 
     fn of(request: &CertReq, topology: &Topology) -> anyhow::Result<Self> {
-        let (name, key) = (common_name(&request.info.subject)?, &request.info.public_key);
+        let name = common_name(&request.info.subject)?;
+        let key = &request.info.public_key;
         let principal = topology.certified_as(&name).with_context(|| {
             format!("it asks for {name:?}, and the topology has nobody of that name")
         })?;

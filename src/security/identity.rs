@@ -40,8 +40,8 @@ pub fn is_signed_by(signed: &[u8], public_key: &[u8]) -> bool {
     let check = || {
         let parts = der_objects(AnyRef::from_der(signed).ok()?.value()).ok()?;
         let [content, algorithm, signature] = parts[..] else { return None };
-        let (algorithm, signature) =
-            (AnyRef::from_der(algorithm).ok()?, BitStringRef::from_der(signature).ok()?);
+        let algorithm = AnyRef::from_der(algorithm).ok()?;
+        let signature = BitStringRef::from_der(signature).ok()?;
         let public_key = SubjectPublicKeyInfoDer::from(public_key);
         let key = webpki::RawPublicKeyEntity::try_from(&public_key).ok()?;
         webpki::ALL_VERIFICATION_ALGS

@@ -16,7 +16,8 @@ pub struct PublicFiles {
 
 impl PublicFiles {
     pub fn read(folder: &NodeFolder) -> anyhow::Result<Self> {
-        let (revocations, peers) = (folder.revocations(), folder.peers());
+        let revocations = folder.revocations();
+        let peers = folder.peers();
         let mut public = Self { roots: certificates_in(&folder.ca())?, ..Self::default() };
         if revocations.exists() {
             public.lists = lists_in(&revocations)?;

@@ -92,12 +92,7 @@ impl Subscriber {
         let settings = config.rights.topology.channel(&channel);
         let settings =
             settings.ok_or_else(|| Refusal::UnknownAddress(format!("`{name}` is no channel")))?;
-        self.seat.subscribe(
-            (name, start),
-            settings,
-            &config.settings.channel_service,
-            Instant::now(),
-        )
+        self.seat.subscribe(name, start, settings, &config.settings.channel_service, Instant::now())
     }
 
     pub fn unsubscribe(&self, name: &Name) {

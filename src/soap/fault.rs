@@ -38,7 +38,8 @@ impl Fault {
             let field = fault.children().find(|child| child.name == v11 || child.name == v12)?;
             Some([field.children().next().unwrap_or(field), field, fault])
         };
-        let (code, reason) = (field("faultcode", "Code"), field("faultstring", "Reason"));
+        let code = field("faultcode", "Code");
+        let reason = field("faultstring", "Reason");
         let name = code.map_or("", |[value, ..]| value.text());
         let (prefix, local) = name.rsplit_once(':').unwrap_or(("", name));
         let mut declared = code.into_iter().flatten().flat_map(|element| &element.declarations);

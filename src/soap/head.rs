@@ -99,7 +99,8 @@ impl<'a> Head<'a> {
         let old = &self.payload.body;
         let mut new = Vec::with_capacity(self.payload.body.len() + added.len());
         // How far the text, and with it the bytes, have been dealt with.
-        let (mut in_text, mut in_bytes) = (0, span.start + mark);
+        let mut in_text = 0;
+        let mut in_bytes = span.start + mark;
         new.extend_from_slice(&old[..in_bytes]);
         for (replaced, bytes) in addition.into_iter().chain(removals) {
             let kept = length(in_text..replaced.start);

@@ -29,7 +29,8 @@ pub fn parameters(text: &str) -> impl Iterator<Item = (String, String)> {
 }
 
 pub fn split_unquoted(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     text.split(move |c| {
         let was_escaped = std::mem::replace(&mut is_escaped, false);
         match c {

@@ -174,7 +174,7 @@ impl<'a> Envelope<'a> {
         security.token
     }
 
-    /// For a receiver that understands WS-Addressing, and the blocks that pass `also`.
+    /// Checks it for a receiver that understands WS-Addressing, and the blocks that pass `also`.
     pub fn check_understood(&self, also: impl Fn(&Element) -> bool) -> Result<(), Refusal> {
         let soap = self.version.namespace();
         let is_for_us = |block: &Element| {

@@ -80,8 +80,8 @@ fn splice(
         }
         xml.raw().push_str(&old[done..]);
     });
-    let (before, after) =
-        (&payload.body[..envelope.span.start], &payload.body[envelope.span.end..]);
+    let before = &payload.body[..envelope.span.start];
+    let after = &payload.body[envelope.span.end..];
     payload.clone().with_body([before, &envelope.decoded.encode(&text), after].concat().into())
 }
 

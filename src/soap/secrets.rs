@@ -41,7 +41,8 @@ fn hide(mut rest: &str, brackets: &Brackets) -> String {
         let bare_end = tag.find('>').unwrap_or(tag.len());
         let (end, close) =
             tag[..bare_end].find(brackets.close).map_or((bare_end, ">"), |at| (at, brackets.close));
-        let (start_tag, content) = (&tag[..end], tag.get(end + close.len()..).unwrap_or(""));
+        let start_tag = &tag[..end];
+        let content = tag.get(end + close.len()..).unwrap_or("");
         let name = start_tag.split(|c: char| c.is_whitespace() || c == '/').next().unwrap_or("");
         let local_name = local(name);
         is_in_a_header = (is_in_a_header || local_name == "Header") && local_name != "Body";

@@ -34,8 +34,8 @@ impl std::fmt::Debug for UsernameToken {
 
 impl UsernameToken {
     fn read(token: &Element) -> Option<Self> {
-        let (name, password) =
-            (token.find(WSSE, "Username")?.text().to_owned(), token.find(WSSE, "Password"));
+        let name = token.find(WSSE, "Username")?.text().to_owned();
+        let password = token.find(WSSE, "Password");
         let is_text = password
             .and_then(|it| it.attribute("Type"))
             .is_none_or(|kind| kind.ends_with("PasswordText"));

@@ -65,7 +65,8 @@ fn parse(mut record: Bytes) -> Option<Changes> {
         let table = registry::tables().map(|table| table.name()).find(|table| *table == name)?;
         let rows = changes.rows.entry(table).or_default();
         for _ in 0..record.try_get_u32().ok()? {
-            let (key, value) = (take(&mut record)??, take(&mut record)?);
+            let key = take(&mut record)??;
+            let value = take(&mut record)?;
             rows.insert(key[..].into(), value.map_or(Change::Delete, Change::Put));
         }
     }

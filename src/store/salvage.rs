@@ -44,8 +44,8 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
         out.display()
     );
     files::create_private_folder(out)?;
-    let (copy, staging) =
-        (files::private_scratch_folder(out)?, files::private_scratch_folder(out)?);
+    let copy = files::private_scratch_folder(out)?;
+    let staging = files::private_scratch_folder(out)?;
     let mut remains = Remains::open(original, copy.path())?;
     let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path(), None)?);
     for table in registry::tables().filter(|table| table.is_salvaged()) {
@@ -100,7 +100,8 @@ fn copy_rows(
 fn recount(ledger: &mut Ledger) -> anyhow::Result<Salvaged> {
     // The row that had the last serial may be gone, or old.
     ledger.skip_serials(1 << 48);
-    let (mut kept, mut gone) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut gone = Vec::new();
     for (queue, (was, is)) in queue::recount(ledger)? {
         kept.extend((is > 0).then(|| format!("{is} messages in the queue `{queue}`")));
         gone.extend((was > is).then(|| {

@@ -111,7 +111,8 @@ impl Topology {
         let places = BTreeMap::from_iter(
             places.flat_map(|(at, it)| it.nodes.iter().map(move |node| (*node, at))),
         );
-        let (mut lines, mut tiles) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Stroke>::new());
+        let mut lines = BTreeMap::<_, Vec<_>>::new();
+        let mut tiles = BTreeMap::<_, Stroke>::new();
         for link in &self.links {
             let stroke = stroke(link);
             for node in [&link.from, &link.to] {
@@ -172,7 +173,8 @@ impl Topology {
 /// Each tile has the colour of its node's most urgent link.
 fn draw_block(xml: &mut Writer, shape: &Shape, strokes: &BTreeMap<&NodeName, Stroke>) {
     let Shape { nodes, centre: (x, y), size: (width, height) } = shape;
-    let (left, top) = (x - width / 2.0, y - height / 2.0);
+    let left = x - width / 2.0;
+    let top = y - height / 2.0;
     let frame = rectangle(xml, left, top, *width, *height);
     frame.attribute("rx", 9).attribute("fill", "none").attribute("stroke", GREY).empty();
     let mut tiles =
@@ -182,7 +184,8 @@ fn draw_block(xml: &mut Writer, shape: &Shape, strokes: &BTreeMap<&NodeName, Str
     for (index, (node, Stroke { colour, label, .. })) in tiles.iter().enumerate().take(MOST_TILES) {
         let x = left + MARGIN / 2.0 + step * (index % TILES_IN_A_ROW) as f64;
         let y = top + MARGIN / 2.0 + TILE_HEIGHT * (index / TILES_IN_A_ROW) as f64;
-        let (middle, baseline) = (x + step / 2.0, y + 17.0);
+        let middle = x + step / 2.0;
+        let baseline = y + 17.0;
         if index + 1 == MOST_TILES && tiles.len() > MOST_TILES {
             return write_text(
                 xml,
@@ -226,8 +229,10 @@ fn draw_links(xml: &mut Writer, links: &[(&LinkSettings, Stroke)], from: &Shape,
     let side = |own: &Shape, other: &Shape| {
         own.centre.0 + own.size.0 / if other.centre.0 < own.centre.0 { -2.0 } else { 2.0 }
     };
-    let (start, end) = (side(from, to), side(to, from));
-    let (from, to) = (from.centre, to.centre);
+    let start = side(from, to);
+    let end = side(to, from);
+    let from = from.centre;
+    let to = to.centre;
     let middle =
         ((start + end) / 2.0 + if from.0 == to.0 { GAP / 2.0 } else { 0.0 }, (from.1 + to.1) / 2.0);
     let path = xml.tag("path").attribute(

@@ -17,7 +17,7 @@ const DAY_NAMES: [&str; 7] =
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Hours {
-    /// Empty for every day.
+    /// An empty list means every day.
     days: Vec<Weekday>,
     /// Both count from midnight, by the clock on the wall.
     start: SignedDuration,
@@ -58,7 +58,8 @@ fn weekdays(text: &str) -> Result<Vec<Weekday>, Invalid> {
     let mut days = Vec::new();
     for range in text.split(',').map(str::trim).filter(|range| !range.is_empty()) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (day(first)?, day(last)?);
+        let first = day(first)?;
+        let last = day(last)?;
         days.extend(first.cycle_forward().take_while(|day| *day != last).chain([last]));
     }
     Ok(days)

@@ -291,6 +291,9 @@ fn inspect_unwraps_every_layer_and_opens_them_with_keys() {
                 &rest[..18]
             ));
         }
+        if text.contains("<Share") {
+            return from_hub("<ShareResponse @/>");
+        }
         if !text.contains("wait=\"0\"") {
             std::thread::park();
         }

@@ -96,7 +96,8 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
             progress: StreamProgress { floor: 1, after: None, confirmed: None },
             freight,
         };
-        let (from, to) = (origin.clone(), destination.clone());
+        let from = origin.clone();
+        let to = destination.clone();
         let label = Label {
             kind: ItemKind::Message,
             origin: from.clone(),

@@ -20,7 +20,8 @@ const IDLE: Duration = Duration::from_secs(10);
 pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let topology = "[nodes.hq.queues]\nparked = {}\nlive = {}\n[nodes.branch.conditions.done]\nevent = 'processed'\nwithin = '1h'";
     let chain = Network::chain(data, Encoding::Binary, Keys::None, topology).await?;
-    let (mut branch, mut hq) = (chain.client("branch")?, chain.client("hq")?);
+    let mut branch = chain.client("branch")?;
+    let mut hq = chain.client("hq")?;
     for pending in [0, PENDING] {
         let parked = watched("parked@hq")?;
         let mut last = None;

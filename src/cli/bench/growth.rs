@@ -99,8 +99,9 @@ pub async fn spread(
     data: &Path,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let (origins, destinations, middle) =
-        (0..edges, edges..2 * edges, 2 * edges..2 * edges + relays);
+    let origins = 0..edges;
+    let destinations = edges..2 * edges;
+    let middle = 2 * edges..2 * edges + relays;
     let network =
         start(data, (0..2 * edges).flat_map(|edge| middle.clone().map(move |relay| (edge, relay))))
             .await?;

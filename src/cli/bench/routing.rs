@@ -70,7 +70,8 @@ fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> 
     for (key, queue) in &messages {
         let routed = catalogue.router.route(
             [&exchange.name],
-            (key, &properties),
+            key,
+            &properties,
             &mut BTreeSet::new(),
             |_| {},
         );

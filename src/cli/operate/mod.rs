@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 
 use super::admin::AdminFlags;
 use super::say;
-use crate::client::admin::Admin;use crate::engine::record::Stats;
+use crate::client::admin::Admin;
+use crate::engine::record::Stats;
 use crate::model::{Name, NodeName, parse_duration};
 
 #[derive(clap::Subcommand)]

@@ -15,10 +15,8 @@ pub fn links(
         node, now, links, queues, dead_letters, unreleased, troubles, sequences, waiting, ..
     }: Stats,
 ) -> anyhow::Result<()> {
-    let (queued, unconfirmed) = (
-        queues.iter().map(|queue| queue.status.depth).sum::<u64>(),
-        unreleased.values().sum::<u64>(),
-    );
+    let queued = queues.iter().map(|queue| queue.status.depth).sum::<u64>();
+    let unconfirmed = unreleased.values().sum::<u64>();
     say!(
         "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {dead_letters} dead letters"
     );
@@ -78,7 +76,8 @@ let depth = queue.status.depth;
 
 fn trouble(stall: &Stall, now: Timestamp) -> String {
     let Stall { id, cause, since, next_attempt, answer, messages, remedy, .. } = stall;
-    let (since, next) = (roughly(now.since(*since)), roughly(next_attempt.since(now)));
+    let since = roughly(now.since(*since));
+    let next = roughly(next_attempt.since(now));
     let others = if *messages > 1 { format!(" and {} more", messages - 1) } else { String::new() };
     let answer = answer.as_ref().map(|answer| format!(" ({answer:?})")).unwrap_or_default();
     let remedy = if remedy.is_empty() { String::new() } else { format!(". To free it, {remedy}") };

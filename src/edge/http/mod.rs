@@ -37,6 +37,12 @@ pub struct HttpEdge {
 
 impl HttpEdge {
     pub fn new(service: Arc<Service>, peers: Arc<Peers>, stand_in: Option<SocketAddr>) -> Self {
-        Self { service, peers, descriptions: Descriptions::default(), cookie_owners: Default::default(), stand_in }
+        Self {
+            service,
+            peers,
+            descriptions: Descriptions::default(),
+            cookie_owners: Default::default(),
+            stand_in,
+        }
     }
 }

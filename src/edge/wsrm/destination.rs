@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::faults::ProtocolFault;
 use super::wire::{self, Versions, identifier, is_ours};
 use crate::engine::sequence::{
-    Fault, Novelty, Numbered, Reference, SequenceError, Standing, Terms,
+    Fault, Novelty, Numbered, Reference, SequenceError, SequenceStanding, Terms,
 };
 use crate::envelope::fault::Problem;
 use crate::model::{
@@ -157,7 +157,7 @@ impl Request {
         }
     }
 
-    fn write_acknowledgement(&self, xml: &mut Writer, standing: &Standing) {
+    fn write_acknowledgement(&self, xml: &mut Writer, standing: &SequenceStanding) {
         self.versions.write_acknowledgement(
             xml,
             &self.identifier,
@@ -169,7 +169,7 @@ impl Request {
     fn answer(
         &self,
         name: &str,
-        standing: Option<&Standing>,
+        standing: Option<&SequenceStanding>,
         body: impl FnOnce(&mut Writer),
     ) -> Reply {
         // A bare acknowledgement is no reply, and WCF would take it for the reply to a call.
@@ -183,7 +183,7 @@ impl Request {
         whole(200, self.versions.envelope(header, body))
     }
 
-    fn acknowledge(&self, standing: &Standing) -> Reply {
+    fn acknowledge(&self, standing: &SequenceStanding) -> Reply {
         self.answer("SequenceAcknowledgement", Some(standing), |_| {})
     }
 
@@ -453,7 +453,7 @@ impl Destination<'_> {
 fn number_reply(
     request: &Request,
     mut reply: Reply,
-    standing: &Standing,
+    standing: &SequenceStanding,
     number: Option<u64>,
 ) -> Result<Reply, u16> {
     let versions = request.versions;

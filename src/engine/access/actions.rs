@@ -31,7 +31,7 @@ pub struct Receive<'a>(pub &'a Name);
 
 pub struct Settle<'a>(pub &'a Lease);
 
-/// Of a queue or an exchange.
+/// Declaring a queue or an exchange.
 pub struct Declare<'a>(pub &'a Name);
 
 /// Anyone may have a temporary queue whose name the node picks: it can harm nobody else.

@@ -2,7 +2,6 @@
 
 use super::Gate;
 use super::rights::Rights;
-use crate::ledger::StoredMessage;
 use crate::model::{Address, Header, NodeName, Refusal, Role};
 
 impl Rights {
@@ -13,7 +12,7 @@ impl Rights {
         policies.flat_map(|policy| policy.receivers).filter(|reader| reader.node == *me).collect()
     }
 
-    /// For reading a message's bytes, or replacing them.
+    /// Checks that an operator may read a message's bytes, or replace them.
     pub fn check_open(&self, header: &Header) -> Result<(), Refusal> {
         if self.is_confidential(header) {
             let cause = format!(

@@ -92,7 +92,7 @@ impl Rights {
     /// Gives the policy that the message must then meet.
     pub fn check_put(&self, caller: &Caller, to: &Address) -> Result<Option<Policy>, Refusal> {
         self.check_send_rule(&caller.address, to)?;
-        self.check_listed((&caller.address, self.roles_at(caller, &to.node)), to)
+        self.check_listed(&caller.address, self.roles_at(caller, &to.node), to)
     }
 
     pub fn check_channel_use(
@@ -102,7 +102,7 @@ impl Rights {
         channel: &Address,
     ) -> Result<(), Refusal> {
         self.verify(caller)?;
-        self.check_channel((&caller.address, self.roles_at(caller, &channel.node)), right, channel)
+        self.check_channel(&caller.address, self.roles_at(caller, &channel.node), right, channel)
     }
 
     /// A recording of a protected queue reads its messages without taking them.
@@ -174,7 +174,7 @@ impl Rights {
         to: &Address,
     ) -> Result<Option<Policy>, Refusal> {
         self.check_send_rule(sender, to)?;
-        self.check_listed((sender, self.roles(sender)), to)
+        self.check_listed(sender, self.roles(sender), to)
     }
 
     fn check_send_rule(&self, sender: &Address, to: &Address) -> Result<(), Refusal> {
@@ -194,7 +194,8 @@ impl Rights {
     /// No rule, no access.
     pub(super) fn check_channel(
         &self,
-        (application, roles): (&Address, &[Name]),
+        application: &Address,
+        roles: &[Name],
         right: ChannelRight,
         channel: &Address,
     ) -> Result<(), Refusal> {
@@ -221,11 +222,12 @@ impl Rights {
 
     fn check_listed(
         &self,
-        (sender, roles): (&Address, &[Name]),
+        sender: &Address,
+        roles: &[Name],
         to: &Address,
     ) -> Result<Option<Policy>, Refusal> {
         if self.topology.channel(to).is_some() {
-            self.check_channel((sender, roles), ChannelRight::Publish, to)?;
+            self.check_channel(sender, roles, ChannelRight::Publish, to)?;
         }
         match self.policy(to) {
             Some(policy) if !policy.senders.contains(sender) => Err(Refusal::Forbidden(format!(
@@ -239,7 +241,7 @@ impl Rights {
     pub fn check_message(&self, header: &Header) -> Result<(), Refusal> {
         // A sender's own rule is about where it sent the message, not where bindings took it.
         self.check_send(&header.sender, header.addressed())?;
-        let policy = self.check_listed((&header.sender, self.roles(&header.sender)), &header.to)?;
+        let policy = self.check_listed(&header.sender, self.roles(&header.sender), &header.to)?;
         Ok(check_seal(header.seal, policy.map(|policy| policy.seal))?)
     }
 

@@ -130,13 +130,15 @@ impl Archiving {
     pub fn hear(
         &mut self,
         round: &mut Round,
-        (node, at): (&NodeName, Timestamp),
+        node: &NodeName,
+        at: Timestamp,
         Update { what, ids, copy }: Update,
     ) {
         for id in ids {
             let Some(entry) = self.archive.touch(&mut round.ledger, id) else { continue };
             if entry.direction != Direction::Received {
-                let (node, what) = (Some(node.clone()), what.clone());
+                let node = Some(node.clone());
+                let what = what.clone();
                 let event = Event { at, node, what, sending: copy.sending };
                 entry.hear(event, &copy, |to| round.rights.topology.queue(to).is_some());
             }
@@ -146,7 +148,8 @@ impl Archiving {
 
 /// As its application wrote it. A node holds its receivers' keys, so it can open what is sealed for them.
 fn read_start(round: &mut Round, stored: &StoredMessage) -> Option<(Payload, Extent)> {
-    let (header, head) = (&stored.message.header, round.ledger.body(stored.body()).ok()?);
+    let header = &stored.message.header;
+    let head = round.ledger.body(stored.body()).ok()?;
     let mut payload = stored.without_body().payload.with_body(head);
     if let Some(seal) = header.seal {
         let readers = round.rights.readers_here(header, &round.me);

@@ -25,7 +25,7 @@ pub struct Archived {
     pub number: u64,
     pub entry: Entry,
     pub state: Standing,
-    /// Of a dead letter. A lost or damaged message has no event that gives it.
+    /// The dead letter's reason. A lost or damaged message has no event that gives it.
     pub reason: Option<Reason>,
     /// Why it would not be redelivered.
     pub hindrance: Option<&'static str>,
@@ -153,7 +153,8 @@ impl ArchiveDesk<'_> {
         &mut self,
         Archived { entry, reason, .. }: Archived,
     ) -> Result<StoredMessage, Refusal> {
-        let (id, wall) = (entry.id, self.round.wall);
+        let id = entry.id;
+        let wall = self.round.wall;
         let kept =
             self.archiving.archive.touch(&mut self.round.ledger, id).ok_or(Refusal::Damaged)?;
         if let Some(reason) = reason.filter(|it| matches!(it.cause, Cause::Lost | Cause::Damaged)) {
@@ -161,7 +162,8 @@ impl ArchiveDesk<'_> {
         }
         let sending = kept.tallies.begin_redelivery(wall);
         let mut stored = self.round.ledger.share(&kept.again(Repeat::Redelivery, sending, wall));
-        let (age, header) = (stored.age(self.round.now), &mut stored.message.header);
+        let age = stored.age(self.round.now);
+        let header = &mut stored.message.header;
         // Its caller, its conditions and its proof had their answers long ago.
         (header.role, header.watch, header.replaces, header.delay) =
             (Role::OneWay, None, None, Duration::ZERO);
@@ -237,7 +239,7 @@ impl ArchiveDesk<'_> {
         self.round.ledger.has_garbage()
     }
 
-    /// For after an erasure's commit.
+    /// Clears what an erasure has left in the store. Call it after that erasure's commit.
     pub fn scrub(&mut self) -> Result<crate::ledger::Scrubbing, Refusal> {
         self.round.ledger.upkeep().scrub().map_err(|error| Refusal::Unavailable(error.to_string()))
     }

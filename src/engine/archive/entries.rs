@@ -11,11 +11,11 @@ use crate::model::{MessageId, Name, Position, StreamId};
 
 pub const PAGES: Table<u64, Page> = Table::of_messages("archive_pages");
 pub const IDS: Table<MessageId, IdRange> = Table::of_messages("archive_id_ranges").not_salvaged();
-/// By the name of an index and a value.
+/// Finds entries by the name of an index and a value.
 pub const VALUES: Table<(Name, String, u64), ()> =
     Table::of_messages("archive_values").not_salvaged();
 
-/// In memory. The simulation's few messages must meet them too.
+/// The most pages that stay in memory. The simulation's few messages must meet them too.
 const MOST_PAGES: usize = if cfg!(test) { 2 } else { 128 };
 const MOST_STREAMS: usize = if cfg!(test) { 2 } else { 2000 };
 const PAGES_A_SCAN: usize = 16;
@@ -31,7 +31,7 @@ enum Use {
 #[derive(Default)]
 pub struct Entries {
     pages: BTreeMap<u64, Page>,
-    /// Of those pages: the entry with which each range of ids begins.
+    /// The entry with which each range of ids in those pages begins.
     ids: BTreeMap<MessageId, u64>,
     /// Each that has changed is written once, at the round's end.
     used: BTreeMap<u64, Use>,
@@ -44,7 +44,8 @@ pub struct Entries {
 impl Entries {
     /// Gives its number, which is no lower than `least`. A page takes no more than `page_bytes`, or one entry.
     pub fn add(&mut self, entry: Entry, least: u64, page_bytes: u64) -> u64 {
-        let (id, bytes) = (entry.id, entry.bytes());
+        let id = entry.id;
+        let bytes = entry.bytes();
         let has_room = |&(next, filled): &(u64, u64)| {
             next >= least && next != page_of(next) && filled + bytes <= page_bytes
         };
@@ -77,7 +78,7 @@ impl Entries {
         })
     }
 
-    /// As `numbers_at`, with each one's id.
+    /// Gives the same entries as `numbers_at`, with each one's id.
     fn in_memory_at(&self, position: Position) -> impl Iterator<Item = (u64, MessageId)> {
         let earliest = MessageId { position: earliest_start(position), tag: 0 };
         let near = self.ids.range(earliest..=MessageId { position, tag: u32::MAX }).rev();
@@ -169,7 +170,8 @@ impl Entries {
     pub fn ids_in(
         &mut self,
         ledger: &mut Ledger,
-        (stream, numbers): (StreamId, RangeInclusive<u64>),
+        stream: StreamId,
+        numbers: RangeInclusive<u64>,
         most: usize,
     ) -> (Vec<MessageId>, u64) {
         self.finish_round(ledger);
@@ -211,7 +213,8 @@ fn numbers_at(ledger: &mut Ledger, position: Position) -> Vec<u64> {
 
 /// The first of the written entries that have these numbers.
 pub fn scan(ledger: &mut Ledger, numbers: RangeInclusive<u64>, most: usize) -> Vec<(u64, Entry)> {
-    let (mut found, mut next) = (Vec::new(), page_of(*numbers.start()));
+    let mut found = Vec::new();
+    let mut next = page_of(*numbers.start());
     while found.len() < most {
         let span = Span::all().from(&next).through(numbers.end());
         let pages = ledger.scan(&PAGES, span, PAGES_A_SCAN);
@@ -315,7 +318,7 @@ mod tests {
                     }
                 }
             }
-            let (ids, through) = entries.ids_in(&mut ledger, (StreamId(0), 5..=25), 100);
+            let (ids, through) = entries.ids_in(&mut ledger, StreamId(0), 5..=25, 100);
             let is_meant = |id: &&MessageId| id.position.stream.0 == 0 && (5..=25).contains(&id.position.number);
             prop_assert_eq!(through, 25);
             prop_assert_eq!(BTreeMap::from_iter(ids.iter().map(|id| (id, ()))), expected.keys().filter(is_meant).map(|id| (id, ())).collect());

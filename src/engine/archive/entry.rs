@@ -138,7 +138,7 @@ pub struct Entry {
     /// It is empty unless the body is kept.
     pub content: BodyRef,
     pub body: BodyState,
-    /// Of the application's body.
+    /// The size of the application's body.
     pub size: u64,
     pub values: Vec<(Name, String)>,
     pub events: Vec<Event>,
@@ -177,7 +177,8 @@ impl Entry {
             arrival;
         let common: Arc<Common> = shared.unwrap_or_else(|| {
             let Message { header, payload: media, .. } = stored.without_body();
-            let (header, reply_policy) = (*header, stored.reply_policy.clone());
+            let header = *header;
+            let reply_policy = stored.reply_policy.clone();
             Common { header, media, reply_policy, direction, at, kept_since, action }.into()
         });
         let mut tallies = Tallies::default();
@@ -199,7 +200,8 @@ impl Entry {
 
     /// Gives a view of the message, with no hold on its body.
     pub fn stored(&self) -> StoredMessage<BodyRef> {
-        let (header, payload) = (self.header.clone().into(), self.media.clone());
+        let header = self.header.clone().into();
+        let payload = self.media.clone();
         StoredMessage {
             message: Message { id: self.id, header, payload: payload.with_body(self.content) },
             born: self.born,
@@ -275,7 +277,7 @@ impl Entry {
             .filter(|_| self.has_ended_as(Sending::ORIGINAL))
     }
 
-    /// In words, with the time of each step.
+    /// Tells the message's journey in words, with the time of each step.
     pub fn journey(&self) -> Vec<(Timestamp, String)> {
         let first = match self.direction {
             Direction::Received => format!("arrived from {}", self.header.sender),

@@ -39,12 +39,12 @@ const TOTALS: Table<(), Totals> = Table::new("archive_totals").not_salvaged();
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[&[&PAGES, &IDS, &VALUES, &TOTALS, &refill::CARRIED, &updates::UNSENT], proofs::TABLES];
 
-/// Of the messages that share a page, and so go together.
+/// The total size of the messages that share a page, and so go together.
 const PAGE_BYTES: u64 = 64 * 1024;
 const PAGES_REMOVED_AT_ONCE: usize = 50;
 /// A full archive frees this part of its quota at a time.
 const PARTS_OF_A_QUOTA: u64 = 64;
-/// So that entries go some at a time.
+/// Eviction waits this long, so that entries go some at a time.
 const SLACK: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, Encode, Decode)]
@@ -88,7 +88,7 @@ impl Archive {
         }
     }
 
-    /// For a salvage.
+    /// Makes the counts and indexes anew after a salvage.
     pub fn recount(ledger: &mut Ledger) -> Result<u64, crate::ledger::StoreError> {
         let mut totals = Totals::default();
         ledger.visit_all(&PAGES, |ledger, key, page| {
@@ -127,7 +127,9 @@ impl Archive {
         if entry.bytes() > self.quota / 2 {
             drop_body(ledger, &mut entry, BodyState::TooLarge);
         }
-        let (at, kept_since, bytes) = (entry.at, entry.kept_since, entry.bytes());
+        let at = entry.at;
+        let kept_since = entry.kept_since;
+        let bytes = entry.bytes();
         let least = (self.totals.last + 1).max(number_at(at));
         let number = self.entries.add(entry, least, PAGE_BYTES.min(self.quota / PARTS_OF_A_QUOTA));
         self.totals.count_in(number, at, bytes);
@@ -230,7 +232,8 @@ impl Archive {
 
     /// While it lacks entries that `keep` asks for.
     pub fn trouble(&self, now: Timestamp) -> Option<String> {
-        let (keep, cut) = (self.settings.as_ref()?.keep, self.totals.cut?);
+        let keep = self.settings.as_ref()?.keep;
+        let cut = self.totals.cut?;
         let [held, asked] = [now.since(cut), keep]
             .map(|time| humantime::format_duration(Duration::from_secs(time.as_secs())));
         (now.since(cut) < keep).then(|| format!("the archive is full at {}, and holds only the last {held} of the {asked} that `keep` asks for; raise its `quota`, which can be at most half of the disk", bytesize::ByteSize(self.quota)))

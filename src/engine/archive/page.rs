@@ -42,7 +42,8 @@ impl IdRange {
 }
 
 pub fn follows(before: MessageId, id: MessageId) -> bool {
-    let (before, next) = (before.position, id.position);
+    let before = before.position;
+    let next = id.position;
     before.stream == next.stream && before.number.checked_add(1) == Some(next.number)
 }
 
@@ -92,7 +93,8 @@ impl<'a> Particulars<'a> {
     fn of(entry: &'a Entry, events_before: &[Event]) -> Self {
         let Entry { id, born, content, body, size, reply, .. } = *entry;
         let tallies = Cow::Borrowed(&entry.tallies);
-        let (values, carried) = (entry.values[..].into(), entry.carried[..].into());
+        let values = entry.values[..].into();
+        let carried = entry.carried[..].into();
         let events = (entry.events != events_before).then(|| entry.events[..].into());
         Self { id, born, content, body, size, values, tallies, carried, events, reply }
     }
@@ -100,7 +102,8 @@ impl<'a> Particulars<'a> {
     fn into_entry(self, common: Arc<Common>, events_before: &[Event]) -> Entry {
         let Self { id, born, content, body, size, reply, .. } = self;
         let tallies = self.tallies.into_owned();
-        let (values, carried) = (self.values.into(), self.carried.into());
+        let values = self.values.into();
+        let carried = self.carried.into();
         let events = self.events.unwrap_or(events_before.into()).into();
         Entry { id, common, born, content, body, size, values, events, tallies, reply, carried }
     }

@@ -6,7 +6,7 @@ use crate::ledger::{AnyTable, Expiring, ExpiringTable, Ledger, Span, Table};
 use crate::model::{Address, Ending, MessageId, Statement, Timestamp};
 
 const UNSIGNED: Table<u64, UnsignedProof> = Table::of_messages("proofs_unsigned");
-/// By message and queue, with the number of its signature.
+/// The statement about each message and queue, with the number of its signature.
 const STATEMENTS: ExpiringTable<(MessageId, Address), (String, u64)> =
     ExpiringTable::new("proofs", "proof_deadlines");
 const SIGNATURES: ExpiringTable<u64, String> =

@@ -23,9 +23,11 @@ impl Archive {
         position: Position,
         stored: &StoredMessage,
     ) {
-        let (id, header) = (stored.message.id, &stored.message.header);
+        let id = stored.message.id;
+        let header = &stored.message.header;
         let Some(entry) = self.touch(ledger, id) else { return };
-        let (sending, to) = (header.sending, header.to.clone());
+        let sending = header.sending;
+        let to = header.to.clone();
         let replaces_original = sending.is_original() && header.forwarder().is_none();
         let is_outdated = |other: &mut Carried| {
             (other.sending, &other.to) == (sending, &to)
@@ -43,11 +45,12 @@ impl Archive {
     pub fn account_for(
         &mut self,
         ledger: &mut Ledger,
-        (stream, numbers): (StreamId, RangeInclusive<u64>),
+        stream: StreamId,
+        numbers: RangeInclusive<u64>,
         wall: Timestamp,
     ) -> (Vec<Accounted>, u64) {
         let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
-        let (own, through) = self.entries.ids_in(ledger, (stream, numbers), PAGE);
+        let (own, through) = self.entries.ids_in(ledger, stream, numbers, PAGE);
         let own = own.into_iter().map(|id| (id.position.number, id, None));
         let carried = Vec::from_iter(
             ledger
@@ -60,7 +63,7 @@ impl Archive {
         sent.sort_by_key(|(number, ..)| *number);
         (
             sent.into_iter()
-                .filter_map(|(number, id, header)| self.account(ledger, (number, id, header), wall))
+                .filter_map(|(number, id, header)| self.account(ledger, number, id, header, wall))
                 .collect(),
             through,
         )
@@ -70,7 +73,9 @@ impl Archive {
     fn account(
         &mut self,
         ledger: &mut Ledger,
-        (number, id, header): (u64, MessageId, Option<(Timestamp, Box<Header>)>),
+        number: u64,
+        id: MessageId,
+        header: Option<(Timestamp, Box<Header>)>,
         wall: Timestamp,
     ) -> Option<Accounted> {
         let (_, entry) = self.get(ledger, id)?;

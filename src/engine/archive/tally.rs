@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::model::{Address, CopyId, Milestone, Repeat, Sending, Timestamp};
 
-/// Of one message, from one archive.
+/// The most times that one archive redelivers one message.
 pub const MAX_REDELIVERIES: usize = 100;
 
 #[derive(Clone, Default, Serialize, Encode, Decode)]

@@ -15,7 +15,7 @@ const MAX_IDS_PER_NOTICE: usize = 1000;
 /// A notice costs a commit on every hop, so on a busy node several rounds share one.
 const BETWEEN_NOTICES: Duration = Duration::from_millis(25);
 
-/// For one notice. It travels at its messages' priority, and so stays in order.
+/// The updates that are gathered for one notice. It travels at its messages' priority, and so stays in order.
 #[derive(Serialize, Encode, Decode)]
 pub struct UnsentUpdates {
     #[n(0)]
@@ -91,7 +91,8 @@ impl Updates {
                     let (copy, what) = alike[0].1.clone();
                     Update { what, copy, ids: alike.iter().map(|(id, _)| *id).collect() }
                 });
-                let (origin, updates) = (origin.clone(), updates.collect());
+                let origin = origin.clone();
+                let updates = updates.collect();
                 unsent.push(UnsentUpdates { origin, priority, since: now, updates });
             }
         }
@@ -126,7 +127,8 @@ mod tests {
 
     /// Gives each notice's time and numbers.
     fn round(
-        (updates, ledger): (&mut Updates, &mut Ledger),
+        updates: &mut Updates,
+        ledger: &mut Ledger,
         millis: u64,
         noted: impl IntoIterator<Item = (u64, Milestone)>,
     ) -> Vec<(u64, Vec<u64>)> {
@@ -151,7 +153,7 @@ mod tests {
     fn rounds_share_a_notice_which_outlives_a_crash_and_holds_up_no_other_news() {
         let mut ledger = Ledger::open(Box::new(MemoryStorage::default()));
         let mut updates = Updates::load(&mut ledger);
-        let mut at = |millis, noted| round((&mut updates, &mut ledger), millis, noted);
+        let mut at = |millis, noted| round(&mut updates, &mut ledger, millis, noted);
         assert_eq!(at(100, Some((1, processed()))), [(100, vec![1])]);
         assert_eq!(at(105, Some((2, processed()))), []);
         assert_eq!(at(110, Some((3, processed()))), []);
@@ -164,7 +166,7 @@ mod tests {
         let mut ledger = Ledger::open(ledger.into_storage());
         let mut updates = Updates::load(&mut ledger);
         assert!(updates.next_deadline().is_some());
-        let sent = round((&mut updates, &mut ledger), 9000, [(7, processed())]);
+        let sent = round(&mut updates, &mut ledger, 9000, [(7, processed())]);
         assert_eq!(sent, [(140, vec![6]), (9000, vec![7])]);
         assert_eq!(Updates::load(&mut ledger).next_deadline(), None);
     }

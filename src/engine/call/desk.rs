@@ -94,8 +94,8 @@ impl CallDesk<'_> {
             }
             &Answering::Acknowledged(id) => {
                 self.gate().authorise(caller, OwnAffairs)?;
-                let (copies, gate) =
-                    (self.calls.unanswered.copies(&mut self.round.ledger, id), self.gate());
+                let copies = self.calls.unanswered.copies(&mut self.round.ledger, id);
+                let gate = self.gate();
                 let check = |copy: &Unanswered| {
                     gate.authorise(caller, Receive(&copy.request.header.to.name)).map(drop)
                 };

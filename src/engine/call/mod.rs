@@ -55,7 +55,7 @@ pub enum Completion {
     Unawaited(StoredMessage),
     Refused(StoredMessage, Refusal),
     Taken {
-        /// For a reply queue or a callback.
+        /// The reply, if it is to go into a reply queue or to a callback.
         to_queue: Option<StoredMessage>,
         /// Of a call whose duplicates are now to get this reply.
         fingerprint: Option<[u8; 32]>,

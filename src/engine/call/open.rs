@@ -94,7 +94,7 @@ impl OpenCalls {
         Self { rows: Expiring::load(ledger, CALLS), count: ledger.get(&COUNT, &()).unwrap_or(0) }
     }
 
-    /// For a salvage.
+    /// Counts the open calls anew after a salvage.
     pub fn recount(ledger: &mut Ledger) {
         let count = ledger.count(&CALLS.rows, crate::ledger::Span::all(), usize::MAX) as u64;
         ledger.put(&COUNT, &(), &count);

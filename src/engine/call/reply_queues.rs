@@ -62,7 +62,8 @@ impl ReplyQueues {
     ) {
         if let Some(old) = self.tenancies.remove(queue) {
             self.timers.cancel(ledger, old.until, queue.clone());
-            let (until, closing) = (old.until.max(tenancy.until), old.closing.max(tenancy.closing));
+            let until = old.until.max(tenancy.until);
+            let closing = old.closing.max(tenancy.closing);
             tenancy = Tenancy { until, closing, ..old };
         }
         tenancy.awaited += 1;

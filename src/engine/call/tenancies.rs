@@ -32,7 +32,8 @@ impl Calls {
         queues: &Queues,
         caller: &Caller,
         request: &Header,
-        (queue, terms): (&Name, &ReplyQueue),
+        queue: &Name,
+        terms: &ReplyQueue,
     ) -> Result<(), Refusal> {
         let depth = match queues.status(queue) {
             Ok(status) => status.depth,
@@ -66,7 +67,8 @@ impl Calls {
     ) -> Option<Timestamp> {
         let header = &request.message.header;
         (needs_tenancy(header, terms) || self.reply_queues.get(queue).is_some()).then(|| {
-            let (requester, until) = (header.sender.name.clone(), request.expires() + terms.linger);
+            let requester = header.sender.name.clone();
+            let until = request.expires() + terms.linger;
             let tenancy = Tenancy {
                 requester,
                 source: terms.source,

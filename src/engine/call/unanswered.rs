@@ -8,18 +8,18 @@ use sha2::{Digest, Sha256};
 use crate::ledger::{AnyTable, Expiring, ExpiringTable, Ledger, Span, Table};
 use crate::model::{Lease, Message, MessageId, Name, NodeName, ReplyPolicy, Timestamp};
 
-/// By the queue too, since an exchange makes copies.
+/// The key has the queue too, since an exchange makes copies.
 const REQUESTS: ExpiringTable<(MessageId, Name), Unanswered> =
     ExpiringTable::new("unanswered", "unanswered_deadlines");
 const BY_LEASE: Table<[u8; 32], MessageId> = Table::new("unanswered_leases");
-/// With the node that said so.
+/// The calls that were abandoned, each with the node that said so.
 const ABANDONED: ExpiringTable<MessageId, NodeName> =
     ExpiringTable::new("abandoned", "abandoned_deadlines");
 
 pub const TABLES: &[&dyn AnyTable] =
     &[&REQUESTS.rows, &REQUESTS.deadlines, &BY_LEASE, &ABANDONED.rows, &ABANDONED.deadlines];
 
-/// As many as a fanout makes.
+/// The most copies that a fanout makes.
 const MAX_COPIES: usize = 10_000;
 
 /// All that it takes to answer a request.
@@ -89,7 +89,8 @@ impl UnansweredRequests {
     pub fn add(&mut self, ledger: &mut Ledger, unanswered: Unanswered) {
         self.remove(ledger, &unanswered);
         ledger.put(&BY_LEASE, &unanswered.lease, &unanswered.request.id);
-        let (key, until) = (unanswered.key(), unanswered.expires());
+        let key = unanswered.key();
+        let until = unanswered.expires();
         self.requests.put(ledger, key, unanswered, until);
     }
 

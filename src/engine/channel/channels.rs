@@ -82,7 +82,8 @@ impl Channels {
         settings: &ChannelSettings,
         now: Instant,
     ) {
-        let (state, name) = (&mut *self.state(), message.header.to.name.clone());
+        let state = &mut *self.state();
+        let name = message.header.to.name.clone();
         let buffer = self.open(&mut state.buffers, &name, settings.keep, now);
         state.bytes -= buffer.bytes;
         buffer.push(message, watched, settings.buffer.as_u64(), now);
@@ -187,7 +188,8 @@ impl Seat {
     /// Gives the position that it starts from.
     pub fn subscribe(
         &self,
-        (name, start): (&Name, Start),
+        name: &Name,
+        start: Start,
         settings: &ChannelSettings,
         limits: &ChannelService,
         now: Instant,
@@ -242,7 +244,8 @@ impl Seat {
     pub fn take(&self) -> Vec<Item> {
         let state = &mut *self.channels.state();
         let follower = state.followers.entry(self.id).or_default();
-        let (mut items, mut bytes) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut bytes = 0;
         while bytes < MAX_BATCH_BYTES
             && let Some(name) = follower.stirred.pop_front()
         {

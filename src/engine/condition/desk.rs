@@ -55,10 +55,12 @@ impl ConditionDesk<'_> {
         caller: &Caller,
         id: MessageId,
         path: &str,
-        new: (Option<&Name>, Option<&Condition>),
+        name: Option<&Name>,
+        inline: Option<&Condition>,
     ) -> Result<(), Refusal> {
         let permit = self.gate().authorise(caller, OwnAffairs)?;
-        self.conditions.replace(self.round, self.outbox, (id, permit.holder()), path, new)
+        let new = self.conditions.choose(self.round, name, inline)?;
+        self.conditions.replace(self.round, self.outbox, id, permit.holder(), path, new)
     }
 
     pub fn stop(&mut self, caller: &Caller, id: MessageId) -> Result<(), Refusal> {

@@ -161,7 +161,9 @@ impl Conditions {
             if is_still_here {
                 notes.push(Report { age: window, what: Happening::Silent(node) });
             } else if !is_asked && !notes.contains(&given_up) {
-                let (to, priority, news) = (node.clone(), subject.priority, News::Inquiry(window));
+                let to = node.clone();
+                let priority = subject.priority;
+                let news = News::Inquiry(window);
                 self.unsent.push(Unsent::Notice { to, priority, about: id, news });
                 subject.questions.push(Question {
                     node,

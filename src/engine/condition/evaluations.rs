@@ -14,7 +14,7 @@ use crate::model::{
 
 const DEFINED: Table<Name, Condition> = Table::new("conditions");
 const LOG: Table<(MessageId, u64), Report> = Table::new("delivery_log");
-/// Of defined conditions, and of pending evaluations.
+/// The numbers of defined conditions, and of pending evaluations.
 const COUNTS: Table<(), (u64, u64)> = Table::new("condition_counts");
 const EVALUATIONS: ExpiringTable<MessageId, Evaluation> =
     ExpiringTable::new("evaluations", "evaluation_deadlines");
@@ -129,7 +129,8 @@ impl Evaluations {
     pub fn put(&mut self, ledger: &mut Ledger, id: MessageId, evaluation: Evaluation) {
         let is_pending =
             |evaluation: &Evaluation| u64::from(evaluation.outcome == Outcome::Pending);
-        let (more, due) = (is_pending(&evaluation), evaluation.due);
+        let more = is_pending(&evaluation);
+        let due = evaluation.due;
         let fewer = self.rows.put(ledger, id, evaluation, due).as_ref().map_or(0, is_pending);
         self.recount(ledger, self.defined, self.pending + more - fewer);
     }

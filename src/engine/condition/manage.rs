@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ConditionRequest, Conditions, Evaluation, Standing, Subject, Tally, Terms};
+use super::{ConditionRequest, Conditions, Evaluation, EvaluationStanding, Subject, Tally, Terms};
 use crate::engine::round::Round;
 use crate::engine::transfer::Outbox;
 use crate::envelope::outcome::{Assessment, LogEntry, Member, NamedCondition, PartState};
@@ -27,7 +27,7 @@ impl Conditions {
         })
     }
 
-    fn choose(
+    pub(super) fn choose(
         &self,
         round: &mut Round,
         name: Option<&Name>,
@@ -74,7 +74,8 @@ impl Conditions {
     pub fn begin_group(
         &mut self,
         round: &mut Round,
-        (id, sender): (MessageId, &Address),
+        id: MessageId,
+        sender: &Address,
         size: usize,
         outcome_to: Option<Address>,
     ) {
@@ -153,18 +154,17 @@ impl Conditions {
         &mut self,
         round: &mut Round,
         outbox: &Outbox,
-        (id, sender): (MessageId, &Address),
+        id: MessageId,
+        sender: &Address,
         path: &str,
-        (name, inline): (Option<&Name>, Option<&Condition>),
+        new: Option<Condition>,
     ) -> Result<(), Refusal> {
         let bad = |cause| Refusal::BadOption(Invalid::new(cause));
         let mut evaluation = self.pending_evaluation(round, id, sender)?;
         let Subject::Message(subject) = &mut evaluation.subject else {
             return Err(bad("a group has no condition of its own; change that of a member"));
         };
-        let new = self
-            .choose(round, name, inline)?
-            .ok_or_else(|| bad("give a condition, or the name of one"))?;
+        let new = new.ok_or_else(|| bad("give a condition, or the name of one"))?;
         *subject.condition.part_mut(path).map_err(Refusal::BadOption)? = new;
         round.topology().check_condition(&subject.condition, &round.me)?;
         let root = Criterion::of(&subject.condition, &round.me, subject.lifetime)?;
@@ -266,8 +266,8 @@ fn check_changeable(round: &Round, name: &Name) -> Result<(), Refusal> {
     Ok(())
 }
 
-impl From<Standing<'_>> for PartState {
-    fn from(Standing { part, state, detail }: Standing) -> Self {
+impl From<EvaluationStanding<'_>> for PartState {
+    fn from(EvaluationStanding { part, state, detail }: EvaluationStanding) -> Self {
         Self {
             path: part.path.to_string(),
             text: part.to_string(),

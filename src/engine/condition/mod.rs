@@ -19,7 +19,7 @@ use crate::model::{Address, Condition, MessageId, Name, News, NodeName, Priority
 pub use desk::ConditionDesk;
 pub use evaluations::{Evaluation, Evaluations, MessageEvaluation, Question, Subject};
 pub use readers::{LATEST_BIRTHS, READERS, Reader};
-pub use tally::{Standing, Tally};
+pub use tally::{EvaluationStanding, Tally};
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[evaluations::TABLES, readers::TABLES];
 

@@ -15,7 +15,7 @@ use crate::model::{
 
 #[derive(Clone, Debug, Serialize, Encode, Decode)]
 pub struct Tally {
-    /// By the index of their parts.
+    /// The marks, by the index of their parts.
     #[n(0)]
     marks: Vec<Mark>,
     #[n(1)]
@@ -56,7 +56,7 @@ enum Evidence {
 }
 
 /// Where one part stands.
-pub struct Standing<'a> {
+pub struct EvaluationStanding<'a> {
     pub part: &'a Criterion,
     pub state: Outcome,
     pub detail: String,
@@ -172,7 +172,9 @@ impl Tally {
         evidence: Evidence,
     ) -> (usize, usize) {
         let parties = &self.marks[part.index].parties;
-        let (mut low, mut undecided, mut awaited) = (parties.len(), 0, BTreeSet::new());
+        let mut low = parties.len();
+        let mut undecided = 0;
+        let mut awaited = BTreeSet::new();
         for (member, holds) in members {
             match (member.counted_leaf(), holds) {
                 (Some(leaf), _) if self.is_open(member, evidence) => {
@@ -232,8 +234,9 @@ impl Tally {
         part.members.iter().find(is_culprit).map_or_else(own, |member| self.blame(member))
     }
 
-    pub fn standing<'a>(&self, part: &'a Criterion) -> Standing<'a> {
-        let (mark, holds) = (&self.marks[part.index], self.holds(part, Evidence::Confirmed));
+    pub fn standing<'a>(&self, part: &'a Criterion) -> EvaluationStanding<'a> {
+        let mark = &self.marks[part.index];
+        let holds = self.holds(part, Evidence::Confirmed);
         let held = part
             .members
             .iter()
@@ -261,7 +264,7 @@ impl Tally {
                 Outcome::Pending,
                 |holds| if holds { Outcome::Success } else { Outcome::Failure },
             );
-        Standing { part, state, detail }
+        EvaluationStanding { part, state, detail }
     }
 
     pub fn open_leaves<'a>(&self, root: &'a Criterion) -> impl Iterator<Item = &'a Leaf> {

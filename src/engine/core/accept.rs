@@ -117,7 +117,7 @@ impl Core {
             for submission in &mut submissions {
                 submission.condition_request.get_or_insert_default().group = Some(id);
             }
-            core.conditions.begin_group(&mut core.round, (id, &caller.address), size, outcome_to);
+            core.conditions.begin_group(&mut core.round, id, &caller.address, size, outcome_to);
             let admissions = core.admit_all(&permit, submissions, novelties);
             core.conditions.list_members(
                 &mut core.round,
@@ -229,7 +229,8 @@ impl Core {
                 self.broker.queues(),
                 caller,
                 &draft.header,
-                (queue, terms),
+                queue,
+                terms,
             )?;
             if !self.broker.queues().has(queue) {
                 self.broker.queues().check_room_for_queue()?;
@@ -324,7 +325,8 @@ impl Core {
                 Role::Request { reply_to, certificate: intent.certificate };
         }
         if let (Some(print), Some(own_id)) = (fingerprint, &intent.own_id) {
-            let (sender, accepted) = (permit.holder(), accepted.clone());
+            let sender = permit.holder();
+            let accepted = accepted.clone();
             let message = NewlyAccepted { print, own_id, sender, accepted, replaces };
             self.intake.remember(&mut self.round, message, remember_until);
         }

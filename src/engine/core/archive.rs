@@ -23,10 +23,11 @@ impl Core {
 
     /// One step for a destination that has gone back in time.
     pub(super) fn refill(&mut self) {
-        if let Some(pending @ (stream, _)) = self.transport.outbox().next_refill() {
+        if let Some((stream, numbers)) = self.transport.outbox().next_refill() {
             let (accounted, through) = self.archiving.archive.account_for(
                 &mut self.round.ledger,
-                pending,
+                stream,
+                numbers,
                 self.round.wall,
             );
             self.transport.refill(&mut self.round, stream, accounted, through);

@@ -42,7 +42,7 @@ impl Core {
         about: MessageId,
         news: News,
     ) {
-        self.notify_as_of(self.round.now, (node, priority), about, news);
+        self.notify_as_of(self.round.now, node, priority, about, news);
     }
 
     /// Sends an application's request about bindings to the node of its exchange.
@@ -82,7 +82,7 @@ impl Core {
         let due = self.archiving.updates.take_due(&mut self.round.ledger, self.round.now);
         for UnsentUpdates { origin, priority, since, updates } in due {
             let Some(&about) = updates.iter().flat_map(|it| &it.ids).next() else { continue };
-            self.notify_as_of(since, (&origin, priority), about, News::Updates(updates));
+            self.notify_as_of(since, &origin, priority, about, News::Updates(updates));
         }
     }
 
@@ -90,7 +90,8 @@ impl Core {
     fn notify_as_of(
         &mut self,
         born: Timestamp,
-        (node, priority): (&NodeName, Priority),
+        node: &NodeName,
+        priority: Priority,
         about: MessageId,
         news: News,
     ) {
@@ -118,7 +119,7 @@ impl Core {
             News::Proofs(signed) => self.archive().hear_proofs(&at, signed),
             News::Updates(updates) => updates
                 .into_iter()
-                .for_each(|update| self.archiving.hear(&mut self.round, (&at, sent), update)),
+                .for_each(|update| self.archiving.hear(&mut self.round, &at, sent, update)),
             News::Reports(reports) => {
                 self.conditions.hear_reports(
                     &mut self.round,

@@ -44,7 +44,7 @@ impl Core {
         copy.into_iter().for_each(|copy| self.round.emit_for(copy, Step::Routed));
     }
 
-    /// For a message from another node.
+    /// Takes in a message from another node.
     pub(super) fn arrive(&mut self, stored: StoredMessage) {
         // What is left of it must neither enter the archive, which can redeliver, nor replace a dead letter.
         if stored.lacks_its_parts() {
@@ -61,7 +61,7 @@ impl Core {
         }
     }
 
-    /// For one that came early, and whose turn did not come in time.
+    /// Takes in a message that came early, and whose turn did not come in time.
     pub(super) fn arrive_expired(&mut self, stored: StoredMessage) {
         if let Some(stored) = self.note_arrival(stored) {
             let waited = "its lifetime ended while it waited for an earlier message";
@@ -156,8 +156,8 @@ impl Core {
         make: impl FnOnce(&mut Exchanges, &mut Round, StoredMessage) -> Vec<RoutedCopy>,
     ) -> Vec<RoutedCopy> {
         let followed = self.round.followed(&stored.message);
-        let (position, copies) =
-            (stored.message.id.position, make(&mut self.exchanges, &mut self.round, stored));
+        let position = stored.message.id.position;
+        let copies = make(&mut self.exchanges, &mut self.round, stored);
         if followed.is_some() && copies.len() != 1 {
             self.round.events.push(MessageEvent {
                 position,
@@ -307,7 +307,7 @@ impl Core {
         }
         tracing::warn!(%id, to = %header.to, cause = %reason.cause, detail = ?without_quotation(&reason.detail), "dead-lettered");
         let audience = self.gate().audience(header);
-        self.broker.keep_dead_letter(&mut self.round, stored, (reason, answer), audience);
+        self.broker.keep_dead_letter(&mut self.round, stored, reason, answer, audience);
     }
 
     /// Nobody wants it, so it leaves no dead letter; but its sender is told.

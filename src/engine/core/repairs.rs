@@ -140,10 +140,8 @@ impl Core {
     }
 
     pub(super) fn remove_original(&mut self, (number, letter): NumberedLetter, resend: MessageId) {
-        let (operator, action) = (
-            Caller::operator(&self.round.me),
-            DisposeOfLetter { number, letter, disposal: Disposal::Purge },
-        );
+        let operator = Caller::operator(&self.round.me);
+        let action = DisposeOfLetter { number, letter, disposal: Disposal::Purge };
         let permit = self
             .gate()
             .authorise(&operator, action)
@@ -152,7 +150,8 @@ impl Core {
         self.remove_for_good(original, Removal::ResentAs(resend));
     }
 
-    /// For a message from another node. It gives it back unless it is a resend that came too late.
+    /// Lets a message from another node replace its original. It gives the message back, unless
+    /// that is a resend that came too late.
     pub(super) fn replace_original(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
         let Some(original) = stored.message.header.replaces.take() else { return Some(stored) };
         let header = &stored.message.header;

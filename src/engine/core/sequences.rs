@@ -8,7 +8,7 @@ use crate::engine::intake::{self, Accepted, Expecting, Fresh, Submission};
 use crate::engine::room::Room;
 use crate::engine::round::WakeKey;
 use crate::engine::sequence::{
-    Fault, Held, Novelty, Numbered, Reference, SequenceError, Standing, Taken,
+    Fault, Held, Novelty, Numbered, Reference, SequenceError, SequenceStanding, Taken,
 };
 use crate::model::{Cause, MessageId, Reason, Refusal, SequenceId};
 
@@ -21,16 +21,17 @@ impl Core {
         submission: Option<Submission>,
     ) -> Result<Taken, SequenceError> {
         self.with_uploads(Vec::from_iter(submission), |core, mut submissions| {
-            let (sequence, place) = (
-                core.sequences().find(caller, &numbered.sequence)?,
-                (numbered.number, numbered.is_last),
-            );
-            let judged = core.inbound.judge(sequence, place, &core.round.topology().limits);
+            let sequence = core.sequences().find(caller, &numbered.sequence)?;
+            let Numbered { number, is_last, .. } = *numbered;
+            let judged =
+                core.inbound.judge(sequence, number, is_last, &core.round.topology().limits);
             if judged == Err(Fault::GapTooWide) {
                 let held = core.inbound.end(&mut core.round.ledger, sequence);
                 core.give_up_held(held);
             }
-            let (novelty, mut id, mut held) = (judged?, None, None);
+            let novelty = judged?;
+            let mut id = None;
+            let mut held = None;
             if novelty == Novelty::Duplicate {
                 return Ok(Taken { novelty, standing: core.inbound.standing(sequence), id });
             }
@@ -45,19 +46,24 @@ impl Core {
             match submissions.pop().zip(checked.pop()) {
                 Some((submission, intake::Novelty::New(cleared))) if novelty == Novelty::Next => {
                     let accepted = core.admit(&permit, submission, cleared);
-                    id = Some(core.note_accepted((sequence, numbered.number), &accepted));
+                    id = Some(core.note_accepted(sequence, number, &accepted));
                 }
                 early => held = early.map(|(submission, _)| core.hold(submission)),
             }
-            let due = core.inbound.receive(&mut core.round.ledger, sequence, place, held);
+            let due = core.inbound.receive(&mut core.round.ledger, sequence, number, is_last, held);
             core.admit_held(caller, sequence, due);
             Ok(Taken { novelty, standing: core.inbound.standing(sequence), id })
         })
     }
 
-    fn note_accepted(&mut self, key: (SequenceId, u64), accepted: &Accepted) -> MessageId {
+    fn note_accepted(
+        &mut self,
+        sequence: SequenceId,
+        number: u64,
+        accepted: &Accepted,
+    ) -> MessageId {
         if let Accepted::Call(id) = accepted {
-            self.inbound.note_call(&mut self.round.ledger, key, *id);
+            self.inbound.note_call(&mut self.round.ledger, sequence, number, *id);
         }
         accepted.id()
     }
@@ -89,7 +95,8 @@ impl Core {
                     path.iter().for_each(|_| {
                         self.inbound.note_call(
                             &mut self.round.ledger,
-                            (sequence, number),
+                            sequence,
+                            number,
                             stored.message.id,
                         )
                     });
@@ -107,7 +114,7 @@ impl Core {
             };
             let cleared = Cleared { fresh: Fresh::default(), room: Room::of_held_message() };
             let accepted = self.admit_stored(&permit, stored, intent, cleared);
-            self.note_accepted((sequence, number), &accepted);
+            self.note_accepted(sequence, number, &accepted);
         }
     }
 
@@ -125,7 +132,7 @@ impl Core {
         &mut self,
         caller: &Caller,
         reference: &Reference,
-    ) -> Result<Standing, SequenceError> {
+    ) -> Result<SequenceStanding, SequenceError> {
         let id = self.sequences().find(caller, reference)?;
         let held = self.inbound.close(&mut self.round.ledger, id);
         self.admit_held(caller, id, held);
@@ -136,7 +143,7 @@ impl Core {
         &mut self,
         caller: &Caller,
         reference: &Reference,
-    ) -> Result<Standing, SequenceError> {
+    ) -> Result<SequenceStanding, SequenceError> {
         let standing = self.close_sequence(caller, reference)?;
         assert!(
             self.inbound.end(&mut self.round.ledger, reference.id).is_empty(),

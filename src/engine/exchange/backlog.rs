@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::ledger::{AnyTable, Ledger, Span, StoreError, StoredMessage, Table};
 use crate::model::Address;
 
-/// By the exchange that their senders addressed, which keeps the order along each way; then by the
+/// They are sorted by the exchange that their senders addressed, which keeps the order along each way; then by the
 /// rank of their priority, and their arrival.
 const WAITING: Table<(Address, u8, u64), (StoredMessage, Arrival)> =
     Table::of_messages("routing_backlog");

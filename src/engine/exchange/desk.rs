@@ -198,7 +198,7 @@ impl ExchangeDesk<'_> {
     ) {
         let until = self.round.now + self.round.topology().limits.delivery_log;
         let bound =
-            self.exchanges.far_bindings.answer(&mut self.round.ledger, (id, from), answer, until);
+            self.exchanges.far_bindings.answer(&mut self.round.ledger, id, from, answer, until);
         if let Some(gone) =
             bound.filter(|target| self.check_exists(&self.round.here(target)).is_err())
         {

@@ -20,7 +20,8 @@ pub enum RoutedCopy {
 impl Exchanges {
     /// For a message that is addressed to an exchange, or has come through one.
     pub fn fan_out(&mut self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {
-        let (id, header) = (stored.message.id, &mut stored.message.header);
+        let id = stored.message.id;
+        let header = &mut stored.message.header;
         let mut trail =
             header.trail.take().map_or_else(|| Trail::starting_at(&header.to), |trail| *trail);
         trail.diverted_from = None;
@@ -36,7 +37,8 @@ impl Exchanges {
             copy
         };
 
-        let (mut open, mut copies) = (Vec::new(), Vec::new());
+        let mut open = Vec::new();
+        let mut copies = Vec::new();
         for name in entrances {
             let to = Address::new(&name, &me);
             let entering = Header {
@@ -60,7 +62,7 @@ impl Exchanges {
         let is_first_visit = visited.is_empty();
         let Header { key, properties, to, .. } = &*stored.message.header;
         let routed =
-            self.catalogue.router.route(&open, (key.as_str(), properties), &mut visited, |_| {});
+            self.catalogue.router.route(&open, key.as_str(), properties, &mut visited, |_| {});
         let is_lost =
             routed.here.is_empty() && routed.afar.is_empty() && is_first_visit && !trail.is_placed;
         if let Some(exchange) = open.first().filter(|_| is_lost) {
@@ -118,7 +120,8 @@ impl Exchanges {
         };
         let targets: BTreeSet<Name> =
             [to.name.clone()].into_iter().chain(std::mem::take(&mut trail.also)).collect();
-        let (mut allowed, mut copies) = (Vec::new(), Vec::new());
+        let mut allowed = Vec::new();
+        let mut copies = Vec::new();
         for name in targets {
             stored.message.header.to.name = name.clone();
             let was_asked =

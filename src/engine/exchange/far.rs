@@ -17,7 +17,7 @@ const REQUESTS: ExpiringTable<MessageId, Request> =
 /// The notices that release 0.2 held back for nodes that it had not heard from. They are sent at the
 /// first start, and nothing is added.
 const STORED_NOTICES: Table<(NodeName, u64), Unsent> = Table::new("far_binding_notices");
-/// By the target here and the far node, then by the exchange and the binding.
+/// They are sorted by the target here and the far node, then by the exchange and the binding.
 const BINDINGS: Table<BindingKey, BindingStanding> = Table::new("far_bindings");
 
 type BindingKey = (Name, NodeName, (Name, [u8; 32]));
@@ -113,14 +113,16 @@ impl FarBindings {
     pub fn answer(
         &mut self,
         ledger: &mut Ledger,
-        (id, from): (MessageId, &NodeName),
+        id: MessageId,
+        from: &NodeName,
         answer: BindingAnswer,
         until: Timestamp,
     ) -> Option<Name> {
         let mut request = self
             .request(ledger, id)
             .filter(|it| it.exchange.node == *from && it.answer.is_none())?;
-        let (key, mut bound) = (|binding| key(&request.exchange, binding), None);
+        let key = |binding| key(&request.exchange, binding);
+        let mut bound = None;
         match (&request.operation, &answer) {
             (BindingOperation::Bind(binding), BindingAnswer::Done(_)) => {
                 ledger.put(&BINDINGS, &key(binding), &BindingStanding::Confirmed);

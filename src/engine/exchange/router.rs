@@ -91,11 +91,13 @@ impl Router {
     pub fn route<'a>(
         &'a self,
         entrances: impl IntoIterator<Item = &'a Name>,
-        (key, properties): (&str, &Properties),
+        key: &str,
+        properties: &Properties,
         visited: &mut BTreeSet<Name>,
         mut observe: impl FnMut(Step<'a>),
     ) -> Routed {
-        let (mut routed, mut waiting) = (Routed::default(), VecDeque::from_iter(entrances));
+        let mut routed = Routed::default();
+        let mut waiting = VecDeque::from_iter(entrances);
         while let Some(name) = waiting.pop_front() {
             if !visited.insert(name.clone()) {
                 continue;

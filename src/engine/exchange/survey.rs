@@ -13,15 +13,16 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(topology: &Topology, start: &Address, labels: (&str, &Properties)) -> Self {
-        let (mut survey, mut nodes) = (Self::default(), BTreeMap::new());
+    pub fn of(topology: &Topology, start: &Address, key: &str, properties: &Properties) -> Self {
+        let mut survey = Self::default();
+        let mut nodes = BTreeMap::new();
         let mut waiting =
             VecDeque::from([(start.node.clone(), BTreeSet::from([start.name.clone()]))]);
         while let Some((node, entrances)) = waiting.pop_front() {
             let (router, visited) = nodes
                 .entry(node.clone())
                 .or_insert_with(|| (Router::new(&node, topology), BTreeSet::new()));
-            let routed = router.route(&entrances, labels, visited, |step| {
+            let routed = router.route(&entrances, key, properties, visited, |step| {
                 survey.steps.push(match step {
                     Step::Matched(name, kind, binding) => {
                         format!("{name}@{node} > {}  ({kind}: {})", binding.to, binding.test(kind))

@@ -6,7 +6,7 @@ use crate::model::words;
 
 pub struct Topics<T> {
     children: HashMap<Box<str>, Topics<T>>,
-    /// Of the patterns that end here.
+    /// The values of the patterns that end here.
     values: BTreeSet<T>,
 }
 
@@ -62,7 +62,8 @@ impl<T: Ord> Topics<T> {
 
 /// Adds the places that a `#` reaches with no word, and drops repeats.
 fn settle<T>(mut waiting: Vec<State<T>>) -> Vec<State<T>> {
-    let (mut states, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut states = Vec::new();
+    let mut seen = BTreeSet::new();
     while let Some(state @ (node, _)) = waiting.pop() {
         if seen.insert(std::ptr::from_ref(node)) {
             waiting.extend(node.children.get("#").map(|child| (child, true)));

@@ -103,7 +103,7 @@ impl Recogniser<'_> {
             }
             return Ok(Novelty::Duplicate(earlier.accepted));
         };
-        let fresh = self.check_resend(header, &earlier, (&at, reason.cause)).map_err(|hindrance| {
+        let fresh = self.check_resend(header, &earlier, &at, reason.cause).map_err(|hindrance| {
             Refusal::Conflict(format!(
                 "it repeats the message {id}, which was dead-lettered at `{at}` as `{}`, and is not tried again since {hindrance}; \
                  see to that message, or send this one under a new id", reason.cause
@@ -116,9 +116,11 @@ impl Recogniser<'_> {
         &mut self,
         header: &Header,
         earlier: &Remembered,
-        (at, cause): (&NodeName, Cause),
+        at: &NodeName,
+        cause: Cause,
     ) -> Result<Fresh, Hindrance> {
-        let (id, to) = (earlier.accepted.id(), &header.to);
+        let id = earlier.accepted.id();
+        let to = &header.to;
         if !cause.allows_resend() {
             return Err(Hindrance::MayHaveRun);
         }

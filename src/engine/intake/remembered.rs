@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::ledger::{AnyTable, ExpiringTable};
 use crate::model::{MessageId, Name, Timestamp};
 
-/// By a digest of the sender, the address and the sender's own id.
+/// The key is a digest of the sender, the address and the sender's own id.
 pub const DUPLICATES: ExpiringTable<[u8; 32], Remembered> =
     ExpiringTable::new("repeats", "repeat_deadlines");
 /// The messages whose dead letters were redriven or mended here, which no resend may run again.
@@ -23,7 +23,7 @@ pub struct Remembered {
     /// Its digest. Format 1 had none.
     #[cbor(n(1), with = "minicbor::bytes")]
     pub content: Option<[u8; 32]>,
-    /// As in its header.
+    /// The message that it replaces, as its header says.
     #[n(2)]
     pub replaces: Option<MessageId>,
     /// Releases before 0.3 kept none, and passed no headers but those in the content.
@@ -62,7 +62,7 @@ pub enum Accepted {
     OneWay(#[n(0)] MessageId),
     #[n(1)]
     Call(#[n(0)] MessageId),
-    /// With its reply queue.
+    /// A request, with its reply queue.
     #[n(2)]
     Request(#[n(0)] MessageId, #[n(1)] Name),
 }

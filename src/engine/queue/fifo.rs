@@ -58,7 +58,7 @@ pub struct Queue {
     is_drained: bool,
     #[serde(skip)]
     #[cbor(skip)]
-    pub leases: BTreeMap<Token, Hold>,
+    pub leases: BTreeMap<Token, Loan>,
     #[serde(skip)]
     #[cbor(skip)]
     leased: BTreeSet<Place>,
@@ -79,7 +79,7 @@ pub struct Queue {
 }
 
 /// A lease, as its queue knows it.
-pub struct Hold {
+pub struct Loan {
     pub place: Place,
     /// When the lease lapses. That of a push never does, since the node itself sees it through.
     pub until: Option<Timestamp>,
@@ -94,7 +94,7 @@ pub enum Holder {
     BackOff(Box<BackOff>),
 }
 
-impl Hold {
+impl Loan {
     pub fn back_off(&self) -> Option<&BackOff> {
         if let Holder::BackOff(back_off) = &self.holder { Some(back_off) } else { None }
     }
@@ -226,23 +226,23 @@ impl Queue {
         }
     }
 
-    pub fn lease(&mut self, token: Token, hold: Hold) {
-        assert!(self.leased.insert(hold.place), "a message is leased twice");
-        self.unplaced.remove(&hold.place);
-        if hold.back_off().is_some_and(|it| it.holds == Holds::Nothing && it.ending.is_none()) {
-            self.troubles.overtaken.insert(hold.place, token);
+    pub fn lease(&mut self, token: Token, loan: Loan) {
+        assert!(self.leased.insert(loan.place), "a message is leased twice");
+        self.unplaced.remove(&loan.place);
+        if loan.back_off().is_some_and(|it| it.holds == Holds::Nothing && it.ending.is_none()) {
+            self.troubles.overtaken.insert(loan.place, token);
         }
-        self.leases.insert(token, hold);
+        self.leases.insert(token, loan);
         assert_eq!(self.leases.len(), self.leased.len(), "a lease is given twice");
     }
 
     /// Ends a lease. Its entry is at the front again, in its old place.
-    pub fn unlease(&mut self, token: Token) -> Option<Hold> {
-        let hold = self.leases.remove(&token)?;
-        self.leased.remove(&hold.place);
-        self.troubles.overtaken.remove(&hold.place);
-        self.returned.insert(hold.place);
-        self.unplaced.extend((self.order == Order::Key).then_some(hold.place));
-        Some(hold)
+    pub fn unlease(&mut self, token: Token) -> Option<Loan> {
+        let loan = self.leases.remove(&token)?;
+        self.leased.remove(&loan.place);
+        self.troubles.overtaken.remove(&loan.place);
+        self.returned.insert(loan.place);
+        self.unplaced.extend((self.order == Order::Key).then_some(loan.place));
+        Some(loan)
     }
 }

@@ -41,7 +41,8 @@ impl Gate<'_> {
     }
 
     fn could_receive(&self, caller: &Caller, letter: &DeadLetter) -> bool {
-        let (application, to) = (&caller.address, &letter.stored.message.header.to);
+        let application = &caller.address;
+        let to = &letter.stored.message.header.to;
         let is_private = to.name.is_reserved()
             || to.name.is_temporary()
             || letter.stored.reply_policy.as_ref().is_some_and(|policy| policy.seal().is_some());
@@ -70,7 +71,8 @@ impl Gate<'_> {
 
 impl Action for ReadLetter<'_> {
     fn judge(&self, gate: &Gate, caller: &Caller) -> Result<(), Refusal> {
-        let (application, to) = (&caller.address, &self.0.stored.message.header.to);
+        let application = &caller.address;
+        let to = &self.0.stored.message.header.to;
         let is_unrestricted =
             !gate.rights.checks_callers() && !gate.rights.has_receive_rule(application);
         if is_unrestricted

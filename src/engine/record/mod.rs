@@ -52,7 +52,7 @@ pub struct Live {
     pub recorders: Recorders,
 }
 
-/// Of messages since the start.
+/// The counts of messages since the start.
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub accepted: u64,
@@ -89,7 +89,7 @@ impl Overview<'_> {
 pub struct Monitor {
     journal: Journal,
     totals: Totals,
-    /// With when each last happened.
+    /// The troubles, with when each last happened.
     troubles: BTreeMap<String, Timestamp>,
     incidents: Vec<Incident>,
     /// Recorders see them once they are committed.
@@ -162,7 +162,8 @@ impl Monitor {
 
     pub fn note_incident(&mut self, round: &mut Round, stored: &StoredMessage, cause: &Refusal) {
         if self.incidents.len() < MAX_INCIDENTS {
-            let (id, sender) = (stored.message.id, stored.message.header.sender.clone());
+            let id = stored.message.id;
+            let sender = stored.message.header.sender.clone();
             self.incidents.push(Incident { id, sender, cause: cause.to_string() });
             round.wake(WakeKey::Incidents);
         }
@@ -175,7 +176,8 @@ impl Monitor {
         stored: &StoredMessage,
         asked: impl FnOnce(&mut Round) -> (Option<Name>, Option<Address>),
     ) {
-        let (header, recorders) = (&stored.message.header, &self.live.recorders);
+        let header = &stored.message.header;
+        let recorders = &self.live.recorders;
         match header.role {
             Role::OneWay | Role::Request { .. } if recorders.has_one_for(&header.to) => {
                 let (condition, outcome_to) = asked(round);
@@ -187,7 +189,8 @@ impl Monitor {
             {
                 let mut reply = Delivery::load(round, stored);
                 if reply.unpack().is_ok() && reply.rest.is_none() {
-                    let (headers, payload) = (header.http_headers.clone(), reply.message.payload);
+                    let headers = header.http_headers.clone();
+                    let payload = reply.message.payload;
                     self.captures
                         .push(Capture::Answer(relates_to, Answer { status, headers, payload }));
                 }

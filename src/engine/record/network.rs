@@ -54,7 +54,7 @@ pub struct Reach {
 
 #[derive(Serialize, Deserialize)]
 pub struct NetworkView {
-    /// In the topology's order.
+    /// The links, in the topology's order.
     pub links: Vec<LinkView>,
     pub nodes: BTreeMap<NodeName, Reach>,
 }
@@ -68,15 +68,16 @@ impl NetworkView {
 impl Overview<'_> {
     pub fn network(&mut self) -> NetworkView {
         let paused = self.transport.paused_links(self.round);
-        let (me, topology, map) =
-            (&self.round.me, self.round.topology(), &self.transport.links().map);
+        let me = &self.round.me;
+        let topology = self.round.topology();
+        let map = &self.transport.links().map;
         let is_paused =
             |link: &LinkSettings| link.other_end(me).is_some_and(|it| paused.contains(it));
         let is_up = |link: &LinkSettings| {
             !link.offline && !is_paused(link) && matches!(map.heard_of(link), Some((Status::Up, _)))
         };
-        let (live, configured) =
-            (Routes::from(topology, me, is_up), Routes::from(topology, me, |_| true));
+        let live = Routes::from(topology, me, is_up);
+        let configured = Routes::from(topology, me, |_| true);
         let is_reachable = |node| node == me || live.to(node).is_some();
         let links = Vec::from_iter(topology.links.iter().map(|link| {
             let heard =

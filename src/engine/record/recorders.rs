@@ -14,7 +14,7 @@ const OVERHEAD_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub enum Capture {
-    /// At its origin, with the name of its condition and the address of its outcome.
+    /// A message at its origin, with the name of its condition and the address of its outcome.
     Message(Box<Delivery>, Option<Name>, Option<Address>),
     Answer(MessageId, Answer),
 }

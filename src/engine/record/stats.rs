@@ -36,7 +36,7 @@ pub struct Stats {
     pub reply_policies: u64,
     pub reply_queues: u64,
     pub pending_conditions: u64,
-    /// By destination: items not yet handed to a neighbour, and their bytes.
+    /// Each destination's items that no neighbour has been handed yet, and their bytes.
     pub custody: Vec<(NodeName, u64, u64)>,
     /// By destination: this node's messages that are not yet released there.
     pub unreleased: BTreeMap<NodeName, u64>,
@@ -176,8 +176,9 @@ impl Overview<'_> {
     }
 
     pub fn stats(&mut self) -> Stats {
-        let (queues, paused, failure) =
-            (self.queue_stats(), self.transport.paused_links(self.round), self.store_failure());
+        let queues = self.queue_stats();
+        let paused = self.transport.paused_links(self.round);
+        let failure = self.store_failure();
         let waiting = self.waiting();
         let setbacks = Setback::recent(&mut self.round.ledger, self.round.now);
         let mut backlogs = BTreeMap::<_, (u64, Option<Timestamp>)>::new();

@@ -8,7 +8,7 @@ use crate::engine::event::{Removal, Step};
 use crate::engine::queue::{DeadLetter, Selection};
 use crate::model::{MessageId, NodeName, Role, without_quotation};
 
-/// Of the messages ahead of one in its queue.
+/// The most messages that are counted ahead of one in its queue.
 const MAX_COUNTED: usize = 50_000;
 const MAX_MATCHES: usize = 20;
 
@@ -56,7 +56,8 @@ impl Overview<'_> {
         leg.events.sort_by_key(|(ago, _)| std::cmp::Reverse(*ago));
         leg.waits.extend(self.wait_for_link(id));
         for place in self.broker.queues().places_of(&mut self.round.ledger, id) {
-            let (queues, queue) = (self.broker.queues(), &place.0);
+            let queues = self.broker.queues();
+            let queue = &place.0;
             let ahead = match queues.ahead_of(&mut self.round.ledger, &place, MAX_COUNTED) {
                 MAX_COUNTED => format!("{MAX_COUNTED} or more"),
                 ahead => ahead.to_string(),
@@ -109,7 +110,8 @@ impl Overview<'_> {
 
     /// An application's message, if this node has it open.
     pub fn find(&mut self, id: MessageId) -> Option<Delivery> {
-        let (ledger, queues) = (&mut self.round.ledger, self.broker.queues());
+        let ledger = &mut self.round.ledger;
+        let queues = self.broker.queues();
         let sent = self.transport.outbox().stored(ledger, id.position);
         let stored = sent
             .filter(|stored| {

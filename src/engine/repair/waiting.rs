@@ -154,6 +154,7 @@ fn describe(
             format_args!("an operator {deed}, after it may have been handed over"),
         ),
     };
-    let (id, from) = (stored.message.id.to_string(), stored.message.header.to.clone());
+    let id = stored.message.id.to_string();
+    let from = stored.message.header.to.clone();
     (Repaired { id, from, handed_over, in_time }, reason)
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assignment, Binding, Fault, Inbound, Novelty, Outbound, Reference, Remote, Standing, Terms,
+    Assignment, Binding, Fault, Inbound, Novelty, Outbound, Reference, Remote, SequenceStanding,
+    Terms,
 };
 use crate::engine::access::actions::{OwnAffairs, Settle};
 use crate::engine::access::{Caller, Gate, Names};
@@ -40,7 +41,7 @@ pub struct Numbered {
 
 pub struct Taken {
     pub novelty: Novelty,
-    pub standing: Standing,
+    pub standing: SequenceStanding,
     /// If it was accepted just now.
     pub id: Option<MessageId>,
 }
@@ -61,7 +62,7 @@ pub enum SequenceNews {
 #[derive(Serialize, Deserialize)]
 pub struct SequenceStats {
     pub side: SequenceSide,
-    /// Of the endpoint or the queue.
+    /// The name of the endpoint or the queue.
     pub name: Name,
     pub open: u64,
     /// Messages that wait for a gap to be filled, or for the service's acknowledgement.
@@ -99,7 +100,9 @@ impl SequenceDesk<'_> {
         let round = &mut *self.round;
         Ok(self.inbound.create(
             &mut round.ledger,
-            (id, &caller.address.name, terms),
+            id,
+            &caller.address.name,
+            terms,
             &round.rights.topology.limits,
             round.now,
         )?)
@@ -118,7 +121,7 @@ impl SequenceDesk<'_> {
         &mut self,
         caller: &Caller,
         reference: &Reference,
-    ) -> Result<Standing, SequenceError> {
+    ) -> Result<SequenceStanding, SequenceError> {
         self.find(caller, reference).map(|id| self.inbound.standing(id))
     }
 
@@ -141,7 +144,7 @@ impl SequenceDesk<'_> {
         &mut self,
         caller: &Caller,
         numbered: &Numbered,
-    ) -> Result<(Option<u64>, Standing), SequenceError> {
+    ) -> Result<(Option<u64>, SequenceStanding), SequenceError> {
         let id = self.find(caller, &numbered.sequence)?;
         Ok((
             self.inbound.number_reply(&mut self.round.ledger, (id, numbered.number)),
@@ -161,7 +164,9 @@ impl SequenceDesk<'_> {
         let stored = self.broker.leased(self.round, &permit)?;
         Ok(self.outbound.assign(
             &mut self.round.ledger,
-            (&lease.queue, stored.message.id, stored.expires()),
+            &lease.queue,
+            stored.message.id,
+            stored.expires(),
             binding,
             created,
         ))
@@ -175,10 +180,11 @@ impl SequenceDesk<'_> {
     ) -> Result<(), Refusal> {
         let permit = self.gate().authorise(caller, Settle(lease))?;
         let id = self.broker.leased(self.round, &permit)?.message.id;
-        let (ledger, queue) = (&mut self.round.ledger, &lease.queue);
+        let ledger = &mut self.round.ledger;
+        let queue = &lease.queue;
         match news {
             SequenceNews::Unseen => self.outbound.note_unseen(ledger, queue, id),
-            SequenceNews::Reply(number) => self.outbound.note_reply(ledger, (queue, id), number),
+            SequenceNews::Reply(number) => self.outbound.note_reply(ledger, queue, id, number),
             SequenceNews::Spent => self.outbound.note_spent(ledger, queue, id),
             SequenceNews::Failed => self.outbound.settle(ledger, queue, id, self.round.now),
             SequenceNews::Forgotten => self.outbound.abandon(ledger, queue, id),

@@ -93,7 +93,7 @@ impl Sequence {
 
 /// What an answer says of a sequence.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct SequenceStanding {
     pub received: Numbers,
     pub is_closed: bool,
     pub offer: Option<String>,
@@ -128,7 +128,7 @@ struct Call {
     #[n(0)]
     #[serde(serialize_with = "crate::model::serde_text")]
     id: MessageId,
-    /// In the offered sequence.
+    /// The reply's number in the offered sequence.
     #[n(1)]
     reply: Option<u64>,
 }
@@ -165,7 +165,9 @@ impl Inbound {
     pub fn create(
         &mut self,
         ledger: &mut Ledger,
-        (id, owner, terms): (SequenceId, &Name, Terms),
+        id: SequenceId,
+        owner: &Name,
+        terms: Terms,
         limits: &Limits,
         now: Timestamp,
     ) -> Result<(), Fault> {
@@ -213,15 +215,20 @@ impl Inbound {
         self.sequences.get_mut(&id).expect("it was found in this command")
     }
 
-    pub fn standing(&self, id: SequenceId) -> Standing {
+    pub fn standing(&self, id: SequenceId) -> SequenceStanding {
         let Sequence { received, is_closed, terms, .. } = &self.sequences[&id];
-        Standing { received: received.clone(), is_closed: *is_closed, offer: terms.offer.clone() }
+        SequenceStanding {
+            received: received.clone(),
+            is_closed: *is_closed,
+            offer: terms.offer.clone(),
+        }
     }
 
     pub fn judge(
         &self,
         id: SequenceId,
-        (number, is_last): (u64, bool),
+        number: u64,
+        is_last: bool,
         limits: &Limits,
     ) -> Result<Novelty, Fault> {
         let Sequence { received, last, is_closed, .. } = &self.sequences[&id];
@@ -245,7 +252,8 @@ impl Inbound {
         &mut self,
         ledger: &mut Ledger,
         id: SequenceId,
-        (number, is_last): (u64, bool),
+        number: u64,
+        is_last: bool,
         held: Option<Held>,
     ) -> Vec<(u64, Held)> {
         let sequence = self.change(id);
@@ -297,7 +305,8 @@ impl Inbound {
     pub fn note_call(
         &mut self,
         ledger: &mut Ledger,
-        (sequence, number): (SequenceId, u64),
+        sequence: SequenceId,
+        number: u64,
         id: MessageId,
     ) {
         ledger.insert(&CALLS, &(sequence, number), &Call { id, reply: None });
@@ -369,7 +378,7 @@ impl Inbound {
         }
     }
 
-    /// By endpoint: its sequences, and the messages that wait in them for a gap.
+    /// Counts each endpoint's sequences, and the messages that wait in them for a gap.
     pub fn by_endpoint(&self) -> BTreeMap<&Name, (u64, u64)> {
         let mut totals = BTreeMap::<_, (u64, u64)>::new();
         for sequence in self.sequences.values() {

@@ -9,7 +9,7 @@ mod outbound;
 pub use desk::{
     Numbered, SequenceDesk, SequenceError, SequenceNews, SequenceSide, SequenceStats, Taken,
 };
-pub use inbound::{Fault, Held, Inbound, Novelty, Reference, Standing, Terms};
+pub use inbound::{Fault, Held, Inbound, Novelty, Reference, SequenceStanding, Terms};
 pub use numbers::Numbers;
 pub use outbound::{Assignment, Binding, Outbound, Remote};
 

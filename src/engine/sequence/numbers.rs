@@ -11,7 +11,7 @@ use serde::Serialize;
 pub struct Numbers(Vec<RangeInclusive<u64>>);
 
 impl Numbers {
-    /// From 1.
+    /// Gives the numbers from 1 to `last`.
     pub fn through(last: u64) -> Self {
         Self(Vec::from_iter((last > 0).then_some(1..=last)))
     }

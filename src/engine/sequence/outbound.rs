@@ -143,7 +143,9 @@ impl Outbound {
     pub fn assign(
         &mut self,
         ledger: &mut Ledger,
-        (name, id, expires): (&Name, MessageId, Timestamp),
+        name: &Name,
+        id: MessageId,
+        expires: Timestamp,
         binding: Binding,
         created: Option<Remote>,
     ) -> Option<Assignment> {
@@ -197,7 +199,8 @@ impl Outbound {
     fn update(
         &mut self,
         ledger: &mut Ledger,
-        (name, id): (&Name, MessageId),
+        name: &Name,
+        id: MessageId,
         change: impl FnOnce(&mut Sequence),
     ) {
         if let Some((key, sequence)) = self.sequence(name, id) {
@@ -208,18 +211,18 @@ impl Outbound {
 
     /// The only push of it so far was turned away. It keeps its number.
     pub fn note_unseen(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId) {
-        self.update(ledger, (name, id), |it| {
+        self.update(ledger, name, id, |it| {
             it.unsettled = Some(Unsettled { id, may_have_arrived: false })
         });
     }
 
-    pub fn note_reply(&mut self, ledger: &mut Ledger, (name, id): (&Name, MessageId), number: u64) {
-        self.update(ledger, (name, id), |it| it.replies = it.replies.max(number));
+    pub fn note_reply(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId, number: u64) {
+        self.update(ledger, name, id, |it| it.replies = it.replies.max(number));
     }
 
     /// The sequence ends with this message.
     pub fn note_spent(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId) {
-        self.update(ledger, (name, id), |it| it.is_spent = true);
+        self.update(ledger, name, id, |it| it.is_spent = true);
     }
 
     /// The service is done with this number. If the message goes again, it does so under another.
@@ -227,7 +230,7 @@ impl Outbound {
         if self.sequence(name, id).is_some_and(|(_, it)| it.is_spent) {
             return self.abandon(ledger, name, id);
         }
-        self.update(ledger, (name, id), |it| (it.unsettled, it.until) = (None, now + IDLE));
+        self.update(ledger, name, id, |it| (it.unsettled, it.until) = (None, now + IDLE));
         if let Some(queue) = self.queues.get_mut(name) {
             queue.free.extend(queue.by_message.remove(&id));
         }
@@ -292,9 +295,8 @@ mod tests {
             soap: Version::V12,
             addressing: String::new(),
         };
-        let mut assign = |created| {
-            outbound.assign(ledger, (&queue(), id(message), NOW), binding.clone(), created)
-        };
+        let mut assign =
+            |created| outbound.assign(ledger, &queue(), id(message), NOW, binding.clone(), created);
         let remote = Remote { identifier: message.to_string(), offer: None };
         assign(None).or_else(|| assign(Some(remote))).unwrap().number
     }

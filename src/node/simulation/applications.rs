@@ -74,7 +74,7 @@ pub struct History {
     pub processed: BTreeMap<Address, Vec<(u64, Timestamp)>>,
     /// What the service meant by each answer to a message.
     pub pushes: BTreeMap<u64, Vec<Verdict>>,
-    /// By call: the number in its reply, or `None` for a dead-letter notice.
+    /// The number in each call's reply, or `None` for a dead-letter notice.
     pub replies: BTreeMap<u64, Option<u64>>,
     pub outcomes: BTreeMap<u64, Vec<Outcome>>,
     /// Those that were handed out while another lease on them held.

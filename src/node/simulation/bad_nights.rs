@@ -19,18 +19,19 @@ const STEPS: usize = 160;
 /// Of the destination's disk, and the most that a message has, in bytes.
 const CAPACITY: u64 = 14;
 const LARGEST: usize = 16;
-/// Of the nights, whose envelopes go through XML. It is odd, so that every kind of night has its turn.
+/// In one of so many nights, envelopes go through XML. The number is
+/// odd, so that every kind of night has its turn.
 const WRITTEN_ONE_IN: u64 = 25;
 
 #[derive(Default)]
 struct Night {
-    /// By number, with its size.
+    /// The messages by their numbers, with their sizes.
     sent: BTreeMap<u64, (MessageId, usize)>,
     /// As the destination's own database has them, which is restored with the node.
     processed: Vec<Processed>,
     backups: Vec<(Disk, Vec<Processed>)>,
     has_gone_back: bool,
-    /// In any of its pasts.
+    /// What was processed in any of its pasts.
     ever_processed: BTreeSet<Processed>,
     has_archive: bool,
     has_exchange: bool,

@@ -173,7 +173,7 @@ impl Network {
         let boot =
             Uptime { boot: self.boots.to_string(), elapsed: self.now.since(Timestamp::default()) };
         let mut process =
-            Process::start(node.clone(), rights, storage, self.rng.fork(), (wall, boot));
+            Process::start(node.clone(), rights, storage, self.rng.fork(), wall, boot);
         process.synced = synced;
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
@@ -309,7 +309,7 @@ impl Network {
         self.sleep(pause);
     }
 
-    /// With just time enough between the turns for acknowledgements to fall due.
+    /// Lets traffic flow, with just time enough between the turns for acknowledgements to fall due.
     pub fn flow_briefly_without(&mut self, cut: &str, turns: usize) {
         (0..turns).for_each(|_| self.flow_without(cut, Duration::from_millis(20)));
     }

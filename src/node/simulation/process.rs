@@ -38,7 +38,8 @@ impl Process {
         rights: Rights,
         storage: MemoryStorage,
         mut rng: fastrand::Rng,
-        (wall, uptime): (Timestamp, Uptime),
+        wall: Timestamp,
+        uptime: Uptime,
     ) -> Self {
         let clock = Clock::resume(&mut Ledger::open(Box::new(storage.clone())), wall, Some(uptime));
         let now = clock.start;

@@ -42,8 +42,8 @@ pub fn verify_proof(
     trust: &mut Trust,
 ) -> Result<(Statement, Certificate), VerifyError> {
     let root = Element::parse(text)?;
-    let (receipt, signature) =
-        (root.require(NAMESPACE, "Receipt")?, root.require(DSIG, "Signature")?);
+    let receipt = root.require(NAMESPACE, "Receipt")?;
+    let signature = root.require(DSIG, "Signature")?;
     // A reader might believe another receipt than the one that is checked.
     if root.children().count() != 2 || receipts_in(&root) != 1 {
         return Err(VerifyError::new("it holds more than one receipt and its signature"));

@@ -84,7 +84,8 @@ impl Secured {
 
     pub fn find<'a>(root: &'a Element<'a>, label: &str) -> Result<Found<'a>, VerifyError> {
         let soap = Version::V12.namespace();
-        let (header, body) = (root.require(soap, "Header")?, root.require(soap, "Body")?);
+        let header = root.require(soap, "Header")?;
+        let body = root.require(soap, "Body")?;
         Ok(Found {
             security: header.require(WSSE, "Security")?,
             label: header.require(NAMESPACE, label)?,

@@ -61,7 +61,7 @@ impl Session {
         inline: Option<Condition>,
     ) -> Result<Assessment, Refusal> {
         let replaced = self.run(move |core, caller| {
-            core.conditions().replace(caller, id, &part, (name.as_ref(), inline.as_ref()))?;
+            core.conditions().replace(caller, id, &part, name.as_ref(), inline.as_ref())?;
             core.conditions().assess_any(caller, id, 0)
         });
         replaced.await

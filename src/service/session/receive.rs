@@ -44,7 +44,7 @@ impl Session {
         let mut gone = pin!(gone);
         loop {
             let name = queue.clone();
-let wait = deadline.saturating_duration_since(Instant::now());
+            let wait = deadline.saturating_duration_since(Instant::now());
             let mut taken = self
                 .run(move |core, caller| core.queues().take(caller, &name, limits, wait))
                 .await?;

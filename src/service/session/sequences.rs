@@ -6,7 +6,7 @@ use super::{NewMessage, Session};
 use crate::engine::access::Caller;
 use crate::engine::sequence::{
     Assignment, Binding, Novelty, Numbered, Reference, Remote, SequenceError, SequenceNews,
-    Standing, Taken, Terms,
+    SequenceStanding, Taken, Terms,
 };
 use crate::engine::{Core, WakeKey};
 use crate::model::{Lease, MessageId, Refusal, SequenceId};
@@ -26,15 +26,24 @@ impl Session {
             .map(|()| id)
     }
 
-    pub async fn sequence_standing(&self, sequence: Reference) -> Result<Standing, SequenceError> {
+    pub async fn sequence_standing(
+        &self,
+        sequence: Reference,
+    ) -> Result<SequenceStanding, SequenceError> {
         self.in_sequence(move |core, caller| core.sequences().standing(caller, &sequence)).await
     }
 
-    pub async fn close_sequence(&self, sequence: Reference) -> Result<Standing, SequenceError> {
+    pub async fn close_sequence(
+        &self,
+        sequence: Reference,
+    ) -> Result<SequenceStanding, SequenceError> {
         self.in_sequence(move |core, caller| core.close_sequence(caller, &sequence)).await
     }
 
-    pub async fn terminate_sequence(&self, sequence: Reference) -> Result<Standing, SequenceError> {
+    pub async fn terminate_sequence(
+        &self,
+        sequence: Reference,
+    ) -> Result<SequenceStanding, SequenceError> {
         self.in_sequence(move |core, caller| core.terminate_sequence(caller, &sequence)).await
     }
 
@@ -86,7 +95,7 @@ impl Session {
     pub async fn number_reply(
         &self,
         numbered: Numbered,
-    ) -> Result<(Option<u64>, Standing), SequenceError> {
+    ) -> Result<(Option<u64>, SequenceStanding), SequenceError> {
         self.in_sequence(move |core, caller| core.sequences().number_reply(caller, &numbered)).await
     }
 

@@ -101,7 +101,7 @@ impl NewMessage {
             idempotency_key: None,
             enclosing_id: None,
             http_headers: Vec::new(),
-foreign_login: None,
+            foreign_login: None,
             expecting: None,
             condition: None,
         }

@@ -81,7 +81,8 @@ impl Digester {
                 ("", "URI", Place::InSecurity) => attribute.value.strip_prefix('#'),
                 _ => None,
             };
-            let (prefix, name) = (attribute.prefix, attribute.name);
+            let prefix = attribute.prefix;
+            let name = attribute.name;
             self.fields.add(match id {
                 Some(id) => format!("id {prefix}:{name}={}", self.ids.number(id)),
                 None => format!("attribute {prefix}:{name}={}", attribute.value),

@@ -166,7 +166,8 @@ fn checksum(number: u64, record: &[u8]) -> u32 {
 
 /// Gives a record's number, and the record if that is intact.
 fn parse(mut bytes: &[u8]) -> Option<(u64, Option<&[u8]>)> {
-    let (number, length, sum) =
-        (bytes.try_get_u64().ok()?, bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?);
+    let number = bytes.try_get_u64().ok()?;
+    let length = bytes.try_get_u32().ok()?;
+    let sum = bytes.try_get_u32().ok()?;
     Some((number, bytes.get(..length as usize).filter(|record| checksum(number, record) == sum)))
 }

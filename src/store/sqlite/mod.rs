@@ -244,8 +244,9 @@ impl Sqlite {
                 .pragma_query_value(None, name, |row| row.get(0))
                 .map(i64::cast_unsigned)
         };
-        let (pages, free, size) =
-            (read("page_count")?, read("freelist_count")?, read("page_size")?);
+        let pages = read("page_count")?;
+        let free = read("freelist_count")?;
+        let size = read("page_size")?;
         let shortage =
             self.room.shortage(Extent { used: (pages - free) * size, reusable: free * size });
         if shortage != self.shortage {

@@ -55,8 +55,8 @@ impl Room {
         let counted = used.saturating_sub(self.exempt_bytes + self.exempt_bytes / 2);
         let used = if used >= self.file_limit { used } else { counted };
         let DiskSpace { free_bytes: free, total_bytes: total } = disk::space(&self.folder);
-        let (reserve, ballast) =
-            (MAX_RESERVE_BYTES.min(total / 8), MAX_BALLAST_BYTES.min(total / 16));
+        let reserve = MAX_RESERVE_BYTES.min(total / 8);
+        let ballast = MAX_BALLAST_BYTES.min(total / 16);
         if !self.has_ballast && free > reserve + ballast {
             let allocate = |file| disk::reserve(&file, ballast.min(self.quota));
             if let Err(error) = File::create(self.folder.join(BALLAST)).and_then(allocate) {

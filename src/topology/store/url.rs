@@ -116,7 +116,8 @@ impl Options {
 
     /// Reads a list such as `db1:5433,[::1],db3`.
     fn set_servers(&mut self, servers: &str) -> Result<(), Invalid> {
-        let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+        let mut hosts = Vec::new();
+        let mut ports = Vec::new();
         for server in servers.split(',') {
             let (host, port) = match server.strip_prefix('[') {
                 Some(bracketed) => bracketed
@@ -171,8 +172,10 @@ fn unsupported(name: &str) -> Invalid {
 }
 
 fn check_hosts(config: &Config) -> Result<(), Invalid> {
-    let (names, addresses) = (config.get_hosts().len(), config.get_hostaddrs().len());
-    let (hosts, ports) = (names.max(addresses), config.get_ports().len());
+    let names = config.get_hosts().len();
+    let addresses = config.get_hostaddrs().len();
+    let hosts = names.max(addresses);
+    let ports = config.get_ports().len();
     let nameless = tokio_postgres::config::Host::Tcp(String::new());
     if hosts == 0 || config.get_hosts().contains(&nameless) {
         Err(Invalid::new("the store's URL names no host, or has an empty one in its list"))

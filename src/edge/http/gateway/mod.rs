@@ -83,48 +83,45 @@ pub async fn post(
             expecting: path.clone().map(|path| Expecting::Call(path.into())),
             ..NewMessage::new(to.clone(), envelope, options)
         };
-        let (mut response, is_duplicate) =
-            match reliable.zip(sequenced) {
-                Some((endpoint, request)) => {
-                    let url = under(&door.root(&head), head.uri.path());
-                    let url = url.as_str();
-let limits = &topology.limits;
-                    let message = request.carries_a_message().then_some(message);
-                    let destination =
-                        wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
-                    let outcome = Box::pin(destination.answer(&request, message)).await?;
-                    (
-                        outcome.id.into_iter().fold(
-                            call::respond_as_service(session, outcome.reply),
-                            |response, id| naming(id, response),
-                        ),
-                        outcome.is_duplicate,
-                    )
-                }
-                None => {
-                    let Admission { accepted, is_duplicate } = session.submit(message).await?;
-                    let response = match path {
-                        None => stored(accepted.id()),
-                        Some(path) => {
-                            let id = call::id_of(accepted)?;
-                            let answer = Box::pin(call::answer(
-                                edge,
-                                session,
-                                id, &to, &path, &dialect,
-                                wait,
-                            ))
-                            .await;
-                            answer.unwrap_or_else(|refusal| {
-                                let refusal = refusal.within(format_args!(
-                                    "the call was accepted, but the reply to {id} is withheld"
-                                ));
-                                naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
-                            })
-                        }
-                    };
-                    (response, is_duplicate)
-                }
-            };
+        let (mut response, is_duplicate) = match reliable.zip(sequenced) {
+            Some((endpoint, request)) => {
+                let url = under(&door.root(&head), head.uri.path());
+                let url = url.as_str();
+                let limits = &topology.limits;
+                let message = request.carries_a_message().then_some(message);
+                let destination =
+                    wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
+                let outcome = Box::pin(destination.answer(&request, message)).await?;
+                (
+                    outcome
+                        .id
+                        .into_iter()
+                        .fold(call::respond_as_service(session, outcome.reply), |response, id| {
+                            naming(id, response)
+                        }),
+                    outcome.is_duplicate,
+                )
+            }
+            None => {
+                let Admission { accepted, is_duplicate } = session.submit(message).await?;
+                let response = match path {
+                    None => stored(accepted.id()),
+                    Some(path) => {
+                        let id = call::id_of(accepted)?;
+                        let answer =
+                            Box::pin(call::answer(edge, session, id, &to, &path, &dialect, wait))
+                                .await;
+                        answer.unwrap_or_else(|refusal| {
+                            let refusal = refusal.within(format_args!(
+                                "the call was accepted, but the reply to {id} is withheld"
+                            ));
+                            naming(id, edge.refuse(head.uri.path(), dialect.refuse(refusal)))
+                        })
+                    }
+                };
+                (response, is_duplicate)
+            }
+        };
         edge.cookie_owners.note(topology, &to, response.headers());
         cookies::fit(response.headers_mut(), || CookieScope::of_service(&to, &door, &head));
         if is_duplicate {

@@ -7,7 +7,7 @@ use crate::engine::access::actions::{Repair, Settle};
 use crate::engine::queue::{Broker, Place, Return};
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
-use crate::model::{Lease, Name, Refusal};
+use crate::model::{Name, Refusal};
 
 impl Broker {
     /// The message that a lease holds.

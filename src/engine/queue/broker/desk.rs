@@ -91,8 +91,6 @@ impl QueueDesk<'_> {
     ) -> Result<Vec<StoredMessage>, Refusal> {
         self.gate().authorise(caller, Delete(queue))?;
         self.broker.queues.check_deletable(queue)?;
-        // All leases end here, and no back-off may outlive its lease.
-        self.broker.retries.forget_queue(queue);
         Ok(self.broker.queues.delete(&mut self.round.ledger, queue, REMOVED_AT_ONCE))
     }
 
@@ -118,7 +116,8 @@ impl QueueDesk<'_> {
     }
 
     pub fn list(&self, caller: &Caller) -> Result<Vec<QueueStatus>, Refusal> {
-        let (gate, mut queues) = (self.gate(), self.broker.visible_queues());
+        let gate = self.gate();
+        let mut queues = self.broker.visible_queues();
         gate.authorise(caller, OwnAffairs)?;
         queues.retain(|QueueStatus { name, .. }| {
             gate.allows(caller, Receive(name)) || gate.allows(caller, Delete(name))
@@ -224,7 +223,8 @@ fn deliveries(
     entries: impl Iterator<Item = Entry>,
     limits: ReceiveLimits,
 ) -> Vec<Delivery> {
-    let (mut seen, mut bytes) = (Vec::new(), 0);
+    let mut seen = Vec::new();
+    let mut bytes = 0;
     for entry in entries {
         bytes += entry.stored.size();
         if bytes > limits.bytes && !seen.is_empty() {

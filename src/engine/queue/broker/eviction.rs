@@ -42,7 +42,10 @@ impl Broker {
                 pages: 0,
             },
         };
-        let (mut bodies, mut bytes, mut removed, now) = (0, 0, 0, round.now);
+        let mut bodies = 0;
+        let mut bytes = 0;
+        let mut removed = 0;
+        let now = round.now;
         for (number, letter) in
             page.into_iter().filter(|(_, it)| it.is_unmatched() && it.stored.expires() <= now)
         {

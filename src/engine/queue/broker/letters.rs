@@ -47,7 +47,8 @@ impl Broker {
         &mut self,
         round: &mut Round,
         stored: StoredMessage,
-        (reason, answer): (Reason, Option<Answer>),
+        reason: Reason,
+        answer: Option<Answer>,
         audience: Audience,
     ) {
         round.emit(&stored, Step::DeadLettered);

@@ -12,7 +12,8 @@ use crate::model::Name;
 use crate::topology::Order;
 
 pub const KEYS: Table<QueueKey, Key> = Table::new("queue_keys").not_salvaged();
-pub const BY_KEY: Table<(Name, KeyDigest, Place), ()> = Table::new("queue_key_entries").not_salvaged();
+pub const BY_KEY: Table<(Name, KeyDigest, Place), ()> =
+    Table::new("queue_key_entries").not_salvaged();
 pub const HEADS: Table<(Name, Place), KeyDigest> = Table::new("queue_heads").not_salvaged();
 
 const INDEXED_AT_ONCE: usize = 1000;

@@ -1,7 +1,7 @@
 //! Leases that back off: a message whose push has failed waits in its place until the next.
 
 use super::Queues;
-use crate::engine::queue::fifo::{BackOff, Ending, Failing, Hold, Holder, Holds, Stall, Troubles};
+use crate::engine::queue::fifo::{BackOff, Ending, Failing, Holder, Holds, Loan, Stall, Troubles};
 use crate::ledger::Ledger;
 use crate::model::{Lease, Name, Refusal, Timestamp};
 
@@ -37,7 +37,7 @@ impl Queues {
 
     /// What a lease holds up, if it backs off.
     pub fn holds(&self, lease: &Lease) -> Option<Holds> {
-        Some(self.hold(lease)?.back_off()?.holds)
+        Some(self.loan(lease)?.back_off()?.holds)
     }
 
     /// The lease of a back-off that is over. If there is an ending, the caller settles the lease.
@@ -46,9 +46,9 @@ impl Queues {
         let due = self.back_offs.first_entry().filter(|due| due.key().0 <= now)?;
         let ((_, queue, _), token) = due.remove_entry();
         let lease = Lease { queue, token };
-        let hold = self.queues.get_mut(&lease.queue).and_then(|it| it.leases.get_mut(&token));
-        let ending = match hold {
-            Some(Hold { holder: Holder::BackOff(back_off), .. }) => back_off.ending.take(),
+        let loan = self.queues.get_mut(&lease.queue).and_then(|it| it.leases.get_mut(&token));
+        let ending = match loan {
+            Some(Loan { holder: Holder::BackOff(back_off), .. }) => back_off.ending.take(),
             _ => None,
         };
         if ending.is_none() {
@@ -80,7 +80,7 @@ impl Queues {
 
     /// Takes back all that a queue's workers held, and forgets their troubles.
     pub fn end_pushes(&mut self, name: &Name) {
-        self.end_holds(name, |hold| hold.until.is_none());
+        self.end_loans(name, |loan| loan.until.is_none());
         if let Some(queue) = self.queues.get_mut(name) {
             queue.troubles = Troubles::default();
         }

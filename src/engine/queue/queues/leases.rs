@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Queues;
 use crate::engine::queue::Entry;
-use crate::engine::queue::fifo::{ENTRIES, Hold, Holder, Place};
+use crate::engine::queue::fifo::{ENTRIES, Holder, Loan, Place};
 use crate::ledger::{Durability, Ledger, StoredMessage};
 use crate::model::{Lease, Name, Refusal, Timestamp, Token};
 use crate::topology::Order;
@@ -73,7 +73,7 @@ impl Queues {
                 });
                 let lease = Lease { queue: name.clone(), token: Token::random(&mut self.rng) };
                 let until = limits.lease.map(|duration| now + duration);
-                queue.lease(lease.token, Hold { place, until, holder: Holder::Reader });
+                queue.lease(lease.token, Loan { place, until, holder: Holder::Reader });
                 self.lapses.extend(until.map(|until| (until, lease.clone())));
                 taken.push((lease, entry));
             }
@@ -82,7 +82,7 @@ impl Queues {
     }
 
     pub fn check_lease(&self, lease: &Lease) -> Result<Place, Refusal> {
-        self.hold(lease).map(|hold| hold.place).ok_or(Refusal::StaleLease)
+        self.loan(lease).map(|loan| loan.place).ok_or(Refusal::StaleLease)
     }
 
     /// The message that a lease holds.
@@ -92,21 +92,21 @@ impl Queues {
             .ok_or(Refusal::StaleLease)
     }
 
-    pub(super) fn hold(&self, lease: &Lease) -> Option<&Hold> {
+    pub(super) fn loan(&self, lease: &Lease) -> Option<&Loan> {
         self.queues.get(&lease.queue)?.leases.get(&lease.token)
     }
 
     /// Every lease ends here, and its deadline and its back-off end with it.
-    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Hold, Refusal> {
-        let hold = self.queues.get_mut(&lease.queue).and_then(|queue| queue.unlease(lease.token));
-        let hold = hold.ok_or(Refusal::StaleLease)?;
-        if let Some(until) = hold.until {
+    pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Loan, Refusal> {
+        let loan = self.queues.get_mut(&lease.queue).and_then(|queue| queue.unlease(lease.token));
+        let loan = loan.ok_or(Refusal::StaleLease)?;
+        if let Some(until) = loan.until {
             self.lapses.remove(&(until, lease.clone()));
         }
-        if let Some(back_off) = hold.back_off() {
-            self.back_offs.remove(&(back_off.until, lease.queue.clone(), hold.place));
+        if let Some(back_off) = loan.back_off() {
+            self.back_offs.remove(&(back_off.until, lease.queue.clone(), loan.place));
         }
-        Ok(hold)
+        Ok(loan)
     }
 
     /// Takes a leased message out of its queue for good.
@@ -189,37 +189,37 @@ impl Queues {
             self.back_offs.insert((back_off.until, old.queue.clone(), place), token);
         }
         queue.pass(place);
-        queue.lease(token, Hold { place, until, holder });
+        queue.lease(token, Loan { place, until, holder });
         Ok(())
     }
 
     /// Whether a consumer or a worker has it. One that backs off is leased, but with neither.
     pub fn is_with_a_reader(&self, at: &(Name, Place)) -> bool {
-        self.hold_on(at).is_some_and(|(_, hold)| matches!(hold.holder, Holder::Reader))
+        self.loan_on(at).is_some_and(|(_, loan)| matches!(loan.holder, Holder::Reader))
     }
 
     /// Takes one message out of its queue, and ends any lease on it.
     pub fn extract(&mut self, ledger: &mut Ledger, at: &(Name, Place)) -> Option<StoredMessage> {
         let entry = ledger.get(&ENTRIES, at)?;
-        if let Some((token, _)) = self.hold_on(at) {
+        if let Some((token, _)) = self.loan_on(at) {
             self.unlease(&Lease { queue: at.0.clone(), token }).ok()?;
         }
         Some(self.remove(ledger, &at.0, at.1, entry).stored)
     }
 
-    fn hold_on(&self, (name, place): &(Name, Place)) -> Option<(Token, &Hold)> {
+    fn loan_on(&self, (name, place): &(Name, Place)) -> Option<(Token, &Loan)> {
         let queue = self.queues.get(name).filter(|queue| queue.is_leased(*place))?;
-        let (token, hold) = queue.leases.iter().find(|(_, hold)| hold.place == *place)?;
-        Some((*token, hold))
+        let (token, loan) = queue.leases.iter().find(|(_, loan)| loan.place == *place)?;
+        Some((*token, loan))
     }
 
     pub fn end_leases(&mut self, name: &Name) {
-        self.end_holds(name, |_| true);
+        self.end_loans(name, |_| true);
     }
 
-    pub(super) fn end_holds(&mut self, name: &Name, is_ended: impl Fn(&Hold) -> bool) {
+    pub(super) fn end_loans(&mut self, name: &Name, is_ended: impl Fn(&Loan) -> bool) {
         let leases = self.queues.get(name).into_iter().flat_map(|queue| &queue.leases);
-        let ended = leases.filter(|(_, hold)| is_ended(hold));
+        let ended = leases.filter(|(_, loan)| is_ended(loan));
         for token in Vec::from_iter(ended.map(|(token, _)| *token)) {
             let _ = self.unlease(&Lease { queue: name.clone(), token });
         }

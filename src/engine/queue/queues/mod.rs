@@ -130,7 +130,7 @@ impl Queues {
         let mut replies = ledger.scan(&ENTRIES, Span::prefix(name), depth as usize);
         replies.retain(|(_, entry)| entry.stored.reply_policy.is_some());
         let places = BTreeSet::from_iter(replies.iter().map(|((_, place), _)| *place));
-        self.end_holds(name, |hold| places.contains(&hold.place));
+        self.end_loans(name, |loan| places.contains(&loan.place));
         self.stirred.insert(name.clone());
         let remove = |((_, place), entry)| self.remove(ledger, name, place, entry).stored;
         replies.into_iter().map(remove).collect()
@@ -326,7 +326,7 @@ impl Queues {
     /// Writes down the changed counts, and returns the queues whose readers should look again.
     pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<Name> {
         for (name, place) in ledger.take_set_aside(&ENTRIES) {
-            self.end_holds(&name, |hold| hold.place == place && hold.back_off().is_some());
+            self.end_loans(&name, |loan| loan.place == place && loan.back_off().is_some());
             if let Some(queue) = self.queues.get_mut(&name) {
                 queue.count_out(place);
                 queue.unindex_lost(ledger, &name, place);

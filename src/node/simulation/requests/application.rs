@@ -101,7 +101,7 @@ pub const REQUESTS: &[Request] = &[
     }),
     request("ReplaceCondition", 3, |user, core| {
         let (id, part) = (recent(&user.evaluated, &mut user.rng)?, user.pick(["", "", "1", "1.1"]));
-        core.conditions().replace(&user.application(), id, part, (None, Some(&user.condition())))
+        core.conditions().replace(&user.application(), id, part, None, Some(&user.condition()))
     }),
     request("StopEvaluation", 1, |user, core| {
         core.conditions().stop(&user.application(), recent(&user.evaluated, &mut user.rng)?)
