@@ -120,7 +120,7 @@ fn a_store_that_has_grown_holds_still_for_a_backup_and_keeps_no_old_pages_after_
     let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap()));
     let grow = |ledger: &mut Ledger| {
         for _ in 0..70 {
-            ledger.keep_body(vec![7; 100_000].into());
+            let _ = ledger.keep_body(vec![7; 100_000].into());
             ledger.commit().unwrap();
         }
         journal.exists()

@@ -292,7 +292,7 @@ fn inspect_unwraps_every_layer_and_opens_them_with_keys() {
             ));
         }
         if text.contains("<Share") {
-            return from_hub("<ShareResponse @/>");
+            return from_hub("<ShareResponse @ digest='0' generation='0'/>");
         }
         if !text.contains("wait=\"0\"") {
             std::thread::park();
