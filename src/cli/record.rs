@@ -105,6 +105,7 @@ async fn record(
                     keys.expect.get_or_insert_default().dead_letter = match verdict {
                         Verdict::Refused => Some(Cause::Rejected),
                         Verdict::Failed => Some(Cause::AttemptsExhausted),
+                        Verdict::Unclear | Verdict::Unknown => Some(Cause::NoAnswer),
                         _ => None,
                     };
                 }

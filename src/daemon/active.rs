@@ -18,9 +18,10 @@ use crate::net::server::Tasks;
 use crate::node::{OperatorHandle, Writer};
 use crate::peer::Peers;
 use crate::platform::process::ReloadRequests;
+use crate::service::push::open_notes;
 use crate::service::{ActiveConfig, Service};
 
-/// How long requests and pushes that are under way get to finish.
+/// How long requests that are under way get to finish.
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub struct ActiveNode {
@@ -38,10 +39,16 @@ impl ActiveNode {
     ) -> anyhow::Result<Self> {
         let hangups = ReloadRequests::listen()?;
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-        let live = Arc::<Live>::default();
-        let ended = tasks.stopping.clone().drop_guard();
-        let writer =
-            Writer::start(launch.node.clone(), config.rights.clone(), live.clone(), store, ended)?;
+        let live =
+            Arc::new(Live { push_notes: open_notes(&launch.data).into(), ..Live::default() });
+        let stopping = tasks.stopping.clone();
+        let writer = Writer::start(
+            launch.node.clone(),
+            config.rights.clone(),
+            live.clone(),
+            store,
+            stopping,
+        )?;
         let service = Service::start(config, writer.node.clone(), live, &launch.data, tasks);
 
         Ok(Self { service, writer, hangups })
@@ -90,8 +97,15 @@ impl ActiveNode {
         let Self { service, writer, .. } = self;
         service.tasks.stopping.cancel();
         service.tasks.tracker.close();
-        if tokio::time::timeout(DRAIN, service.tasks.tracker.wait()).await.is_err() {
-            tracing::warn!("some requests or pushes did not finish; the pushes will be made again");
+        let requests = tokio::time::timeout(DRAIN, service.tasks.tracker.wait());
+        let pushes = async {
+            // With no writer, no answer could be stored.
+            if !writer.has_ended() && !service.drain_pushes().await {
+                tracing::warn!("some pushes did not finish; their messages are in doubt");
+            }
+        };
+        if tokio::join!(requests, pushes).0.is_err() {
+            tracing::warn!("some requests did not finish");
         }
         tokio::task::spawn_blocking(|| writer.stop()).await?
     }

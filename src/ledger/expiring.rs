@@ -13,6 +13,13 @@ impl<K, V> ExpiringTable<K, V> {
         Self { rows: Table::new(rows), deadlines: Table::new(deadlines) }
     }
 
+    pub const fn since_format(self, format: u32) -> Self {
+        Self {
+            rows: self.rows.since_format(format),
+            deadlines: self.deadlines.since_format(format),
+        }
+    }
+
     pub const fn not_salvaged(self) -> Self {
         Self { rows: self.rows.not_salvaged(), deadlines: self.deadlines.not_salvaged() }
     }

@@ -21,12 +21,13 @@ pub struct Table<K, V> {
     pub name: &'static str,
     pub(super) is_of_messages: bool,
     is_salvaged: bool,
+    first_format: u32,
     row: PhantomData<fn(K, V)>,
 }
 
 impl<K, V> Table<K, V> {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, is_of_messages: false, is_salvaged: true, row: PhantomData }
+        Self { name, is_of_messages: false, is_salvaged: true, first_format: 2, row: PhantomData }
     }
 
     /// A table whose rows each concern a single message, so that a damaged one can be set aside.
@@ -38,6 +39,11 @@ impl<K, V> Table<K, V> {
     /// and must agree with them.
     pub const fn not_salvaged(self) -> Self {
         Self { is_salvaged: false, ..self }
+    }
+
+    /// A store of an earlier format does not have the table. Format 1 has a list of its own.
+    pub const fn since_format(self, first_format: u32) -> Self {
+        Self { first_format, ..self }
     }
 }
 
@@ -56,6 +62,8 @@ pub trait AnyTable: Sync {
 
     fn is_salvaged(&self) -> bool;
 
+    fn first_format(&self) -> u32;
+
     /// Whether its rows may reach the database before the rest of their checkpoint. That is so if a
     /// row that is newer than the rest of its store does a salvage no harm.
     fn may_be_written_early(&self) -> bool;
@@ -69,6 +77,10 @@ pub trait AnyTable: Sync {
 impl<K: Key, V: Record> AnyTable for Table<K, V> {
     fn name(&self) -> &'static str {
         self.name
+    }
+
+    fn first_format(&self) -> u32 {
+        self.first_format
     }
 
     fn is_salvaged(&self) -> bool {

@@ -235,6 +235,13 @@ pub enum Role {
     },
 }
 
+impl Role {
+    /// Whether it is a reply by which a service refuses its caller's credentials.
+    pub fn is_a_denial(&self) -> bool {
+        matches!(self, Self::Reply { status: 401 | 403, .. })
+    }
+}
+
 keywords! {
     pub enum ReplyKind {
         Result = "result",

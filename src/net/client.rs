@@ -204,14 +204,15 @@ impl Client {
         Ok(Reply { status, payload: super::payload(&headers, body), headers })
     }
 
-    /// Posts a request whose answer may be too large to hold. Call `finish` with that.
+    /// Makes a request whose answer may be too large to hold. Call `finish` with that.
     pub async fn begin(
         &mut self,
+        method: Method,
         url: &Url,
         headers: HeaderMap,
         body: Body,
     ) -> Result<Arriving, Failure> {
-        let (response, connection) = self.send(Method::POST, url, headers, body).await?;
+        let (response, connection) = self.send(method, url, headers, body).await?;
         let (head, body) = response.into_parts();
         let inbound = Inbound::of_response(&head.headers, body);
         let watched = stream::unfold(

@@ -5,6 +5,8 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
+use tokio_util::sync::CancellationToken;
+
 use super::command::{Command, Node};
 use super::rounds::{Moment, Rounds};
 use crate::engine::Core;
@@ -19,21 +21,24 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 pub struct Writer {
     pub node: Node,
     thread: JoinHandle<Result<(), StoreError>>,
+    ended: CancellationToken,
 }
 
 impl Writer {
-    /// `ended` is dropped when the thread ends, for whatever reason.
+    /// `stopping` is cancelled when the thread ends, for whatever reason.
     pub fn start(
         me: NodeName,
         rights: Rights,
         live: Arc<Live>,
         storage: Box<dyn Storage>,
-        ended: impl Send + 'static,
+        stopping: CancellationToken,
     ) -> std::io::Result<Self> {
         let (sender, commands) = mpsc::channel();
         let span = tracing::Span::current();
+        let ended = CancellationToken::new();
+        let guards = [ended.clone().drop_guard(), stopping.drop_guard()];
         let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
-            let _ended = ended;
+            let _guards = guards;
             let _span = span.enter();
             let mut ledger = Ledger::open(storage);
             let clock = Clock::resume(&mut ledger, SystemTime::now().into(), uptime());
@@ -43,7 +48,11 @@ impl Writer {
             write(Rounds::new(core, clock), || start + began.elapsed(), &commands)
                 .inspect_err(|error| tracing::error!("{error}"))
         })?;
-        Ok(Self { node: Node(sender), thread })
+        Ok(Self { node: Node(sender), thread, ended })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_cancelled()
     }
 
     /// Commits what is left and closes the store.

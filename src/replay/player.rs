@@ -157,7 +157,7 @@ impl<'a> Player<'a> {
                 inspect(&capture.payload).ok()?.addressing.message_id?;
                 let mut digest = ContentDigest::begin(&capture.payload, Extent::Whole);
                 digest.add(format!("{:?} {:?} {}", keys.options(), capture.headers, capture.start));
-                Some(STANDARD.encode(digest.finish()))
+                Some(STANDARD.encode(digest.finish().whole))
             });
             capture.headers.extend(key.map(|key| (KEY.into(), format!("{}-{key}", self.run))));
             // A real service would take a mask for a session or a tenant.

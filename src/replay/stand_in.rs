@@ -65,7 +65,7 @@ impl Handler for Shared {
                 .ok()
         });
         let Some(((id, queue), body)) = id.zip(queue).zip(body) else {
-            return respond_text(StatusCode::NOT_FOUND, "this is a stand-in");
+            return respond_text(StatusCode::BAD_REQUEST, "this is a stand-in");
         };
         let payload = net::payload(&head.headers, body);
         let mut script = self.0.lock();

@@ -35,7 +35,8 @@ pub use self::authenticator::Origin;
 pub use self::config::{ActiveConfig, Credentials};
 pub use self::counters::{Counters, Labels};
 pub use self::session::{
-    BindingProgress, CallEnd, GivenId, Inspected, NewMessage, PAGE_BYTES, Reply, Rest, Session,
+    BindingProgress, CallEnd, Client, GivenId, Inspected, Joinable, NewMessage, PAGE_BYTES, Reply,
+    Rest, Session,
 };
 pub use self::subscriber::{Subscriber, Update};
 
@@ -49,6 +50,8 @@ pub struct Service {
     pub audit: Audit,
     pub counters: Counters,
     pub tasks: Tasks,
+    /// The push workers, which a stop waits for longer than for anything else.
+    pushes: Tasks,
     node: Node,
     configs: watch::Sender<Arc<ActiveConfig>>,
     changing: tokio::sync::Mutex<()>,
@@ -79,6 +82,7 @@ impl Service {
             budget: Budget::new(BUDGET_BYTES),
             uploads: Semaphore::new(MAX_UPLOADS).into(),
             live,
+            pushes: Tasks::default(),
             tasks,
             node,
             private_channel,

@@ -28,9 +28,10 @@ use crate::net::body::{Inbound, Reader};
 
 pub use self::bulk::{PAGE_BYTES, Rest};
 pub use self::calls::{CallEnd, Reply};
+pub use self::digests::{Client, GivenId, Joinable};
 pub(super) use self::letters::Horizons;
 pub use self::manage::BindingProgress;
-pub use self::submit::{GivenId, Inspected, NewMessage};
+pub use self::submit::{Inspected, NewMessage};
 
 #[derive(Clone)]
 pub struct Session {

@@ -21,8 +21,9 @@ pub enum Content {
     BrokenFault,
     /// An envelope whose header says, in these words, that the message was not taken.
     HeaderError(String),
-    /// A web page, or the error text of a script that died.
     WebPage,
+    /// The warning or the error of a script, which has therefore begun to run.
+    ScriptError,
     /// An envelope that does not end.
     Unfinished,
 }
@@ -79,19 +80,24 @@ impl Content {
             true => usize::MAX,
             false => text.trim_start().starts_with('<').into(),
         };
+        let says = |words: &[&str]| {
+            text.contains(" on line ") && words.iter().any(|words| text.contains(words))
+        };
+        let has_died = || says(&["fatal error", "parse error"]);
+        let page = || match has_died() || says(&["warning", "notice", "deprecated"]) {
+            true => Self::ScriptError,
+            false => Self::WebPage,
+        };
         if opened().next() == Some("html") || text.trim_start().starts_with("<!doctype html") {
-            Self::WebPage
+            page()
         } else if opened().zip(opened().skip(1)).any(is_fault) {
             Self::BrokenFault
         } else if opened().any(|name| name == "envelope") {
             // What a script says before or after its envelope is only a warning.
             let ends = tags().any(|tag| tag.name == "envelope" && (tag.is_end || tag.is_empty));
             if ends || extent == Extent::Part { Self::Ordinary } else { Self::Unfinished }
-        } else if opened().take(looked_at).any(is_html)
-            || (["fatal error", "parse error"].iter().any(|words| text.contains(words))
-                && text.contains(" on line "))
-        {
-            Self::WebPage
+        } else if opened().take(looked_at).any(is_html) || has_died() {
+            page()
         } else {
             Self::Ordinary
         }

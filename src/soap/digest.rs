@@ -31,6 +31,34 @@ impl Fields {
     }
 }
 
+/// Digests everything, and beside that everything but credentials.
+#[derive(Default)]
+struct BothWays {
+    whole: Fields,
+    without_credentials: Fields,
+}
+
+impl BothWays {
+    fn add(&mut self, field: impl AsRef<[u8]>) {
+        self.whole.add(&field);
+        self.without_credentials.add(field);
+    }
+
+    fn finish(self) -> Finished {
+        Finished {
+            whole: self.whole.0.finalize().into(),
+            without_credentials: self.without_credentials.0.finalize().into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Finished {
+    pub whole: [u8; 32],
+    /// It leaves out the WS-Security header, and whatever was added as a credential.
+    pub without_credentials: [u8; 32],
+}
+
 /// Stands in for made-up ids by the order in which they first occur.
 #[derive(Default)]
 struct Numbering(HashMap<String, usize>);
@@ -44,7 +72,7 @@ impl Numbering {
 
 #[derive(Default)]
 pub struct ContentDigest {
-    fields: Fields,
+    fields: BothWays,
     /// This digests a body that is no MIME package.
     bytes: Sha256,
     parts: Option<Parts>,
@@ -61,7 +89,8 @@ impl ContentDigest {
             return digest;
         };
         digest.update(&body[..start]);
-        digest.add(of_head);
+        digest.fields.whole.add(of_head.whole);
+        digest.fields.without_credentials.add(of_head.without_credentials);
         // Where a large envelope was cut must make no difference.
         let is_whole = |parts: &Parts| parts.has_delimiter(&body[rest.end.min(body.len())..]);
         let read_to =
@@ -94,6 +123,10 @@ impl ContentDigest {
         self.fields.add(field);
     }
 
+    pub fn add_credential(&mut self, field: impl AsRef<[u8]>) {
+        self.fields.whole.add(field);
+    }
+
     pub fn update(&mut self, bytes: &[u8]) {
         match &mut self.parts {
             Some(parts) => parts.update(bytes),
@@ -115,9 +148,9 @@ impl ContentDigest {
         parts.update(xml);
     }
 
-    pub fn finish(mut self) -> [u8; 32] {
+    pub fn finish(mut self) -> Finished {
         self.fields.add(self.parts.map_or_else(|| self.bytes.finalize().into(), Parts::finish));
-        self.fields.0.finalize().into()
+        self.fields.finish()
     }
 }
 

@@ -11,6 +11,8 @@ const SECRET_WORDS: &[&str] = &[
 ];
 /// In a body such words are the application's own, so only these whole names count there.
 const SECRET_NAMES: &[&str] = &["assertion", "binarysecret", "binarysecuritytoken", "password"];
+/// A shorter value in a query, such as a version or a tenant, is taken for a part of the address.
+const MIN_KEY_BYTES: usize = 8;
 const HIDDEN: &str = "(hidden)";
 /// A quoted envelope has its tags escaped.
 const BRACKETS: [Brackets; 2] =
@@ -25,6 +27,21 @@ struct Brackets {
 pub fn has_a_secret_word(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
     SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Hides the values of a URL's query wherever a text repeats them, also inside another URL.
+pub fn without_keys_of(query: &str, text: &str) -> String {
+    let mut text = text.to_owned();
+    for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
+        let decoded = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
+        for key in [value, &decoded].into_iter().filter(|key| key.len() >= MIN_KEY_BYTES) {
+            for equals in ["=", "%3D", "%3d"] {
+                text =
+                    text.replace(&format!("{name}{equals}{key}"), &format!("{name}{equals}hidden"));
+            }
+        }
+    }
+    text
 }
 
 pub fn without_credentials(text: &str) -> String {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::database::{Listing, Pages};
 use super::progress::UpgradeProgress;
-use super::registry::{self, FORMAT, OWNER};
+use super::registry::{self, OWNER};
 use super::{commit, v1};
 use crate::engine::queue::Census;
 use crate::ledger::{AnyTable, Changes, Row, RowError, Span, read_row};
@@ -55,8 +55,8 @@ impl Contents {
             log.absorb(commit::read(record)?, &mut Changes::default());
         }
         let upgrade = match format {
-            FORMAT => UpgradeProgress::read(&mut *tables)?,
-            _ => Some(UpgradeProgress::default()),
+            ..=1 => Some(UpgradeProgress::default()),
+            _ => UpgradeProgress::read(&mut *tables)?,
         };
         Ok(Self { tables, log, commits, format, upgrade, faults, census: None })
     }
@@ -120,7 +120,9 @@ impl Contents {
 
     fn each(&mut self, mut visit: impl FnMut(Item) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let format = self.format;
-        for table in registry::tables().filter(|it| format == FORMAT || v1::has_table(it.name())) {
+        for table in
+            registry::tables().filter(|it| it.first_format() <= format || v1::has_table(it.name()))
+        {
             let mut pages = Pages::of(table.name(), Span::all());
             while let Some(page) = pages.next(|table, span, limit| {
                 self.log

@@ -10,7 +10,7 @@ use crate::ledger::{self, AnyTable, Table};
 use crate::model::NodeName;
 
 /// It rises with a new table, or with a record that an earlier program must not read or rewrite.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 pub const OWNER: Table<(), NodeName> = Table::new("owner");
 

@@ -1,6 +1,7 @@
-//! Brings a store of format 1 to format 2, once, in pages. A kill at any point loses nothing.
+//! Brings an older store to today's format. A kill at any point loses nothing.
 //!
-//! Every row is first converted on trial, so a store that cannot be upgraded stays fit for the
+//! Format 2 lacks only some tables. The rows of format 1 are rewritten, once, in pages. Every row is
+//! first converted on trial, so a store that cannot be upgraded stays fit for the
 //! program that wrote it. The version is then raised *before* the first row is rewritten, since that
 //! program would take rewritten rows for damaged ones.
 
@@ -16,11 +17,17 @@ const ROWS_PER_LOG_LINE: usize = 100_000;
 
 /// The log must be empty, and `last` the number of its last commit.
 pub fn run(database: &mut impl Database, last: u64) -> anyhow::Result<()> {
-    if database.tables().format()? < FORMAT {
+    let format = database.tables().format()?;
+    if format < FORMAT {
         tracing::info!("upgrading the store to format {FORMAT}");
-        pass(database, &UpgradeProgress::default(), Pass::Trial)?;
+        let start = UpgradeProgress::default();
+        if format == 1 {
+            pass(database, &start, Pass::Trial)?;
+        }
         database.create_tables()?;
-        database.checkpoint(&UpgradeProgress::change(Some(&UpgradeProgress::default())), last)?;
+        if format == 1 {
+            database.checkpoint(&UpgradeProgress::change(Some(&start)), last)?;
+        }
         database.raise_format()?;
     }
     if let Some(progress) = UpgradeProgress::read(database.tables())? {

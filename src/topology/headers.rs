@@ -88,6 +88,10 @@ impl PassedHeaders {
         self.listed.iter().map(String::as_str).find(|listed| listed.eq_ignore_ascii_case(name))
     }
 
+    pub fn is_a_credential(name: &str) -> bool {
+        is_among(&[CREDENTIALS], name)
+    }
+
     pub fn has_usual(&self) -> bool {
         self.has_usual
     }
@@ -115,11 +119,15 @@ impl From<Vec<String>> for PassedHeaders {
 }
 
 fn is_usual(name: &str) -> bool {
+    !is_among(&[UNPASSABLE, ROUTINE, CREDENTIALS, OF_GATEWAYS], name)
+}
+
+fn is_among(lists: &[&[&str]], name: &str) -> bool {
     // CGI and PHP read `_` and `.` in a header's name as they read `-`.
     let name = name.to_ascii_lowercase().replace(['_', '.'], "-");
     let covers = |pattern: &&str| match pattern.strip_suffix('*') {
         Some(start) => name.starts_with(start),
         None => name == *pattern,
     };
-    ![UNPASSABLE, ROUTINE, CREDENTIALS, OF_GATEWAYS].into_iter().flatten().any(covers)
+    lists.iter().copied().flatten().any(covers)
 }

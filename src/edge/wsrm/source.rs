@@ -224,10 +224,9 @@ impl NumberedPush {
         let is_call = matches!(self.role, Role::Request { .. });
         // It is sent again under its number, and so never run twice.
         let resend = |cause: &str| {
-            Some(Judgement {
-                reach: Reach::SafeToRepeat,
-                ..Judgement::new(Verdict::Unknown, cause)
-            })
+            let verdict = Verdict::Unknown;
+            let reach = Reach::SafeToRepeat;
+            Some(Judgement { verdict, reach, cause: cause.into(), ..plain.clone() })
         };
         let unknown = |cause: &str| {
             Some(Judgement::new(Verdict::Unknown, format!("no acknowledgement: {cause}")))
@@ -248,13 +247,13 @@ impl NumberedPush {
                 }
             }
             Verdict::Away | Verdict::Blocked => {
-                if !is_resend && plain.reach != Reach::MayHaveRun {
+                if !is_resend {
                     self.tell(SequenceNews::Unseen);
                 }
                 None
             }
             Verdict::Unknown => resend(&plain.cause),
-            Verdict::Failed | Verdict::Refused => {
+            Verdict::Failed | Verdict::Refused | Verdict::Unclear => {
                 // The next message must not wait there for a number that was never taken.
                 if self.word != Word::Acknowledged {
                     self.tell(SequenceNews::Spent);

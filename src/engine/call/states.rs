@@ -75,6 +75,21 @@ impl Calls {
         }
     }
 
+    /// Whether a call still awaits its reply, and has not been given up.
+    pub fn is_unanswered(&self, round: &mut Round, id: MessageId) -> bool {
+        let state = self.final_states.get(&mut round.ledger, &id);
+        matches!(state, None | Some(FinalState::Resent(_)))
+            && self.open.get(&mut round.ledger, id).is_some()
+    }
+
+    /// Whether a call's reply says that its credentials were refused, so that it has not run.
+    pub fn was_denied(&self, round: &mut Round, id: MessageId) -> bool {
+        matches!(
+            self.final_states.get(&mut round.ledger, &id),
+            Some(FinalState::RepliedForDuplicates(reply)) if reply.message.header.role.is_a_denial()
+        )
+    }
+
     pub fn keeps_reply_to(&self, round: &mut Round, id: MessageId) -> bool {
         let state = self.final_states.get(&mut round.ledger, &id);
         matches!(state, Some(FinalState::Replied(_) | FinalState::RepliedForDuplicates(_)))

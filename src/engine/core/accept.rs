@@ -59,6 +59,8 @@ impl Core {
         caller: &Caller,
         submission: Submission,
     ) -> Result<Admission, Refusal> {
+        let client =
+            submission.client.clone().map(|it| (it.line(&submission.draft.header), it.call));
         self.with_uploads(vec![submission], |core, mut submissions| {
             let (permit, novelties) = core.check_all(caller, &submissions)?;
             if let ([Submission { expecting, .. }], [Novelty::New(_)]) =
@@ -68,7 +70,11 @@ impl Core {
                 let queue = core.find_reply_queue(&caller.address, terms.source)?;
                 *expecting = Some(Expecting::Named(queue, terms));
             }
-            Ok(core.admit_all(&permit, submissions, novelties).swap_remove(0))
+            let admission = core.admit_all(&permit, submissions, novelties).swap_remove(0);
+            if let Some((line, call)) = client {
+                core.intake.note_latest(&mut core.round, line, call, admission.id());
+            }
+            Ok(admission)
         })
     }
 
@@ -279,8 +285,9 @@ impl Core {
         submission: Submission,
         cleared: Cleared,
     ) -> Accepted {
-        let Submission { mut draft, own_id, expecting, certificate, condition_request, labels } =
-            submission;
+        let Submission {
+            mut draft, own_id, expecting, certificate, condition_request, labels, ..
+        } = submission;
         draft.header.replaces = cleared.fresh.replaces;
         let stored = self.identify(draft);
         self.admit_stored(

@@ -6,7 +6,7 @@ use super::Core;
 use crate::engine::access::actions::Settle;
 use crate::engine::access::{Caller, Permit};
 use crate::engine::event::Step;
-use crate::engine::queue::{Attempt, Pushed, REMOVED_AT_ONCE, Return};
+use crate::engine::queue::{REMOVED_AT_ONCE, Return};
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
 use crate::model::{Cause, Draft, Lease, Name, QUOTATION, Reason, Refusal, ReplyKind, Role};
@@ -64,7 +64,7 @@ impl Core {
         placed.iter().try_for_each(|(_, permit)| self.settle_one(permit, settlement))
     }
 
-    fn settle_one(
+    pub(super) fn settle_one(
         &mut self,
         permit: &Permit<Settle>,
         settlement: &Settlement,
@@ -108,7 +108,7 @@ impl Core {
         Ok(())
     }
 
-    fn finish(&mut self, queue: &Name, stored: StoredMessage, step: Step) {
+    pub(super) fn finish(&mut self, queue: &Name, stored: StoredMessage, step: Step) {
         // In the same commit, or a crash between the two would have it pushed under a new number.
         self.outbound.settle(&mut self.round.ledger, queue, stored.message.id, self.round.now);
         if let Step::Processed(..) = &step {
@@ -116,25 +116,5 @@ impl Core {
         }
         self.round.emit(&stored, step);
         self.round.ledger.release(stored);
-    }
-
-    /// Takes a worker's word on one push.
-    pub fn report(
-        &mut self,
-        caller: &Caller,
-        lease: &Lease,
-        attempt: Attempt,
-    ) -> Result<(), Refusal> {
-        let permit = self.gate().authorise(caller, Settle(lease))?;
-        match self.broker.report(&mut self.round, &permit, attempt)? {
-            Some(Pushed::Delivered(stored)) => self.finish(
-                &lease.queue,
-                stored,
-                Step::Processed(lease.queue.clone(), caller.address.clone()),
-            ),
-            Some(Pushed::Dead(stored, reason, answer)) => self.dead_letter(stored, reason, answer),
-            None => {}
-        }
-        Ok(())
     }
 }

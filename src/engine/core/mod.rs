@@ -5,6 +5,7 @@ mod archive;
 mod consume;
 mod desks;
 mod notices;
+mod pushes;
 mod release;
 mod repairs;
 mod replies;
@@ -45,6 +46,8 @@ pub struct Core {
     inbound: Inbound,
     outbound: Outbound,
     monitor: Monitor,
+    /// No round has begun since the load.
+    is_fresh: bool,
 }
 
 impl Core {
@@ -59,8 +62,8 @@ impl Core {
         let mut round = Round::new(me, rights, Ledger::open(storage), now);
         let mut core = Self {
             transport: Transport::load(&mut round, &mut rng),
-            intake: Intake::load(&mut round),
-            broker: Broker::load(&mut round, rng),
+            intake: Intake::load(&mut round, live.callers.clone()),
+            broker: Broker::load(&mut round, live.push_notes.clone(), rng),
             exchanges: Exchanges::load(&mut round),
             publishing: Publishing::new(live.channels.clone()),
             calls: Calls::load(&mut round),
@@ -69,6 +72,7 @@ impl Core {
             inbound: Inbound::load(&mut round.ledger, now),
             outbound: Outbound::load(&mut round.ledger, now),
             monitor: Monitor::new(live),
+            is_fresh: true,
             round,
         };
         core.exchanges().review_routes();
@@ -85,7 +89,7 @@ impl Core {
         let old = std::mem::replace(&mut self.round.rights, rights);
         if !Arc::ptr_eq(&old.topology, &self.round.rights.topology) {
             self.transport.reconfigure(&self.round);
-            self.broker.reconfigure(&mut self.round);
+            self.broker.reconfigure(&mut self.round, &old.topology);
             self.exchanges.reconfigure(&mut self.round);
             self.publishing.forget_mirrors();
             self.archiving.reconfigure(&mut self.round);
@@ -105,7 +109,7 @@ impl Core {
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let deadlines = [
-            self.round.ledger.has_garbage().then_some(self.round.now),
+            (self.is_fresh || self.round.ledger.has_garbage()).then_some(self.round.now),
             self.transport.next_deadline(),
             self.intake.next_deadline(),
             self.broker.next_deadline(),
@@ -137,6 +141,9 @@ impl Core {
         let idle = self.round.topology().limits.sequence_idle;
         let held = self.inbound.tick(&mut self.round.ledger, idle, now);
         self.give_up_held(held);
+        if std::mem::take(&mut self.is_fresh) {
+            self.recover_pushes();
+        }
         self.refill();
         self.route_backlog();
         for stored in self.transport.release_more(&mut self.round) {

@@ -1,25 +1,30 @@
 //! What a node remembers in order to accept messages: senders' own ids, and uploads under way.
 
+mod joining;
 mod recogniser;
 mod remembered;
 mod submission;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+use self::joining::{LATEST_CALLS, LatestCall, Line};
 use crate::engine::round::Round;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::ledger::{Expiring, Span, StoredMessage};
 use crate::model::{Address, Chunks, Header, Message, MessageId, Refusal, Timestamp};
 
+pub use self::joining::{ClientTrace, JoinableCall, WaitingCaller, WaitingCallers};
 pub use self::recogniser::{Fresh, Novelty, NumberedLetter, Recogniser};
 pub use self::remembered::{Accepted, DUPLICATES, HeaderDigests, IdUsage, REDRIVEN, Remembered};
 pub use self::submission::{Expecting, Fingerprint, IdKind, OwnId, Submission, short_digest};
 
-pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[remembered::TABLES];
+pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] =
+    &[remembered::TABLES, &[&LATEST_CALLS.rows, &LATEST_CALLS.deadlines]];
 
 /// After this long with no part, its sender has gone.
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(30);
@@ -33,6 +38,8 @@ const MAX_RIVALS: usize = 10_000;
 pub struct Intake {
     duplicates: Expiring<Fingerprint, Remembered>,
     redriven: Expiring<MessageId, ()>,
+    latest_calls: Expiring<Line, LatestCall>,
+    callers: Arc<WaitingCallers>,
     /// By the id of their chunks, with when each is given up.
     uploads: BTreeMap<u64, Timestamp>,
 }
@@ -48,10 +55,12 @@ pub struct NewlyAccepted<'a> {
 }
 
 impl Intake {
-    pub fn load(round: &mut Round) -> Self {
+    pub fn load(round: &mut Round, callers: Arc<WaitingCallers>) -> Self {
         Self {
             duplicates: Expiring::load(&mut round.ledger, DUPLICATES),
             redriven: Expiring::load(&mut round.ledger, REDRIVEN),
+            latest_calls: Expiring::load(&mut round.ledger, LATEST_CALLS),
+            callers,
             uploads: BTreeMap::new(),
         }
     }
@@ -62,17 +71,19 @@ impl Intake {
             .copied()
             .chain(self.duplicates.next_deadline())
             .chain(self.redriven.next_deadline())
+            .chain(self.latest_calls.next_deadline())
             .min()
     }
 
     pub fn tick(&mut self, Round { ledger, now, .. }: &mut Round) {
         self.duplicates.take_due(ledger, *now);
         self.redriven.take_due(ledger, *now);
+        self.latest_calls.take_due(ledger, *now);
         let stale = self.uploads.extract_if(.., |_, until| *until <= *now);
         stale.for_each(|(chunks, _)| ledger.discard(chunks));
     }
 
-    /// The earlier message with this id and content.
+    /// The earlier message with this id and content. Under a key, its credentials may be others.
     pub fn recall(
         &self,
         round: &mut Round,
@@ -85,8 +96,13 @@ impl Intake {
         };
         let found = match find(IdKind::IdempotencyKey) {
             Some((print, found)) if own_id.asks_the_same_as(&found) => Some((print, found)),
-            Some((_, other)) if own_id.kind == IdKind::IdempotencyKey => {
-                return Err(own_id.conflict(format_args!("the message {}", other.accepted.id())));
+            Some((print, other)) if own_id.kind == IdKind::IdempotencyKey => {
+                if !own_id.differs_only_in_credentials(&other) {
+                    return Err(
+                        own_id.conflict(format_args!("the message {}", other.accepted.id()))
+                    );
+                }
+                Some((print, other))
             }
             _ => find(IdKind::MessageId).filter(|(_, found)| own_id.asks_the_same_as(found)),
         };
@@ -106,7 +122,12 @@ impl Intake {
             Accepted::OneWay(_) => round.now + RETRY_WINDOW,
             Accepted::Call(_) | Accepted::Request(..) => until,
         });
-        let usage = Some(IdUsage { owner, headers: own_id.headers, retries_until });
+        let usage = Some(IdUsage {
+            owner,
+            headers: own_id.headers,
+            retries_until,
+            without_credentials: own_id.without_credentials,
+        });
         let row = Remembered { accepted, content: Some(own_id.content), replaces, usage };
         self.duplicates.put(&mut round.ledger, print, row, until);
     }

@@ -65,7 +65,10 @@ impl Recogniser<'_> {
         let mut seen = BTreeMap::new();
         let recognise = |(place, submission): (usize, &Submission)| {
             let (Some(own_id), header) = (&submission.own_id, &submission.draft.header) else {
-                return Ok(Novelty::New(Fresh::default()));
+                return Ok(match self.call_to_join(submission) {
+                    Some(id) => Novelty::Duplicate(Accepted::Call(id)),
+                    None => Novelty::New(Fresh::default()),
+                });
             };
             let earlier = self.intake.recall(self.round, own_id, header)?;
             let print =
@@ -84,6 +87,11 @@ impl Recogniser<'_> {
         submissions.iter().enumerate().map(recognise).collect()
     }
 
+    fn call_to_join(&mut self, Submission { draft, client, .. }: &Submission) -> Option<MessageId> {
+        let id = self.intake.abandoned_call(self.round, &draft.header, client.as_ref()?)?;
+        self.calls.is_unanswered(self.round, id).then_some(id)
+    }
+
     fn compare(
         &mut self,
         header: &Header,
@@ -94,8 +102,22 @@ impl Recogniser<'_> {
         let id = earlier.accepted.id();
         let State::DeadLettered { at, reason } = self.calls.state(self.round, self.outbox, id)
         else {
+            let has_other_credentials = !own_id.asks_the_same_as(&earlier);
+            let has_another_session =
+                earlier.usage.is_some_and(|usage| usage.headers.caller != own_id.headers.caller);
+            if (has_other_credentials || has_another_session)
+                && self.calls.was_denied(self.round, id)
+            {
+                return Ok(Novelty::New(Fresh { fingerprint: Some(print), ..Fresh::default() }));
+            }
             // A retry must not run again, and another caller must not get the first one's answer.
-            if earlier.usage.is_some_and(|usage| usage.headers.caller != own_id.headers.caller) {
+            if has_other_credentials {
+                return Err(Refusal::Conflict(format!(
+                    "it repeats the id and the content of the message {id} with other credentials, and that was not refused; \
+                     a retry must have the same ones, and another message an id of its own"
+                )));
+            }
+            if has_another_session {
                 return Err(Refusal::Conflict(format!(
                     "it repeats the id and the content of the message {id}, but with another cookie or id in its HTTP headers; \
                      a retry must have the same ones, and another message an id of its own"

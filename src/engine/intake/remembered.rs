@@ -43,6 +43,9 @@ pub struct IdUsage {
     /// the same content is a retry only until this time.
     #[n(2)]
     pub retries_until: Option<Timestamp>,
+    /// Under a key: a digest of the content with its credentials left out.
+    #[n(3)]
+    pub without_credentials: Option<u64>,
 }
 
 /// Digests of the passed HTTP headers that are no part of a message's content.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{HeaderDigests, Remembered};
+use super::{ClientTrace, HeaderDigests, Remembered};
 use crate::engine::call::ReturnPath;
 use crate::engine::condition::ConditionRequest;
 use crate::ledger::Key;
@@ -13,6 +13,7 @@ use crate::model::{Address, Draft, Header, Name, Refusal, ReplyQueue};
 pub struct Submission {
     pub draft: Draft,
     pub own_id: Option<OwnId>,
+    pub client: Option<ClientTrace>,
     /// Makes it a request.
     pub expecting: Option<Expecting>,
     /// The sender's, for a request whose reply is to be encrypted.
@@ -36,6 +37,7 @@ impl From<Draft> for Submission {
         Self {
             draft,
             own_id: None,
+            client: None,
             expecting: None,
             certificate: None,
             condition_request: None,
@@ -51,6 +53,8 @@ pub struct OwnId {
     pub kind: IdKind,
     /// The digest of the message's content.
     pub content: [u8; 32],
+    /// Under a key: a digest of the content with its credentials left out.
+    pub without_credentials: Option<u64>,
     pub headers: HeaderDigests,
     /// It tells apart the messages of one request that share a fixed id, and is 0 for any other.
     pub place: usize,
@@ -96,6 +100,14 @@ impl OwnId {
     pub(in crate::engine) fn asks_the_same_as(&self, earlier: &Remembered) -> bool {
         earlier.content.is_none_or(|content| content == self.content)
             && earlier.usage.is_none_or(|usage| usage.headers.question == self.headers.question)
+    }
+
+    pub(in crate::engine) fn differs_only_in_credentials(&self, earlier: &Remembered) -> bool {
+        earlier.usage.is_some_and(|usage| {
+            usage.without_credentials.is_some()
+                && usage.without_credentials == self.without_credentials
+                && usage.headers.question == self.headers.question
+        })
     }
 
     /// One request may hold several messages under a template's id. Each is a message of its own,

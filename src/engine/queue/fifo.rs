@@ -9,6 +9,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use self::keys::KeyIndex;
+use super::wariness::Wariness;
 use super::{Entry, Maker};
 use crate::ledger::{AnyTable, Durability, Ledger, Record, Span, Table};
 use crate::model::{Address, Declaration, Name, QueueKind, Timestamp, Token};
@@ -48,6 +49,16 @@ pub struct Queue {
     /// It outlasts the order until the queue is empty, which spares it a sweep.
     #[n(6)]
     key_index: Option<KeyIndex>,
+    #[cbor(n(7), default)]
+    pub wariness: Wariness,
+    /// The runs that workers have, each with the number of its messages that are still leased.
+    #[serde(skip)]
+    #[cbor(skip)]
+    runs: BTreeMap<u64, usize>,
+    /// The number of back-offs that hold a worker.
+    #[serde(skip)]
+    #[cbor(skip)]
+    held_workers: usize,
     /// Entries that have come back, and may be due before their keys' heads.
     #[serde(skip)]
     #[cbor(skip)]
@@ -87,7 +98,9 @@ pub struct Loan {
 }
 
 pub enum Holder {
-    Reader,
+    Consumer,
+    /// A push worker has it, as a part of this run.
+    Worker(u64),
     /// It was released with a delay, and the rest of its key waits with it.
     Nobody,
     /// Its push has failed, and it waits in its place for the next.
@@ -111,6 +124,9 @@ impl Queue {
             has_policy: false,
             order: Order::default(),
             key_index: None,
+            wariness: Wariness::default(),
+            runs: BTreeMap::new(),
+            held_workers: 0,
             unplaced: BTreeSet::new(),
             is_drained: false,
             leases: BTreeMap::new(),
@@ -154,6 +170,11 @@ impl Queue {
 
     pub fn set_counts(&mut self, counts: BTreeMap<u8, u64>) {
         self.counts = counts;
+    }
+
+    /// The workers that have a run, or that a message holds while it backs off.
+    pub fn busy_workers(&self) -> usize {
+        self.runs.len() + self.held_workers
     }
 
     pub fn is_leased(&self, place: Place) -> bool {
@@ -232,6 +253,11 @@ impl Queue {
         if loan.back_off().is_some_and(|it| it.holds == Holds::Nothing && it.ending.is_none()) {
             self.troubles.overtaken.insert(loan.place, token);
         }
+        match &loan.holder {
+            Holder::Worker(run) => *self.runs.entry(*run).or_default() += 1,
+            Holder::BackOff(it) if it.holds == Holds::ItsWorker => self.held_workers += 1,
+            _ => {}
+        }
         self.leases.insert(token, loan);
         assert_eq!(self.leases.len(), self.leased.len(), "a lease is given twice");
     }
@@ -239,6 +265,16 @@ impl Queue {
     /// Ends a lease. Its entry is at the front again, in its old place.
     pub fn unlease(&mut self, token: Token) -> Option<Loan> {
         let loan = self.leases.remove(&token)?;
+        match &loan.holder {
+            Holder::Worker(run) => {
+                self.runs.entry(*run).and_modify(|leased| *leased -= 1);
+                if self.runs[run] == 0 {
+                    self.runs.remove(run);
+                }
+            }
+            Holder::BackOff(it) if it.holds == Holds::ItsWorker => self.held_workers -= 1,
+            _ => {}
+        }
         self.leased.remove(&loan.place);
         self.troubles.overtaken.remove(&loan.place);
         self.returned.insert(loan.place);

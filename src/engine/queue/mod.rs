@@ -7,9 +7,11 @@ mod dead_letters;
 pub mod descriptions;
 mod fifo;
 mod letter_rights;
+mod notes;
 mod queues;
 mod retry;
 mod verdict;
+mod wariness;
 
 use minicbor::{Decode, Encode};
 use serde::Serialize;
@@ -18,14 +20,16 @@ use crate::ledger::{AnyTable, StoredMessage};
 use crate::model::{Address, Declaration, Name, Timestamp};
 use crate::topology::Order;
 
-pub use broker::{Broker, Letter, Pushed, QueueDesk, REMOVED_AT_ONCE, WholeLetter};
+pub use broker::{Broker, Letter, Orphan, Pushed, QueueDesk, REMOVED_AT_ONCE, Run, WholeLetter};
 pub use census::Census;
 pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTHING, Selection};
-pub use fifo::{Ending, Holds, Place, Stall};
+pub use fifo::{Ending, Place, Stall};
 pub use letter_rights::{DisposeOfLetter, ReadLetter};
-pub use queues::{Queues, ReceiveLimits, Return, recount};
+pub use notes::{Fate, MAX_RUN_MESSAGES, Note, Notepad, PushNotes, Slate, Turn, Veto};
+pub use queues::{Queues, ReceiveLimits, Reservation, Return, RunTerms, recount};
 pub use retry::{Attempt, Decision, PushedMessage, Retries};
-pub use verdict::{Judgement, Reach, Verdict};
+pub use verdict::{Judgement, Outage, Reach, Verdict};
+pub use wariness::Caution;
 
 pub const TABLES: &[&[&dyn AnyTable]] =
     &[dead_letters::TABLES, descriptions::TABLES, fifo::TABLES, queues::TABLES];

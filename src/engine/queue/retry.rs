@@ -8,7 +8,7 @@ use super::fifo::{BackOff, Ending, Failing, Holds, Place, Stall, Troubles};
 use super::verdict::{Judgement, Reach, Verdict};
 use super::{Entry, Return};
 use crate::model::{
-    Answer, Backoff, Cause, MessageId, Name, Reason, Role, Timestamp, without_quotation,
+    Answer, Backoff, Cause, Draft, MessageId, Name, Reason, Timestamp, without_quotation,
 };
 use crate::soap::answer::excerpt;
 use crate::topology::{Ambiguous, OnStuck, Order, QueueSettings};
@@ -23,13 +23,21 @@ const MAX_STUCK_KEYS: usize = 10_000;
 /// The log calls a queue stuck after this many failures in a row.
 const STUCK_AFTER: u32 = 3;
 
-/// What a worker saw of one push. An answer that is a call's reply is no concern of this file.
+/// What a worker saw of a push that did not deliver.
 #[derive(Clone)]
 pub struct Attempt {
     pub judgement: Judgement,
     pub answer: Option<Answer>,
     /// The service's own wish, or the rate limit's.
     pub least_wait: Duration,
+    /// The answer as a reply, if the message is a call whose caller is to get it.
+    pub reply: Option<Box<Draft>>,
+}
+
+impl From<Judgement> for Attempt {
+    fn from(judgement: Judgement) -> Self {
+        Self { judgement, answer: None, least_wait: Duration::ZERO, reply: None }
+    }
 }
 
 /// The message that was pushed, and its queue.
@@ -55,10 +63,6 @@ pub struct Retries {
 impl PushedMessage<'_> {
     fn earlier_failure(&self) -> Option<&Failing> {
         self.troubles.failing.get(&self.place)
-    }
-
-    fn is_call(&self) -> bool {
-        matches!(self.entry.stored.message.header.role, Role::Request { .. })
     }
 
     fn may_be_overtaken(&self, blocks: u32) -> bool {
@@ -97,16 +101,17 @@ impl Retries {
             message.may_be_overtaken(earlier.blocks)
                 && message.troubles.taken > earlier.taken_before
         });
-        let runs_once = message.is_call()
-            && message.settings.on_ambiguous_timeout == Ambiguous::DeadLetter
+        let runs_once = message.settings.on_ambiguous_timeout == Ambiguous::DeadLetter
             && attempt.judgement.reach != Reach::SafeToRepeat;
         let attempts = message.settings.attempts.get();
         let is_last = message.entry.failures + 1 >= attempts;
         let (cause, preamble) = match attempt.judgement.verdict {
             Verdict::Taken => return Decision::Delivered,
             Verdict::Refused => (Cause::Rejected, String::new()),
-            Verdict::Unknown if runs_once => (Cause::NoAnswer, String::new()),
-            Verdict::Unknown if is_last => {
+            Verdict::Unknown | Verdict::Unclear if runs_once => {
+                (Cause::NoAnswer, "it is in doubt, and may have run: ".into())
+            }
+            Verdict::Unknown | Verdict::Unclear if is_last => {
                 (Cause::NoAnswer, format!("after {attempts} attempts, "))
             }
             Verdict::Failed if is_last => {
@@ -133,16 +138,16 @@ impl Retries {
         let expires = entry.stored.expires();
         let until = expires.min(now + wait.max(attempt.least_wait));
         let since = earlier.map_or(now, |it| it.stall.since);
-        let stall = Stall { since, next_attempt: until, ..describe(entry, &attempt) };
+        let stall = Stall { since, next_attempt: until, ..describe(entry, queue, &attempt) };
         if in_a_row + 1 == STUCK_AFTER {
             let cause = without_quotation(&stall.cause);
             tracing::warn!(%queue, id = %stall.id, cause, remedy = stall.remedy, "the queue is stuck");
         }
         let ending = (until == expires).then(|| {
-            let is_unseen =
-                matches!(how, Return::Unseen | Return::TurnedAway) && entry.deliveries == 1;
-            let cause =
-                if is_unseen || !message.is_call() { Cause::Expired } else { Cause::NoAnswer };
+            let never_ran = matches!(how, Return::Unseen | Return::TurnedAway)
+                && entry.deliveries == 1
+                && !entry.stored.was_handed_over;
+            let cause = if never_ran { Cause::Expired } else { Cause::NoAnswer };
             let detail =
                 format!("its lifetime ended; at the last attempt, {}", attempt.judgement.cause);
             Ending { reason: Reason::new(cause, detail), answer: attempt.answer }
@@ -168,7 +173,7 @@ fn return_after_outage(reach: Reach) -> Return {
     }
 }
 
-fn describe(entry: &Entry, Attempt { judgement, answer, .. }: &Attempt) -> Stall {
+fn describe(entry: &Entry, queue: &Name, Attempt { judgement, answer, .. }: &Attempt) -> Stall {
     let message = &entry.stored.message;
     let mut cause = Reason::new(Cause::Rejected, &judgement.cause).detail;
     let is_quotable = message.header.seal.is_none();
@@ -185,16 +190,19 @@ fn describe(entry: &Entry, Attempt { judgement, answer, .. }: &Attempt) -> Stall
         cause,
         status: judgement.status,
         answer: answer.filter(|answer| !answer.is_empty()),
-        remedy: remedy(message.id, judgement.verdict),
+        remedy: remedy(message.id, queue, judgement),
         since: Timestamp::default(),
         next_attempt: Timestamp::default(),
         messages: 1,
     }
 }
 
-fn remedy(id: MessageId, verdict: Verdict) -> String {
+fn remedy(id: MessageId, queue: &Name, judgement: &Judgement) -> String {
     let set_aside = format!("run `waystation messages set-aside {id}`");
-    match verdict {
+    match judgement.verdict {
+        Verdict::Away if judgement.outage.is_some() => format!(
+            "mend the service, or if it is well, have one message pushed with `waystation resume queue {queue}`"
+        ),
         Verdict::Away => format!("mend the service, or if only this message fails, {set_aside}"),
         _ => set_aside,
     }

@@ -21,7 +21,9 @@ use crate::engine::delivery::Delivery;
 use crate::engine::event::{MessageEvent, Removal, Step};
 use crate::engine::exchange::Exchanges;
 use crate::engine::intake::Intake;
+use crate::engine::intake::WaitingCallers;
 use crate::engine::queue::Broker;
+use crate::engine::queue::PushNotes;
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::sequence::{Inbound, Outbound};
 use crate::engine::transfer::Transport;
@@ -45,11 +47,13 @@ pub struct Incident {
     pub cause: String,
 }
 
-/// What a core shares with the connections, in memory. It changes them only after a commit.
+/// What a core shares with the connections, in memory. It outlasts a commit that fails.
 #[derive(Default)]
 pub struct Live {
     pub channels: Arc<Channels>,
     pub recorders: Recorders,
+    pub push_notes: Arc<PushNotes>,
+    pub callers: Arc<WaitingCallers>,
 }
 
 /// The counts of messages since the start.

@@ -8,11 +8,12 @@ use futures_util::FutureExt;
 use super::network::{EDGES, Network};
 use super::process::Waiting;
 use super::service::Service;
+use super::workers::Workers;
 use crate::engine::access::{Caller, Proof};
 use crate::engine::call::{CallResult, ReturnPath};
 use crate::engine::condition::ConditionRequest;
 use crate::engine::intake::{Expecting, Submission};
-use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
+use crate::engine::queue::{ReceiveLimits, Return, Verdict};
 use crate::engine::repair::{Repair, Repairing};
 use crate::engine::{Core, Delivery, Settlement, WakeKey};
 use crate::model::{
@@ -25,7 +26,8 @@ use crate::soap::Version;
 pub const ATTEMPTS: u32 = 3;
 /// Within which a conditional message is to be processed.
 pub const WINDOW: Duration = Duration::from_secs(60);
-pub const PUSHED: [&str; 4] = ["pushed", "keyed", "overtaking", "both"];
+/// The service of the last one can take a repeat.
+pub const PUSHED: [&str; 5] = ["pushed", "keyed", "overtaking", "both", "repeating"];
 pub const KEYS: u64 = 3;
 const LEASE: Duration = Duration::from_secs(5);
 
@@ -35,6 +37,7 @@ pub fn edge_settings(other: &str) -> String {
     format!(
         "queues = {{ work = {{}}, leased = {{}}, calls = {{}}, copies = {{}}, pushed = {{ {pushed} }}, \
          keyed = {{ {pushed}, order = 'key' }}, overtaking = {{ {pushed}, on_stuck = 'overtake' }}, \
+         repeating = {{ {pushed}, on_ambiguous_timeout = 'retry' }}, \
          both = {{ {pushed}, order = 'key', on_stuck = 'overtake' }} }}\n\
          exchanges.fan = {{ type = 'fanout', bindings = [{{ to = 'copies' }}, {{ to = 'back@{other}' }}] }}\n\
          exchanges.back = {{ type = 'fanout', bindings = [{{ to = 'copies' }}, {{ to = 'copies@{other}' }}] }}\n"
@@ -72,7 +75,7 @@ pub struct History {
     pub sent: BTreeMap<u64, Sent>,
     /// By queue, in the order in which they were processed.
     pub processed: BTreeMap<Address, Vec<(u64, Timestamp)>>,
-    /// What the service meant by each answer to a message.
+    /// What the service meant by each answer to a message, whether or not its node heard of it.
     pub pushes: BTreeMap<u64, Vec<Verdict>>,
     /// The number in each call's reply, or `None` for a dead-letter notice.
     pub replies: BTreeMap<u64, Option<u64>>,
@@ -98,7 +101,7 @@ pub struct Applications {
     pub history: History,
     numbers: u64,
     held: Vec<Held>,
-    back_offs: BTreeMap<Address, Waiting<()>>,
+    workers: Workers,
     calls: BTreeMap<u64, Waiting<CallResult>>,
 }
 
@@ -302,36 +305,11 @@ impl Applications {
         }
     }
 
-    /// What a push worker does, unless it is backing off.
+    /// A worker may be interrupted after any of its steps.
     fn push(&mut self, network: &mut Network, queue: &Address, service: Service) {
-        if self.back_offs.get_mut(queue).is_some_and(|over| over.now_or_never().is_none()) {
-            return;
+        for _ in 0..network.rng.u8(1..8) {
+            self.workers.step(network, &mut self.history, queue, service);
         }
-        self.back_offs.remove(queue);
-        let (Address { name, node }, worker) = (queue.clone(), caller(&queue.node));
-        let taken = network
-            .node(&queue.node)
-            .run(move |core| take(core, &node, name.as_str(), 1, None).pop());
-        let Some((lease, delivery)) = taken.flatten() else { return };
-        let (number, held) = (number(delivery), lease.clone());
-        let judgement = service.react(number, &mut network.rng);
-        let meant = judgement.verdict;
-        if !meant.is_outage() {
-            self.history.seen.insert(number);
-        }
-        let attempt = Attempt { judgement, answer: None, least_wait: Duration::ZERO };
-        let reported =
-            network.node(&queue.node).run(move |core| core.report(&worker, &lease, attempt));
-        let Some(Ok(())) = reported else { return };
-        self.history.pushes.entry(number).or_default().push(meant);
-        if meant == Verdict::Taken {
-            self.note_processed(queue.clone(), number, network.now);
-        }
-        let key = WakeKey::Queue(held.queue.clone());
-        let over = network
-            .node(&queue.node)
-            .wait(key, move |core| (!core.queues().holds_its_worker(&held)).then_some(()));
-        self.back_offs.insert(queue.clone(), over);
     }
 
     /// An operator, at either end, tries one of the latest messages.

@@ -15,6 +15,7 @@ mod requests;
 mod resends;
 mod sequences;
 mod service;
+mod workers;
 
 use std::time::Duration;
 
@@ -141,6 +142,8 @@ fn removing_any_rule_breaks_a_promise() {
         (RemovedRule::FollowTheEarlierStream, "out of order"),
         (RemovedRule::WaitForTheFloor, "lost"),
         (RemovedRule::KeepUntilReleased, "lost"),
+        (RemovedRule::NoteBeforePushing, "twice unasked"),
+        (RemovedRule::ReserveBeforePushing, "twice unasked"),
     ];
     std::thread::scope(|scope| {
         for (rule, symptom) in symptoms {

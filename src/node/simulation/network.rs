@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::packets::{Envelopes, Packet};
-use super::process::{Process, Waiting};
+use super::process::{MemorySlate, Process, Waiting};
 use crate::engine::access::Rights;
 use crate::engine::forward::{Loss, Turn};
 use crate::ledger::Uptime;
@@ -28,6 +28,8 @@ pub enum RemovedRule {
     FollowTheEarlierStream,
     WaitForTheFloor,
     KeepUntilReleased,
+    NoteBeforePushing,
+    ReserveBeforePushing,
 }
 
 /// A sender and a receiver.
@@ -48,7 +50,7 @@ pub struct Network {
     pub envelopes: Envelopes,
     pub topology: Arc<Topology>,
     layout: Layout,
-    removed: Option<RemovedRule>,
+    pub removed: Option<RemovedRule>,
     ways: Vec<Way>,
     pub wire: Vec<Packet>,
     receipts: BTreeMap<Way, Receipt>,
@@ -162,6 +164,14 @@ impl Network {
     }
 
     pub fn start(&mut self, node: NodeName, storage: MemoryStorage) {
+        let slate = MemorySlate::blank(&mut self.rng);
+        self.start_with(node, storage, slate);
+    }
+
+    fn start_with(&mut self, node: NodeName, storage: MemoryStorage, slate: MemorySlate) {
+        if self.removed == Some(RemovedRule::ReserveBeforePushing) {
+            storage.disk().tables.remove("pushes");
+        }
         let rights = Rights { topology: self.topology.clone(), keys: None };
         let lies = self.removed == Some(RemovedRule::SyncBeforeAnswering);
         let synced = lies.then(|| storage.disk().clone());
@@ -173,7 +183,7 @@ impl Network {
         let boot =
             Uptime { boot: self.boots.to_string(), elapsed: self.now.since(Timestamp::default()) };
         let mut process =
-            Process::start(node.clone(), rights, storage, self.rng.fork(), wall, boot);
+            Process::start(node.clone(), rights, storage, slate, self.rng.fork(), wall, boot);
         process.synced = synced;
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
@@ -197,6 +207,13 @@ impl Network {
         self.start(node, storage);
     }
 
+    /// Unlike a power cut, this leaves what was written and not synced.
+    fn kill(&mut self, node: NodeName) {
+        let Process { storage, slate, .. } = self.nodes.remove(&node).unwrap();
+        self.restarts.push(self.now);
+        self.start_with(node, storage, slate);
+    }
+
     /// One thing that happens to the network, good or bad.
     pub fn step(&mut self) {
         let node = self.rng.choice(self.nodes.keys()).unwrap().clone();
@@ -215,7 +232,8 @@ impl Network {
                 let loss = Loss { cause: String::new(), retry_in: None };
                 self.node(&way.0).run(move |core| core.links().lose_link(&way.1, None, loss));
             }
-            (71..73, _) => self.cut_power(node),
+            (71, _) => self.cut_power(node),
+            (72, _) => self.kill(node),
             (73..75, _) if !EDGES.contains(&node.as_str()) => {
                 self.start(node, MemoryStorage::default())
             }

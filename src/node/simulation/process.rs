@@ -1,12 +1,16 @@
 //! One node's process: the writer's own rounds, with no thread and no clock.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 use crate::engine::access::Rights;
+use crate::engine::queue::{Note, PushNotes, Slate};
+use crate::engine::record::Live;
 use crate::engine::{Core, WakeKey};
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::ledger::{Clock, Ledger, Uptime};
@@ -18,6 +22,25 @@ use crate::node::rounds::{Moment, Rounds};
 /// A long poll. It fails if its process dies, or its round cannot be committed.
 pub type Waiting<T> = BoxFuture<'static, Result<Option<T>, Refusal>>;
 
+#[derive(Clone)]
+pub struct MemorySlate {
+    id: u64,
+    notes: Arc<Mutex<BTreeMap<usize, Note>>>,
+}
+
+impl MemorySlate {
+    pub fn blank(rng: &mut fastrand::Rng) -> Self {
+        Self { id: rng.u64(..), notes: Arc::default() }
+    }
+}
+
+impl Slate for MemorySlate {
+    fn write(&self, slot: usize, note: Note) -> Result<(), String> {
+        self.notes.lock().insert(slot, note);
+        Ok(())
+    }
+}
+
 pub struct Process {
     rounds: Option<Rounds>,
     node: Node,
@@ -27,6 +50,11 @@ pub struct Process {
     pub synced: Option<Disk>,
     /// It changes whenever the node forgets its leases.
     pub life: u64,
+    /// It tells this process from the node's others.
+    pub id: u64,
+    pub live: Arc<Live>,
+    /// What a kill would leave of its push workers' notes.
+    pub slate: MemorySlate,
     now: Timestamp,
     pub wall: Timestamp,
     rng: fastrand::Rng,
@@ -37,14 +65,17 @@ impl Process {
         me: NodeName,
         rights: Rights,
         storage: MemoryStorage,
+        slate: MemorySlate,
         mut rng: fastrand::Rng,
         wall: Timestamp,
         uptime: Uptime,
     ) -> Self {
         let clock = Clock::resume(&mut Ledger::open(Box::new(storage.clone())), wall, Some(uptime));
         let now = clock.start;
-        let core =
-            Core::load(me, rights, Arc::default(), Box::new(storage.clone()), rng.fork(), now);
+        let inherited = slate.notes.lock().values().copied().collect();
+        let notes = PushNotes::new(slate.id, inherited, Some(Box::new(slate.clone())));
+        let live = Arc::new(Live { push_notes: notes.into(), ..Live::default() });
+        let core = Core::load(me, rights, live.clone(), Box::new(storage.clone()), rng.fork(), now);
         let ((sender, commands), rounds) = (mpsc::channel(), Some(Rounds::new(core, clock)));
         Self {
             rounds,
@@ -53,6 +84,9 @@ impl Process {
             storage,
             synced: None,
             life: rng.u64(..),
+            id: rng.u64(..),
+            live,
+            slate,
             now,
             wall,
             rng,

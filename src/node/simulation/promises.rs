@@ -52,16 +52,28 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
             cancelled != Some(&true) || !history.seen.contains(number),
             "{number} was not cancelled in time"
         );
+        check_pushes(sent, history.pushes.get(number).map_or(&[], Vec::as_slice), causes)
+            .map_err(|broken| format!("{number} {broken}"))?;
+        promise!(
+            !causes.contains(&Cause::Expired) || !history.seen.contains(number),
+            "{number} is said never to have run, but it may have"
+        );
         let is_excused = cancelled.is_some() || causes.iter().any(|cause| may_end_as(sent, *cause));
         for queue in queues_of(sent) {
             let processed = history.processed.get(&queue).into_iter().flatten();
             let times = Vec::from_iter(processed.filter(|(it, _)| it == number).map(|(_, at)| *at));
-            promise!(times.len() < 2, "{queue} got {number} twice");
-            promise!(times.len() == 1 || is_excused, "{queue} lost {number}: {causes:?}");
-            let was_given_up =
-                cancelled.is_some() || causes.iter().any(|cause| *cause != Cause::Unconfirmed);
+            promise!(times.len() < 2 || may_repeat(sent), "{queue} got {number} twice");
+            promise!(!times.is_empty() || is_excused, "{queue} lost {number}: {causes:?}");
+            let is_in_doubt = |cause: &Cause| {
+                *cause == Cause::Unconfirmed
+                    || (*cause == Cause::NoAnswer && matches!(sent.kind, Kind::Pushed(_)))
+            };
+            let was_given_up = cancelled.is_some() || !causes.iter().all(is_in_doubt);
             promise!(
-                sent.kind == Kind::FannedOut || times.is_empty() || !was_given_up,
+                sent.kind == Kind::FannedOut
+                    || may_repeat(sent)
+                    || times.is_empty()
+                    || !was_given_up,
                 "{number} was processed, and is a dead letter too: {causes:?}"
             );
             if sent.kind == Kind::Conditional {
@@ -84,8 +96,6 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
                 "the call {number} got {reply:?}"
             );
         }
-        check_pushes(sent, history.pushes.get(number).map_or(&[], Vec::as_slice), causes)
-            .map_err(|broken| format!("{number} {broken}"))?;
     }
     Ok(())
 }
@@ -96,17 +106,26 @@ fn greatest_age(history: &History, sent: &Sent, at: Timestamp) -> Duration {
     at.since(sent.at) + Clock::UPTIME_ERROR * restarts as u32
 }
 
+/// No service runs a message twice unasked. Only its own word that it has failed asks for that.
 fn check_pushes(sent: &Sent, verdicts: &[Verdict], causes: &[Cause]) -> Result<(), String> {
-    let runs =
-        verdicts.iter().filter(|it| matches!(it, Verdict::Failed | Verdict::Unknown)).count();
-    promise!(runs <= ATTEMPTS as usize, "ran too often: {verdicts:?}");
-    let blocks = verdicts.iter().rev().take_while(|it| **it == Verdict::Blocked).count();
+    let runs = Vec::from_iter(verdicts.iter().copied().filter(|it| !it.is_outage()));
+    let before_the_last = runs.split_last().map_or(&[][..], |(_, earlier)| earlier);
+    promise!(
+        may_repeat(sent) || before_the_last.iter().all(|it| *it == Verdict::Failed),
+        "ran twice unasked: {verdicts:?}"
+    );
+    promise!(runs.len() <= ATTEMPTS as usize, "ran too often: {verdicts:?}");
+    let blocks = verdicts.iter().filter(|it| **it == Verdict::Blocked).count();
     let has_had_its_chance =
-        runs == ATTEMPTS as usize || (may_overtake(sent) && blocks > ATTEMPTS as usize);
-    let was_given_up = causes.contains(&Cause::AttemptsExhausted)
-        || (causes.contains(&Cause::NoAnswer) && !sent.is_short_lived);
+        runs.len() == ATTEMPTS as usize || (may_overtake(sent) && blocks > ATTEMPTS as usize);
+    // There a power cut costs an attempt, even if the service never got the message.
+    let was_given_up = causes.contains(&Cause::AttemptsExhausted) && !may_repeat(sent);
     promise!(has_had_its_chance || !was_given_up, "was given up too soon: {verdicts:?}");
     Ok(())
+}
+
+fn may_repeat(sent: &Sent) -> bool {
+    sent.kind == Kind::Pushed("repeating")
 }
 
 fn may_overtake(sent: &Sent) -> bool {
@@ -133,7 +152,7 @@ fn check_order(history: &History) -> Result<(), String> {
             }
             let earlier = latest.insert((&sent.origin, sent.priority, key), number);
             promise!(
-                sent.kind == Kind::Leased || earlier <= Some(number),
+                sent.kind == Kind::Leased || may_repeat(sent) || earlier <= Some(number),
                 "{queue} got {number} out of order"
             );
         }
@@ -182,7 +201,7 @@ pub fn check_nothing_is_left(network: &mut Network) -> Result<(), String> {
         // A place holder is one byte and its checksum.
         let early = rows("inbox_early").filter(|(_, row)| row.len() > 5).count();
         promise!(bodies.len() == rows("parts").count() + early, "{node} leaks bodies");
-        for index in ["queue_index", "queue_keys", "queue_key_entries", "queue_heads"] {
+        for index in ["queue_index", "queue_keys", "queue_key_entries", "queue_heads", "pushes"] {
             promise!(rows(index).count() == 0, "{node} leaks rows of {index}");
         }
     }

@@ -35,6 +35,7 @@ fn send(network: &mut Network, history: &mut History, number: u64, lifetime: Dur
         content: [0; 32],
         headers: Default::default(),
         place: 0,
+        without_credentials: None,
         also_under: None,
     };
     let (sender, submission) = (
@@ -168,6 +169,7 @@ fn content_under_an_id_that_is_known_to_be_fixed_is_a_retry_only_for_a_while() {
             content: [content; 32],
             headers: Default::default(),
             place: 0,
+            without_credentials: None,
             also_under: None,
         };
         let (sender, submission) =

@@ -1,6 +1,6 @@
 //! The service behind the pushed queues.
 
-use crate::engine::queue::{Judgement, Reach, Verdict};
+use crate::engine::queue::{Judgement, Verdict};
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -19,9 +19,9 @@ impl Service {
             (Self::Healthy, _) | (_, 12..) => plain(Verdict::Taken),
             (_, 0) => plain(Verdict::Refused),
             (_, 1..=3) => plain(Verdict::Failed),
-            (_, 4..=7) => plain(Verdict::Unknown),
-            (_, 8) => plain(Verdict::Blocked),
-            (_, 9) => Judgement { reach: Reach::MayHaveRun, ..plain(Verdict::Blocked) },
+            (_, 4..=6) => plain(Verdict::Unknown),
+            (_, 7) => plain(Verdict::Unclear),
+            (_, 8..=9) => plain(Verdict::Blocked),
             (_, 10) => plain(Verdict::Away),
             (_, 11) => Judgement::unreachable("it is down"),
         }

@@ -3,11 +3,14 @@
 //! time and says what came of it. What then becomes of the message is the engine's decision.
 
 mod queue;
+mod slate;
 mod target;
+mod word;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -17,7 +20,11 @@ use crate::model::Name;
 use crate::net::server::Tasks;
 use crate::topology::QueueSettings;
 
+pub use self::slate::open_notes;
 pub use self::target::{Hindrance, Push, PushReport, PushResult, Target};
+
+/// At a stop a push has this long beyond its `timeout`, for a probe and for storing its answer.
+const DRAIN_MARGIN: Duration = Duration::from_secs(15);
 
 /// The queues that a topology has pushed. Making it can fail, and carrying it out cannot.
 #[derive(Default)]
@@ -52,12 +59,12 @@ impl Pushers {
             old.tracker.close();
             let planned = plan.remove(&name);
             let owned = service.clone();
-            service.tasks.spawn(tasks.tracker.track_future(async move {
+            service.pushes.spawn(tasks.tracker.track_future(async move {
                 old.tracker.wait().await;
-                owned.own_session().end_pushes(name.clone()).await;
                 if let Some(PlannedQueue { rate_limit, targets }) = planned {
                     let queue = PushedQueue::new(owned, name, rate_limit, tasks.stopping);
                     join_all(targets.into_iter().map(|target| worker::work(&queue, target))).await;
+                    queue.session().end_pushes(queue.name.clone()).await;
                 }
             }));
         }
@@ -65,6 +72,17 @@ impl Pushers {
 }
 
 impl Service {
+    /// Waits, after a stop, for the pushes that are under way. Says whether they have all ended.
+    pub async fn drain_pushes(&self) -> bool {
+        let config = self.config();
+        let queues = config.settings.queues.values().filter(|queue| queue.deliver.is_some());
+        let callbacks =
+            config.settings.reply_urls.first().map(|_| QueueSettings::default().timeout);
+        let longest = queues.map(|queue| queue.timeout).chain(callbacks).max().unwrap_or_default();
+        self.pushes.tracker.close();
+        tokio::time::timeout(longest + DRAIN_MARGIN, self.pushes.tracker.wait()).await.is_ok()
+    }
+
     /// Ends every wait for a slot, for an operator who knows that a service is back. It ends no
     /// back-off, since only the core can put a message back before its worker takes the next.
     pub fn hurry_pushes(&self) {

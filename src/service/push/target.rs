@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 
 use super::queue::PushedQueue;
 use crate::engine::Delivery;
-use crate::engine::queue::Judgement;
+use crate::engine::queue::{Caution, Judgement, Notepad, Turn, Veto};
 use crate::model::{Answer, Draft, Lease, Message, Refusal, ReplyKind};
 use crate::net::body::Reader;
 use crate::service::{Rest, Session};
@@ -18,7 +18,8 @@ pub trait Target: Send {
         Ok(())
     }
 
-    /// Makes one attempt. It neither settles the message nor tries again.
+    /// Makes one attempt. It neither settles the message nor tries again, and it must call
+    /// [`Push::begin`] before the service can get any of the message.
     fn deliver<'a>(&'a mut self, push: Push<'a>) -> BoxFuture<'a, PushResult>;
 }
 
@@ -56,10 +57,32 @@ pub enum Hindrance {
 pub struct Push<'a> {
     pub lease: &'a Lease,
     pub delivery: &'a Delivery,
+    pub caution: &'a Caution,
     pub(super) queue: &'a PushedQueue,
+    pub(super) notepad: &'a Notepad,
+    pub(super) turn: Turn,
 }
 
 impl Push<'_> {
+    /// Notes that the service may get the message from now on, so that it is never run twice.
+    pub fn begin(&self) -> Result<(), Hindrance> {
+        self.notepad.begin(self.turn).map_err(|veto| match veto {
+            Veto::TakenBack => Hindrance::Store,
+            Veto::Unwritten(cause) => Hindrance::Unreachable(cause),
+        })
+    }
+
+    /// The service has dealt with the message just after it gave this answer to a probe.
+    pub fn note_usual_answer(&self, answer: String) {
+        let queue = self.queue.name.clone();
+        drop(
+            self.queue
+                .service
+                .node
+                .run(move |core| core.queues().note_usual_answer(&queue, answer)),
+        );
+    }
+
     pub fn session(&self) -> Session {
         self.queue.session()
     }

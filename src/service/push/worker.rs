@@ -4,26 +4,20 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::queue::PushedQueue;
 use super::target::{Hindrance, Push, PushReport, Target};
-use crate::engine::queue::{Attempt, Judgement, Return, Verdict};
+use super::word::{UNSEEN, Word, insist};
+use crate::engine::queue::{Attempt, Judgement, Notepad, Reach, Run, Verdict};
 use crate::engine::{Delivery, Settlement};
-use crate::model::{Cause, Lease, Reason, Role, without_quotation};
+use crate::model::{Cause, Lease, without_quotation};
 use crate::service::Session;
 
 /// A quick service would spend its time waiting for commits, so a worker takes several messages at
 /// once. It gives back those that it has not reached in this time, to keep to priorities and pauses.
 const RUN: Duration = Duration::from_millis(10);
-const MAX_RUN_MESSAGES: usize = 64;
-const UNSEEN: Settlement = Settlement::Release(Return::Unseen);
-
-/// What a worker tells the core of one message.
-enum Word {
-    Settled(Settlement),
-    Attempted(Attempt),
-}
 
 struct Worker<'a> {
     queue: &'a PushedQueue,
@@ -32,59 +26,91 @@ struct Worker<'a> {
     outages: u32,
 }
 
+/// How a run has ended.
+struct RunEnd {
+    /// How many messages the next run should have.
+    wanted: usize,
+    last_word: Option<LastWord>,
+}
+
+/// The word on a message that the notes leave open. The core must store it before the next push.
+struct LastWord {
+    lease: Lease,
+    word: Word,
+    end_of_life: Instant,
+}
+
 /// Pushes the queue's messages to the target until the queue's workers are stopped.
 pub async fn work(queue: &PushedQueue, target: Box<dyn Target>) {
+    let notepad = queue.service.live.push_notes.notepad();
     let mut worker = Worker { queue, target, outages: 0 };
-    let mut wanted = 1;
+    let mut end = RunEnd { wanted: 1, last_word: None };
     loop {
         let session = queue.session();
-        let taken = queue.stopping.run_until_cancelled(session.receive_next(&queue.name, wanted));
-        let Some(run) = taken.await else { return };
-        wanted = worker.push_run(&session, run.into()).await.clamp(1, MAX_RUN_MESSAGES);
+        let told = end.last_word.map(|it| insist(queue, it.lease, it.word, it.end_of_life));
+        let reserved = session.reserve_run(&queue.name, end.wanted.max(1));
+        // The two share a commit if a message is waiting.
+        let (_, run) = tokio::join!(
+            biased;
+            OptionFuture::from(told),
+            queue.stopping.run_until_cancelled(reserved)
+        );
+        let Some(run) = run else { return };
+        end = worker.push_run(&session, &notepad, run).await;
     }
 }
 
 impl Worker<'_> {
-    /// Says how many messages the next run should have.
-    async fn push_run(&mut self, session: &Session, mut run: VecDeque<(Lease, Delivery)>) -> usize {
+    async fn push_run(&mut self, session: &Session, notepad: &Notepad, mut run: Run) -> RunEnd {
         let end = Instant::now() + RUN;
+        let mut rest = VecDeque::from(std::mem::take(&mut run.messages));
         let mut settled = 0;
-        while let Some((lease, delivery)) = run.pop_front() {
+        while let Some((lease, delivery)) = rest.pop_front() {
+            let turn = run.turn_of(&lease);
+            let end_of_life = Instant::now() + delivery.life_left();
             let word = {
-                let push = Push { lease: &lease, delivery: &delivery, queue: self.queue };
+                let caution = &run.caution;
+                let queue = self.queue;
+                let push =
+                    Push { lease: &lease, delivery: &delivery, caution, queue, notepad, turn };
                 let mut attempt = pin!(self.attempt(push));
                 match tokio::time::timeout_at(end, &mut attempt).await {
                     Ok(word) => word,
                     Err(_) => {
-                        give_back(session, &mut run);
+                        give_back(session, &mut rest);
                         attempt.await
                     }
                 }
             };
-            // Nothing overtakes a message that goes back, and a crash repeats at most one call.
-            let ends_run =
-                matches!(word, Word::Attempted(_) | Word::Settled(Settlement::Release(_)))
-                    || matches!(delivery.message.header.role, Role::Request { .. })
-                    || Instant::now() >= end;
-            match ends_run {
-                true => give_back(session, &mut run),
-                false => settled += 1,
+            let is_open = notepad.is_under_way(turn);
+            // Nothing overtakes a message that goes back, and a kill leaves at most one in doubt.
+            if is_open || word.may_return() || Instant::now() >= end {
+                give_back(session, &mut rest);
+            } else {
+                settled += 1;
             }
-            match word {
-                // Not awaited: the next run is taken in the same commit, and never before it.
-                Word::Settled(settlement) => drop(session.settle(vec![lease], settlement)),
-                Word::Attempted(attempt) => {
-                    settled = 0;
-                    let back_off = session.report(lease, attempt);
-                    self.queue.stopping.run_until_cancelled(back_off).await;
-                }
+            if is_open {
+                return RunEnd {
+                    wanted: 1,
+                    last_word: Some(LastWord { lease, word, end_of_life }),
+                };
             }
+            if word.may_return() {
+                settled = 0;
+            }
+            // If this is lost, the notes tell the core the same.
+            drop(word.tell(session, lease));
         }
-        if Instant::now() < end { 2 * settled } else { settled }
+        RunEnd { wanted: if Instant::now() < end { 2 * settled } else { settled }, last_word: None }
     }
 
     async fn attempt(&mut self, push: Push<'_>) -> Word {
-        let Push { delivery, queue, .. } = push;
+        let Push { delivery, queue, caution, notepad, turn, .. } = push;
+        if let Some(least_wait) = caution.rest {
+            let cause =
+                "the last messages are all in doubt, so the queue rests before it risks another";
+            return Word::Attempted(Attempt { least_wait, ..Judgement::unreachable(cause).into() });
+        }
         let screened = self.target.screen(&delivery.message);
         if screened.is_ok() && !may_start(push).await {
             return Word::Settled(UNSEEN);
@@ -98,21 +124,29 @@ impl Worker<'_> {
             Ok(report) => report,
             Err(Hindrance::Unreachable(cause)) => Judgement::unreachable(cause).into(),
             Err(Hindrance::Needless) => return Word::Settled(Settlement::Acknowledge),
-            Err(Hindrance::Unfit(cause)) => return reject(Cause::Rejected, cause),
+            Err(Hindrance::Unfit(cause)) => return Word::rejecting(Cause::Rejected, cause),
             Err(Hindrance::Store) => return Word::Settled(UNSEEN),
         };
+        let reply = judgement.verdict.reply_kind().and(reply).transpose();
+        match (judgement.verdict, judgement.reach, &reply) {
+            (Verdict::Taken, _, Ok(None)) => notepad.note_taken(turn),
+            (_, Reach::Unseen | Reach::TurnedAway, _) => notepad.note_unrun(turn),
+            _ => {}
+        }
         self.log(delivery, &judgement, began.elapsed());
-        match judgement.verdict.reply_kind().and(reply) {
-            Some(Ok(reply)) => Word::Settled(Settlement::Reply(reply.into())),
-            Some(Err(refusal)) => {
+        match (judgement.verdict, reply) {
+            (_, Err(refusal)) => {
                 queue.service.audit.record("reply-refused", delivery.message.id, &refusal);
-                reject(Cause::NoAnswer, format!("the service's answer was refused: {refusal}"))
+                let cause = format!("the service's answer was refused: {refusal}");
+                Word::rejecting(Cause::NoAnswer, cause)
             }
-            None if judgement.verdict == Verdict::Taken => Word::Settled(Settlement::Acknowledge),
-            None => Word::Attempted(Attempt {
+            (Verdict::Taken, Ok(None)) => Word::Settled(Settlement::Acknowledge),
+            (Verdict::Taken, Ok(Some(reply))) => Word::Settled(Settlement::Reply(reply.into())),
+            (_, Ok(reply)) => Word::Attempted(Attempt {
                 judgement,
                 answer,
                 least_wait: queue.time_to_next_slot(),
+                reply: reply.map(Box::new),
             }),
         }
     }
@@ -137,12 +171,9 @@ impl Worker<'_> {
 
 /// Waits for the push's turn, and says whether it may still be made then.
 async fn may_start(Push { delivery, queue, .. }: Push<'_>) -> bool {
-    queue.wait_for_slot(Instant::now() + delivery.life_left()).await
+    !queue.stopping.is_cancelled()
+        && queue.wait_for_slot(Instant::now() + delivery.life_left()).await
         && queue.service.config().rights.check_unrevoked(queue.session().address()).is_ok()
-}
-
-fn reject(cause: Cause, detail: String) -> Word {
-    Word::Settled(Settlement::Reject(Reason::new(cause, detail)))
 }
 
 fn give_back(session: &Session, run: &mut VecDeque<(Lease, Delivery)>) {

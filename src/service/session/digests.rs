@@ -2,10 +2,51 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::engine::intake::{HeaderDigests, short_digest};
+use crate::engine::intake::{HeaderDigests, IdKind, JoinableCall, OwnId, short_digest};
 use crate::model::{AUTHORIZATION, Draft, Extent, HeaderKind};
 use crate::soap::digest::ContentDigest;
 use crate::topology::PassedHeaders;
+
+/// An id that a sender has given, before the content under it is known.
+#[derive(Clone)]
+pub struct GivenId {
+    pub(super) text: String,
+    kind: IdKind,
+    /// The digest of all the messages of a request that holds several under one id. Another
+    /// request under that id is then new in each of its messages.
+    request: Option<[u8; 32]>,
+    place: usize,
+}
+
+impl GivenId {
+    pub(super) fn new(text: String, kind: IdKind) -> Self {
+        Self { text, kind, request: None, place: 0 }
+    }
+
+    pub fn of_request(message_id: String, digest: [u8; 32]) -> Self {
+        Self { request: Some(digest), ..Self::new(message_id, IdKind::MessageId) }
+    }
+
+    /// Gives the id of the request's message at this place.
+    pub fn at(self, place: usize) -> Self {
+        Self { place, ..self }
+    }
+}
+
+/// The client of a message that came on a connection of its own.
+pub struct Client {
+    /// Its network address, with those that proxies report for it.
+    pub machine: String,
+    pub call: Option<Joinable>,
+}
+
+/// A call whose client would try again if it got no reply, and cannot fetch a late one.
+pub struct Joinable {
+    /// All that the request says beside the message: its options, credentials and cookies.
+    pub terms: String,
+    /// The number of its [`WaitingCaller`](crate::engine::intake::WaitingCaller).
+    pub caller: u64,
+}
 
 pub struct Digests {
     /// It still needs the rest of a large body.
@@ -34,7 +75,10 @@ impl Digests {
                 HeaderKind::Try => {}
                 // Whoever lists a header says that it matters, whatever its values look like.
                 HeaderKind::Question | HeaderKind::Unclear if rule.listed_as(name).is_some() => {
-                    content.add(line)
+                    match PassedHeaders::is_a_credential(name) {
+                        true => content.add_credential(line),
+                        false => content.add(line),
+                    }
                 }
                 HeaderKind::Question => question.extend([&line, "\n"]),
                 HeaderKind::Session | HeaderKind::Unclear => caller.extend([&line, "\n"]),
@@ -45,9 +89,32 @@ impl Digests {
             headers: HeaderDigests { question: digest(&question), caller: digest(&caller) },
         }
     }
+
+    pub fn into_own_id(self, given: GivenId, also_under: Option<String>) -> OwnId {
+        let content = self.content.finish();
+        let without_credentials = (given.kind == IdKind::IdempotencyKey)
+            .then(|| short_digest(Sha256::new_with_prefix(content.without_credentials)));
+        OwnId {
+            text: given.text,
+            kind: given.kind,
+            content: given.request.unwrap_or(content.whole),
+            without_credentials,
+            headers: self.headers,
+            place: given.place,
+            also_under,
+        }
+    }
+
+    pub fn into_joinable(self, call: Joinable) -> JoinableCall {
+        let digest = Sha256::new_with_prefix(self.content.finish().whole)
+            .chain_update(self.headers.question.to_le_bytes())
+            .chain_update(self.headers.caller.to_le_bytes())
+            .chain_update(call.terms);
+        JoinableCall { digest: digest.finalize().into(), caller: call.caller }
+    }
 }
 
 /// Most messages have no such headers, and 0 takes one byte in the store.
-fn digest(lines: &str) -> u64 {
+pub fn digest(lines: &str) -> u64 {
     if lines.is_empty() { 0 } else { short_digest(Sha256::new_with_prefix(lines)) }
 }

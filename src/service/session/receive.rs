@@ -6,8 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use futures_util::future::OptionFuture;
 
 use super::Session;
-use crate::engine::queue::{Attempt, ReceiveLimits, Return};
-use crate::engine::{Delivery, Settlement, WakeKey};
+use crate::engine::access::Caller;
+use crate::engine::queue::{Attempt, ReceiveLimits, Return, Run};
+use crate::engine::{Core, Delivery, Settlement, WakeKey};
 use crate::model::{
     Cause, Lease, MAX_DURATION, Message, Name, Reason, Refusal, Timestamp, Watched,
 };
@@ -69,23 +70,46 @@ impl Session {
         }
     }
 
-    /// Leases messages to a push worker. The leases never lapse, and it waits as long as it takes.
+    /// Reserves messages for a push worker. It waits as long as that takes.
+    pub async fn reserve_run(&self, queue: &Name, messages: usize) -> Run {
+        let reserve = move |core: &mut Core, caller: &Caller, queue: &Name| {
+            core.queues().reserve(caller, queue, messages, PUSHED_BYTES).ok().flatten()
+        };
+        self.next_opened(queue, reserve, |run| &mut run.messages).await
+    }
+
+    /// Leases messages to a task of the node's own, whose work can be repeated without harm. The
+    /// leases never lapse, and it waits as long as it takes.
     pub async fn receive_next(&self, queue: &Name, messages: usize) -> Leased {
         let limits = ReceiveLimits { messages, bytes: PUSHED_BYTES, lease: None };
+        let take = move |core: &mut Core, caller: &Caller, queue: &Name| {
+            let taken = core.queues().take(caller, queue, limits, Duration::ZERO);
+            taken.ok().filter(|taken| !taken.is_empty())
+        };
+        self.next_opened(queue, take, |taken| taken).await
+    }
+
+    /// Takes until some of the messages can be opened. At a stop it never ends.
+    async fn next_opened<T: Send + 'static>(
+        &self,
+        queue: &Name,
+        take: impl Fn(&mut Core, &Caller, &Name) -> Option<T> + Copy + Send + 'static,
+        messages_of: fn(&mut T) -> &mut Leased,
+    ) -> T {
         while !self.service.tasks.stopping.is_cancelled() {
             let name = queue.clone();
             // Its queue is missing only until a reload has reached the core, or has ended the worker.
             let taken =
                 self.wait(WakeKey::Messages(queue.clone()), MAX_DURATION, move |core, caller| {
-                    Ok(core
-                        .queues()
-                        .take(caller, &name, limits, Duration::ZERO)
-                        .ok()
-                        .filter(|taken| !taken.is_empty()))
+                    Ok(take(core, caller, &name))
                 });
-            match self.open_all(taken.await.ok().flatten().unwrap_or_default()).await {
+            let Ok(Some(mut taken)) = taken.await else { continue };
+            match self.open_all(std::mem::take(messages_of(&mut taken))).await {
                 Ok(opened) if opened.is_empty() => {}
-                Ok(opened) => return opened,
+                Ok(opened) => {
+                    *messages_of(&mut taken) = opened;
+                    return taken;
+                }
                 Err(refusal) => {
                     let trouble = format!(
                         "the messages in `{queue}` wait, since they cannot be opened: {refusal}"
@@ -173,15 +197,13 @@ impl Session {
         self.run(move |core, caller| core.settle(caller, leases, &settlement))
     }
 
-    /// Tells the core of a push that did not deliver. The future resolves once the worker may go on.
-    pub fn report(&self, lease: Lease, attempt: Attempt) -> impl Future<Output = ()> + use<> {
-        let held = lease.clone();
-        let key = WakeKey::Queue(lease.queue.clone());
-        drop(self.run(move |core, caller| core.report(caller, &lease, attempt)));
-        let over = self.service.node.wait(key, MAX_DURATION, move |core| {
-            (!core.queues().holds_its_worker(&held)).then_some(())
-        });
-        async { drop(over.await) }
+    /// Tells the core of a push that did not deliver, even if the future is dropped.
+    pub fn report(
+        &self,
+        lease: Lease,
+        attempt: Attempt,
+    ) -> impl Future<Output = Result<(), Refusal>> + use<> {
+        self.run(move |core, caller| core.report(caller, &lease, attempt))
     }
 
     pub async fn is_paused(&self, queue: Name) -> Result<bool, Refusal> {
@@ -190,7 +212,7 @@ impl Session {
 
     /// Takes back what a queue's workers held, once they have stopped.
     pub async fn end_pushes(&self, queue: Name) {
-        drop(self.service.node.run(move |core| core.queues().end_pushes(&queue)).await);
+        drop(self.service.node.run(move |core| core.end_pushes(&queue)).await);
     }
 
     /// These copies are in the application's hands. It is noted even if the future is dropped.

@@ -8,12 +8,12 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
 use super::bulk::Rest;
-use super::digests::Digests;
+use super::digests::{Client, Digests, GivenId, digest};
 use crate::engine::access::Caller;
 use crate::engine::archive::Labels;
 use crate::engine::call::Destination;
 use crate::engine::condition::ConditionRequest;
-use crate::engine::intake::{Expecting, IdKind, OwnId, Submission};
+use crate::engine::intake::{ClientTrace, Expecting, IdKind, OwnId, Submission};
 use crate::engine::{Admission, Core};
 use crate::model::{
     Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Payload, Refusal,
@@ -48,32 +48,6 @@ pub(super) struct BodyInFlight {
     upload: Option<OwnedSemaphorePermit>,
 }
 
-/// An id that a sender has given, before the content under it is known.
-#[derive(Clone)]
-pub struct GivenId {
-    text: String,
-    kind: IdKind,
-    /// The digest of all the messages of a request that holds several under one id. Another
-    /// request under that id is then new in each of its messages.
-    request: Option<[u8; 32]>,
-    place: usize,
-}
-
-impl GivenId {
-    fn new(text: String, kind: IdKind) -> Self {
-        Self { text, kind, request: None, place: 0 }
-    }
-
-    pub fn of_request(message_id: String, digest: [u8; 32]) -> Self {
-        Self { request: Some(digest), ..Self::new(message_id, IdKind::MessageId) }
-    }
-
-    /// Gives the id of the request's message at this place.
-    pub fn at(self, place: usize) -> Self {
-        Self { place, ..self }
-    }
-}
-
 pub struct NewMessage {
     pub to: Address,
     pub envelope: Inspected,
@@ -86,6 +60,7 @@ pub struct NewMessage {
     pub http_headers: Vec<(String, String)>,
     /// Credentials that the node has not used. They tell two callers of one identity apart.
     pub foreign_login: Option<String>,
+    pub client: Option<Client>,
     /// Makes it a request.
     pub expecting: Option<Expecting>,
     /// A condition given in full, in place of one that the options name.
@@ -102,6 +77,7 @@ impl NewMessage {
             enclosing_id: None,
             http_headers: Vec::new(),
             foreign_login: None,
+            client: None,
             expecting: None,
             condition: None,
         }
@@ -263,7 +239,9 @@ impl Session {
         let own_id = message.own_id();
         let foreign_login = message.foreign_login.clone();
         let message_id = message.idempotency_key.as_ref().and_then(|_| message.message_id());
-        let NewMessage { to, envelope, options, http_headers, expecting, condition, .. } = message;
+        let NewMessage {
+            to, envelope, options, http_headers, expecting, condition, client, ..
+        } = message;
         let extent = envelope.extent();
         let Inspected { payload, mut source, .. } = envelope;
         let header =
@@ -276,8 +254,10 @@ impl Session {
 
         let config = self.service.config();
         let rule = config.rights.topology.passed_headers(&draft.header.to);
-        let mut digests =
-            own_id.as_ref().map(|_| Box::new(Digests::begin(&draft, extent, rule, foreign_login)));
+        let machine = client.as_ref().map(|client| digest(&client.machine));
+        let joinable = client.and_then(|client| client.call);
+        let mut digests = (own_id.is_some() || joinable.is_some())
+            .then(|| Box::new(Digests::begin(&draft, extent, rule, foreign_login)));
         let mut submission = Submission {
             labels: config
                 .settings
@@ -294,14 +274,15 @@ impl Session {
             room_until: None,
         };
         self.protect(&mut submission, options.algorithm, rest).await?;
-        submission.own_id = own_id.zip(digests).map(|(given, digests)| OwnId {
-            text: given.text,
-            kind: given.kind,
-            headers: digests.headers,
-            content: given.request.unwrap_or_else(|| digests.content.finish()),
-            place: given.place,
-            also_under: message_id.map(|given| given.text),
-        });
+        let mut call = None;
+        match (digests, own_id, joinable) {
+            (Some(digests), Some(given), _) => {
+                submission.own_id = Some(digests.into_own_id(given, message_id.map(|it| it.text)))
+            }
+            (Some(digests), None, Some(joinable)) => call = Some(digests.into_joinable(joinable)),
+            _ => {}
+        }
+        submission.client = machine.map(|machine| ClientTrace { machine, call });
         Ok((submission, source))
     }
 }

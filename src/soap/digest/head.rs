@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
-use sha2::Digest;
-
-use super::{Fields, Numbering};
+use super::{BothWays, Finished, Numbering};
 use crate::model::Payload;
 use crate::soap::inspect::{EnvelopeText, version_of};
 use crate::soap::security::{DSIG, WSSE, WSU};
 use crate::soap::xml::{Element, Node, Reader, Start};
 
 pub struct Head {
-    pub digest: [u8; 32],
+    pub digest: Finished,
     /// Where the envelope starts in the message.
     pub start: usize,
     /// The envelope's bytes after the head.
@@ -34,7 +32,7 @@ impl Head {
         digester.start(&child, Place::Elsewhere);
         let bytes = decoded.encode(&decoded.text[..reader.offset()]);
         payload.body[span.clone()].starts_with(&bytes).then(|| Self {
-            digest: digester.fields.0.finalize().into(),
+            digest: digester.fields.finish(),
             start: span.start,
             rest: span.start + bytes.len()..span.end,
         })
@@ -49,11 +47,18 @@ enum Place {
 
 #[derive(Default)]
 struct Digester {
-    fields: Fields,
+    fields: BothWays,
     ids: Numbering,
 }
 
 impl Digester {
+    fn add(&mut self, place: Place, field: impl AsRef<[u8]>) {
+        match place {
+            Place::InSecurity => self.fields.whole.add(field),
+            Place::Elsewhere => self.fields.add(field),
+        }
+    }
+
     fn element(&mut self, element: &Element, outer: Place) {
         let is_security = element.is(WSSE, "Security") || element.is(DSIG, "Signature");
         let place = if is_security { Place::InSecurity } else { outer };
@@ -62,18 +67,18 @@ impl Digester {
             for node in &element.nodes {
                 match node {
                     Node::Element(child) => self.element(child, place),
-                    Node::Text(text) => self.fields.add(format!("text {text}")),
-                    Node::Instruction(text) => self.fields.add(format!("instruction {text}")),
+                    Node::Text(text) => self.add(place, format!("text {text}")),
+                    Node::Instruction(text) => self.add(place, format!("instruction {text}")),
                 }
             }
         }
-        self.fields.add("end");
+        self.add(place, "end");
     }
 
     fn start(&mut self, start: &Start, place: Place) {
-        self.fields.add(format!("start {}:{}", start.prefix, start.name));
+        self.add(place, format!("start {}:{}", start.prefix, start.name));
         for (prefix, namespace) in &start.declarations {
-            self.fields.add(format!("xmlns {prefix}={namespace}"));
+            self.add(place, format!("xmlns {prefix}={namespace}"));
         }
         for attribute in &start.attributes {
             let id = match (&*attribute.namespace, attribute.name, place) {
@@ -83,10 +88,11 @@ impl Digester {
             };
             let prefix = attribute.prefix;
             let name = attribute.name;
-            self.fields.add(match id {
+            let field = match id {
                 Some(id) => format!("id {prefix}:{name}={}", self.ids.number(id)),
                 None => format!("attribute {prefix}:{name}={}", attribute.value),
-            });
+            };
+            self.add(place, field);
         }
     }
 }

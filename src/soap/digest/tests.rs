@@ -43,7 +43,7 @@ fn payload((media, body): &Template, from: &str, to: &str) -> Payload {
 }
 
 fn digest(payload: &Payload) -> [u8; 32] {
-    ContentDigest::begin(payload, Extent::Whole).finish()
+    ContentDigest::begin(payload, Extent::Whole).finish().whole
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn it_does_not_matter_in_which_pieces_a_body_comes() {
             let start = whole.clone().with_body(whole.body.slice(..cut));
             let mut streamed = ContentDigest::begin(&start, Extent::Part);
             whole.body[cut..].chunks(piece).for_each(|piece| streamed.update(piece));
-            assert_eq!(streamed.finish(), digest(&whole), "{cut}");
+            assert_eq!(streamed.finish().whole, digest(&whole), "{cut}");
         }
     }
 }

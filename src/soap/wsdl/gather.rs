@@ -11,12 +11,11 @@ use crate::model::{Invalid, Payload};
 use crate::soap::addressing::Addressing;
 use crate::soap::charset;
 use crate::soap::media::Media;
+use crate::soap::secrets::without_keys_of;
 use crate::soap::xml::Element;
 
 const MAX_DOCUMENTS: usize = 500;
 const MAX_BYTES: usize = 32 << 20;
-/// A shorter value in a query, such as a version or a tenant, is taken for a part of the address.
-const MIN_KEY_BYTES: usize = 8;
 const SOAP_BINDINGS: [&str; 2] =
     ["http://schemas.xmlsoap.org/wsdl/soap/", "http://schemas.xmlsoap.org/wsdl/soap12/"];
 
@@ -149,14 +148,7 @@ impl Gatherer {
     /// A service may repeat the URL that it was asked at, whose query can hold its key.
     fn published(&self, text: &str) -> Piece {
         let query = self.deliver.as_ref().and_then(Url::query).unwrap_or("");
-        let mut text = text.to_owned();
-        for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
-            let decoded = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
-            for key in [value, &decoded].into_iter().filter(|key| key.len() >= MIN_KEY_BYTES) {
-                text = text.replace(&format!("{name}={key}"), &format!("{name}=hidden"));
-            }
-        }
-        Piece::Text(text)
+        Piece::Text(without_keys_of(query, text))
     }
 
     pub fn finish(self) -> Description {

@@ -35,7 +35,7 @@ impl Remains {
             .filter(|format| *format > 0)
             .unwrap_or(if stamp.is_some() { FORMAT } else { 1 });
         registry::check_format(format)?;
-        let upgrade = if format == FORMAT {
+        let upgrade = if format > 1 {
             UpgradeProgress::read(&mut database).ok().flatten()
         } else {
             Some(UpgradeProgress::default())

@@ -1,5 +1,6 @@
 //! Decides where a call's answer goes, and waits for it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,11 @@ use super::{naming, stored};
 use crate::edge::http::HttpEdge;
 use crate::engine::call::{Callback, Destination, ReturnPath};
 use crate::engine::callback_queue;
-use crate::engine::intake::Accepted;
+use crate::engine::intake::{Accepted, WaitingCaller};
 use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, MessageId, Refusal, ReplyKind, without_quotation};
-use crate::net;
 use crate::net::server::{Response, respond_with};
+use crate::net::{self, Socket};
 use crate::service::{CallEnd, Reply, Session};
 use crate::soap::addressing::{Endpoint, Return};
 use crate::soap::dialect::Dialect;
@@ -110,23 +111,43 @@ pub fn id_of(accepted: Accepted) -> Result<MessageId, Refusal> {
     Ok(id)
 }
 
+/// A caller that waits for its reply on its connection.
+pub struct Connected<'a> {
+    pub session: &'a Session,
+    pub socket: &'a Socket,
+    pub wait: Duration,
+    /// It is there if a retry may join the call once this caller has gone.
+    pub waiting: Option<WaitingCaller>,
+}
+
 pub async fn answer(
     edge: &Arc<HttpEdge>,
-    session: &Session,
+    Connected { session, socket, wait, mut waiting }: Connected<'_>,
     id: MessageId,
     to: &Address,
     path: &ReturnPath,
     dialect: &Dialect,
-    wait: Duration,
 ) -> Result<Response, Refusal> {
     let is_heard = |kind| *path.destination(kind) == Destination::Connection;
     if !is_heard(ReplyKind::Result) && !is_heard(ReplyKind::Fault) {
         return Ok(stored(id));
     }
-    let (problem, plain_status) = match session.await_reply(id, wait).await? {
+    let mut end = pin!(session.await_reply(id, wait));
+    let mut has_gone = false;
+    let end = tokio::select! {
+        biased;
+        end = &mut end => end,
+        // It may only have closed its sending half, so it still gets the reply.
+        () = socket.hung_up(), if waiting.is_some() => {
+            drop(waiting.take());
+            has_gone = true;
+            end.await
+        }
+    };
+    let (problem, plain_status) = match end? {
         CallEnd::Replied(reply) => {
-            // One that streams is needed for as long as that takes, and is left to expire.
-            if reply.rest.is_none() {
+            // One that streams, or that a retry may be waiting for, is left to expire.
+            if reply.rest.is_none() && !has_gone {
                 session.release_reply(id);
             }
             if reply.answer.payload.body.is_empty() && *dialect != Dialect::Http {

@@ -10,7 +10,8 @@ mod wsdl;
 
 use std::sync::Arc;
 
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName};
+use hyper::header::{self, ACCEPT, CONTENT_TYPE, COOKIE, FORWARDED, HeaderName};
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, StatusCode};
 
 use self::cookies::CookieScope;
@@ -19,12 +20,12 @@ use super::{HttpEdge, passing};
 use crate::edge::wsrm;
 use crate::engine::Admission;
 use crate::engine::call::ReturnPath;
-use crate::engine::intake::Expecting;
+use crate::engine::intake::{Expecting, WaitingCaller};
 use crate::model::{AUTHORIZATION, Invalid, MessageId, Refusal};
 use crate::net::body::Inbound;
 use crate::net::server::{Request, Response, respond};
 use crate::net::{self, DUPLICATE, MESSAGE_ID, SOAP_ACTION, TRACE_HEADERS};
-use crate::service::{NewMessage, Session};
+use crate::service::{Client, Joinable, NewMessage, Session};
 use crate::soap::Version;
 use crate::soap::dialect::{Dialect, Refused};
 use crate::soap::inspect::Summary;
@@ -35,6 +36,7 @@ pub use self::messages::{late_reply, proof, state};
 pub use self::options::{Entrance, accept_in};
 pub use self::wsdl::{respond_wsdl, wsdl};
 
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// A wrong address is refused only after the envelope is read, to answer in its SOAP version.
@@ -53,7 +55,7 @@ pub async fn post(
     let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
     let accept = async {
         check_single(&head.headers)?;
-        let Entrance { mode, to, options, wait, reliable, .. } = entrance?
+        let Entrance { mode, to, options, wait, has_own_wait, reliable, .. } = entrance?
             .with_message(&envelope.payload, envelope.summary.as_deref())
             .with_query(head.uri.query())?;
         let sequenced =
@@ -75,7 +77,7 @@ pub async fn post(
         let mut http_headers =
             passed_headers(topology.passed_headers(&to), session, &head.headers, &dialect);
         edge.cookie_owners.withhold(topology, &to, &mut http_headers);
-        let message = NewMessage {
+        let mut message = NewMessage {
             idempotency_key: net::header(&head.headers, IDEMPOTENCY_KEY),
             http_headers,
             foreign_login: net::header(&head.headers, AUTHORIZATION)
@@ -103,14 +105,18 @@ pub async fn post(
                 )
             }
             None => {
+                let waiting = (message.awaits_a_reply() && !has_own_wait)
+                    .then(|| edge.service.live.callers.enter());
+                message.client = Some(client_of(&head, waiting.as_ref()));
                 let Admission { accepted, is_duplicate } = session.submit(message).await?;
                 let response = match path {
                     None => stored(accepted.id()),
                     Some(path) => {
                         let id = call::id_of(accepted)?;
+                        let caller =
+                            call::Connected { session, socket: door.socket, wait, waiting };
                         let answer =
-                            Box::pin(call::answer(edge, session, id, &to, &path, &dialect, wait))
-                                .await;
+                            Box::pin(call::answer(edge, caller, id, &to, &path, &dialect)).await;
                         answer.unwrap_or_else(|refusal| {
                             let refusal = refusal.within(format_args!(
                                 "the call was accepted, but the reply to {id} is withheld"
@@ -130,6 +136,23 @@ pub async fn post(
         Ok(response)
     };
     accept.await.map_err(|refusal| dialect.refuse(refusal))
+}
+
+fn client_of(head: &Parts, waiting: Option<&WaitingCaller>) -> Client {
+    let with_headers = |mut text: String, names: [HeaderName; 2]| {
+        for value in names.iter().flat_map(|name| head.headers.get_all(name)) {
+            text.extend(["\n", &String::from_utf8_lossy(value.as_bytes())]);
+        }
+        text
+    };
+    let peer = net::server::peer().map(|address| address.to_string()).unwrap_or_default();
+    Client {
+        machine: with_headers(peer, [FORWARDED, FORWARDED_FOR]),
+        call: waiting.map(|waiting| Joinable {
+            terms: with_headers(head.uri.to_string(), [header::AUTHORIZATION, COOKIE]),
+            caller: waiting.number,
+        }),
+    }
 }
 
 /// Only one of each can be carried, and the node must not choose.

@@ -32,6 +32,8 @@ pub struct Entrance {
     pub to: Address,
     pub options: Options,
     pub wait: Duration,
+    /// The caller has chosen its `wait`, so it knows how to fetch a late reply.
+    pub has_own_wait: bool,
     /// The endpoint, if WS-ReliableMessaging ends at it.
     pub reliable: Option<Name>,
     accept: Accept,
@@ -54,6 +56,7 @@ impl Entrance {
             to,
             options: Options::default(),
             wait: DEFAULT_WAIT,
+            has_own_wait: false,
             reliable: None,
             accept,
             key_from: None,
@@ -91,6 +94,7 @@ impl Entrance {
             to: endpoint.to.seen_from(me),
             options,
             wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT),
+            has_own_wait: false,
             reliable: endpoint.reliable_messaging.then(|| name.clone()),
             accept: endpoint.accept,
             key_from: endpoint.key_from.clone(),
@@ -150,7 +154,10 @@ impl Entrance {
             "proof" => {
                 options.proof = value.parse().map_err(|_| Invalid::new("it is true or false"))?
             }
-            "wait" => self.wait = parse_wait(value)?,
+            "wait" => {
+                self.wait = parse_wait(value)?;
+                self.has_own_wait = true;
+            }
             "algorithm" => options.algorithm = Some(value.parse()?),
             "accept" if value.parse::<Accept>()? == self.accept => {}
             "accept" => return Err(Invalid::new(format!("here it is `{}`", self.accept))),

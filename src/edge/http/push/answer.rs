@@ -4,22 +4,19 @@ use std::time::{Duration, SystemTime};
 
 use hyper::{HeaderMap, header};
 
-use super::verdict::{Credentials, Heard};
+use super::verdict::{Credentials, Form, Heard};
 use crate::edge::http::passing;
 use crate::model::{AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload};
 use crate::net;
 use crate::net::client::Arriving;
 use crate::soap::answer::Content;
+use crate::soap::secrets::without_keys_of;
 use crate::topology::QueueSettings;
 
 const MAX_LOCATION_CHARS: usize = 300;
 
 /// Reads all of an answer, or the start of a large one.
-pub async fn read_start(
-    arriving: &mut Arriving,
-    queue: &QueueSettings,
-    message: &Header,
-) -> (Heard, Answer, Extent) {
+pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Heard, Answer, Extent) {
     let Arriving { head, body, .. } = arriving;
     let start = match body {
         Ok(reader) => reader.start().await,
@@ -30,28 +27,44 @@ pub async fn read_start(
     let payload = net::payload(&head.headers, bytes);
     let content =
         start.map(|_| Content::of(&payload, extent)).map_err(|refusal| refusal.to_string());
-    // A query may hold a session's secret.
-    let location =
+    let redirect =
         net::header(&head.headers, header::LOCATION).filter(|_| head.status.is_redirection());
-    let location =
-        location.map(|it| it.chars().take_while(|c| *c != '?').take(MAX_LOCATION_CHARS).collect());
+    // A query may hold a session's secret, and so may a parameter such as `;jsessionid=`.
+    let location = redirect.as_ref().map(|it| {
+        String::from_iter(it.chars().take_while(|c| !"?;".contains(*c)).take(MAX_LOCATION_CHARS))
+    });
     let rule = &queue.pass_headers;
-    let credentials = whose_credentials(queue, message);
     let mut headers = passing::pick(rule, &head.headers);
     if rule.passes(AUTHORIZATION) && !rule.passes(header::WWW_AUTHENTICATE.as_str()) {
         // Many clients show their credentials only when they are challenged.
         headers.extend(net::select_headers(&head.headers, &[header::WWW_AUTHENTICATE.to_string()]));
     }
+    if rule.has_usual() && !rule.passes(header::LOCATION.as_str()) {
+        // A redirect says nothing without it, but it may repeat a key in the query of `deliver`.
+        let has_a_key = queue.deliver.as_ref().is_some_and(|url| url.0.query().is_some());
+        let shown = if has_a_key { location.clone() } else { redirect };
+        headers.extend(shown.map(|location| ("Location".to_owned(), location)));
+    }
     shed_headers(&mut headers, &payload);
+    let form = Form::of(&payload);
     (
-        Heard { status, content, sent: Extent::Whole, location, credentials },
+        Heard { status, content, form, sent: Extent::Whole, location },
         Answer { status, headers, payload },
         extent,
     )
 }
 
+/// An error page may repeat the URL that was asked for, and with it a key in the query of `deliver`.
+pub fn hide_key(answer: &mut Answer, queue: &QueueSettings) {
+    if let Some(query) = queue.deliver.as_ref().and_then(|url| url.0.query())
+        && let Ok(text) = str::from_utf8(&answer.payload.body)
+    {
+        answer.payload.body = without_keys_of(query, text).into();
+    }
+}
+
 /// One sender's session that has run out must not hold up the whole queue.
-fn whose_credentials(queue: &QueueSettings, message: &Header) -> Credentials {
+pub fn whose_credentials(queue: &QueueSettings, message: &Header) -> Credentials {
     let names_a_session = |(name, value): &(String, String)| {
         queue.pass_headers.passes(name) && HeaderKind::of(name, value) == HeaderKind::Session
     };

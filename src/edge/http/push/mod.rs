@@ -3,6 +3,7 @@
 
 mod answer;
 mod logins;
+mod probe;
 mod reliable;
 mod request;
 mod stand_in;

@@ -17,6 +17,9 @@ impl Target for ReliableTarget {
     fn deliver<'a>(&'a mut self, push: Push<'a>) -> BoxFuture<'a, PushResult> {
         Box::pin(async move {
             let (mut post, mut request) = self.http.prepare(push)?;
+            if let Some(report) = post.look_ahead(&request).await {
+                return Ok(report);
+            }
             let Request { url, headers, payload, rest } = &mut request;
             let before = payload.body.clone();
             let mut numbered =

@@ -1,29 +1,48 @@
 //! The plain HTTP target: one POST for each message. The other two targets are built on it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use hyper::Method;
+use parking_lot::Mutex;
 
-use super::answer::{read_start, retry_after};
+use super::answer::{hide_key, read_start, retry_after, whose_credentials};
 use super::logins::ConnectionLogins;
+use super::probe::{Probe, Probed};
 use super::request::{Recipient, Request};
-use super::verdict::judge_failure;
-use crate::engine::queue::Verdict;
+use super::verdict::{Asked, Reading, judge_failure};
+use crate::engine::queue::{Caution, Judgement, Outage, Verdict};
 use crate::model::{Answer, Extent, Message, Refusal, Role};
 use crate::net::client::{Arriving, Client, Failure, Settings};
 use crate::service::push::{Hindrance, Push, PushReport, PushResult, Target};
-use crate::topology::QueueSettings;
+use crate::topology::{Ambiguous, QueueSettings};
+
+/// After this long with no word from a service, a gateway before it may have lost it.
+const IDLE_SPELL: Duration = Duration::from_secs(1);
 
 /// What the targets of one queue share.
 pub struct HttpQueue {
     settings: QueueSettings,
     recipient: Recipient,
     logins: ConnectionLogins,
+    /// When the service itself last said what became of a message.
+    last_word: Mutex<Option<Instant>>,
 }
 
 impl HttpQueue {
     pub fn new(settings: QueueSettings, recipient: Recipient) -> Self {
-        Self { settings, recipient, logins: ConnectionLogins::default() }
+        Self {
+            settings,
+            recipient,
+            logins: ConnectionLogins::default(),
+            last_word: Mutex::default(),
+        }
+    }
+
+    fn wants_a_probe(&self, caution: &Caution) -> bool {
+        let is_idle = || self.last_word.lock().is_none_or(|at| at.elapsed() >= IDLE_SPELL);
+        caution.outage.is_some() || caution.may_hang || (caution.has_a_gateway && is_idle())
     }
 }
 
@@ -45,6 +64,9 @@ impl Target for HttpTarget {
     fn deliver<'a>(&'a mut self, push: Push<'a>) -> BoxFuture<'a, PushResult> {
         Box::pin(async move {
             let (mut post, request) = self.prepare(push)?;
+            if let Some(report) = post.look_ahead(&request).await {
+                return Ok(report);
+            }
             let report = post.send(request, |_, _| {}).await?;
             Ok(post.finish(report))
         })
@@ -62,7 +84,7 @@ impl HttpTarget {
         let request = Request::of(push.delivery, &queue.settings, &queue.recipient)?;
         let sender = &push.delivery.message.header.sender;
         let own_client = queue.logins.client_for(sender, &request.headers, client);
-        Ok((Post { push, queue, usual_client: client, own_client }, request))
+        Ok((Post { push, queue, usual_client: client, own_client, despite: None }, request))
     }
 }
 
@@ -73,6 +95,8 @@ pub struct Post<'a> {
     usual_client: &'a mut Client,
     /// A push that logs in its connection shares that with no other.
     own_client: Option<Client>,
+    /// What a probe has just got, if the message goes although that looked like an outage.
+    despite: Option<String>,
 }
 
 impl Post<'_> {
@@ -80,25 +104,77 @@ impl Post<'_> {
         self.own_client.as_mut().unwrap_or(self.usual_client)
     }
 
+    /// Probes first if the service may be away. Gives a report if the message is to wait.
+    pub async fn look_ahead(&mut self, request: &Request) -> Option<PushReport> {
+        let caution = self.push.caution;
+        if !self.queue.wants_a_probe(caution) {
+            return None;
+        }
+        let Probed { echo, answer } = match Box::pin(self.probe(request)).await {
+            Ok(probed) => probed,
+            Err(cause) => return Some(Judgement::unreachable(cause).into()),
+        };
+        let known = caution.outage.as_ref();
+        let outage = match known.filter(|outage| outage.probe_got == echo.answer) {
+            _ if caution.usual_answer.as_ref() == Some(&echo.answer) => return None,
+            Some(unchanged) => unchanged.clone(),
+            None if echo.is_outage => Outage {
+                probe_got: echo.answer,
+                message_got: known.and_then(|outage| outage.message_got.clone()),
+                may_be_usual: false,
+            },
+            None => return None,
+        };
+        // A call risks no dead letter, since its caller gets whatever the service answers.
+        if caution.is_trial || (outage.may_be_usual && self.is_call()) {
+            self.despite = Some(outage.probe_got);
+            return None;
+        }
+        let cause = match &outage.message_got {
+            Some(got) => {
+                format!("a message got {got}, and a probe still gets {}", outage.probe_got)
+            }
+            None => format!("a probe gets {}", outage.probe_got),
+        };
+        let status = answer.as_ref().map(|answer| answer.status);
+        let judgement = Judgement { status, outage: Some(outage), ..Judgement::unreachable(cause) };
+        Some(PushReport { judgement, answer, reply: None })
+    }
+
     /// `amend` may change the start of the answer before that is recorded or made a reply.
     pub async fn send(
         &mut self,
-        Request { url, headers, payload, rest }: Request,
+        mut request: Request,
         amend: impl FnOnce(&mut Answer, Extent),
     ) -> PushResult {
         let session = self.push.session();
         session.warn_if_stale(self.push.delivery);
-        // A service that cannot be reached has read nothing.
+        // A service that cannot be reached has read nothing, whatever happens to this node.
+        if let Err(failure) = self.client().reach(&request.url.0).await {
+            return Ok(self.explain(&failure));
+        }
         if let Some(copy) = self.push.delivery.watched.clone() {
-            if let Err(failure) = self.client().reach(&url.0).await {
-                return Ok(self.explain(&failure));
-            }
             session.note_read(vec![copy]).await.map_err(|_| Hindrance::Store)?;
         }
-        Ok(match self.client().begin(&url.0, headers, session.body(payload.body, rest)).await {
-            Ok(arriving) => self.hear(arriving, amend).await,
+        self.push.begin()?;
+        let body = session.body(request.payload.body.clone(), request.rest.take());
+        let headers = request.headers.clone();
+        Ok(match self.client().begin(Method::POST, &request.url.0, headers, body).await {
+            Ok(arriving) => self.hear(&request, arriving, amend).await,
             Err(failure) => self.explain(&failure),
         })
+    }
+
+    async fn probe(&mut self, request: &Request) -> Result<Probed, String> {
+        let mut probe = Probe::beside(request, !request.payload.is_other_media());
+        if self.own_client.is_some() {
+            probe = probe.without_login();
+        }
+        probe.send(self.usual_client, &self.queue.settings).await
+    }
+
+    fn is_call(&self) -> bool {
+        matches!(self.push.delivery.message.header.role, Role::Request { .. })
     }
 
     /// Keeps the connection if its sender is halfway through a login.
@@ -113,26 +189,37 @@ impl Post<'_> {
     /// A call's reply goes into the store as it comes.
     async fn hear(
         &mut self,
+        request: &Request,
         mut arriving: Arriving,
         amend: impl FnOnce(&mut Answer, Extent),
     ) -> PushReport {
         let push = self.push;
-        let header = &push.delivery.message.header;
-        let (mut heard, mut answer, extent) =
-            read_start(&mut arriving, &self.queue.settings, header).await;
+        let settings = &self.queue.settings;
+        let (mut heard, mut answer, extent) = read_start(&mut arriving, settings).await;
         amend(&mut answer, extent);
-        let so_far = heard.verdict(&header.role);
+        let asked = Asked {
+            is_call: self.is_call(),
+            // Only a 404 depends on it, and most messages are spared the look.
+            is_soap: heard.status != 404 || !request.payload.is_other_media(),
+            credentials: whose_credentials(settings, &push.delivery.message.header),
+            may_repeat: settings.on_ambiguous_timeout == Ambiguous::Retry
+                || settings.reliable_messaging.is_some(),
+        };
+        let so_far = heard.verdict(asked);
         if so_far != Verdict::Taken
             && let Some(wait) = retry_after(&arriving.head.headers)
         {
             push.hold_off(wait);
         }
         if extent == Extent::Whole {
+            if so_far != Verdict::Taken {
+                hide_key(&mut answer, settings);
+            }
             push.show_answer(&answer);
         }
         let reader = arriving.body.as_mut().ok().filter(|_| extent == Extent::Part);
-        let read = match (&header.role, so_far.reply_kind(), reader) {
-            (Role::Request { .. }, Some(kind), reader) => {
+        let read = match (asked.is_call, so_far.reply_kind(), reader) {
+            (true, Some(kind), reader) => {
                 push.prepare_reply(answer.clone(), kind, reader).await.map(Some)
             }
             (_, _, Some(reader)) if so_far == Verdict::Taken => {
@@ -144,11 +231,20 @@ impl Post<'_> {
             heard.content = Err(cut.to_string());
         }
         heard.sent = self.client().finish(arriving).await;
-        PushReport {
-            judgement: heard.judge(&header.role),
-            answer: Some(answer),
-            reply: read.transpose(),
+        let judgement = match heard.read(asked) {
+            Reading::Plain(_) => heard.judge(asked),
+            Reading::Open(doubt) => {
+                let probed = Box::pin(self.probe(request)).await.map(|probed| probed.echo);
+                heard.judge_by_probe(asked, doubt, probed, push.caution.usual_answer.as_deref())
+            }
+        };
+        if judgement.verdict.is_the_services_word() {
+            *self.queue.last_word.lock() = Some(Instant::now());
+            if let Some(answer) = self.despite.take() {
+                push.note_usual_answer(answer);
+            }
         }
+        PushReport { judgement, answer: Some(answer), reply: read.transpose() }
     }
 
     fn explain(&self, failure: &Failure) -> PushReport {

@@ -48,7 +48,7 @@ impl Desk<'_> {
         let mut digest = Sha256::new();
         for Outgoing { to, key, properties, payload, .. } in messages {
             digest.update(format!("{to} {key:?} {properties:?}"));
-            digest.update(ContentDigest::begin(payload, Extent::Whole).finish());
+            digest.update(ContentDigest::begin(payload, Extent::Whole).finish().whole);
         }
         Some(GivenId::of_request(id.clone(), digest.finalize().into()))
     }

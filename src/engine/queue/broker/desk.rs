@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Broker, Letter, REMOVED_AT_ONCE, WholeLetter};
+use super::{Broker, Letter, REMOVED_AT_ONCE, Run, WholeLetter};
 use crate::engine::Delivery;
 use crate::engine::access::actions::{Declare, DeclareTemporary, Delete, OwnAffairs, Receive};
 use crate::engine::access::{Caller, Gate, Names, Registry};
@@ -45,6 +45,19 @@ impl QueueDesk<'_> {
             self.broker.queues.take(&mut self.round.ledger, queue, limits, self.round.now)?;
         self.broker.queues.keep_alive(queue, self.round.now + wait);
         Ok(taken.into_iter().map(|(lease, entry)| (lease, delivery(self.round, entry))).collect())
+    }
+
+    /// Reserves a run for a push worker. Its leases never lapse.
+    pub fn reserve(
+        &mut self,
+        caller: &Caller,
+        queue: &Name,
+        messages: usize,
+        bytes: u64,
+    ) -> Result<Option<Run>, Refusal> {
+        self.gate().authorise(caller, Receive(queue))?;
+        let limits = ReceiveLimits { messages, bytes, lease: None };
+        self.broker.reserve_run(self.round, queue, limits, delivery)
     }
 
     pub fn peek(
@@ -98,7 +111,15 @@ impl QueueDesk<'_> {
         self.broker.queues.status(queue)?;
         match switch {
             Switch::Pause => self.broker.queues.pause(&mut self.round.ledger, queue),
-            Switch::Resume => self.broker.queues.resume(&mut self.round.ledger, queue),
+            Switch::Resume if self.is_paused(queue) => {
+                self.broker.queues.resume(&mut self.round.ledger, queue)
+            }
+            // What holds the queue is then the node's own caution, which the operator overrules.
+            Switch::Resume => {
+                let now = self.round.now;
+                self.broker.queues.change_wariness(queue, |wariness| wariness.allow_trial(now));
+                self.broker.queues.end_back_offs(queue);
+            }
         }
         Ok(())
     }
@@ -107,12 +128,9 @@ impl QueueDesk<'_> {
         self.broker.queues.is_paused(queue)
     }
 
-    pub fn holds_its_worker(&self, lease: &Lease) -> bool {
-        self.broker.holds_its_worker(lease)
-    }
-
-    pub fn end_pushes(&mut self, queue: &Name) {
-        self.broker.end_pushes(queue);
+    /// The service has dealt with a message just after it gave this answer to a probe.
+    pub fn note_usual_answer(&mut self, queue: &Name, answer: String) {
+        self.broker.queues.change_wariness(queue, |wariness| wariness.note_usual_answer(answer));
     }
 
     pub fn list(&self, caller: &Caller) -> Result<Vec<QueueStatus>, Refusal> {

@@ -8,9 +8,10 @@ mod manage;
 mod pushes;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use self::eviction::Eviction;
-use super::{Configured, DeadLetters, Entry, Queues, Retries};
+use super::{Configured, DeadLetters, Entry, PushNotes, Queues, Retries};
 use crate::engine::access::{Holding, Registry};
 use crate::engine::event::Step;
 use crate::engine::own_queues::{callback_queue, describe_queue, outcome_queue, pool};
@@ -24,13 +25,17 @@ use crate::topology::{Order, Topology};
 pub use self::desk::QueueDesk;
 pub use self::letters::{Letter, WholeLetter};
 pub use self::manage::REMOVED_AT_ONCE;
-pub use self::pushes::Pushed;
+pub use self::pushes::{Orphan, Pushed, Run};
 
 pub struct Broker {
     queues: Queues,
     dead_letters: DeadLetters,
     eviction: Eviction,
     retries: Retries,
+    notes: Arc<PushNotes>,
+    /// It tells this load's runs from those that were reserved before a commit failed.
+    epoch: u64,
+    rng: fastrand::Rng,
 }
 
 /// Proof that a queue exists and can take one more message.
@@ -44,19 +49,23 @@ impl Registry for Queues {
 }
 
 impl Broker {
-    pub fn load(round: &mut Round, mut rng: fastrand::Rng) -> Self {
+    pub fn load(round: &mut Round, notes: Arc<PushNotes>, mut rng: fastrand::Rng) -> Self {
         let configured = configured_queues(&round.me, round.topology());
         let Round { ledger, now, .. } = round;
         Self {
             queues: Queues::load(ledger, configured, rng.fork(), *now),
             dead_letters: DeadLetters::load(ledger),
             eviction: Eviction::default(),
-            retries: Retries::new(rng),
+            retries: Retries::new(rng.fork()),
+            epoch: notes.take_runs_back(),
+            notes,
+            rng,
         }
     }
 
     /// A queue that has left the topology keeps its messages.
-    pub fn reconfigure(&mut self, round: &mut Round) {
+    pub fn reconfigure(&mut self, round: &mut Round, old: &Topology) {
+        self.review_troubles(round, old);
         let Round { me, ledger, rights, .. } = round;
         self.queues.configure(ledger, configured_queues(me, &rights.topology));
     }
@@ -79,10 +88,10 @@ impl Broker {
                 Reason::new(Cause::Removed, "its temporary queue had no reader").in_queue();
             ended.extend(unread.into_iter().map(|stored| (stored, reason.clone())));
         }
-        for Entry { stored, deliveries, .. } in self.queues.tick(&mut round.ledger, round.now) {
-            let reason = match deliveries {
-                0 => Reason::new(Cause::Expired, "its lifetime ended in the queue"),
-                _ => Reason::new(
+        for Entry { stored, .. } in self.queues.tick(&mut round.ledger, round.now) {
+            let reason = match stored.was_handed_over {
+                false => Reason::new(Cause::Expired, "its lifetime ended in the queue"),
+                true => Reason::new(
                     Cause::NoAnswer,
                     "its lifetime ended after it was handed out, with no word on it",
                 ),

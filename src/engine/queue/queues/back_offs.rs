@@ -1,7 +1,9 @@
-//! Leases that back off: a message whose push has failed waits in its place until the next.
+//! Leases that back off: a message whose push has failed waits in its place until the next. Also
+//! what else a queue remembers of its service.
 
 use super::Queues;
 use crate::engine::queue::fifo::{BackOff, Ending, Failing, Holder, Holds, Loan, Stall, Troubles};
+use crate::engine::queue::wariness::{Caution, Wariness};
 use crate::ledger::Ledger;
 use crate::model::{Lease, Name, Refusal, Timestamp};
 
@@ -23,7 +25,8 @@ impl Queues {
         back_off: Box<BackOff>,
         failing: Failing,
     ) -> Result<(), Refusal> {
-        assert!(self.holds(lease).is_none(), "a message was pushed while it backed off");
+        let is_backing_off = self.loan(lease).is_some_and(|loan| loan.back_off().is_some());
+        assert!(!is_backing_off, "a message was pushed while it backed off");
         let place = self.check_lease(lease)?;
         let holds = back_off.holds;
         self.pass_lease(lease, lease.token, Holder::BackOff(back_off), None)?;
@@ -35,9 +38,17 @@ impl Queues {
         Ok(())
     }
 
-    /// What a lease holds up, if it backs off.
-    pub fn holds(&self, lease: &Lease) -> Option<Holds> {
-        Some(self.loan(lease)?.back_off()?.holds)
+    pub fn caution(&self, name: &Name, now: Timestamp) -> Result<Caution, Refusal> {
+        Ok(self.queue(name)?.wariness.caution(now))
+    }
+
+    pub fn change_wariness(&mut self, name: &Name, change: impl FnOnce(&mut Wariness)) {
+        let Some(queue) = self.queues.get_mut(name) else { return };
+        let before = queue.wariness.clone();
+        change(&mut queue.wariness);
+        if queue.wariness != before {
+            self.changed.insert(name.clone());
+        }
     }
 
     /// The lease of a back-off that is over. If there is an ending, the caller settles the lease.
@@ -62,6 +73,12 @@ impl Queues {
         while let Some(((_, queue, _), token)) = self.back_offs.pop_first() {
             self.end_back_off(&Lease { queue, token });
         }
+        self.queues.values_mut().for_each(|queue| queue.wariness.end_rest());
+    }
+
+    pub fn end_back_offs(&mut self, name: &Name) {
+        self.end_loans(name, |loan| loan.back_off().is_some());
+        self.stirred.insert(name.clone());
     }
 
     /// The service has taken a message, so those that it overtook go next.
@@ -78,12 +95,12 @@ impl Queues {
         self.stirred.insert(lease.queue.clone());
     }
 
-    /// Takes back all that a queue's workers held, and forgets their troubles.
-    pub fn end_pushes(&mut self, name: &Name) {
-        self.end_loans(name, |loan| loan.until.is_none());
+    /// Forgets all that a queue knows of a service that it no longer pushes to.
+    pub fn forget_service(&mut self, name: &Name) {
+        self.end_back_offs(name);
+        self.change_wariness(name, |wariness| *wariness = Wariness::default());
         if let Some(queue) = self.queues.get_mut(name) {
             queue.troubles = Troubles::default();
         }
-        self.stirred.insert(name.clone());
     }
 }

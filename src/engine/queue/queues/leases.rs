@@ -17,7 +17,7 @@ pub struct ReceiveLimits {
     pub messages: usize,
     /// The first message is taken whatever its size.
     pub bytes: u64,
-    /// How long the lease lasts. That of a push has no end, since the node itself sees it through.
+    /// How long the lease lasts. The node's own have no end, since it sees them through itself.
     pub lease: Option<Duration>,
 }
 
@@ -41,6 +41,17 @@ impl Queues {
         ledger: &mut Ledger,
         name: &Name,
         limits: ReceiveLimits,
+        now: Timestamp,
+    ) -> Result<Vec<(Lease, Entry)>, Refusal> {
+        self.lend(ledger, name, limits, || Holder::Consumer, now)
+    }
+
+    pub(super) fn lend(
+        &mut self,
+        ledger: &mut Ledger,
+        name: &Name,
+        limits: ReceiveLimits,
+        holder: impl Fn() -> Holder,
         now: Timestamp,
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
         let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.queue(name)?.leases.len());
@@ -68,12 +79,11 @@ impl Queues {
                     continue;
                 }
                 entry.deliveries = entry.deliveries.saturating_add(1);
-                ledger.with(Durability::Deferred, |ledger| {
-                    ledger.put(&ENTRIES, &(name.clone(), place), &entry)
-                });
+                // It is on disk before anyone has the message, so that "never ran" is always true.
+                ledger.put(&ENTRIES, &(name.clone(), place), &entry);
                 let lease = Lease { queue: name.clone(), token: Token::random(&mut self.rng) };
                 let until = limits.lease.map(|duration| now + duration);
-                queue.lease(lease.token, Loan { place, until, holder: Holder::Reader });
+                queue.lease(lease.token, Loan { place, until, holder: holder() });
                 self.lapses.extend(until.map(|until| (until, lease.clone())));
                 taken.push((lease, entry));
             }
@@ -98,8 +108,15 @@ impl Queues {
 
     /// Every lease ends here, and its deadline and its back-off end with it.
     pub(super) fn unlease(&mut self, lease: &Lease) -> Result<Loan, Refusal> {
-        let loan = self.queues.get_mut(&lease.queue).and_then(|queue| queue.unlease(lease.token));
-        let loan = loan.ok_or(Refusal::StaleLease)?;
+        let queue = self.queues.get_mut(&lease.queue).ok_or(Refusal::StaleLease)?;
+        let busy_workers = queue.busy_workers();
+        let loan = queue.unlease(lease.token).ok_or(Refusal::StaleLease)?;
+        if queue.busy_workers() < busy_workers {
+            self.stirred.insert(lease.queue.clone());
+        }
+        if let Holder::Worker(_) = loan.holder {
+            self.unreserved.push((lease.queue.clone(), loan.place));
+        }
         if let Some(until) = loan.until {
             self.lapses.remove(&(until, lease.clone()));
         }
@@ -151,6 +168,10 @@ impl Queues {
         let mut entry = self.leased(ledger, lease)?;
         let key = (lease.queue.clone(), self.check_lease(lease)?);
         match how {
+            // The end of its reservation must be on disk before its worker forgets it.
+            Return::ToItsPlace if self.is_with_a_worker(lease) => {
+                ledger.put(&ENTRIES, &key, &entry)
+            }
             Return::ToItsPlace | Return::Delayed(_) => {}
             Return::Unseen | Return::TurnedAway => {
                 entry.deliveries -= 1;
@@ -167,7 +188,7 @@ impl Queues {
     }
 
     pub fn renew(&mut self, lease: &Lease, until: Timestamp) -> Result<(), Refusal> {
-        self.pass_lease(lease, lease.token, Holder::Reader, Some(until))?;
+        self.pass_lease(lease, lease.token, Holder::Consumer, Some(until))?;
         self.keep_alive(&lease.queue, until);
         Ok(())
     }
@@ -195,7 +216,12 @@ impl Queues {
 
     /// Whether a consumer or a worker has it. One that backs off is leased, but with neither.
     pub fn is_with_a_reader(&self, at: &(Name, Place)) -> bool {
-        self.loan_on(at).is_some_and(|(_, loan)| matches!(loan.holder, Holder::Reader))
+        self.loan_on(at)
+            .is_some_and(|(_, loan)| matches!(loan.holder, Holder::Consumer | Holder::Worker(_)))
+    }
+
+    fn is_with_a_worker(&self, lease: &Lease) -> bool {
+        self.loan(lease).is_some_and(|loan| matches!(loan.holder, Holder::Worker(_)))
     }
 
     /// Takes one message out of its queue, and ends any lease on it.

@@ -5,12 +5,13 @@ mod back_offs;
 mod counts;
 mod leases;
 mod roster;
+mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::counts::UnverifiedCounts;
-use super::fifo::{ENTRIES, PARKED, Place, Queue};
+use super::fifo::{ENTRIES, Holder, PARKED, Place, Queue};
 use super::{Configured, Entry, Maker};
 use crate::ledger::{
     AnyTable, Durability, Expiring, ExpiringTable, Ledger, Span, StoreError, StoredMessage, Table,
@@ -21,6 +22,7 @@ use crate::model::{
 };
 
 pub use leases::{ReceiveLimits, Return};
+pub use runs::{Reservation, RunTerms};
 
 pub(super) const QUEUES: Table<Name, Queue> = Table::new("queues");
 const PAUSED: Table<Name, ()> = Table::new("paused_queues");
@@ -35,7 +37,7 @@ const DELAYS: ExpiringTable<DelayKind, Timestamp> =
 type DelayKind = (Name, NodeName, (u8, u64));
 
 pub const TABLES: &[&dyn AnyTable] =
-    &[&QUEUES, &PAUSED, &DEADLINES, &INDEX, &DELAYS.rows, &DELAYS.deadlines];
+    &[&QUEUES, &PAUSED, &DEADLINES, &INDEX, &DELAYS.rows, &DELAYS.deadlines, &runs::RESERVATIONS];
 /// A message is not taken from its consumer when its life ends, but looked at again this often.
 const OVERDUE_RECHECK: Duration = Duration::from_secs(1);
 
@@ -46,6 +48,8 @@ pub struct Queues {
     lapses: BTreeSet<(Timestamp, Lease)>,
     /// The leases that back off, by when that ends.
     back_offs: BTreeMap<(Timestamp, Name, Place), Token>,
+    /// The reservations whose leases have ended in this round.
+    unreserved: Vec<(Name, Place)>,
     idlers: BTreeSet<(Timestamp, Name)>,
     paused: BTreeSet<Name>,
     /// The queues whose backlog is being indexed by key.
@@ -76,6 +80,7 @@ impl Queues {
             delays: Expiring::load(ledger, DELAYS),
             lapses: BTreeSet::new(),
             back_offs: BTreeMap::new(),
+            unreserved: Vec::new(),
             idlers: BTreeSet::new(),
             indexing: BTreeSet::new(),
             paused: ledger.all(&PAUSED).into_iter().map(|(name, ())| name).collect(),
@@ -86,6 +91,7 @@ impl Queues {
         };
         names.iter().for_each(|name| queues.keep_alive(name, now));
         queues.configure(ledger, configured);
+        queues.lease_reserved(ledger);
         queues
     }
 
@@ -108,7 +114,7 @@ impl Queues {
         ledger.get(&ENTRIES, place)
     }
 
-    /// A delivery is counted a moment after it begins, so a crash can have hidden one.
+    /// The store may have been restored before this start, which would hide a delivery.
     pub fn predates_start(&self, (_, serial): Place) -> bool {
         serial <= self.loaded_at
     }
@@ -326,7 +332,9 @@ impl Queues {
     /// Writes down the changed counts, and returns the queues whose readers should look again.
     pub fn finish_round(&mut self, ledger: &mut Ledger) -> BTreeSet<Name> {
         for (name, place) in ledger.take_set_aside(&ENTRIES) {
-            self.end_loans(&name, |loan| loan.place == place && loan.back_off().is_some());
+            self.end_loans(&name, |loan| {
+                loan.place == place && !matches!(loan.holder, Holder::Consumer | Holder::Nobody)
+            });
             if let Some(queue) = self.queues.get_mut(&name) {
                 queue.count_out(place);
                 queue.unindex_lost(ledger, &name, place);
@@ -334,6 +342,7 @@ impl Queues {
             self.changed.insert(name.clone());
             self.stirred.insert(name);
         }
+        self.delete_unreserved(ledger);
         self.changed.extend(self.unverified.verify_next(ledger, &mut self.queues));
         for name in std::mem::take(&mut self.changed) {
             let Some(queue) = self.queues.get_mut(&name) else { continue };

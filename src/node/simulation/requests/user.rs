@@ -164,6 +164,7 @@ impl User {
             content: [user.rng.u8(..2); 32],
             headers: Default::default(),
             place: 0,
+            without_credentials: None,
             also_under: None,
         });
         let condition_request = ConditionRequest::of(

@@ -1,13 +1,11 @@
 //! What push workers ask of the core. Other requests can come between the start of a push and its end.
 
-use std::time::Duration;
-
 use super::application::draft_reply;
 use super::user::{User, nothing_to_ask};
 use super::{Request, request};
 use crate::engine::access::Caller;
 use crate::engine::call::Answering;
-use crate::engine::queue::{Attempt, ReceiveLimits, Return, Verdict};
+use crate::engine::queue::{Attempt, Return, Verdict};
 use crate::engine::{Core, Settlement};
 use crate::model::Refusal;
 use crate::node::simulation::service::Service;
@@ -21,9 +19,9 @@ pub const REQUESTS: &[Request] = &[
 fn begin_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let ready = Vec::from_iter(user.pushed_queues.difference(&user.stopping));
     let queue = user.rng.choice(ready).ok_or_else(nothing_to_ask)?.clone();
-    let limits = ReceiveLimits { messages: user.pick([1, 1, 3]), bytes: u64::MAX, lease: None };
     let worker = Caller::node(&user.node);
-    for (lease, delivery) in core.queues().take(&worker, &queue, limits, Duration::ZERO)? {
+    let run = core.queues().reserve(&worker, &queue, user.pick([1, 1, 3]), u64::MAX)?;
+    for (lease, delivery) in run.ok_or_else(nothing_to_ask)?.messages {
         delivery.check_intact().expect("a pushed message has its body");
         user.ids.push(delivery.message.id);
         user.pushes.push(lease);
@@ -41,7 +39,7 @@ fn end_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
             .map_or(Settlement::Acknowledge, |reply| Settlement::Reply(reply.into())),
         _ => {
             let least_wait = user.one_in(2, User::duration).unwrap_or_default();
-            return core.report(&worker, &lease, Attempt { judgement, answer: None, least_wait });
+            return core.report(&worker, &lease, Attempt { least_wait, ..judgement.into() });
         }
     };
     core.settle(&worker, vec![lease], &settlement)
@@ -50,6 +48,6 @@ fn end_push(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
 fn stop_workers(user: &mut User, core: &mut Core) -> Result<(), Refusal> {
     let queue = user.stopping.pop_first().ok_or_else(nothing_to_ask)?;
     user.pushes.retain(|lease| lease.queue != queue);
-    core.queues().end_pushes(&queue);
+    core.end_pushes(&queue);
     Ok(())
 }
