@@ -195,22 +195,6 @@ impl Changes {
         Self { rows: rows.collect(), bodies: take(&mut self.bodies, parts) }
     }
 
-    /// Copies all that `take_writes` would take. The storage may then come to have those rows at
-    /// any time.
-    pub fn copy_writes(&mut self, tables: impl Iterator<Item = &'static str>) -> Self {
-        type Map<K> = BTreeMap<K, Change<Bytes>>;
-        fn copy<K: Ord + Clone>(changes: &mut Map<K>) -> Map<K> {
-            let copies = changes.iter_mut().filter_map(|(key, change)| {
-                let value = change.value()?.clone();
-                *change = Change::Put(value.clone());
-                Some((key.clone(), Change::Put(value)))
-            });
-            copies.collect()
-        }
-        let rows = tables.filter_map(|table| Some((table, copy(self.rows.get_mut(table)?))));
-        Self { rows: rows.collect(), bodies: copy(&mut self.bodies) }
-    }
-
     pub fn row(&self, table: &str, key: &[u8]) -> Option<&Change<Bytes>> {
         self.rows.get(table)?.get(&key.into())
     }

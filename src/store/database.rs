@@ -16,9 +16,6 @@ pub trait Listing: Tables {
     fn format(&mut self) -> Result<u32, StoreError>;
 }
 
-/// Applies changes to the tables durably, but not all at once, from any thread.
-pub type TableWriter = Box<dyn FnOnce(Changes) -> Result<(), StoreError> + Send>;
-
 /// Tables, and a log of numbered commits that are not in them yet. Its `tidy`, `snapshot` and `close`
 /// are called only when the log is empty.
 pub trait Database: Upkeep + Send {
@@ -32,11 +29,6 @@ pub trait Database: Upkeep + Send {
 
     /// In one transaction, applies the changes and drops the records up to `through`.
     fn checkpoint(&mut self, changes: &Changes, through: u64) -> Result<(), StoreError>;
-
-    /// While the writer that this gives is running, the database gets only reads and appends.
-    fn table_writer(&mut self) -> Option<TableWriter> {
-        None
-    }
 
     /// The most that it can spare for a generation of the log.
     fn log_bytes(&self) -> u64 {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::database::Database;
-use super::early_write::EarlyWrite;
 use super::registry::{self, FORMAT};
 use super::{commit, upgrade};
 use crate::ledger::{
@@ -25,8 +24,6 @@ const MOST_SLICES: usize = 32;
 const CHECKPOINTS_WHEN_FULL: Duration = Duration::from_millis(250);
 
 pub struct Store<D> {
-    /// This writes `older`, which keeps its changes until then. It must be dropped before `database`.
-    early_write: Option<EarlyWrite>,
     database: D,
     /// The changes of the last two generations. No key is in both.
     older: Changes,
@@ -37,8 +34,6 @@ pub struct Store<D> {
     last: u64,
     older_bytes: u64,
     newer_bytes: u64,
-    /// The size of the bodies that `older` began with.
-    aged_body_bytes: usize,
     /// All that went into `newer`, also those that later ones have undone.
     newer_changes: usize,
     checkpointed_at: Instant,
@@ -66,7 +61,6 @@ impl<D: Database> Store<D> {
     pub(super) fn recover(mut database: D) -> Result<Self, StoreError> {
         let (checkpointed, records) = database.read_log()?;
         let mut store = Self {
-            early_write: None,
             database,
             older: Changes::default(),
             newer: Changes::default(),
@@ -75,7 +69,6 @@ impl<D: Database> Store<D> {
             last: checkpointed,
             older_bytes: 0,
             newer_bytes: 0,
-            aged_body_bytes: 0,
             newer_changes: 0,
             checkpointed_at: Instant::now(),
             slices_left: MOST_SLICES,
@@ -106,37 +99,9 @@ impl<D: Database> Store<D> {
         if flows { 2 * GENERATION_CHANGES } else { GENERATION_CHANGES }
     }
 
-    fn generation_bytes(&self) -> u64 {
-        GENERATION_BYTES.min(self.database.log_bytes())
-    }
-
-    /// If most of `older` is still there late in the next generation, it is there to stay. It then goes
-    /// ahead as a slice would, while the rounds go on.
-    fn start_early_write(&mut self) {
-        let left = self.older.body_bytes();
-        if left >= self.aged_body_bytes / 4 * 3
-            && left as u64 >= self.generation_bytes() / 8
-            && let Some(writer) = self.database.table_writer()
-        {
-            let writes = self.older.copy_writes(registry::tables_written_early());
-            self.early_write = Some(EarlyWrite::start(writer, writes));
-        }
-    }
-
-    fn finish_early_write(&mut self) {
-        if self.early_write.take().is_some_and(EarlyWrite::wait) {
-            let written = self.older.take_writes(registry::tables_written_early(), 1);
-            self.forget_emptiness(&written);
-        }
-    }
-
-    fn forget_emptiness(&mut self, changes: &Changes) {
-        self.is_empty.retain(|table, _| changes.rows.get(table).is_none_or(BTreeMap::is_empty));
-    }
-
     /// Takes changes out of `older`, or leaves them there if it fails.
     fn write_tables(&mut self, changes: Changes, through: u64) -> Result<(), StoreError> {
-        self.forget_emptiness(&changes);
+        self.is_empty.retain(|table, _| changes.rows.get(table).is_none_or(BTreeMap::is_empty));
         self.failures[1] = self.database.checkpoint(&changes, through).err();
         let Some(error) = &self.failures[1] else { return Ok(()) };
         self.older.absorb(changes, &mut Changes::default());
@@ -147,7 +112,6 @@ impl<D: Database> Store<D> {
     /// Messages and their indexes go ahead. Marks and removals wait for the last slice, or a salvage
     /// without the log could take a message of a later slice for one that it has.
     fn checkpoint_slice(&mut self) -> Result<(), StoreError> {
-        self.finish_early_write();
         if self.slices_left == 1 || self.older.len() <= GENERATION_CHANGES / MOST_SLICES {
             return self.checkpoint_older();
         }
@@ -165,14 +129,12 @@ impl<D: Database> Store<D> {
     }
 
     fn checkpoint_older(&mut self) -> Result<(), StoreError> {
-        self.finish_early_write();
         if self.aged > self.checkpointed {
             let older = std::mem::take(&mut self.older);
             self.write_tables(older, self.aged)?;
         }
         self.slices_left = MOST_SLICES;
         self.older = std::mem::take(&mut self.newer);
-        self.aged_body_bytes = self.older.body_bytes();
         (self.older_bytes, self.newer_changes) = (self.newer_bytes, 0);
         (self.checkpointed, self.aged, self.newer_bytes) = (self.aged, self.last, 0);
         self.checkpointed_at = Instant::now();
@@ -245,12 +207,7 @@ impl<D: Database> Storage for Store<D> {
         let record = commit::write(&mut changes);
         self.failures[0] = self.database.append(self.last + 1, &record).err();
         self.failures[0].clone().map_or(Ok(()), Err)?;
-        let before = self.newer_bytes;
-        let late = self.generation_bytes() * 2 / 3;
         self.remember(changes, &record);
-        if (before + 1..=self.newer_bytes).contains(&late) {
-            self.start_early_write();
-        }
         // Only a checkpoint frees the space of what has been deleted.
         if self.shortage().is_some() && self.checkpointed_at.elapsed() >= CHECKPOINTS_WHEN_FULL {
             self.checkpoint_if_possible();

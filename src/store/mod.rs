@@ -6,7 +6,6 @@
 mod commit;
 mod contents;
 mod database;
-mod early_write;
 mod generations;
 pub mod migrate;
 mod ownership;

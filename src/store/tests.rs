@@ -8,13 +8,6 @@ mod disk;
 #[cfg(target_os = "linux")]
 mod power_cuts;
 
-/// Wraps another thread's job, so that it meets this thread's simulated disk if there is one.
-pub fn on_the_same_disk(job: impl FnOnce() + Send) -> impl FnOnce() + Send {
-    #[cfg(target_os = "linux")]
-    let job = disk::Disk::share_with(job);
-    job
-}
-
 use std::collections::BTreeMap;
 use std::fs;
 
@@ -103,7 +96,7 @@ fn the_suite_passes_on_sqlite() {
     });
 }
 
-/// Generations then fill by their bytes, and so are written early.
+/// Generations then fill by their bytes.
 #[test]
 fn the_suite_passes_on_sqlite_with_a_short_log() {
     let folder = tempfile::tempdir().unwrap();
@@ -113,26 +106,22 @@ fn the_suite_passes_on_sqlite_with_a_short_log() {
 }
 
 #[test]
-fn a_store_that_has_grown_holds_still_for_a_backup_and_keeps_no_old_pages_after_a_scrub() {
+fn a_store_holds_still_for_a_backup() {
     let folder = tempfile::tempdir().unwrap();
-    let [file, journal] =
-        ["waystation.db", "waystation.db-journal"].map(|name| folder.path().join(name));
+    let file = folder.path().join("waystation.db");
     let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap()));
     let grow = |ledger: &mut Ledger| {
         for _ in 0..70 {
             let _ = ledger.keep_body(vec![7; 100_000].into());
             ledger.commit().unwrap();
         }
-        journal.exists()
+        fs::read(&file).unwrap()
     };
-    assert!(grow(&mut ledger));
     let snapshot = ledger.upkeep().snapshot().unwrap();
     let copy = fs::read(&file).unwrap();
-    assert!(!grow(&mut ledger) && fs::read(&file).unwrap() == copy);
+    assert!(grow(&mut ledger) == copy);
     drop(snapshot);
-    assert!(grow(&mut ledger));
-    ledger.upkeep().scrub().unwrap();
-    assert!(!journal.exists());
+    assert!(grow(&mut ledger) != copy);
 }
 
 #[test]

@@ -16,14 +16,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 
 use self::folder::{Head, LogUse};
-use self::journal::Journal;
 use self::log::Log;
 use self::room::{Extent, Room};
-use super::database::{Database, Listing, TableWriter};
+use super::database::{Database, Listing};
 use super::generations::Store;
 use super::ownership::lock;
 use super::registry::{self, FORMAT};
@@ -45,18 +43,12 @@ const KEPT_FREE_BYTES: u64 = 4 << 20;
 
 /// SQLite copies its own log into the file all at once, while the writer waits.
 const WAL_BYTES: u64 = 4 << 20;
-/// The size of one transaction of an early write. The log's syncs wait behind whatever else the
-/// disk has been given. The tests' short generations must meet it too.
-const PART_BYTES: usize = if cfg!(test) { 64 * 1024 } else { 768 * 1024 };
 
 const MEASURED_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Sqlite {
     folder: PathBuf,
-    /// While a `TableWriter` has it, reads wait and appends do not.
-    connection: Arc<Mutex<Connection>>,
-    /// The journal in use, which is unknown after a switch that failed.
-    journal: Option<Journal>,
+    connection: Connection,
     log: Log,
     /// What the log held at the start, until that is asked for.
     unread: Vec<Bytes>,
@@ -93,7 +85,7 @@ fn prepare(connection: &mut Connection) -> anyhow::Result<()> {
     }
     connection.execute_batch(include_str!("settings.sql"))?;
     if format == 0 {
-        Journal::Wal.switch_to(connection)?;
+        journal::use_wal(connection)?;
         let tables = create_tables();
         connection.execute_batch(&format!(
             "BEGIN; {FIRST_TABLES} {tables} PRAGMA user_version = {FORMAT}; COMMIT;"
@@ -126,13 +118,13 @@ impl Sqlite {
         prepare(&mut connection)?;
         let head = Head::read(&connection).map_err(folder::damaged)?;
         let found = folder::verify(head, folder)?;
-        let may_be_half_written = Journal::of(&connection)? == Journal::Rollback && !had_a_journal;
+        let may_be_half_written = !journal::is_wal(&connection)? && !had_a_journal;
         if may_be_half_written || folder.join(FILE).metadata()?.len() <= CHECKED_BYTES {
             let faults = folder::structural_faults(&connection).map_err(folder::damaged)?;
             faults.first().map_or(Ok(()), |fault| Err(folder::damaged(fault)))?;
         }
         folder::trust(&connection)?;
-        Journal::Wal.switch_to(&connection)?;
+        journal::use_wal(&connection)?;
         if !connection.column_exists(None::<&str>, "log", "revision")? {
             connection.execute_batch("ALTER TABLE log ADD revision INTEGER NOT NULL DEFAULT 0")?;
         }
@@ -157,12 +149,11 @@ impl Sqlite {
         let file = File::open(folder.join(FILE))?.into();
         let mut store = Self {
             folder: folder.to_owned(),
-            journal: Some(Journal::Wal),
             log,
             unread,
             stamp: StampFile::open(&folder.join(STAMP), stamp)?,
             passes_for_whole: true,
-            connection: Arc::new(connection.into()),
+            connection,
             file,
             log_pages,
             room,
@@ -186,7 +177,6 @@ impl Sqlite {
         &mut self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<(), StoreError> {
-        self.use_journal(self.journal.unwrap_or(Journal::Wal))?;
         self.commit_revision(change).map_err(|error| self.note_failure(error))
     }
 
@@ -194,8 +184,8 @@ impl Sqlite {
         &mut self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> rusqlite::Result<()> {
-        let mut connection = self.connection.lock();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction =
+            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         change(&transaction)?;
         transaction.execute("UPDATE log SET revision = revision + 1", [])?;
         let Head { revision, checkpointed, .. } = Head::read(&transaction)?;
@@ -211,17 +201,6 @@ impl Sqlite {
         error.into()
     }
 
-    fn use_journal(&mut self, journal: Journal) -> Result<(), StoreError> {
-        if self.journal.take() != Some(journal) {
-            let switched = journal.switch_to(&self.connection.lock());
-            switched.map_err(|error| self.note_failure(error))?;
-            // SQLite would sync the new file's name too, but ignores a failure of that.
-            files::sync_folder(&self.folder)?;
-        }
-        self.journal = Some(journal);
-        Ok(())
-    }
-
     /// While a snapshot is out, checkpoints go only to SQLite's own log.
     fn is_frozen(&self) -> bool {
         Arc::strong_count(&self.file) > 1
@@ -230,19 +209,16 @@ impl Sqlite {
     /// Gives the bytes that the file holds and does not use.
     fn measure(&mut self) -> rusqlite::Result<u64> {
         if self.passes_for_whole && !self.is_frozen() {
-            settle(&self.connection.lock())?;
+            settle(&self.connection)?;
             self.passes_for_whole = false;
         }
-        self.connection.lock().pragma_update(
+        self.connection.pragma_update(
             None,
             "wal_autocheckpoint",
             if self.is_frozen() { 0 } else { self.log_pages },
         )?;
         let read = |name| {
-            self.connection
-                .lock()
-                .pragma_query_value(None, name, |row| row.get(0))
-                .map(i64::cast_unsigned)
+            self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
         };
         let pages = read("page_count")?;
         let free = read("freelist_count")?;
@@ -263,9 +239,8 @@ impl Sqlite {
 
     /// Afterwards the database is whole without its logs.
     fn try_to_close(&mut self) -> Result<(), StoreError> {
-        self.use_journal(Journal::Wal)?;
         self.note_log(LogUse::Spent)?;
-        settle(&self.connection.lock())?;
+        settle(&self.connection)?;
         self.stamp.sync();
         for file in log::files(&self.folder) {
             std::fs::remove_file(file)?;
@@ -289,7 +264,7 @@ impl Sqlite {
         }
         self.drop_free_pages(200)?;
         if self.measure()? < KEPT_FREE_BYTES {
-            settle(&self.connection.lock())?;
+            settle(&self.connection)?;
         }
         Ok(Tidiness::MoreToDo)
     }
@@ -315,7 +290,7 @@ impl Database for Sqlite {
     }
 
     fn read_log(&mut self) -> Result<(u64, Vec<Bytes>), StoreError> {
-        Ok((Head::read(&self.connection.lock())?.checkpointed, std::mem::take(&mut self.unread)))
+        Ok((Head::read(&self.connection)?.checkpointed, std::mem::take(&mut self.unread)))
     }
 
     fn append(&mut self, number: u64, record: &[u8]) -> Result<(), StoreError> {
@@ -326,7 +301,7 @@ impl Database for Sqlite {
         if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull) {
             self.room.drop_ballast();
         }
-        let is_due = self.measured.elapsed() >= MEASURED_EVERY && !self.connection.is_locked();
+        let is_due = self.measured.elapsed() >= MEASURED_EVERY;
         if written.is_err() || is_due {
             // It is only a gauge, and what was committed must not be reported as failed.
             let _ = self.measure();
@@ -346,23 +321,6 @@ impl Database for Sqlite {
         }
         let _ = self.measure();
         written
-    }
-
-    fn table_writer(&mut self) -> Option<TableWriter> {
-        if self.passes_for_whole {
-            return None;
-        }
-        self.use_journal(Journal::Rollback).ok()?;
-        let connection = self.connection.clone();
-        Some(Box::new(move |mut changes| {
-            (1..=1 + changes.body_bytes() / PART_BYTES).rev().try_for_each(|parts| {
-                let part = changes.take_writes(registry::tables_written_early(), parts);
-                let mut connection = connection.lock();
-                let transaction = connection.transaction()?;
-                tables::write(&transaction, &part)?;
-                Ok(transaction.commit()?)
-            })
-        }))
     }
 
     fn log_bytes(&self) -> u64 {
@@ -399,7 +357,7 @@ impl Upkeep for Sqlite {
     }
 
     fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
-        Ok(self.connection.lock().pragma_update(None, "secure_delete", true)?)
+        Ok(self.connection.pragma_update(None, "secure_delete", true)?)
     }
 
     fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
@@ -414,10 +372,9 @@ impl Upkeep for Sqlite {
         if self.is_frozen() {
             return Err(StoreError::Failed("another backup is under way".into()));
         }
-        self.use_journal(Journal::Wal)?;
         let mut take = || {
             self.note_log(LogUse::Spent)?;
-            settle(&self.connection.lock())?;
+            settle(&self.connection)?;
             Ok::<_, StoreError>(Snapshot {
                 file: self.file.clone(),
                 bytes: self.file.metadata()?.len(),
@@ -434,7 +391,7 @@ impl Upkeep for Sqlite {
 
     fn tidy(&mut self) -> Tidiness {
         let _ = self.log.shrink();
-        self.use_journal(Journal::Wal).and_then(|()| self.shrink()).unwrap_or(Tidiness::Done)
+        self.shrink().unwrap_or(Tidiness::Done)
     }
 
     fn close(&mut self) {

@@ -3,7 +3,6 @@
 //! Ordinary traffic frees pages without overwriting them, which would double its writes. So the work
 //! is done here instead, and an erasure pays for it.
 
-use super::journal::Journal;
 use super::{Sqlite, settle};
 use crate::ledger::{Scrubbing, StoreError};
 
@@ -28,9 +27,7 @@ impl Sqlite {
                 "a backup is being taken; erase it again afterwards".into(),
             ));
         }
-        self.connection.lock().pragma_update(None, "secure_delete", "FAST")?;
-        // A rollback journal has the pages as they were, until it is deleted.
-        self.use_journal(Journal::Wal)?;
+        self.connection.pragma_update(None, "secure_delete", "FAST")?;
         let free_bytes = self.measure()?;
         if free_bytes > 0 {
             self.drop_free_pages(PAGES_AT_ONCE)?;
@@ -38,7 +35,7 @@ impl Sqlite {
                 return Ok(Scrubbing::MoreToDo);
             }
         }
-        settle(&self.connection.lock())?;
+        settle(&self.connection)?;
         let bytes = self.file.metadata()?.len();
         let can_rewrite = bytes <= REWRITTEN_BYTES && self.room.disk_has_spare(bytes);
         if can_rewrite {
@@ -55,11 +52,11 @@ impl Sqlite {
             Workspace::Memory => "MEMORY",
             Workspace::TemporaryFile => "FILE",
         };
-        let connection = self.connection.lock();
+        let connection = &self.connection;
         connection.pragma_update(None, "temp_store", temp_store)?;
         let rewritten = connection.execute_batch("VACUUM");
         connection.pragma_update(None, "temp_store", "DEFAULT")?;
         rewritten?;
-        Ok(settle(&connection)?)
+        Ok(settle(connection)?)
     }
 }

@@ -1,9 +1,6 @@
 //! Reading and writing the tables of a SQLite file.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::ledger::{Changes, Row, Span, StoreError, Tables};
@@ -59,35 +56,6 @@ impl Listing for Connection {
         let ids =
             select.query_map([after.cast_signed()], |row| row.get(0).map(i64::cast_unsigned))?;
         Ok(ids.take(limit).collect::<Result<_, _>>()?)
-    }
-}
-
-impl Tables for Arc<Mutex<Connection>> {
-    fn row(&mut self, table: &'static str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.lock().row(table, key)
-    }
-
-    fn rows(
-        &mut self,
-        table: &'static str,
-        span: &Span,
-        limit: usize,
-    ) -> Result<Vec<Row>, StoreError> {
-        self.lock().rows(table, span, limit)
-    }
-
-    fn body(&mut self, id: u64) -> Result<Option<Bytes>, StoreError> {
-        self.lock().body(id)
-    }
-}
-
-impl Listing for Arc<Mutex<Connection>> {
-    fn format(&mut self) -> Result<u32, StoreError> {
-        self.lock().format()
-    }
-
-    fn body_ids(&mut self, after: u64, limit: usize) -> Result<Vec<u64>, StoreError> {
-        self.lock().body_ids(after, limit)
     }
 }
 

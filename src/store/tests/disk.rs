@@ -12,9 +12,8 @@ use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::rc::Rc;
 
-use parking_lot::Mutex;
 use rustix::io::Errno;
 
 const SECTOR: usize = 512;
@@ -25,7 +24,7 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 #[derive(Clone, Default)]
 struct State {
     names: BTreeMap<String, u64>,
-    contents: BTreeMap<u64, Arc<Vec<u8>>>,
+    contents: BTreeMap<u64, Rc<Vec<u8>>>,
 }
 
 pub struct Moment {
@@ -33,7 +32,6 @@ pub struct Moment {
     written: State,
     /// What the workload had last noted.
     pub progress: usize,
-    pub is_in_an_early_write: bool,
 }
 
 #[derive(Default)]
@@ -51,41 +49,30 @@ pub struct Disk {
     open: BTreeMap<u64, File>,
 }
 
-thread_local!(static DISK: RefCell<Option<Arc<Mutex<Disk>>>> = const { RefCell::new(None) });
+thread_local!(static DISK: RefCell<Option<Disk>> = const { RefCell::new(None) });
 
 impl Disk {
     /// What is in the folder counts as synced.
     pub fn run<T>(mut self, folder: &Path, work: impl FnOnce() -> T) -> (Self, T) {
         self.folder = folder.to_owned();
         self.synced = self.look();
-        DISK.set(Some(Arc::new(self.into())));
+        DISK.set(Some(self));
         let result = work();
-        let mut disk = std::mem::take(&mut *DISK.take().unwrap().lock());
+        let mut disk = DISK.take().unwrap();
         disk.note_moment();
         (disk, result)
     }
 
     /// Runs work whose syncs do not matter, and would only take time.
     pub fn without_syncs<T>(work: impl FnOnce() -> T) -> T {
-        DISK.set(Some(Arc::default()));
+        DISK.set(Some(Self::default()));
         let result = work();
         DISK.take();
         result
     }
 
-    /// Wraps another thread's job. The two threads then take turns at the disk, in any order.
-    pub fn share_with(job: impl FnOnce() + Send) -> impl FnOnce() + Send {
-        let disk = DISK.with_borrow(Clone::clone);
-        move || {
-            DISK.set(disk);
-            job();
-        }
-    }
-
     pub fn note_progress(progress: usize) {
-        if let Some(disk) = DISK.with_borrow(Clone::clone) {
-            disk.lock().progress = progress;
-        }
+        DISK.with_borrow_mut(|disk| disk.iter_mut().for_each(|disk| disk.progress = progress));
     }
 
     fn look(&mut self) -> State {
@@ -117,7 +104,6 @@ impl Disk {
             synced: self.synced.clone(),
             written: written.clone(),
             progress: self.progress,
-            is_in_an_early_write: std::thread::current().name() == Some("checkpoint"),
         });
         written
     }
@@ -205,11 +191,9 @@ fn system_call(
     file: c_int,
     act: impl FnOnce(Option<&mut Disk>, BorrowedFd) -> Result<usize, Errno>,
 ) -> isize {
-    let disk = DISK.try_with(|disk| disk.try_borrow_mut().ok()?.take()).ok().flatten();
+    let mut disk = DISK.try_with(|disk| disk.try_borrow_mut().ok()?.take()).ok().flatten();
     // SAFETY: the caller keeps it open for the length of its call.
-    let result = act(disk.as_ref().map(|disk| disk.lock()).as_deref_mut(), unsafe {
-        BorrowedFd::borrow_raw(file)
-    });
+    let result = act(disk.as_mut(), unsafe { BorrowedFd::borrow_raw(file) });
     if disk.is_some() {
         DISK.set(disk);
     }

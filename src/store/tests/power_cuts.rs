@@ -1,6 +1,5 @@
 //! Power cuts at every sync, a failure of every write, and harm to every file. `WAYSTATION_SEEDS`
-//! says how many of the possible outcomes of each are tried. Early writes run on their own thread,
-//! as in a node, so the order of their syncs among the commits differs from run to run.
+//! says how many of the possible outcomes of each are tried.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,7 +15,7 @@ use crate::store::{Sqlite, registry};
 /// It makes generations short, and SQLite's own checkpoints frequent.
 const QUOTA: Option<u64> = Some(2 << 20);
 const COMMITS: usize = 36;
-/// Small ones soon replace each other. The large ones stay for long enough to be written early.
+/// Small ones soon replace each other. The large ones stay for long enough to reach the tables.
 const SMALL_BODIES: u64 = 12;
 const BODIES: u64 = SMALL_BODIES + 5;
 
@@ -135,13 +134,12 @@ fn first_fault(disk: &Disk, tries: u64) -> Option<String> {
 fn a_power_cut_at_any_sync_leaves_every_confirmed_commit() {
     let disk = record(Disk::default());
     assert!(disk.moments.len() > 2 * COMMITS, "{}", disk.moments.len());
-    assert!(disk.moments.iter().any(|moment| moment.is_in_an_early_write));
     assert_eq!(first_fault(&disk, tries(4)), None);
 }
 
 #[test]
 fn without_any_one_kind_of_sync_a_power_cut_does_harm() {
-    for ignored in [".log", ".db-wal", ".db-journal", ".db", "/"] {
+    for ignored in [".log", ".db-wal", ".db", "/"] {
         let mut disk = Disk::default();
         disk.ignored = Some(ignored);
         assert!(
@@ -213,12 +211,7 @@ fn the_loss_the_cutting_or_a_flipped_bit_of_any_file_ends_whole_or_refused() {
     let mut refusals = 0;
     let killed = [3, 11, 15, 22]
         .map(|commits| disk.moments.iter().find(|it| it.progress == commits).unwrap());
-    let has_a_journal = |it: &&Moment| it.written().contains_key("waystation.db-journal");
-    let early = Vec::from_iter(
-        disk.moments.iter().filter(has_a_journal).filter(|it| it.progress > 0).step_by(3).take(5),
-    );
-    assert_eq!(early.len(), 5);
-    for moment in killed.into_iter().chain(early).chain(disk.moments.last()) {
+    for moment in killed.into_iter().chain(disk.moments.last()) {
         let files = moment.written();
         let (confirmed, whole) = (contents_after(moment.progress), open(&files).unwrap());
         for (name, bytes) in files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
