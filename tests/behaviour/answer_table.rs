@@ -1,4 +1,5 @@
-//! Each row of the table of answers in `docs/calls.md`, for a one-way message and for a call.
+//! Each row of the table of answers in `docs/calls.md`, for a one-way message and for a call, when
+//! a probe shows that the service is there. `probes.rs` has the cases in which it is not.
 
 use std::io::{Read, Write};
 
@@ -12,7 +13,8 @@ enum Meaning {
     Refused,
     Failed,
     Unknown,
-    Blocked,
+    Unclear,
+    Barred,
     Away,
 }
 
@@ -77,15 +79,15 @@ fn rows() -> Vec<(Vec<u8>, Meaning)> {
         (answer(500, XML, coded(WSA, "wsse:MessageExpired")), Refused),
         (answer(500, XML, coded(WSA, "w:EndpointUnavailable")), Failed),
         (answer(500, XML, coded("urn:post", "w:InvalidAddress")), Failed),
-        (answer(500, HTML, page), Failed),
-        (answer(501, "", ""), Failed),
-        (answer(200, HTML, page), Failed),
-        (answer(200, XML, "<html><body>Back at six</body></html>"), Failed),
+        (answer(500, HTML, page), Unclear),
+        (answer(501, "", ""), Unclear),
+        (answer(200, HTML, page), Unclear),
+        (answer(200, XML, "<html><body>Back at six</body></html>"), Unclear),
         (
             answer(200, HTML, "<br />\n<b>Fatal error</b>: no file in <b>service.php</b><br />"),
-            Failed,
+            Unclear,
         ),
-        (answer(200, HTML, "\nFatal error: Uncaught Error in /srv/service.php on line 3"), Failed),
+        (answer(200, HTML, "\nFatal error: Uncaught Error in /srv/service.php on line 3"), Unclear),
         (answer(200, XML, format!("\n<?xml version='1.0'?>{client}")), Failed),
         (answer(200, XML, client.replace("s:Fault", "Fault")), Failed),
         (
@@ -112,7 +114,6 @@ fn rows() -> Vec<(Vec<u8>, Meaning)> {
         ),
         (Vec::new(), Unknown),
         (b"220 ready\r\n".into(), Unknown),
-        (answer(504, HTML, page), Unknown),
         (cut(answer(200, XML, &fine)), Unknown),
         (chunked.into(), Unknown),
         (
@@ -127,9 +128,10 @@ fn rows() -> Vec<(Vec<u8>, Meaning)> {
     );
     rows.extend([400, 409, 413, 415, 422].map(|status| (answer(status, HTML, page), Refused)));
     rows.extend([200, 400, 404, 500].map(|status| (answer(status, XML, &server), Failed)));
-    rows.extend([403, 404, 405, 410, 502].map(|status| (answer(status, HTML, page), Blocked)));
+    rows.extend([403, 404, 405, 410].map(|status| (answer(status, HTML, page), Barred)));
+    rows.extend([301, 302, 303, 502, 504].map(|status| (answer(status, HTML, page), Unclear)));
     rows.extend(
-        [301, 401, 407, 408, 421, 425, 429, 503].map(|status| (answer(status, HTML, page), Away)),
+        [401, 407, 408, 421, 425, 429, 503].map(|status| (answer(status, HTML, page), Away)),
     );
     rows.extend(ebms_rows());
     rows
@@ -215,8 +217,8 @@ fn a_one_way_message_is_gone_only_if_it_was_taken() {
             Taken => (1, 0, None),
             Refused => (1, 0, Some("rejected")),
             Failed => (2, 0, Some("attempts-exhausted")),
-            Unknown => (2, 0, Some("no-answer")),
-            Blocked | Away => (3, 1, None),
+            Unknown | Unclear => (1, 0, Some("no-answer")),
+            Barred | Away => (3, 1, None),
         };
         let state = state(&network, &ids[row]);
         assert_eq!(
@@ -247,10 +249,9 @@ fn a_call_that_may_have_run_gets_its_answer_or_is_set_aside_and_never_runs_again
             state(&network, &ids[row])["state"] != "delivered" || pushes() > 2
         });
         let expected = match meaning {
-            Taken | Refused | Failed => (1, "replied"),
+            Taken | Refused | Failed | Unclear | Barred => (1, "replied"),
             Unknown => (1, "dead-lettered"),
-            Blocked if answer.starts_with(b"HTTP/1.1 502") => (1, "dead-lettered"),
-            Blocked | Away => (3, "delivered"),
+            Away => (3, "delivered"),
         };
         let state = state(&network, &ids[row]);
         assert_eq!(
@@ -273,4 +274,13 @@ fn a_call_that_may_be_retried_is_still_bound_by_its_attempts() {
         Network::chain(&(service.queue() + "attempts = 2\non_ambiguous_timeout = 'retry'"));
     assert_has(network.call(note("pay")).text(), "after 2 attempts, the service answered 504");
     assert_eq!(service.posts().len(), 2);
+}
+
+#[test]
+fn a_one_way_message_is_repeated_where_its_queue_allows_that() {
+    let service = Service::start(|_| Http::answer(504, ""));
+    let network =
+        Network::chain(&(service.queue() + "attempts = 3\non_ambiguous_timeout = 'retry'"));
+    let state = network.wait_for_state(&network.send(note("order")), "dead-lettered");
+    assert_eq!((state["cause"].as_str(), service.posts().len()), (Some("no-answer"), 3));
 }

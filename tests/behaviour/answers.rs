@@ -77,7 +77,7 @@ async fn good_always_refused_good_delivers_both_good_messages() {
 
 #[test]
 fn an_outage_uses_up_no_attempts() {
-    let statuses = [302, 401, 403, 404, 405, 407, 408, 410, 421, 425, 429, 502, 503];
+    let statuses = [401, 403, 404, 405, 407, 408, 410, 421, 425, 429, 503];
     let service = scripted(
         statuses
             .iter()

@@ -142,13 +142,17 @@ async fn a_backlog_outlives_kills_in_the_middle_of_its_checkpoints() {
     let send = |number: &usize| {
         network.send_until_accepted("hq", &number.to_string(), note(text(*number)))
     };
+    // Commits go to the log, so only a checkpoint writes to the database.
+    let written =
+        || std::fs::metadata(network.path("hq/waystation.db-wal")).unwrap().modified().ok();
     let sent = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let numbers = (0..5000).take_while(|_| !is_over.load(SeqCst));
             numbers.inspect(send).count()
         });
         for _ in 0..3 {
-            until("a checkpoint is under way", || network.has_thread("hq", "checkpoint"));
+            let before = written();
+            until("a checkpoint is under way", || written() != before);
             network.restart("hq");
         }
         is_over.store(true, SeqCst);

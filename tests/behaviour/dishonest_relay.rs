@@ -260,7 +260,11 @@ fn nothing_of_a_call_or_its_reply_shows_in_the_relays_traffic_or_files() {
         );
     }
 
+    // The same search finds them in a relay without keys.
     let without_keys = Network::chain(&service.queue());
-    without_keys.ask("branch", call());
-    assert!([request, reply, key].iter().all(|marker| reveals(&without_keys.disk("hub"), marker)));
+    without_keys.kill("hq");
+    without_keys.ask("branch", Http::post(&format!("/send/hq/orders?key={key}"), note(request)));
+    until("they are on its disk", || {
+        [request, key].iter().all(|marker| reveals(&without_keys.disk("hub"), marker))
+    });
 }

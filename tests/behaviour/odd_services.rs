@@ -53,7 +53,7 @@ fn an_early_success_counts_only_once_the_service_has_read_it_all() {
             ["reads", "leaves", "stalls"].map(|queue| send(&network, queue, &padding));
         assert_has(
             reason_of(&network, &leaves),
-            "no-answer: after 1 attempts, the service answered 202, but read only a part",
+            "no-answer: it is in doubt, and may have run: the service answered 202, but read only a part",
         );
         assert_has(reason_of(&network, &stalls), "no-answer");
         until("the one that reads has it", || {
@@ -108,12 +108,11 @@ fn a_service_that_is_silent_trickles_or_never_ends_is_given_up() {
         ("body", "trickled"),
         ("endless", "over the size limit"),
     ];
-    let queues =
-        causes.map(|(name, _)| service.queue_named(name) + "attempts = 2\ntimeout = '500ms'\n");
+    let queues = causes.map(|(name, _)| service.queue_named(name) + "timeout = '500ms'\n");
     let network = Network::single(&format!("limits.message_size = '20MiB'\n{}", queues.concat()));
     for ((queue, cause), id) in causes.map(|it| (it, send(&network, it.0, ""))) {
         assert_has(reason_of(&network, &id), cause);
-        assert_eq!(service.posts_to(queue).len(), 2);
+        assert_eq!(service.posts_to(queue).len(), 1);
     }
 }
 
@@ -182,8 +181,11 @@ fn a_service_is_told_the_sender_and_the_attempt_and_no_sender_can_forge_them() {
         request.with("Authorization", &format!("Basic {}", BASE64.encode("kassé:"))),
     );
     until("the service is found to be away", || network.log("hq").contains("the queue is stuck"));
-    service
-        .open(move |_| Some(Http::answer([503, 500, 403, 202][pushes.fetch_add(1, SeqCst)], "")));
+    let answers = [(503, String::new()), (500, fault("Server", "busy")), (403, String::new())];
+    service.open(move |_| {
+        let answer = answers.get(pushes.fetch_add(1, SeqCst)).cloned();
+        Some(answer.map_or(Http::answer(202, ""), |(status, body)| Http::answer(status, body)))
+    });
     for (push, attempt) in service.wait_for(4).iter().zip(1..) {
         let told =
             Vec::from_iter(push.headers.iter().filter(|(name, _)| {

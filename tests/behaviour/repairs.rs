@@ -92,7 +92,10 @@ fn cancel_says_truly_whether_a_service_may_have_run_the_message() {
     let held = gate.clone();
     let service = Service::start(move |request| {
         held.wait();
-        Http::answer(text_of(&request.body, "note").parse().unwrap(), "")
+        match text_of(&request.body, "note").parse().unwrap() {
+            500 => Http::answer(500, fault("Server", "busy")),
+            status => Http::answer(status, ""),
+        }
     });
     let network = Network::chain(&service.queue());
     let cancel = |id: &str| command(&network, "hq", &format!("messages cancel {id} --yes"));
@@ -199,7 +202,10 @@ fn an_exported_letter_is_mended_into_a_new_message_that_names_it() {
 
 #[test]
 fn the_reply_to_a_mended_call_goes_to_the_original_caller() {
-    let service = picky(504);
+    let service = Service::closed();
+    service.open(|request| {
+        (!request.text().contains("<note>bad")).then(|| Http::answer(200, request.body.clone()))
+    });
     let network = Network::chain(&service.queue());
     let id = network.call(note("bad")).id();
     std::fs::write(network.path("mended.xml"), note("good")).unwrap();

@@ -330,5 +330,8 @@ fn an_acknowledgement_of_numbers_that_were_never_sent_delivers_nothing() {
     // So it would be if the node were a snapshot of its machine, resumed with its memory.
     memory.lock().unwrap().highest.insert("s0".into(), 9);
     push_one(&network, "after");
-    assert_eq!(memory.lock().unwrap().ran, ["before", "after"]);
+    assert_eq!(memory.lock().unwrap().ran, ["before"]);
+    assert_has(network.run("hq", "dead-letters list"), "in doubt");
+    push_one(&network, "next");
+    assert_eq!(memory.lock().unwrap().ran, ["before", "next"]);
 }

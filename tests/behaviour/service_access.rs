@@ -121,7 +121,7 @@ fn a_certificate_that_either_end_refuses_is_an_outage_and_uses_no_attempt() {
 }
 
 #[test]
-fn a_push_that_times_out_is_made_again() {
+fn a_push_that_times_out_is_made_again_if_its_service_can_take_that() {
     let (count, never) = (std::sync::atomic::AtomicUsize::new(0), std::sync::Barrier::new(2));
     let service = Service::start(move |_| {
         if count.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 0 {
@@ -129,7 +129,8 @@ fn a_push_that_times_out_is_made_again() {
         }
         Http::answer(202, "")
     });
-    let network = Network::chain(&(service.queue() + "timeout = '300ms'\nattempts = 2"));
+    let network =
+        Network::chain(&(service.queue() + "timeout = '300ms'\non_ambiguous_timeout = 'retry'"));
     let id = network.send(note(1));
     assert!(service.wait_for(2).iter().all(|push| push.id() == id));
 }

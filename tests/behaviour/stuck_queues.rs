@@ -92,12 +92,12 @@ fn retry_ends_the_wait_that_a_service_asked_for_and_the_stuck_message_goes_first
 
 #[test]
 fn a_redirect_is_shown_and_not_followed() {
-    let service =
-        Service::start(|_| Http::answer(302, "").with("Location", "/new-home?session=secret"));
+    let service = Service::accepting();
+    service.hide_behind(Some(Http::answer(302, "").with("Location", "/new-home?session=secret")));
     let network = Network::single(&service.queue());
     send(&network, "", "");
     until("it is shown", || {
-        succeeds(&mut network.operate("hq", "queues")).contains("302, which leads to /new-home. ")
+        succeeds(&mut network.operate("hq", "queues")).contains("which leads to /new-home. ")
     });
     assert!(service.requests().iter().all(|request| request.path() == "/service"));
 }
@@ -151,7 +151,8 @@ fn stuck_keys_hold_only_themselves_though_they_outnumber_the_workers_and_the_nod
     for key in ["w", "x", "y", "z"] {
         ["bad", "behind"].iter().for_each(|text| drop(send(&network, key, text)));
     }
-    network.restart("hq");
+    network.terminate("hq");
+    network.start("hq");
     let sent =
         Vec::from_iter((10..40).map(|number| format!("{}{number}", ["a", "b", "c"][number % 3])));
     sent.iter().for_each(|text| drop(send(&network, &text[..1], text)));

@@ -1,4 +1,4 @@
-//! A store's way from format 1 to format 2, and what `store check` and `store dump` say of it.
+//! A store's way from format 1 to today's, and what `store check` and `store dump` say of it.
 #![cfg(target_os = "linux")]
 
 use std::fs;
@@ -10,7 +10,8 @@ use crate::postgres::stores;
 use crate::released_stores::{STORES, drain, unpack};
 use crate::support::*;
 
-const UPGRADED: &str = "the store has format 2";
+const FORMAT: u32 = 3;
+const UPGRADED: &str = "the store has format";
 
 fn store(job: &str, network: &Network, path: &str) -> Command {
     let mut command = waystation();
@@ -62,7 +63,7 @@ fn a_kill_at_any_sync_of_an_upgrade_loses_nothing() {
         fs::remove_dir_all(network.path("hq")).unwrap();
         copy("original", "hq");
     }
-    let halfway = formats.iter().filter(|format| **format == 2).count();
+    let halfway = formats.iter().filter(|format| **format == FORMAT).count();
     assert!(formats[0] == 1 && halfway > 15, "{formats:?}");
 }
 
@@ -161,7 +162,7 @@ fn the_release_refuses_a_store_whose_upgrade_has_begun() {
     let (network, _) = unpack("0.1/stopped");
     let has_begun = |sync| {
         assert!(!kill_at_sync(&network, "hq", sync));
-        format_of(&mut store("dump", &network, "hq")) == 2
+        format_of(&mut store("dump", &network, "hq")) == FORMAT
     };
     assert!((1..100).any(has_begun));
     let mut command = first_release(&network.command_with_faults("hq"));

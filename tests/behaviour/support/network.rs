@@ -281,13 +281,6 @@ impl Network {
         });
     }
 
-    pub fn has_thread(&self, node: &str, name: &str) -> bool {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid(node).as_raw_nonzero()));
-        threads.unwrap().flatten().any(|thread| {
-            fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim() == name)
-        })
-    }
-
     pub fn peak_memory(&self, node: &str) -> u64 {
         self.processes.usage(node).unwrap().memory.as_u64()
     }

@@ -1,4 +1,4 @@
-//! A mock service that notes every request.
+//! A mock service that notes every request. Like a real one, it refuses a probe unless told otherwise.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -11,12 +11,24 @@ type Behaviour = dyn Fn(&Http) -> Option<Http> + Send + Sync;
 pub struct Service {
     pub address: String,
     requests: Arc<Mutex<Vec<Http>>>,
+    /// While it is set, everything gets this answer and nothing runs.
+    front: Arc<Mutex<Option<Http>>>,
+}
+
+fn is_probe(request: &Http) -> bool {
+    request.start.starts_with("OPTIONS") || request.header("Content-Length") == Some("0")
 }
 
 impl Service {
     /// It has an address, and refuses connections until it opens.
     pub fn closed() -> Self {
-        Self { address: format!("127.0.0.1:{}", free_port()), requests: Arc::default() }
+        let address = format!("127.0.0.1:{}", free_port());
+        Self { address, requests: Arc::default(), front: Arc::default() }
+    }
+
+    /// Puts a gateway or a maintenance page before it, or with `None` takes that away.
+    pub fn hide_behind(&self, answer: Option<Http>) {
+        *self.front.lock().unwrap() = answer;
     }
 
     pub fn start(answer: impl Fn(&Http) -> Http + Send + Sync + 'static) -> Self {
@@ -45,15 +57,22 @@ impl Service {
     ) {
         let listener = TcpListener::bind(&self.address).unwrap();
         let (requests, answer): (_, Arc<Behaviour>) = (self.requests.clone(), Arc::new(answer));
+        let front = self.front.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (requests, answer, mut stream) =
-                    (requests.clone(), answer.clone(), BufReader::new(wrap(stream)));
+                let (requests, answer, front) = (requests.clone(), answer.clone(), front.clone());
+                let mut stream = BufReader::new(wrap(stream));
                 std::thread::spawn(move || {
                     loop {
                         let request = Http::read(&mut stream).ok()?;
+                        let front = front.lock().unwrap().clone();
                         requests.lock().unwrap().push(request.clone());
-                        stream.get_mut().write_all(&answer(&request)?.to_bytes()).ok()?;
+                        let answer = match front {
+                            Some(answer) => answer,
+                            None if is_probe(&request) => Http::answer(400, ""),
+                            None => answer(&request)?,
+                        };
+                        stream.get_mut().write_all(&answer.to_bytes()).ok()?;
                         if request.header("Connection") == Some("close") {
                             return Some(());
                         }
@@ -77,6 +96,10 @@ impl Service {
                 std::thread::spawn(move || {
                     let head = Http::read_head(&mut stream)?;
                     requests.lock().unwrap().push(head.clone());
+                    if is_probe(&head) {
+                        let refusal = Http::answer(400, "").with("Connection", "close");
+                        return stream.get_mut().write_all(&refusal.to_bytes());
+                    }
                     serve(
                         &mut stream,
                         &head.path()[1..],
@@ -111,7 +134,12 @@ impl Service {
     }
 
     pub fn posts(&self) -> Vec<Http> {
-        self.requests().into_iter().filter(|request| request.start.starts_with("POST")).collect()
+        let is_push = |request: &Http| request.start.starts_with("POST") && !is_probe(request);
+        self.requests().into_iter().filter(is_push).collect()
+    }
+
+    pub fn probes(&self) -> Vec<Http> {
+        self.requests().into_iter().filter(is_probe).collect()
     }
 
     #[track_caller]

@@ -141,6 +141,7 @@ pub async fn answer(
         () = socket.hung_up(), if waiting.is_some() => {
             drop(waiting.take());
             has_gone = true;
+            tracing::info!(%id, "the caller has hung up, so its retry can join this call");
             end.await
         }
     };
