@@ -124,10 +124,11 @@ fn is_usual(name: &str) -> bool {
 
 fn is_among(lists: &[&[&str]], name: &str) -> bool {
     // CGI and PHP read `_` and `.` in a header's name as they read `-`.
-    let name = name.to_ascii_lowercase().replace(['_', '.'], "-");
+    let plain = |byte: u8| if b"_.".contains(&byte) { b'-' } else { byte.to_ascii_lowercase() };
+    let starts_with = |start: &str| name.bytes().map(plain).take(start.len()).eq(start.bytes());
     let covers = |pattern: &&str| match pattern.strip_suffix('*') {
-        Some(start) => name.starts_with(start),
-        None => name == *pattern,
+        Some(start) => starts_with(start),
+        None => name.len() == pattern.len() && starts_with(pattern),
     };
     lists.iter().copied().flatten().any(covers)
 }

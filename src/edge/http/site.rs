@@ -1,6 +1,9 @@
 //! The name under which a client knows this node, through whatever proxies, and whether a request
 //! is meant for it. It is worked out for each request, so no caller's headers affect another.
 
+use std::net::SocketAddr;
+
+use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Uri, header};
@@ -94,7 +97,12 @@ impl<'a> Site<'a> {
                     .filter_map(|it| it.host.as_ref())
                     .any(|host| host.names(url))
         };
-        if self.headers.contains_key(header::HOST)
+        // Most requests name a loopback address, and are spared the parsing of a URL.
+        let is_loopback = |host: &HeaderValue| {
+            let address = host.to_str().ok().and_then(|host| host.parse::<SocketAddr>().ok());
+            self.target.authority().is_none() && address.is_some_and(|it| it.ip().is_loopback())
+        };
+        if !self.headers.get_all(header::HOST).iter().all(is_loopback)
             && !self.direct().is_some_and(|url| self.is_own_host(&url) || is_configured(&url))
         {
             return Err(Refusal::Forbidden(

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// A note has a bit for each message of its run.
-pub const MAX_RUN_MESSAGES: usize = u64::BITS as usize;
+pub const MAX_RUN_MESSAGES: usize = u128::BITS as usize;
 
 /// What a worker has done with its latest run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Note {
     pub run: u64,
     /// The messages that a service may have got.
-    pub begun: u64,
+    pub begun: u128,
     /// The messages that it has taken.
-    pub taken: u64,
+    pub taken: u128,
 }
 
 /// Keeps each worker's note where the next process finds it.

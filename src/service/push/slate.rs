@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
-use sha2::{Digest, Sha256};
+use sha2::{Digest, Sha512};
 
 use crate::engine::queue::{Note, PushNotes, Slate};
 use crate::platform::{disk, files, usage};
@@ -16,7 +16,7 @@ use crate::platform::{disk, files, usage};
 const NAME: &str = "waystation.pushes";
 /// The file is a digest of the machine's start, the notes' id, and then each worker's note. With
 /// cells of this size no note crosses a page, so a kill cannot tear one.
-const CELL_BYTES: usize = 32;
+const CELL_BYTES: usize = 64;
 const HEAD_CELLS: usize = 2;
 
 struct NotesFile {
@@ -29,7 +29,7 @@ pub fn open_notes(folder: &Path) -> PushNotes {
     let path = folder.join(NAME);
     let new_id = uuid::Uuid::new_v4().as_u64_pair().1;
     let Some((boot, _)) = usage::uptime() else { return PushNotes::new(new_id, Vec::new(), None) };
-    let boot: [u8; CELL_BYTES] = Sha256::digest(boot).into();
+    let boot: [u8; CELL_BYTES] = Sha512::digest(boot).into();
     let found = std::fs::read(&path).unwrap_or_default();
     let (id, inherited) = match found.as_chunks::<CELL_BYTES>().0 {
         [written_in, id, notes @ ..] if *written_in == boot => {
@@ -79,15 +79,15 @@ fn remove(path: &Path) -> io::Result<()> {
 
 fn read_note(cell: &[u8; CELL_BYTES]) -> Note {
     let mut fields = &cell[..];
-    Note { run: fields.get_u64(), begun: fields.get_u64(), taken: fields.get_u64() }
+    Note { run: fields.get_u64(), begun: fields.get_u128(), taken: fields.get_u128() }
 }
 
 fn write_note(note: &Note) -> [u8; CELL_BYTES] {
     let mut cell = [0; CELL_BYTES];
     let mut fields = &mut cell[..];
     fields.put_u64(note.run);
-    fields.put_u64(note.begun);
-    fields.put_u64(note.taken);
+    fields.put_u128(note.begun);
+    fields.put_u128(note.taken);
     cell
 }
 

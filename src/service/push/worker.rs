@@ -26,6 +26,15 @@ struct Worker<'a> {
     outages: u32,
 }
 
+/// The messages of a run on which the core has had no word yet. It hears of them together, so that
+/// the whole run costs one commit.
+struct Hand<'a> {
+    session: &'a Session,
+    /// The service has taken these.
+    taken: Vec<Lease>,
+    unreached: VecDeque<(Lease, Delivery)>,
+}
+
 /// How a run has ended.
 struct RunEnd {
     /// How many messages the next run should have.
@@ -63,9 +72,13 @@ pub async fn work(queue: &PushedQueue, target: Box<dyn Target>) {
 impl Worker<'_> {
     async fn push_run(&mut self, session: &Session, notepad: &Notepad, mut run: Run) -> RunEnd {
         let end = Instant::now() + RUN;
-        let mut rest = VecDeque::from(std::mem::take(&mut run.messages));
+        let mut hand = Hand {
+            session,
+            taken: Vec::new(),
+            unreached: std::mem::take(&mut run.messages).into(),
+        };
         let mut settled = 0;
-        while let Some((lease, delivery)) = rest.pop_front() {
+        while let Some((lease, delivery)) = hand.unreached.pop_front() {
             let turn = run.turn_of(&lease);
             let end_of_life = Instant::now() + delivery.life_left();
             let word = {
@@ -77,7 +90,7 @@ impl Worker<'_> {
                 match tokio::time::timeout_at(end, &mut attempt).await {
                     Ok(word) => word,
                     Err(_) => {
-                        give_back(session, &mut rest);
+                        hand.empty();
                         attempt.await
                     }
                 }
@@ -85,7 +98,7 @@ impl Worker<'_> {
             let is_open = notepad.is_under_way(turn);
             // Nothing overtakes a message that goes back, and a kill leaves at most one in doubt.
             if is_open || word.may_return() || Instant::now() >= end {
-                give_back(session, &mut rest);
+                hand.empty();
             } else {
                 settled += 1;
             }
@@ -98,9 +111,13 @@ impl Worker<'_> {
             if word.may_return() {
                 settled = 0;
             }
-            // If this is lost, the notes tell the core the same.
-            drop(word.tell(session, lease));
+            // If either word is lost, the notes tell the core the same.
+            match word {
+                Word::Settled(Settlement::Acknowledge) => hand.taken.push(lease),
+                other => drop(other.tell(session, lease)),
+            }
         }
+        hand.empty();
         RunEnd { wanted: if Instant::now() < end { 2 * settled } else { settled }, last_word: None }
     }
 
@@ -176,8 +193,10 @@ async fn may_start(Push { delivery, queue, .. }: Push<'_>) -> bool {
         && queue.service.config().rights.check_unrevoked(queue.session().address()).is_ok()
 }
 
-fn give_back(session: &Session, run: &mut VecDeque<(Lease, Delivery)>) {
-    for (lease, _) in run.drain(..) {
-        drop(session.settle(vec![lease], UNSEEN));
+impl Hand<'_> {
+    fn empty(&mut self) {
+        self.session.settle_each(std::mem::take(&mut self.taken), Settlement::Acknowledge);
+        self.session
+            .settle_each(self.unreached.drain(..).map(|(lease, _)| lease).collect(), UNSEEN);
     }
 }

@@ -197,6 +197,18 @@ impl Session {
         self.run(move |core, caller| core.settle(caller, leases, &settlement))
     }
 
+    /// Settles those of the leases that are not stale, and does not wait for that.
+    pub fn settle_each(&self, leases: Vec<Lease>, settlement: Settlement) {
+        if !leases.is_empty() {
+            drop(self.run(move |core, caller| {
+                for lease in leases {
+                    let _ = core.settle(caller, vec![lease], &settlement);
+                }
+                Ok(())
+            }));
+        }
+    }
+
     /// Tells the core of a push that did not deliver, even if the future is dropped.
     pub fn report(
         &self,
