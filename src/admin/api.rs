@@ -72,6 +72,10 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/links/{neighbour}/{switch}", post(switch_link))
         .route("/api/links/{neighbour}/open/{time}", post(open_link))
         .route("/api/retry", post(retry))
+        .route(
+            "/api/acknowledge",
+            post(async |it: Cleared| json(it.admin.node.acknowledge().await?)),
+        )
         .route("/api/dead-letters", get(letters))
         .route("/api/dead-letters/counts", get(count_letters))
         .route("/api/dead-letters/{id}", get(letter))

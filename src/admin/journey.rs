@@ -64,6 +64,10 @@ pub async fn trace(admin: &Admin, wanted: String) -> Result<Journey, Refusal> {
     // A silent node is a stop only if the message leads there.
     silent.retain(|node| !named(&legs).any(|named| named == node));
     legs.retain(|node, _| !silent.contains(node));
+    if legs.values().flatten().any(|(leg, _)| leg.disowns_it) {
+        legs.clear();
+        unreachable.clear();
+    }
     let mut stops = in_order(legs);
     stops.retain(|stop| !(stop.answered && stop.events.is_empty() && stop.waits.is_empty()));
     let others = others.iter().map(ToString::to_string).collect();

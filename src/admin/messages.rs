@@ -202,12 +202,14 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
         stream: position.stream,
         number: position.number,
         earlier: 0,
+        uncounted: 0,
         priority,
         age: delivery.age,
         lifetime,
         path: Vec::new(),
     };
-    let progress = StreamProgress { floor: position.number, after: None, confirmed: None };
+    let progress =
+        StreamProgress { floor: position.number, after: None, confirmed: None, heard: None };
     let content = Content::Numbered {
         number: position.number,
         progress,
@@ -224,7 +226,8 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
     });
     let inner = Payload { body: cargo.header.clone(), ..Payload::default() };
     let batch = Batch::of(Token::default(), vec![Item { label, cargo }]);
-    let hop = Hop { from, to, operation: Operation::Forward(batch) }.write(Encoding::Binary);
+    let hop = Hop { from, to, instance: None, operation: Operation::Forward(batch) }
+        .write(Encoding::Binary);
     let outer = Envelope::read(&hop, |envelope| Ok(outline_element(envelope.root, &|_| None)))?;
     Ok(Some([outer, outline(&inner), MessageView::of(delivery, rights).content]))
 }

@@ -85,6 +85,11 @@ pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {
             "What they count for against its quota",
             stats.archive.as_ref().map_or(0, |it| it.bytes),
         ),
+        (
+            "spare_copies",
+            "Messages from this node that have arrived, and have not ended",
+            stats.spare_copies,
+        ),
         ("dead_letters", "Dead letters kept on this node", stats.dead_letters),
         (
             "routing_backlog",

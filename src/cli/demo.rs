@@ -10,8 +10,6 @@ use hyper::StatusCode;
 use parking_lot::Mutex;
 
 use super::say;
-use crate::admin::ArchivedView;
-use crate::engine::archive::Standing;
 use crate::engine::forward::{Custody, Load};
 use crate::harness::Keys;
 use crate::harness::{Network, interruptible, policy_line, until};
@@ -47,7 +45,7 @@ async fn narrate() -> anyhow::Result<()> {
     let service = listener.local_addr()?;
     let policy = policy_line(Protection::SignEncrypt);
     let queue = format!(
-        "[nodes.branch.archive]\n[nodes.hq.queues.depot]\ndeliver = 'http://{service}/depot'\ndeliver_as = 'billing'\n{policy}"
+        "[nodes.hq.queues.depot]\ndeliver = 'http://{service}/depot'\ndeliver_as = 'billing'\n{policy}"
     );
     let depot = Depot { received: Arc::default(), answer: payload_of(ANSWER)?.body };
     server::serve(listener, depot.clone(), &Tasks::default());
@@ -124,8 +122,8 @@ async fn survive_the_destination(chain: &Network, depot: &Depot) -> anyhow::Resu
     let mut branch = chain.client("branch")?;
     let to = "depot@hq".parse()?;
     until("branch to hear that the service has them", async || {
-        let archived: Vec<ArchivedView> = chain.admin("branch")?.get(&["archive"]).await?;
-        Ok(archived.iter().filter(|it| it.state == Standing::Processed).count() == ORDERS.len())
+        Ok(chain.metric("branch", "unreleased_messages{destination=\"hq\"}").await? == 0
+            && chain.metric("branch", "spare_copies").await? == 0)
     })
     .await?;
     chain
@@ -148,18 +146,27 @@ async fn survive_the_destination(chain: &Network, depot: &Depot) -> anyhow::Resu
         "5. Two more orders wait in hq's queue, which is paused. hq has confirmed them. Now hq's disk is wiped."
     );
     let before = depot.received().len();
-    let start = Instant::now();
     chain.kill("hq")?;
     chain.wipe("hq")?;
     chain.launch("hq").await?;
-    until("the refill", async || Ok(depot.received().len() >= before + orders.len())).await?;
+    until("branch to notice", async || {
+        Ok(chain.metric("branch", "dead_letters").await? == orders.len() as u64)
+    })
+    .await?;
+    say!(
+        "   branch had kept a spare copy of each, with no setting. They are now its dead letters, with the cause `lost`."
+    );
+    let mut operator = chain.admin("branch")?;
+    let redrive = operator.url(&["dead-letters", "redrive"]);
+    operator.send::<u64>(hyper::Method::POST, redrive, Bytes::new().into()).await?;
+    until("the orders to arrive", async || Ok(depot.received().len() >= before + orders.len()))
+        .await?;
     ensure!(
         depot.received()[before..] == orders,
         "the service did not get exactly the two that were lost"
     );
     Ok(say!(
-        "   branch noticed, and refilled hq from its archive. After {} ms the service has those two, and none twice.\n",
-        start.elapsed().as_millis()
+        "   After one `waystation dead-letters redrive` the service has those two, in order, and none twice.\n"
     ))
 }
 

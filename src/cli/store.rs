@@ -217,7 +217,9 @@ fn report(Salvaged { kept, gone }: Salvaged, out: &Path) -> anyhow::Result<()> {
     }
     match gone.is_empty() {
         true => say!("Nothing is known to be gone."),
-        false => say!("A message that was settled in what is gone will be delivered again."),
+        false => say!(
+            "The messages in its queues may have been settled in what is gone, so they are in doubt."
+        ),
     }
     Ok(say!(
         "Start the node with --data {}, or move that folder into the old one's place.",

@@ -20,6 +20,7 @@ use crate::peer::Peers;
 use crate::platform::process::ReloadRequests;
 use crate::service::push::open_notes;
 use crate::service::{ActiveConfig, Service};
+use crate::store::restored;
 
 /// How long requests that are under way get to finish.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -39,8 +40,11 @@ impl ActiveNode {
     ) -> anyhow::Result<Self> {
         let hangups = ReloadRequests::listen()?;
         let tasks = Tasks { stopping: stop.child_token(), ..Tasks::default() };
-        let live =
-            Arc::new(Live { push_notes: open_notes(&launch.data).into(), ..Live::default() });
+        let live = Arc::new(Live {
+            push_notes: open_notes(&launch.data).into(),
+            was_restored: restored::is_marked(&launch.data).into(),
+            ..Live::default()
+        });
         let stopping = tasks.stopping.clone();
         let writer = Writer::start(
             launch.node.clone(),
@@ -65,6 +69,8 @@ impl ActiveNode {
         }
         service.tasks.spawn_until_stop(warn_daily(service.clone()));
         let peers = Peers::load(service.clone(), node.clone()).await?;
+        // The core has answered, so its first round is on disk.
+        restored::unmark(&launch.data)?;
         let edge = Arc::new(HttpEdge::new(service.clone(), peers.clone(), launch.stand_in));
         let mut workers = Workers::start(service.clone(), peers.clone(), edge.clone())?;
         let describer = edge.clone();

@@ -6,18 +6,38 @@ use serde::Serialize;
 
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, CopyId, Ending, Event, MessageId, Milestone, Name, NodeName, Position, Priority,
-    Reason, Timestamp, Watched,
+    Address, CopyId, Ending, Event, Message, MessageId, Milestone, Name, NodeName, Position,
+    Priority, Reason, Timestamp, Watched,
 };
 
 pub struct MessageEvent {
-    /// That of its id, which is all that a relay knows.
-    pub position: Position,
+    pub subject: Subject,
     /// The copy that it happened to, if its sender wants receipts.
     pub watched: Option<Watched>,
     /// Which message it is, if an archive here or at its origin follows it.
     pub followed: Option<Followed>,
     pub step: Step,
+}
+
+/// Which message an event is about.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    /// An application has sent it.
+    Counted(MessageId),
+    /// It is the nodes' own business.
+    Uncounted(MessageId),
+    /// A link knows a message only by its place in a stream.
+    Numbered(Position),
+}
+
+impl Subject {
+    pub fn of<Body>(message: &Message<Body>) -> Self {
+        if message.header.is_counted() {
+            Self::Counted(message.id)
+        } else {
+            Self::Uncounted(message.id)
+        }
+    }
 }
 
 pub struct Followed {
@@ -55,6 +75,8 @@ pub enum Step {
     /// An exchange has put this many copies in its place.
     Copied(u32),
     Redriven,
+    /// It was given up, and its destination has it after all.
+    Found,
     DeadLettered,
     /// With no dead letter left of it.
     Removed(Removal),
@@ -82,6 +104,7 @@ impl Step {
                 Milestone::Failed(reason.without_quotation())
             }
             Self::Redriven => Milestone::Redriven,
+            Self::Found => Milestone::Found,
             _ => return None,
         })
     }
@@ -97,6 +120,10 @@ pub enum Removal {
     Evicted,
     MendedAs(MessageId),
     ResentAs(MessageId),
+    /// A redelivery runs in its place.
+    Redelivered,
+    /// A restore has brought it back, and its origin knows that it had ended.
+    EndedBefore,
 }
 
 /// It holds the message's body, which is yet to be digested.

@@ -39,4 +39,5 @@ pub const TABLES: &[&[&[&dyn crate::ledger::AnyTable]]] = &[
     condition::TABLES,
     archive::TABLES,
     sequence::TABLES,
+    record::TABLES,
 ];

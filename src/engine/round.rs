@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::engine::access::{Gate, Names, Rights};
-use crate::engine::event::{Followed, MessageEvent, Step, UnsignedProof};
+use crate::engine::event::{Followed, MessageEvent, Step, Subject, UnsignedProof};
+use crate::engine::own_queues::outcome_queue;
+use crate::engine::record::Copies;
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
-    Address, Feedback, Message, MessageId, Name, NodeName, SequenceId, Timestamp, Watched,
+    Address, End, Feedback, Message, MessageId, Name, NodeName, Role, SequenceId, Timestamp,
+    Watched,
 };
 use crate::topology::Topology;
 
@@ -38,15 +41,26 @@ pub struct Round {
     pub ledger: Ledger,
     pub has_archive: bool,
     pub events: Vec<MessageEvent>,
+    pub copies: Copies,
     /// What has gone wrong, for the node's status.
     pub troubles: Vec<String>,
     pub woken: BTreeSet<WakeKey>,
 }
 
 impl Round {
-    pub fn new(me: NodeName, rights: Rights, ledger: Ledger, now: Timestamp) -> Self {
-        let (events, troubles, woken) = Default::default();
-        Self { me, now, wall: now, rights, ledger, has_archive: false, events, troubles, woken }
+    pub fn new(me: NodeName, rights: Rights, mut ledger: Ledger, now: Timestamp) -> Self {
+        Self {
+            me,
+            now,
+            wall: now,
+            rights,
+            copies: Copies::load(&mut ledger),
+            ledger,
+            has_archive: false,
+            events: Vec::new(),
+            troubles: Vec::new(),
+            woken: BTreeSet::new(),
+        }
     }
 
     pub fn gate<'a>(&'a self, names: Names<'a>) -> Gate<'a> {
@@ -73,8 +87,16 @@ impl Round {
         self.woken.insert(key);
     }
 
+    /// Lets go of a copy for good, and has its origin told how it ended.
+    pub fn end(&mut self, stored: StoredMessage, end: End) {
+        self.copies.end(&mut self.ledger, stored, end);
+    }
+
     pub fn emit(&mut self, stored: &StoredMessage, step: Step) {
-        let position = stored.message.id.position;
+        if borrows_its_id(&stored.message) {
+            return;
+        }
+        let subject = Subject::of(&stored.message);
         let watched = stored.watched();
         let mut followed = self.followed(&stored.message);
         let header = &stored.message.header;
@@ -87,7 +109,7 @@ impl Round {
                 UnsignedProof { stored: self.ledger.share(stored), time: self.wall, result }.into(),
             );
         }
-        self.events.push(MessageEvent { position, watched, followed, step });
+        self.events.push(MessageEvent { subject, watched, followed, step });
     }
 
     pub fn followed<Body>(&self, Message { id, header, .. }: &Message<Body>) -> Option<Followed> {
@@ -106,10 +128,19 @@ impl Round {
 
     pub fn emit_for(&mut self, copy: Watched, step: Step) {
         self.events.push(MessageEvent {
-            position: copy.id.position,
+            subject: Subject::Counted(copy.id),
             watched: Some(copy),
             followed: None,
             step,
         });
+    }
+}
+
+/// An outcome that waits to be sent, and a fault of the node's own making, have the id of the message
+/// that they are about. What happens to them must not pass for news of that message.
+pub fn borrows_its_id<Body>(Message { id, header, .. }: &Message<Body>) -> bool {
+    match header.role {
+        Role::Reply { relates_to, .. } => relates_to == *id,
+        _ => header.to.name.is_reserved() && header.to.name == outcome_queue(),
     }
 }

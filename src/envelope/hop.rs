@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use uuid::Uuid;
 
 use super::{
     NODE_URN, bulletin, capabilities, compact, millis, number, transfer, unwrap, urn_value, wrap,
@@ -15,6 +16,7 @@ use crate::soap::Version;
 use crate::soap::addressing::WSA;
 use crate::soap::package::{Attachments, Envelope, Packer};
 use crate::soap::xml::{Element, Tag, Writer};
+use crate::topology::HostPort;
 
 const NAMESPACE: &str = "urn:waystation:forward:1";
 const MAX_KEY_ENVELOPE_BYTES: usize = 64 * 1024;
@@ -28,7 +30,35 @@ const MAX_INLINE_BYTES: usize = 1024;
 pub struct Hop {
     pub from: NodeName,
     pub to: NodeName,
+    /// Which process of `from` this is, if it says.
+    pub instance: Option<Instance>,
     pub operation: Operation,
+}
+
+/// Tells one running process of a node from all others. It is the start of each `wsa:MessageID`, in a
+/// UUID of version 8, and so costs a link no byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instance([u8; 6]);
+
+impl Instance {
+    pub fn random() -> Self {
+        Self::at_the_start_of(Uuid::new_v4())
+    }
+
+    fn at_the_start_of(uuid: Uuid) -> Self {
+        Self(std::array::from_fn(|index| uuid.as_bytes()[index]))
+    }
+
+    fn message_id(self) -> Uuid {
+        let mut bytes = Uuid::new_v4().into_bytes();
+        bytes[..self.0.len()].copy_from_slice(&self.0);
+        uuid::Builder::from_custom_bytes(bytes).into_uuid()
+    }
+
+    fn read(header: &Element) -> Option<Self> {
+        let uuid = Uuid::try_parse(header.find(WSA, "MessageID")?.text()).ok()?;
+        (uuid.get_version() == Some(uuid::Version::Custom)).then(|| Self::at_the_start_of(uuid))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +73,8 @@ pub enum Operation {
         receipt: Option<Receipt>,
         /// The answerer's generation at the last `Share`.
         shared: Option<Token>,
+        /// A caller's first one says where it listens, by which an operator can tell two machines apart.
+        listen: Option<HostPort>,
     },
     CollectResponse(Batch<Parts>),
     /// Answers a `Collect` whose generation has passed. That one is to come again after a `Share`.
@@ -104,7 +136,8 @@ impl Hop {
         xml.tag("wsa:From")
             .children(|xml| xml.tag("wsa:Address").text(format_args!("{NODE_URN}{}", self.from)));
         xml.tag("wsa:Action").text(format_args!("{NAMESPACE}:{}", self.operation.name()));
-        xml.tag("wsa:MessageID").text(uuid::Uuid::new_v4().urn());
+        xml.tag("wsa:MessageID")
+            .text(self.instance.map_or_else(Uuid::new_v4, Instance::message_id).urn());
         if let Operation::Forward(batch) | Operation::CollectResponse(batch) = &self.operation {
             if let Some(words) = &batch.capabilities {
                 xml.tag("Capabilities").text(words);
@@ -140,10 +173,11 @@ impl Hop {
                 bulletin::write(tag, sharing)
             }
             Operation::ForwardResponse(receipt) => tag.children(|xml| write_receipt(xml, receipt)),
-            Operation::Collect { wait, linger, receipt, shared } => tag
+            Operation::Collect { wait, linger, receipt, shared, listen } => tag
                 .attribute("wait", wait.as_millis())
                 .optional("linger", linger.map(|linger| linger.as_millis()))
                 .optional("shared", *shared)
+                .optional("listen", listen.as_ref())
                 .children(|xml| {
                     if let Some(receipt) = receipt {
                         write_receipt(xml, receipt);
@@ -176,6 +210,7 @@ impl Hop {
                     wait: millis(body, "wait")?,
                     linger: Some(millis(body, "linger")?).filter(|linger| !linger.is_zero()),
                     shared: body.optional("shared")?,
+                    listen: body.optional("listen")?,
                     receipt: body.find(NAMESPACE, "Receipt").map(read_receipt).transpose()?,
                 },
                 (namespace, name) => {
@@ -186,6 +221,7 @@ impl Hop {
             Ok(Self {
                 from: urn_value(header.require(WSA, "From")?.require(WSA, "Address")?, NODE_URN)?,
                 to: urn_value(header.require(WSA, "To")?, NODE_URN)?,
+                instance: Instance::read(header),
                 operation,
             })
         };
@@ -228,6 +264,7 @@ fn write_item<'a>(
         .attribute("stream", label.stream)
         .attribute("number", label.number)
         .optional("earlier", Some(label.earlier).filter(|earlier| *earlier > 0))
+        .optional("uncounted", Some(label.uncounted).filter(|uncounted| *uncounted > 0))
         .attribute("priority", label.priority)
         .attribute("age", label.age.as_millis())
         .attribute("lifetime", label.lifetime.as_millis())
@@ -295,6 +332,7 @@ fn read_item(
         stream: item.required("stream")?,
         number: number(item, "number")?,
         earlier: item.optional("earlier")?.unwrap_or(0),
+        uncounted: item.optional("uncounted")?.unwrap_or(0),
         priority: item.required("priority")?,
         age: millis(item, "age")?,
         lifetime: millis(item, "lifetime")?,

@@ -3,6 +3,7 @@
 //! It owns their wire format: it turns values into XML and back, and refuses what is malformed. It
 //! keeps no state and opens no file or socket. Signing and sealing are left to `security`.
 
+mod acknowledgement;
 mod bulletin;
 pub mod bundle;
 pub mod channel;

@@ -152,7 +152,7 @@ fn write_update(xml: &mut Writer, Update { what, ids, copy }: &Update) {
             tag.attribute("what", "processed").attribute("name", name).attribute("by", by).empty()
         }
         Milestone::Failed(reason) => write_reason(tag.attribute("what", "failed"), reason),
-        Milestone::Redriven => tag.attribute("what", "redriven").empty(),
+        Milestone::Redriven | Milestone::Found => tag.attribute("what", "redriven").empty(),
         Milestone::CopiedFor(node) => {
             tag.attribute("what", "forwarded").attribute("name", node).empty()
         }

@@ -5,15 +5,16 @@
 
 use bytes::Bytes;
 
+use super::acknowledgement::{self, read_ends, write_ends};
 use super::wrap::header_value;
 use super::{
     NODE_URN, capabilities, dictionary, millis, notice, number, sending, unwrap, urn_value, wrap,
     write_sending,
 };
 use crate::model::{
-    Acknowledgement, Behind, Chunks, Compression, Confirmed, Content, Encoding, Feedback, Form,
-    Freight, Gaps, Header, HeaderKey, Invalid, Member, Message, Name, Notice, Packing, Parts,
-    Payload, Position, Refusal, Role, Run, Seal, StreamProgress, Trail, Transfer, Watch, Whole,
+    Chunks, Compression, Confirmed, Content, Encoding, Feedback, Form, Freight, Header, HeaderKey,
+    Invalid, Member, Message, Name, Notice, Packing, Parts, Payload, Position, Refusal, Role, Run,
+    Seal, StreamProgress, Trail, Transfer, Watch, Whole,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -49,9 +50,13 @@ pub fn write(transfer: &Transfer) -> Parts {
                 }
                 Content::Run { run, .. } => write_run(xml, run, &mut packer),
                 Content::Numbered { freight: Freight::Void, .. } => xml.tag("Void").empty(),
-                Content::Probe { token, .. } => xml.tag("Probe").attribute("token", token).empty(),
+                Content::Probe { token, ends, lost, .. } => xml
+                    .tag("Probe")
+                    .attribute("token", token)
+                    .optional("lost", Some(lost).filter(|lost| **lost > 0))
+                    .children(|xml| write_ends(xml, ends.as_ref())),
                 Content::Acknowledgement(acknowledgement) => {
-                    write_acknowledgement(xml, acknowledgement);
+                    acknowledgement::write(xml, acknowledgement);
                 }
             });
         });
@@ -95,6 +100,7 @@ fn write_header(xml: &mut Writer, transfer: &Transfer) {
             .optional("afterNumber", progress.after.map(|after| after.number))
             .optional("confirmed", progress.confirmed.map(|it| it.through))
             .optional("epoch", progress.confirmed.map(|it| it.epoch).filter(|epoch| *epoch > 0))
+            .optional("heard", progress.heard)
             .empty(),
         Content::Acknowledgement(_) => stream.empty(),
     }
@@ -234,30 +240,6 @@ fn write_role(xml: &mut Writer, role: &Role) {
     }
 }
 
-fn write_acknowledgement(
-    xml: &mut Writer,
-    Acknowledgement { released, gaps, epoch, behind, too_large }: &Acknowledgement,
-) {
-    xml.tag("Acknowledgement")
-        .attribute("released", released)
-        .optional("probe", gaps.as_ref().map(|gaps| gaps.probe))
-        .optional("epoch", *epoch)
-        .children(|xml| {
-            for range in gaps.iter().flat_map(|gaps| &gaps.missing) {
-                xml.tag("Missing")
-                    .attribute("from", range.start())
-                    .attribute("to", range.end())
-                    .empty();
-            }
-            for (number, most) in too_large {
-                xml.tag("TooLarge").attribute("number", number).attribute("most", most).empty();
-            }
-            if let Some(Behind { since }) = behind {
-                xml.tag("Behind").optional("since", since.map(|since| since.as_millis())).empty();
-            }
-        });
-}
-
 pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
     let header = decompress(&parts.header)?;
     let is_compressed = dictionary::frame_length(&parts.header).is_some();
@@ -298,8 +280,10 @@ pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
             through: number(stream, "number")?,
             token: body.required("token")?,
             progress: read_progress(stream)?,
+            ends: read_ends(body)?,
+            lost: body.optional("lost")?.unwrap_or(0),
         },
-        "Acknowledgement" => Content::Acknowledgement(read_acknowledgement(body)?),
+        "Acknowledgement" => Content::Acknowledgement(acknowledgement::read(body)?),
         other => return Err(Invalid::new(format!("<{other}> is not a transfer")).into()),
     };
     Ok(Transfer {
@@ -367,7 +351,12 @@ fn read_progress(stream: &Element) -> Result<StreamProgress, Invalid> {
             epoch: stream.optional("epoch")?.unwrap_or(0),
         })
     });
-    Ok(StreamProgress { floor: number(stream, "floor")?, after, confirmed: confirmed.transpose()? })
+    Ok(StreamProgress {
+        floor: number(stream, "floor")?,
+        after,
+        confirmed: confirmed.transpose()?,
+        heard: stream.optional("heard")?,
+    })
 }
 
 fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Invalid> {
@@ -448,24 +437,4 @@ fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Inval
         }
     }
     Ok(read.into())
-}
-
-fn read_acknowledgement(element: &Element) -> Result<Acknowledgement, Invalid> {
-    let missing = element
-        .all(NAMESPACE, "Missing")
-        .map(|range| Ok(number(range, "from")?..=number(range, "to")?))
-        .collect::<Result<_, Invalid>>()?;
-    let behind = element
-        .find(NAMESPACE, "Behind")
-        .map(|behind| behind.attribute("since").map(|_| millis(behind, "since")).transpose());
-    let too_large = element
-        .all(NAMESPACE, "TooLarge")
-        .map(|it| Ok((number(it, "number")?, number(it, "most")?)));
-    Ok(Acknowledgement {
-        too_large: too_large.collect::<Result<_, Invalid>>()?,
-        epoch: element.optional("epoch")?,
-        behind: behind.transpose()?.map(|since| Behind { since }),
-        released: number(element, "released")?,
-        gaps: element.optional("probe")?.map(|probe| Gaps { probe, missing }),
-    })
 }

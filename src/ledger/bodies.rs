@@ -9,7 +9,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use super::{Change, Damaged, Durability, Ledger, Span, Table};
-use crate::model::{Answer, Chunks, Message, ReplyPolicy, Timestamp, Watched};
+use crate::model::{Answer, Chunks, Message, ReplyPolicy, Ticket, Timestamp, Watched};
 
 /// For a body with several holders, how many there are besides the last.
 pub const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
@@ -81,6 +81,9 @@ pub struct StoredMessage<Body = Hold> {
     /// In a queue that it has since left, it may have reached a consumer or a service.
     #[cbor(n(3), default)]
     pub was_handed_over: bool,
+    /// It is set while an origin awaits the news of this copy's end.
+    #[n(4)]
+    pub ticket: Option<Ticket>,
 }
 
 impl<Body: Borrow<BodyRef>> StoredMessage<Body> {
@@ -172,10 +175,12 @@ impl Ledger {
             reply_policy: stored.reply_policy.clone(),
             born: stored.born,
             was_handed_over: stored.was_handed_over,
+            ticket: None,
         }
     }
 
     pub fn release(&mut self, stored: StoredMessage) {
+        debug_assert!(stored.ticket.is_none(), "a copy has gone, and its origin will not hear how");
         self.release_body(stored.message.payload.body);
     }
 
@@ -208,6 +213,7 @@ impl Ledger {
             born,
             reply_policy: None,
             was_handed_over: false,
+            ticket: None,
         }
     }
 

@@ -78,6 +78,8 @@ pub struct Ledger {
     kept_bytes: u64,
     /// The room that is promised to parts of large messages that are yet to come.
     pub reserved_bytes: u64,
+    /// The room of the spare copies, which give way to anything else.
+    pub spare_bytes: u64,
     /// Spares nodes that share no bodies a look-up for each body that they release.
     may_share_bodies: bool,
     /// The chunks that are being freed.
@@ -100,6 +102,7 @@ impl Ledger {
             serial: 0,
             kept_bytes: 0,
             reserved_bytes: 0,
+            spare_bytes: 0,
             may_share_bodies: false,
             garbage: Vec::new(),
             set_aside: Vec::new(),
@@ -273,6 +276,10 @@ impl Ledger {
     pub fn delete<K: Key, V>(&mut self, table: &Table<K, V>, key: &K) {
         let key = self.row_key(key);
         self.write(table.name, key, Change::Delete);
+    }
+
+    pub fn delete_span<K: Key, V: Record>(&mut self, table: &Table<K, V>, span: Span) {
+        self.scan(table, span, usize::MAX).iter().for_each(|(key, _)| self.delete(table, key));
     }
 
     /// Deletes a row and returns it.

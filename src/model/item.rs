@@ -20,6 +20,8 @@ pub struct Label {
     pub number: u64,
     /// In a run, how many messages come before the one with that number.
     pub earlier: u8,
+    /// How many of its numbers are no application's message, but a part, a void or the nodes' own.
+    pub uncounted: u16,
     pub priority: Priority,
     /// The sum of the times for which each node held it.
     pub age: Duration,
@@ -57,6 +59,7 @@ pub struct Parts {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost every message an allocation")]
 pub enum Cargo {
     /// A transfer is open only at its two ends.
     Open(Transfer),

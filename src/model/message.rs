@@ -165,6 +165,11 @@ impl Header {
         matches!(self.role, Role::OneWay | Role::Request { .. }) && !self.to.name.is_reserved()
     }
 
+    /// Whether operators' counts include it. They leave out what nodes ask and tell each other.
+    pub fn is_counted(&self) -> bool {
+        !self.sender.name.is_the_nodes_own()
+    }
+
     pub fn forwarder(&self) -> Option<&NodeName> {
         self.trail.as_ref()?.forwarder.as_ref()
     }

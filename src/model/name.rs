@@ -70,6 +70,11 @@ impl Name {
     }
 
     /// A name in the node's own name space, which users cannot declare.
+    /// Whether it is the name under which a node itself sends.
+    pub(crate) fn is_the_nodes_own(&self) -> bool {
+        self.is_reserved() && self.as_str().split_once('.').is_some_and(|(_, rest)| rest == "node")
+    }
+
     pub(crate) fn reserved(suffix: impl fmt::Display) -> Self {
         Self(format_smolstr!("{RESERVED_PREFIX}{suffix}"))
     }

@@ -33,8 +33,8 @@ keywords! {
         Removed = "removed",
         /// It was a resend, and the original's dead letter had been redriven or mended meanwhile.
         Superseded = "superseded",
-        /// Its destination confirmed it, and has since gone back to a time before that. No dead
-        /// letter is left of it, and it may have been processed first.
+        /// Its destination confirmed it, and has since gone back to a time before that. It may have
+        /// been processed first.
         Lost = "lost",
     }
 }
@@ -55,6 +55,11 @@ impl Cause {
             | Self::Damaged
             | Self::Removed => false,
         }
+    }
+
+    /// Whether its destination may yet turn out to have it.
+    pub(crate) fn can_be_taken_back(self) -> bool {
+        matches!(self, Self::Unconfirmed | Self::Lost)
     }
 
     /// It was refused or never ran. A damaged message may have been sent on before it was damaged.
@@ -96,6 +101,11 @@ impl Reason {
     /// Leaves a service's own words out, for readers other than a sealed message's own parties.
     pub(crate) fn without_quotation(&self) -> Self {
         Self { detail: without_quotation(&self.detail).into(), ..*self }
+    }
+
+    pub(crate) fn of_a_loss() -> Self {
+        let detail = "its destination confirmed it, and has since gone back in time; it is gone there, unless it was processed just before that";
+        Self::new(Cause::Lost, detail).in_queue()
     }
 
     pub(crate) fn in_queue(self) -> Self {

@@ -6,8 +6,8 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use super::{
-    Capabilities, Compression, Message, NodeName, Position, Priority, Run, StreamId, Token,
-    keywords,
+    Capabilities, Compression, Ends, Mark, Message, NodeName, Position, Priority, Run, StreamId,
+    Token, keywords,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +41,10 @@ pub enum Content {
         through: u64,
         token: Token,
         progress: StreamProgress,
+        /// The origin's record, if the destination has asked for that.
+        ends: Option<Ends>,
+        /// How many of applications' messages the destination lost when it last went back in time.
+        lost: u64,
     },
     Acknowledgement(Acknowledgement),
 }
@@ -125,6 +129,8 @@ pub struct StreamProgress {
     pub after: Option<Position>,
     /// An item that the first release stored does not have this.
     pub confirmed: Option<Confirmed>,
+    /// How much the origin has heard of the stream's ends. Without it, the origin wants no such news.
+    pub heard: Option<Mark>,
 }
 
 /// How far the destination has said that it had come. If it is not that far, it has gone back in time.
@@ -148,6 +154,12 @@ pub struct Acknowledgement {
     pub behind: Option<Behind>,
     /// The numbers of messages that it can never hold, each with the most bytes that it could.
     pub too_large: Vec<(u64, u64)>,
+    /// The ends that the origin has not heard of. Without it, whatever is released has ended.
+    pub ends: Option<Ends>,
+    /// A destination that has started again asks for the origin's record, after this number.
+    pub question: Option<Mark>,
+    /// How far it had come in an earlier epoch, which shows that a loss declared since then is none.
+    pub kept: Option<Confirmed>,
 }
 
 /// Says that the destination lacks numbers which it had confirmed.

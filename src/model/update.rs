@@ -77,6 +77,9 @@ pub enum Milestone {
     /// It was erased, for the reason that the operator gave.
     #[n(8)]
     Erased(#[n(0)] String),
+    /// It was given up, and its destination has it after all.
+    #[n(9)]
+    Found,
 }
 
 impl Milestone {
@@ -84,7 +87,7 @@ impl Milestone {
     pub fn change(&self) -> i64 {
         match self {
             Self::Copied(copies) => i64::from(*copies) - 1,
-            Self::Redriven => 1,
+            Self::Redriven | Self::Found => 1,
             _ => -i64::from(self.is_an_end()),
         }
     }
@@ -107,6 +110,7 @@ impl std::fmt::Display for Milestone {
             Self::Processed(queue, _) => write!(f, "processed, and removed from {queue}"),
             Self::Failed(reason) => write!(f, "ended as {reason}"),
             Self::Redriven => f.write_str("redriven"),
+            Self::Found => f.write_str("found at its destination after all"),
             Self::CopiedFor(node) => write!(f, "copied for {node} by a binding"),
             Self::Repeated(why) => write!(f, "sent again from the archive, as a {why}"),
             Self::Erased(reason) => write!(f, "erased by an operator: {reason}"),

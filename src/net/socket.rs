@@ -56,7 +56,15 @@ impl Socket {
     }
 
     pub fn peer(&self) -> Option<std::net::IpAddr> {
-        Some(self.state().stream.peer_addr().ok()?.ip())
+        Some(self.peer_address()?.ip())
+    }
+
+    pub fn peer_address(&self) -> Option<std::net::SocketAddr> {
+        self.state().stream.peer_addr().ok()
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
     }
 
     pub fn local(&self) -> Option<std::net::SocketAddr> {

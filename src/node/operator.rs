@@ -70,6 +70,15 @@ impl OperatorHandle {
         self.0.run(move |core| core.queues().switch(&queue, switch)).await?
     }
 
+    /// Adds a warning to the node's status.
+    pub fn note_trouble(&self, trouble: String) {
+        drop(self.0.run(|core| core.overview().note_trouble(trouble)));
+    }
+
+    pub async fn acknowledge(&self) -> Result<(), Refusal> {
+        self.0.run(|core| core.overview().acknowledge()).await
+    }
+
     pub async fn retry_now(&self) -> Result<(), Refusal> {
         self.0.run(Core::retry_now).await
     }

@@ -93,7 +93,7 @@ pub async fn answer(
     let (head, body) = request.into_parts();
     let (body, share) = peers.budget.read(Inbound::http(&head.headers, body), most_bytes).await?;
     let request = net::payload(&head.headers, body);
-    let Hop { from, to, operation } = Hop::read(&request)?;
+    let Hop { from, to, instance, operation } = Hop::read(&request)?;
     if let Some(certified) = certified.filter(|certified| *certified != from) {
         return Err(Refusal::Forbidden(format!("`{certified}` cannot speak as `{from}`")));
     }
@@ -116,6 +116,14 @@ pub async fn answer(
         .encoding;
     if peers.paused_links.borrow().contains(&from) {
         return Ok(refuse_quietly(format!("an operator of `{me}` has paused the link")));
+    }
+    if let Some(instance) = instance
+        && let Err(refused) = peers.seats.admit(&from, instance, socket, &operation).await
+    {
+        if refused.is_a_second_machine {
+            peers.operator.note_trouble(refused.cause.clone());
+        }
+        return Ok(refuse_quietly(refused.cause));
     }
     let is_compact = compact::is_compact(&request) && encoding == Encoding::Binary;
     let packaging = if is_compact { Packaging::Compact } else { Packaging::Standard(encoding) };
@@ -160,7 +168,7 @@ pub async fn answer(
         Operation::Collect { shared: Some(shared), .. } if peers.generation() != Some(shared) => {
             Operation::ShareFirst
         }
-        Operation::Collect { wait, linger, receipt, shared } => {
+        Operation::Collect { wait, linger, receipt, shared, .. } => {
             drop(share);
             let linger = linger.filter(|_| packaging == Packaging::Compact);
             let collect = Collect { from, packaging, socket: socket.clone(), receipt, shared };
@@ -236,6 +244,7 @@ impl Collect {
                 Ok(peers.write(&from, packaging, Operation::CollectResponse(batch?), confirmed))
             }
             () = socket.hung_up() => {
+                peers.seats.note_hang_up(&from, &socket);
                 peers.links.lose_link(from, Some(turn), hung_up()).await?;
                 Ok(Payload::default())
             }

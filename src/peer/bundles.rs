@@ -43,6 +43,7 @@ pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<
     let bulletins = peers.service.config().keys().ok().map(|keys| {
         let bulletins = keys.directory().bulletins().map(|(_, it)| it.clone()).collect();
         let hop = Hop {
+            instance: None,
             from: from.clone(),
             to: to.clone(),
             operation: Operation::Share(Sharing { bulletins, ..Sharing::default() }),
@@ -66,6 +67,7 @@ pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<
                 )));
             };
             let hop = Hop {
+                instance: None,
                 from: peers.service.me.clone(),
                 to: to.clone(),
                 operation: Operation::Forward(config.codec().encode(batch)),

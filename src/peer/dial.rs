@@ -320,7 +320,8 @@ impl Dialler<'_> {
         let may_linger =
             *self.packaging.lock() == Packaging::Compact && self.heartbeats.lock().allows();
         let linger = may_linger.then(|| MAX_WAIT.min(HEARTBEATS * wait));
-        let request = self.write(Operation::Collect { wait, linger, receipt, shared });
+        let listen = wait.is_zero().then(|| self.peers.service.config().settings.listen.clone());
+        let request = self.write(Operation::Collect { wait, linger, receipt, shared, listen });
         let began = Instant::now();
         let answer = self.exchange(client, url, request).await;
         match (linger, &answer) {

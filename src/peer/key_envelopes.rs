@@ -102,6 +102,7 @@ mod tests {
             stream: Default::default(),
             number: 1,
             earlier: 0,
+            uncounted: 0,
             priority: Default::default(),
             age: Default::default(),
             lifetime: Default::default(),

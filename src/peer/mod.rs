@@ -11,8 +11,10 @@ mod dial;
 mod fleet;
 mod key_envelopes;
 mod query;
+mod seats;
 mod sharing;
 mod trial;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
@@ -25,8 +27,10 @@ use tokio_util::sync::DropGuard;
 use self::answer::Callers;
 use self::fleet::Inquiries;
 use self::key_envelopes::KeyEnvelopes;
+use self::seats::Seats;
+use self::waits::RecentWaits;
 use crate::engine::forward::Turn;
-use crate::envelope::hop::{Hop, Operation};
+use crate::envelope::hop::{Hop, Instance, Operation};
 use crate::model::{Batch, Encoding, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
@@ -55,11 +59,14 @@ pub struct Peers {
     links: LinkHandle,
     /// Reports and traces show other nodes what an operator sees here.
     operator: OperatorHandle,
+    instance: Instance,
     callers: Callers,
+    seats: Seats,
     paused_links: watch::Sender<BTreeSet<NodeName>>,
     /// Links that an operator has opened outside their hours, and until when.
     opened_links: watch::Sender<BTreeMap<NodeName, Instant>>,
     inquiries: Inquiries,
+    recent_waits: RecentWaits,
     key_envelopes: KeyEnvelopes,
     budget: Budget,
     /// This is rung when an operator ends every back-off.
@@ -74,9 +81,12 @@ impl Peers {
             paused_links: watch::Sender::new(links.paused_links().await?),
             links,
             operator: OperatorHandle::new(node),
+            instance: Instance::random(),
             callers: Callers::default(),
+            seats: Seats::default(),
             opened_links: watch::Sender::default(),
             inquiries: Inquiries::default(),
+            recent_waits: RecentWaits::default(),
             key_envelopes: KeyEnvelopes::default(),
             budget: Budget::new(BUDGET_BYTES),
             retry: Notify::new(),
@@ -166,6 +176,7 @@ impl Peers {
             biased;
             offered = offer => offered?,
             () = self.generation_passes(generation) => None,
+            () = self.seats.is_challenged(neighbour) => None,
             () = self.service.tasks.stopping.cancelled() => None,
         };
         let batch = match offered {
@@ -191,7 +202,12 @@ impl Peers {
         operation: Operation,
         confirmed: Option<Token>,
     ) -> Payload {
-        let mut hop = Hop { from: self.service.me.clone(), to: neighbour.clone(), operation };
+        let mut hop = Hop {
+            from: self.service.me.clone(),
+            to: neighbour.clone(),
+            instance: Some(self.instance),
+            operation,
+        };
         if let Packaging::Standard(encoding) = packaging {
             return hop.write(encoding);
         }

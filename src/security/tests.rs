@@ -206,6 +206,7 @@ fn transfer_from(origin: &str) -> Batch {
         stream,
         number: 0,
         earlier: 0,
+        uncounted: 0,
         priority,
         age: Duration::ZERO,
         lifetime: Duration::MAX,

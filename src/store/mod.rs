@@ -12,6 +12,7 @@ mod ownership;
 mod postgres;
 mod progress;
 mod registry;
+pub mod restored;
 mod salvage;
 mod sqlite;
 mod stamp;

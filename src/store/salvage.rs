@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::database::Pages;
 use super::sqlite::Remains;
-use super::{FILE, Sqlite, registry, v1};
+use super::{FILE, Sqlite, registry, restored, v1};
 use crate::engine::call::OpenCalls;
 use crate::engine::exchange::Backlog;
 use crate::engine::queue::{self, Audience, DeadLetters};
@@ -58,6 +58,9 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     drop(store);
     files::rename(&staging.path().join(FILE), &out.join(FILE))?;
     salvaged.gone.splice(..0, remains.gone);
+    if !salvaged.gone.is_empty() {
+        restored::mark(out)?;
+    }
     Ok(salvaged)
 }
 

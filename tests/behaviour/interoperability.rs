@@ -232,7 +232,7 @@ fn real_services_that_crash_hang_and_restart_get_everything_in_order() {
     const EACH: u32 = 100;
     for mut depot in [Depot::php(), Depot::node(), Depot::jax_ws()] {
         let network = Network::single(&format!(
-            "[nodes.hq.queues.depot]\ndeliver = 'http://{}/depot'\norder = 'key'\nconcurrency = {KEYS}\ntimeout = '2s'",
+            "[nodes.hq.queues.depot]\ndeliver = 'http://{}/depot'\norder = 'key'\nconcurrency = {KEYS}\ntimeout = '2s'\non_ambiguous_timeout = 'retry'",
             depot.address
         ));
         let echo = |key: &str, text: &str| {

@@ -166,7 +166,7 @@ fn the_release_refuses_a_store_whose_upgrade_has_begun() {
     };
     assert!((1..100).any(has_begun));
     let mut command = first_release(&network.command_with_faults("hq"));
-    assert_has(fails(&mut command), "format version 2, which is newer");
+    assert_has(fails(&mut command), &format!("format version {FORMAT}, which is newer"));
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_store_in_postgres_is_upgraded_through_a_kill() {
     });
     drop(process);
     assert_eq!(server.sql("SELECT count(*) FROM waystation_hq.upgrade").unwrap(), "1");
-    assert_eq!((contents(&mut dump()), format_of(&mut dump())), (before, 2.into()));
+    assert_eq!((contents(&mut dump()), format_of(&mut dump())), (before, FORMAT.into()));
     server.sql("DROP FUNCTION stumble CASCADE").unwrap();
     drain(&network, &ids);
     assert_has(

@@ -93,7 +93,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
         );
         let content = Content::Numbered {
             number,
-            progress: StreamProgress { floor: 1, after: None, confirmed: None },
+            progress: StreamProgress { floor: 1, after: None, confirmed: None, heard: None },
             freight,
         };
         let from = origin.clone();
@@ -105,6 +105,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
             stream,
             number,
             earlier: 0,
+            uncounted: 0,
             priority,
             age: Duration::ZERO,
             lifetime: header.lifetime,
@@ -126,7 +127,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let batch =
         Batch::of(Token::random(&mut fastrand::Rng::new()), numbers.iter().map(item).collect());
     let operation = Operation::Forward(Codec { me: &origin, keys: None }.encode(batch));
-    Ok(Hop { from: origin, to: destination, operation })
+    Ok(Hop { from: origin, to: destination, instance: None, operation })
 }
 
 async fn queued(network: &Network) -> anyhow::Result<u64> {

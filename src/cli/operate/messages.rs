@@ -51,8 +51,11 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
     let print = |Repaired { from, handed_over, .. }| {
         let outlook = match handed_over {
             HandedOver::Never => format!("in time: nobody has run it from {from}"),
+            HandedOver::TurnedAway => {
+                format!("in time: the service of {from} has only turned it away")
+            }
             HandedOver::Unknown => {
-                format!("but it may have run: it was in {from} when the node last stopped")
+                format!("but it may have run: it was in {from} before a restore or an upgrade")
             }
             HandedOver::Yes => {
                 format!("but it may have run: it had already been handed over from {from}")

@@ -100,6 +100,8 @@ pub enum Command {
     },
     /// End every back-off: dial and push again now
     Retry(Flags),
+    /// End the warnings about what is past, such as a planned restore
+    Acknowledge(Flags),
     /// Read the topology and keys again
     Reload(Flags),
     /// Print the console's address, with the token in it
@@ -225,6 +227,10 @@ pub async fn execute(command: Command) -> anyhow::Result<()> {
             flags.session()?.change(&["links", name.as_str(), "open", &time], &done).await
         }
         Command::Retry(flags) => flags.session()?.change(&["retry"], "Trying again now.").await,
+        Command::Acknowledge(flags) => {
+            let done = "Acknowledged. A warning whose cause lasts will come again.";
+            flags.session()?.change(&["acknowledge"], done).await
+        }
         Command::Reload(flags) => flags.session()?.change(&["reload"], "Reloaded.").await,
         Command::Console(flags) => Ok(say!("{}", flags.admin.connect()?.console_url())),
     }

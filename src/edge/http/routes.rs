@@ -86,7 +86,9 @@ impl HttpEdge {
             ["queue"] => {
                 return Box::pin(queue_service::answer(service, request, socket, dialect)).await;
             }
-            ["messages", id] => return Ok(gateway::state(session.await?, id).await),
+            ["messages", id] => {
+                return Ok(Box::pin(gateway::state(&self.peers, session.await?, id)).await);
+            }
             ["messages", id, "proof"] => {
                 return Ok(gateway::proof(session.await?, request.uri(), id).await);
             }

@@ -7,7 +7,7 @@ use crate::engine::round::{Round, WakeKey};
 use crate::engine::transfer::Outbox;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Extent, Message, MessageId, Milestone, NodeName, Payload, Position, Role, Sending, Timestamp,
+    CopyId, Extent, Message, MessageId, Milestone, NodeName, Payload, Position, Role, Timestamp,
     Update,
 };
 use crate::security::Unpacker;
@@ -78,13 +78,20 @@ impl Archiving {
         );
     }
 
-    pub fn note(&mut self, round: &mut Round, id: MessageId, sending: Sending, what: Milestone) {
+    pub fn note(&mut self, round: &mut Round, id: MessageId, copy: &CopyId, what: Milestone) {
+        let sending = copy.sending;
         if let Some(entry) = self.archive.touch(&mut round.ledger, id) {
             // What becomes of it there is told to its origin alone.
             let has_left =
                 entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_));
             entry.tallies.add(sending, what.change() - i64::from(has_left));
-            entry.note(Event { at: round.wall, node: None, what, sending });
+            entry.note(Event {
+                at: round.wall,
+                node: None,
+                what,
+                sending,
+                copy: Some(copy.to.clone()),
+            });
         }
     }
 
@@ -124,7 +131,7 @@ impl Archiving {
         if let Some(origin) = origin.clone().filter(|_| what.concerns_the_origin()) {
             self.updates.note(origin, *id, (copy.clone(), what.clone()));
         }
-        self.note(round, *id, copy.sending, what);
+        self.note(round, *id, copy, what);
     }
 
     pub fn hear(
@@ -139,7 +146,8 @@ impl Archiving {
             if entry.direction != Direction::Received {
                 let node = Some(node.clone());
                 let what = what.clone();
-                let event = Event { at, node, what, sending: copy.sending };
+                let event =
+                    Event { at, node, what, sending: copy.sending, copy: Some(copy.to.clone()) };
                 entry.hear(event, &copy, |to| round.rights.topology.queue(to).is_some());
             }
         }

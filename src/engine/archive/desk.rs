@@ -9,23 +9,24 @@ use super::{
 };
 use crate::engine::access::actions::Repair;
 use crate::engine::access::{Caller, Gate, Names};
-use crate::engine::call::{Calls, State};
+use crate::engine::call::Calls;
 use crate::engine::delivery::Delivery;
 use crate::engine::queue::Queues;
+use crate::engine::record::State;
 use crate::engine::round::Round;
 use crate::engine::sweep::Sweep;
-use crate::engine::transfer::{Outbox, check_sender};
+use crate::engine::transfer::Outbox;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Cause, Feedback, MessageId, Milestone, Priority, Reason, Refusal, Repeat, Role,
-    Timestamp,
+    Address, Cause, Feedback, MessageId, Milestone, Priority, Reason, Refusal, Repeat, ReplyKind,
+    Role,
 };
 
 pub struct Archived {
     pub number: u64,
     pub entry: Entry,
     pub state: Standing,
-    /// The dead letter's reason. A lost or damaged message has no event that gives it.
+    /// Why it has failed: its dead letter's reason, or that its reply is a fault.
     pub reason: Option<Reason>,
     /// Why it would not be redelivered.
     pub hindrance: Option<&'static str>,
@@ -75,8 +76,10 @@ impl ArchiveDesk<'_> {
             .search(&mut self.round.ledger, search, after)
             .map_err(Refusal::BadOption)?;
         let found = found.into_iter().map(|(number, entry)| {
-            let (state, reason) = self.standing(&entry);
-            let hindrance = self.hindrance(&entry, search.queue_of(&entry));
+            let queue = search.queue_of(&entry);
+            let state = self.state(&entry, queue);
+            let hindrance = self.hindrance(&entry, queue, &state);
+            let (state, reason) = standing(state);
             Archived { number, state, reason, hindrance, entry }
         });
         Ok(Sweep {
@@ -85,30 +88,39 @@ impl ArchiveDesk<'_> {
         })
     }
 
-    fn standing(&mut self, entry: &Entry) -> (Standing, Option<Reason>) {
-        let last_end = entry
-            .events
-            .iter()
-            .rfind(|event| event.what.change() < 0)
-            .filter(|_| entry.has_ended());
-        match last_end.map(|event| &event.what) {
-            _ if entry.reply.is_some() => (Standing::Replied, None),
-            Some(Milestone::Failed(reason)) => (Standing::DeadLettered, Some(reason.clone())),
-            Some(end) if matches!(end, Milestone::Processed(..)) || entry.processed().is_some() => {
-                (Standing::Processed, None)
-            }
-            _ if entry.direction == Direction::Received => (Standing::Delivered, None),
-            _ => match self.calls.state(self.round, self.outbox, entry.id) {
-                State::InTransit => (Standing::InTransit, None),
-                State::Delivered => (Standing::Delivered, None),
-                State::Replied => (Standing::Replied, None),
-                State::DeadLettered { reason, .. } => (Standing::DeadLettered, Some(reason)),
-            },
+    /// Gives the state of the message, or of its copy for `queue`.
+    fn state(&mut self, entry: &Entry, queue: Option<&Address>) -> State {
+        let by_events = entry.state(&self.round.me, queue);
+        let here = || State::Queued(self.round.me.clone());
+        if let Some(reply) = entry.reply {
+            let reply = self.archiving.archive.get(&mut self.round.ledger, reply);
+            return State::Replied(match reply.map(|(_, it)| it.header.role.clone()) {
+                Some(Role::Reply { kind, .. }) => kind,
+                _ => ReplyKind::Result,
+            });
+        }
+        if entry.direction == Direction::Received || (queue.is_some() && by_events.is_some()) {
+            return by_events.unwrap_or_else(here);
+        }
+        match State::of_sent(self.round, self.calls, self.outbox, entry.id) {
+            // Nothing processes a reply.
+            State::Processed(_) if !entry.header.is_from_an_application() => State::Published,
+            unknown @ (State::Unknown(_) | State::Forgotten) => by_events.unwrap_or(unknown),
+            // No record but the archive's has a redelivery of what left no dead letter.
+            dead @ State::DeadLettered { .. } => by_events
+                .filter(|it| matches!(it, State::Processed(_)) && entry.tallies.redeliveries() > 0)
+                .unwrap_or(dead),
+            state => state,
         }
     }
 
     /// Where one `queue` is meant, the copies in others do not matter.
-    fn hindrance(&mut self, entry: &Entry, queue: Option<&Address>) -> Option<&'static str> {
+    fn hindrance(
+        &mut self,
+        entry: &Entry,
+        queue: Option<&Address>,
+        state: &State,
+    ) -> Option<&'static str> {
         let is_far = queue.is_some_and(|queue| queue.node != self.round.me);
         let mut waits = || {
             let places = self.queues.places_of(&mut self.round.ledger, entry.id);
@@ -128,9 +140,9 @@ impl ArchiveDesk<'_> {
             _ if entry.tallies.redeliveries() >= MAX_REDELIVERIES => {
                 Some("it has been redelivered too often")
             }
-            BodyState::Kept => {
-                (!entry.has_ended() && waits()).then_some("it is still waiting on this node")
-            }
+            _ if !entry.has_ended() && waits() => Some("it is still waiting on this node"),
+            BodyState::Kept => (entry.direction == Direction::Sent && state.is_under_way())
+                .then_some("it is still waiting at its destination"),
         }
     }
 
@@ -204,20 +216,6 @@ impl ArchiveDesk<'_> {
         Ok([id].into_iter().chain(erased.reply).collect())
     }
 
-    /// When a service or a consumer took the last of its copies, if the archive knows.
-    pub fn processed(
-        &mut self,
-        caller: &Caller,
-        id: MessageId,
-    ) -> Result<Option<Timestamp>, Refusal> {
-        check_sender(&self.gate(), self.outbox, caller, id)?;
-        Ok(self
-            .archiving
-            .archive
-            .get(&mut self.round.ledger, id)
-            .and_then(|(_, entry)| Some(entry.processed()?.at)))
-    }
-
     pub(in crate::engine) fn keep_sent(
         &mut self,
         stored: &mut StoredMessage,
@@ -243,6 +241,25 @@ impl ArchiveDesk<'_> {
     pub fn scrub(&mut self) -> Result<crate::ledger::Scrubbing, Refusal> {
         self.round.ledger.upkeep().scrub().map_err(|error| Refusal::Unavailable(error.to_string()))
     }
+}
+
+fn standing(state: State) -> (Standing, Option<Reason>) {
+    let standing = match state {
+        State::DeadLettered { reason, .. } => return (Standing::DeadLettered, Some(reason)),
+        State::Replied(ReplyKind::Fault) => {
+            return (
+                Standing::Replied,
+                Some(Reason::new(Cause::Rejected, "its reply is a fault").in_queue()),
+            );
+        }
+        State::InTransit => Standing::InTransit,
+        State::Queued(_) | State::Published | State::Unknown(_) | State::Forgotten => {
+            Standing::Delivered
+        }
+        State::Processed(_) => Standing::Processed,
+        State::Replied(ReplyKind::Result) => Standing::Replied,
+    };
+    (standing, None)
 }
 
 fn not_archived(id: MessageId) -> Refusal {

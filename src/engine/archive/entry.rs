@@ -1,5 +1,6 @@
 //! One message in an archive, with what has happened to it.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use super::tally::Tallies;
+use crate::engine::record::State;
 use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{
     Address, CopyId, Extent, Header, Message, MessageId, Milestone, Name, NodeName, Payload,
@@ -81,11 +83,14 @@ pub struct Event {
     pub what: Milestone,
     #[cbor(n(3), skip_if = "Sending::is_original")]
     pub sending: Sending,
+    /// Which copy it happened to, if that is not addressed as the message is.
+    #[n(4)]
+    pub copy: Option<Address>,
 }
 
 impl Event {
     pub fn here(at: Timestamp, what: Milestone) -> Self {
-        Self { at, node: None, what, sending: Sending::ORIGINAL }
+        Self { at, node: None, what, sending: Sending::ORIGINAL, copy: None }
     }
 }
 
@@ -207,6 +212,7 @@ impl Entry {
             born: self.born,
             reply_policy: self.reply_policy.clone(),
             was_handed_over: false,
+            ticket: None,
         }
     }
 
@@ -214,7 +220,8 @@ impl Entry {
         &mut Arc::make_mut(&mut self.common).header
     }
 
-    pub fn note(&mut self, event: Event) {
+    pub fn note(&mut self, mut event: Event) {
+        event.copy.take_if(|copy| *copy == self.header.to);
         self.events.truncate(MAX_EVENTS - 1);
         self.events.push(event);
     }
@@ -226,7 +233,7 @@ impl Entry {
         sending: Sending,
         at: Timestamp,
     ) -> StoredMessage<BodyRef> {
-        self.note(Event { at, node: None, what: Milestone::Repeated(why), sending });
+        self.note(Event { at, node: None, what: Milestone::Repeated(why), sending, copy: None });
         let mut stored = StoredMessage { was_handed_over: true, ..self.stored() };
         (stored.message.header.repeat, stored.message.header.sending) = (Some(why), sending);
         stored
@@ -275,6 +282,52 @@ impl Entry {
         self.original_events()
             .rfind(|event| matches!(event.what, Milestone::Processed(..)))
             .filter(|_| self.has_ended_as(Sending::ORIGINAL))
+    }
+
+    /// Plays the events of each copy, or of the one for `queue`, through its states. `None` if none has any.
+    pub fn state(&self, me: &NodeName, queue: Option<&Address>) -> Option<State> {
+        let mut copies = BTreeMap::new();
+        for Event { at, node, what, copy, .. } in &self.events {
+            let node = node.as_ref().unwrap_or(me);
+            let named = match what {
+                Milestone::Queued(name) | Milestone::Processed(name, _) => {
+                    Some(Address::new(name, node))
+                }
+                _ => None,
+            };
+            let to = copy.as_ref().unwrap_or(&self.header.to);
+            let state = copies.remove(to).unwrap_or((State::InTransit, false));
+            let is_meant =
+                state.1 || queue.is_none_or(|queue| queue == to || Some(queue) == named.as_ref());
+            copies.insert(to, (state.0.after(what, node, *at), is_meant));
+        }
+        // An exchange itself has no state beside those of its copies.
+        let meant = copies
+            .into_values()
+            .filter(|(state, is_meant)| *is_meant && *state != State::InTransit);
+        let worst = State::worst_of(meant.map(|(state, _)| state))?;
+        // Only the first events are kept, so the tallies know more of a wide fanout.
+        let is_open = queue.is_none() && !self.has_ended_as(Sending::ORIGINAL);
+        Some(match worst {
+            State::Processed(_) | State::Published if is_open => {
+                State::Queued(self.header.to.node.clone())
+            }
+            State::Queued(_) if self.events.len() >= MAX_EVENTS && self.has_ended() => {
+                State::Unknown(self.header.to.node.clone())
+            }
+            worst => worst,
+        })
+    }
+
+    /// Adds what only an archive knows to the state that an origin's streams give: the exact time, and
+    /// the news of a destination that tells no ends.
+    pub fn refine(&self, state: State) -> State {
+        match (state, self.processed()) {
+            (State::Processed(_) | State::Unknown(_), Some(event)) => {
+                State::Processed(Some(event.at))
+            }
+            (state, _) => state,
+        }
     }
 
     /// Tells the message's journey in words, with the time of each step.

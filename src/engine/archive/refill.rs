@@ -1,12 +1,11 @@
 //! What an origin's archive has for the numbers that a destination has lost.
 
-use std::ops::RangeInclusive;
-
 use super::entry::Carried;
 use super::{Archive, BodyState, Direction};
-use crate::engine::transfer::Accounted;
+use crate::engine::record::State;
+use crate::engine::transfer::{Accounted, Pending};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
-use crate::model::{Header, MessageId, Position, Repeat, Role, StreamId, Timestamp};
+use crate::model::{Header, MessageId, Position, Repeat, Role, Timestamp};
 
 /// The messages that went under another number than that in their id, each with the birth and the header that it had then.
 pub const CARRIED: Table<Position, (MessageId, Timestamp, Box<Header>)> =
@@ -45,10 +44,10 @@ impl Archive {
     pub fn account_for(
         &mut self,
         ledger: &mut Ledger,
-        stream: StreamId,
-        numbers: RangeInclusive<u64>,
+        pending: &Pending,
         wall: Timestamp,
     ) -> (Vec<Accounted>, u64) {
+        let (stream, numbers) = (pending.stream, pending.numbers.clone());
         let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
         let (own, through) = self.entries.ids_in(ledger, stream, numbers, PAGE);
         let own = own.into_iter().map(|id| (id.position.number, id, None));
@@ -59,7 +58,10 @@ impl Archive {
                 .map(|(at, (id, born, header))| (at.number, id, Some((born, header)))),
         );
         let through = carried.get(PAGE - 1).map_or(through, |(last, ..)| through.min(*last));
-        let mut sent = Vec::from_iter(own.chain(carried).filter(|(number, ..)| *number <= through));
+        let mut sent = Vec::from_iter(
+            own.chain(carried)
+                .filter(|(number, ..)| *number <= through && pending.is_open(*number)),
+        );
         sent.sort_by_key(|(number, ..)| *number);
         (
             sent.into_iter()
@@ -91,8 +93,11 @@ impl Archive {
             _ if was_redriven || (entry.reply.is_some() && sending.is_original()) => {
                 Some(Accounted { numbers, resend: None })
             }
+            // Its dead letter is lost too, and must not come back as a message that runs.
             Role::OneWay if entry.has_ended_as(sending) => {
-                Some(Accounted { numbers, resend: None })
+                let has_failed =
+                    matches!(entry.state(&header.to.node, None), Some(State::DeadLettered { .. }));
+                (!has_failed).then_some(Accounted { numbers, resend: None })
             }
             Role::OneWay if entry.body == BodyState::Kept => {
                 let mut stored = self.touch(ledger, id)?.again(Repeat::Refill, sending, wall);

@@ -52,6 +52,7 @@ impl Search {
         let header = &entry.header;
         let was_queued_in = |to: &Address| {
             entry.events.iter().any(|event| match &event.what {
+                _ if event.copy.as_ref() == Some(to) => true,
                 Milestone::Queued(queue) | Milestone::Processed(queue, _) => {
                     *queue == to.name && *event.node.as_ref().unwrap_or(&header.to.node) == to.node
                 }

@@ -82,7 +82,7 @@ impl Tallies {
         let Some(tally) = self.of(copy.sending) else { return };
         let is_refill = copy.repeat == Some(Repeat::Refill);
         let counts = match what {
-            Milestone::Redriven => {
+            Milestone::Redriven | Milestone::Found => {
                 let end = checksum(Fact::Ended, &copy.to);
                 tally.heard.retain(|heard| *heard != end);
                 tally.open = tally.open.max(0);

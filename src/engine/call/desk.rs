@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CallResult, Calls, OpenCall, State, Unanswered};
+use super::{CallResult, Calls, OpenCall, Unanswered};
 use crate::engine::access::actions::{CollectReply, OwnAffairs, Receive, Settle};
 use crate::engine::access::{Caller, Gate, Names, Registry};
 use crate::engine::own_queues::is_call_queue;
@@ -47,11 +47,6 @@ impl CallDesk<'_> {
             reply_queues: &self.calls.reply_queues,
             exchanges: self.exchanges,
         })
-    }
-
-    pub fn state(&mut self, caller: &Caller, id: MessageId) -> Result<State, Refusal> {
-        check_sender(&self.gate(), self.outbox, caller, id)?;
-        Ok(self.calls.state(self.round, self.outbox, id))
     }
 
     /// `None` while it has not ended.

@@ -5,7 +5,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use crate::ledger::{AnyTable, ExpiringTable, StoredMessage};
-use crate::model::{MessageId, NodeName, Position, Reason};
+use crate::model::{MessageId, NodeName, Position, Reason, ReplyKind, Role};
 
 pub const FINAL_STATES: ExpiringTable<MessageId, FinalState> =
     ExpiringTable::new("fates", "fate_deadlines");
@@ -32,10 +32,32 @@ pub enum FinalState {
     RepliedForDuplicates(#[n(0)] StoredMessage),
     #[n(4)]
     HandedOver,
+    /// As `HandedOver`, but the reply was a fault.
+    #[n(5)]
+    FaultHandedOver,
 }
 
 impl FinalState {
+    /// The state of a call whose caller has a reply of this kind.
+    pub fn handed_over(kind: ReplyKind) -> Self {
+        if kind == ReplyKind::Fault { Self::FaultHandedOver } else { Self::HandedOver }
+    }
+
     pub fn is_reply(&self) -> bool {
-        matches!(self, Self::Replied(_) | Self::RepliedForDuplicates(_) | Self::HandedOver)
+        self.reply_kind().is_some()
+    }
+
+    pub fn reply_kind(&self) -> Option<ReplyKind> {
+        match self {
+            Self::Replied(reply) | Self::RepliedForDuplicates(reply) => {
+                match reply.message.header.role {
+                    Role::Reply { kind, .. } => Some(kind),
+                    _ => Some(ReplyKind::Result),
+                }
+            }
+            Self::HandedOver => Some(ReplyKind::Result),
+            Self::FaultHandedOver => Some(ReplyKind::Fault),
+            Self::DeadLettered { .. } | Self::Resent(_) => None,
+        }
     }
 }

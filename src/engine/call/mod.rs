@@ -21,7 +21,7 @@ use crate::model::{
 };
 use crate::soap::Version;
 
-pub use self::states::{CallResult, State};
+pub use self::states::CallResult;
 
 pub use self::desk::{Answering, Asked, CallDesk};
 pub use self::final_states::{FINAL_STATES, FinalState};
@@ -89,7 +89,6 @@ impl Calls {
                 self.reply_queues.stop_expecting(&mut round.ledger, &queue, id);
             }
         }
-        self.expire_final_states(round);
         self.reply_queues.take_due(&mut round.ledger, round.now)
     }
 
@@ -161,7 +160,7 @@ impl Calls {
         let path = match way {
             Way::Caller(path) => path,
             Way::Queue(queue) => {
-                self.record(round, id, FinalState::HandedOver);
+                self.record(round, id, FinalState::handed_over(kind));
                 let to_queue = Some(self.for_queue(round, id, queue, reply));
                 return Completion::Taken { to_queue, fingerprint: None };
             }

@@ -1,29 +1,17 @@
-//! Tells senders what became of their messages.
+//! The notes on calls and on dead letters, which are the exceptions to a stream's record.
 
 use std::time::Duration;
 
 use super::{Calls, FinalState};
 use crate::engine::delivery::Delivery;
 use crate::engine::round::{Round, WakeKey};
-use crate::engine::transfer::{LostRun, Outbox, Whereabouts};
+use crate::engine::transfer::LostRun;
 use crate::envelope::fault::Problem;
-use crate::ledger::{Durability, Span, StoredMessage};
+use crate::ledger::{Durability, Ledger, Span, StoredMessage};
 use crate::model::{Cause, MessageId, NodeName, Position, Reason};
 
 /// How long after its acceptance a message can be asked about.
 pub const MEMORY: Duration = crate::engine::transfer::CONTROL_LIFETIME;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
-    InTransit,
-    /// It has reached its queue.
-    Delivered,
-    Replied,
-    DeadLettered {
-        at: NodeName,
-        reason: Reason,
-    },
-}
 
 /// How a call ended.
 pub enum CallResult {
@@ -32,27 +20,8 @@ pub enum CallResult {
 }
 
 impl Calls {
-    pub fn state(&self, round: &mut Round, outbox: &Outbox, id: MessageId) -> State {
-        let position = match self.final_states.get(&mut round.ledger, &id) {
-            Some(FinalState::DeadLettered { at, reason }) => {
-                return State::DeadLettered { at, reason };
-            }
-            Some(FinalState::Resent(position)) => position,
-            Some(_) => return State::Replied,
-            None => id.position,
-        };
-        match outbox.whereabouts(&mut round.ledger, position) {
-            Whereabouts::InTransit => State::InTransit,
-            Whereabouts::Released => State::Delivered,
-            Whereabouts::Lost(at) => State::DeadLettered { at, reason: lost() },
-            Whereabouts::Damaged => State::DeadLettered {
-                at: round.me.clone(),
-                reason: Reason::new(
-                    Cause::Damaged,
-                    "its record did not survive on this node's disk",
-                ),
-            },
-        }
+    pub fn final_state(&self, round: &mut Round, id: MessageId) -> Option<FinalState> {
+        self.final_states.get(&mut round.ledger, &id)
     }
 
     /// Where it is in its stream, which a redrive changes.
@@ -71,7 +40,7 @@ impl Calls {
             FinalState::DeadLettered { at, reason } => {
                 Some(CallResult::DeadLettered { at, reason })
             }
-            FinalState::Resent(_) | FinalState::HandedOver => None,
+            FinalState::Resent(_) | FinalState::HandedOver | FinalState::FaultHandedOver => None,
         }
     }
 
@@ -97,9 +66,10 @@ impl Calls {
 
     /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
     pub fn hand_over_reply(&mut self, round: &mut Round, id: MessageId) {
-        if let Some(FinalState::Replied(_)) = self.final_states.get(&mut round.ledger, &id) {
+        let state = self.final_state(round, id).filter(|it| matches!(it, FinalState::Replied(_)));
+        if let Some(kind) = state.and_then(|state| state.reply_kind()) {
             let outer = round.ledger.set_durability(Durability::Deferred);
-            self.record(round, id, FinalState::HandedOver);
+            self.record(round, id, FinalState::handed_over(kind));
             round.ledger.set_durability(outer);
         }
     }
@@ -112,7 +82,7 @@ impl Calls {
         at: NodeName,
         reason: Reason,
     ) -> Option<StoredMessage> {
-        if self.is_replied(round, id) {
+        if self.is_replied(&mut round.ledger, id) {
             return None;
         }
         let fault = self.fail(round, id, &Problem::dead_lettered(id, &at, &reason));
@@ -131,19 +101,30 @@ impl Calls {
         waiting.retain(|id| self.final_states.get(&mut round.ledger, id).is_none());
         waiting
             .into_iter()
-            .filter_map(|id| self.note_dead_letter(round, id, at.clone(), lost()))
+            .filter_map(|id| self.note_dead_letter(round, id, at.clone(), Reason::of_a_loss()))
             .collect()
     }
 
+    /// Lets the calls go on whose loss was none.
+    pub fn take_back_loss(&mut self, round: &mut Round, LostRun { stream, numbers, .. }: LostRun) {
+        let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
+        for id in self.open.ids_in(&mut round.ledger, span) {
+            if matches!(self.final_state(round, id), Some(FinalState::DeadLettered { reason, .. }) if reason.cause == Cause::Lost)
+            {
+                self.note_redrive(round, id);
+            }
+        }
+    }
+
     pub fn note_redrive(&mut self, round: &mut Round, id: MessageId) {
-        if !self.is_replied(round, id) {
+        if !self.is_replied(&mut round.ledger, id) {
             self.final_states.take(&mut round.ledger, &id);
         }
     }
 
     /// The origin may have given up on a request whose reply was already on its way.
-    fn is_replied(&self, round: &mut Round, id: MessageId) -> bool {
-        self.final_states.get(&mut round.ledger, &id).is_some_and(|state| state.is_reply())
+    pub fn is_replied(&self, ledger: &mut Ledger, id: MessageId) -> bool {
+        self.final_states.get(ledger, &id).is_some_and(|state| state.is_reply())
     }
 
     pub fn record(&mut self, round: &mut Round, id: MessageId, state: FinalState) {
@@ -153,15 +134,15 @@ impl Calls {
         round.wake(WakeKey::Message(id));
     }
 
-    pub(super) fn expire_final_states(&mut self, round: &mut Round) {
-        for (_, state) in self.final_states.take_due(&mut round.ledger, round.now) {
+    /// Gives the messages whose notes have gone, unless those were of a reply.
+    pub fn expire_final_states(&mut self, round: &mut Round) -> Vec<MessageId> {
+        let mut forgotten = Vec::new();
+        for (id, state) in self.final_states.take_due(&mut round.ledger, round.now) {
+            forgotten.extend((!state.is_reply()).then_some(id));
             discard(round, Some(state));
         }
+        forgotten
     }
-}
-
-fn lost() -> Reason {
-    Reason::new(Cause::Lost, "its destination confirmed it, and has since gone back in time; it is gone, unless it was processed before that").in_queue()
 }
 
 fn discard(round: &mut Round, state: Option<FinalState>) {

@@ -4,7 +4,8 @@ use super::Conditions;
 use super::receipts::ReadFrom;
 use crate::engine::access::actions::{DefineCondition, DeleteCondition, OwnAffairs};
 use crate::engine::access::{Caller, Gate, Names};
-use crate::engine::call::{Calls, State};
+use crate::engine::call::Calls;
+use crate::engine::record::{State, forgotten};
 use crate::engine::round::Round;
 use crate::engine::transfer::{Outbox, check_sender};
 use crate::envelope::outcome::{Assessment, NamedCondition};
@@ -90,11 +91,12 @@ impl ConditionDesk<'_> {
             return Ok(assessment);
         }
         check_sender(&self.gate(), self.outbox, caller, id)?;
-        Ok(match self.calls.state(self.round, self.outbox, id) {
+        Ok(match State::of_sent(self.round, self.calls, self.outbox, id) {
             State::InTransit => Assessment::bare(id, Outcome::Pending, None),
             State::DeadLettered { reason, .. } if reason.stage == Stage::OnTheWay => {
                 Assessment::bare(id, Outcome::Failure, Some(reason.to_string()))
             }
+            State::Forgotten => return Err(forgotten(id)),
             _ => Assessment::bare(id, Outcome::Success, Some("it reached its queue".into())),
         })
     }

@@ -83,6 +83,7 @@ impl Conditions {
             | Step::Unconfirmed(_)
             | Step::Copied(_)
             | Step::Redriven
+            | Step::Found
             | Step::DeadLettered
             | Step::Removed(_) => {
                 return;

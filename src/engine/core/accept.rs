@@ -20,8 +20,8 @@ use crate::engine::intake::{
 use crate::engine::room::{Room, check_disk};
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Chunks, Draft, Header, Invalid, Message, MessageId, Name, Refusal, ReplyQueueSource,
-    Role, Watch,
+    Address, Chunks, Draft, End, Header, Invalid, Message, MessageId, Name, Refusal,
+    ReplyQueueSource, Role, Watch,
 };
 
 /// What a sender is told of a message that the node has.
@@ -364,7 +364,8 @@ impl Core {
             Duration::ZERO,
         );
         let id = self.transport.next_id(&mut self.round, &header);
-        self.transport.pass_locally(&mut self.round, header.priority);
+        let ticket = self.transport.pass_locally(&mut self.round, &header);
+        self.round.copies.hand_in(ticket, End::Passed);
         id
     }
 
@@ -373,9 +374,14 @@ impl Core {
         self.intake.store(&mut self.round, Message { id, header, payload })
     }
 
-    pub(super) fn dispatch(&mut self, stored: StoredMessage, enter: Enter) {
+    pub(super) fn dispatch(&mut self, mut stored: StoredMessage, enter: Enter) {
         if stored.message.header.to.node == self.round.me {
-            self.transport.pass_locally(&mut self.round, stored.message.header.priority);
+            let ticket = self.transport.pass_locally(&mut self.round, &stored.message.header);
+            match stored.message.header.is_from_an_application() {
+                true => stored.ticket = Some(ticket),
+                // It shares the end that most messages have, and so a row with its neighbours.
+                false => self.round.copies.hand_in(ticket, End::Processed),
+            }
             self.take_in_turn(stored, Arrival::FromHere, enter);
         } else {
             self.capture(&stored);

@@ -5,11 +5,14 @@ use super::release::Enter;
 use crate::engine::access::Caller;
 use crate::engine::archive::{Archived, Redelivered, Search};
 use crate::engine::exchange::Arrival;
+use crate::engine::queue::DeadLetter;
 use crate::engine::repair::divert;
 use crate::engine::room::check_disk;
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
-use crate::model::{Address, MessageId, News, NodeName, Priority, Refusal, SignedStatements};
+use crate::model::{
+    Address, MessageId, News, NodeName, Priority, Refusal, Repeat, Role, SignedStatements,
+};
 
 impl Core {
     /// The stream takes over the hold on its body.
@@ -18,25 +21,6 @@ impl Core {
         if position != stored.message.id.position && stored.message.header.is_from_an_application()
         {
             self.archiving.archive.note_carried(&mut self.round.ledger, position, &stored);
-        }
-    }
-
-    /// One step for a destination that has gone back in time.
-    pub(super) fn refill(&mut self) {
-        if let Some((stream, numbers)) = self.transport.outbox().next_refill() {
-            let (accounted, through) = self.archiving.archive.account_for(
-                &mut self.round.ledger,
-                stream,
-                numbers,
-                self.round.wall,
-            );
-            self.transport.refill(&mut self.round, stream, accounted, through);
-        }
-        for run in self.transport.take_lost() {
-            self.calls
-                .note_loss(&mut self.round, run)
-                .into_iter()
-                .for_each(|fault| self.enqueue(fault));
         }
     }
 
@@ -90,6 +74,9 @@ impl Core {
             Some(into) => self.repairs().check_diversion(&entry.stored(), into)?,
             None => self.space().check(&entry.header.to, 1, entry.content.bytes).map(drop)?,
         }
+        if into.is_none() && self.redrive_own_letter(entry.id) {
+            return Ok(());
+        }
         let stored = self.archive().take_again(archived)?;
         let (stored, enter): (_, Enter) = match into {
             Some(into) => (divert(stored, into), Self::place),
@@ -101,6 +88,23 @@ impl Core {
             self.dispatch(stored, enter);
         }
         Ok(())
+    }
+
+    /// A message that died here on its way to another node is its own redelivery. Says whether there was one.
+    fn redrive_own_letter(&mut self, id: MessageId) -> bool {
+        let me = self.round.me.clone();
+        let died_on_its_way = |letter: &DeadLetter| {
+            let header = &letter.stored.message.header;
+            header.to.node != me && header.trail.is_none() && header.role == Role::OneWay
+        };
+        let letters = self.broker.take_spent_letters(&mut self.round, id, died_on_its_way);
+        let has_any = !letters.is_empty();
+        for mut stored in letters {
+            stored.message.header.repeat = Some(Repeat::Redelivery);
+            stored.was_handed_over = true;
+            self.redrive(stored, Self::enqueue);
+        }
+        has_any
     }
 
     /// Erases a message and its reply, and says whether this node has either elsewhere too.

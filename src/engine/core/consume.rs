@@ -9,7 +9,7 @@ use crate::engine::event::Step;
 use crate::engine::queue::{REMOVED_AT_ONCE, Return};
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
-use crate::model::{Cause, Draft, Lease, Name, QUOTATION, Reason, Refusal, ReplyKind, Role};
+use crate::model::{Cause, Draft, End, Lease, Name, QUOTATION, Reason, Refusal, ReplyKind, Role};
 
 #[derive(Clone, Debug)]
 pub enum Settlement {
@@ -111,10 +111,11 @@ impl Core {
     pub(super) fn finish(&mut self, queue: &Name, stored: StoredMessage, step: Step) {
         // In the same commit, or a crash between the two would have it pushed under a new number.
         self.outbound.settle(&mut self.round.ledger, queue, stored.message.id, self.round.now);
-        if let Step::Processed(..) = &step {
+        let end = if let Step::Processed(..) = &step { End::Processed } else { End::Faulted };
+        if end == End::Processed {
             self.broker.note_taken(queue);
         }
         self.round.emit(&stored, step);
-        self.round.ledger.release(stored);
+        self.round.end(stored, end);
     }
 }

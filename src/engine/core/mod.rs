@@ -6,6 +6,7 @@ mod consume;
 mod desks;
 mod notices;
 mod pushes;
+mod recovery;
 mod release;
 mod repairs;
 mod replies;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::recovery::Past;
 use crate::engine::access::Rights;
 use crate::engine::archive::Archiving;
 use crate::engine::call::Calls;
@@ -48,6 +50,7 @@ pub struct Core {
     monitor: Monitor,
     /// No round has begun since the load.
     is_fresh: bool,
+    past: Past,
 }
 
 impl Core {
@@ -71,6 +74,7 @@ impl Core {
             archiving: Archiving::load(&mut round),
             inbound: Inbound::load(&mut round.ledger, now),
             outbound: Outbound::load(&mut round.ledger, now),
+            past: Past::new(&live, now),
             monitor: Monitor::new(live),
             is_fresh: true,
             round,
@@ -107,6 +111,11 @@ impl Core {
         self.transport.outbox().is_pulling_ahead(self.round.now)
     }
 
+    #[cfg(test)]
+    pub fn is_settled(&self) -> bool {
+        self.transport.outbox().is_settled()
+    }
+
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let deadlines = [
             (self.is_fresh || self.round.ledger.has_garbage()).then_some(self.round.now),
@@ -140,8 +149,9 @@ impl Core {
         self.outbound.tick(&mut self.round.ledger, now);
         let idle = self.round.topology().limits.sequence_idle;
         let held = self.inbound.tick(&mut self.round.ledger, idle, now);
-        self.give_up_held(held);
+        self.give_up_held(held, sequences::waited_in_vain);
         if std::mem::take(&mut self.is_fresh) {
+            self.begin_recovery();
             self.recover_pushes();
         }
         self.refill();
@@ -164,6 +174,9 @@ impl Core {
         }
         self.broker.evict_unmatched(&mut self.round);
         self.end_unanswered_requests();
+        for id in self.calls.expire_final_states(&mut self.round) {
+            self.transport.forget_fate(&mut self.round, id.position);
+        }
         for queue in self.calls.tick(&mut self.round) {
             for stored in self.end_tenancy(&queue) {
                 self.dead_letter(
@@ -179,6 +192,8 @@ impl Core {
     /// Completes the round's changes, and says who has something new to look at. Commands that
     /// follow need it to be called again.
     pub fn finish_round(&mut self) -> BTreeSet<WakeKey> {
+        self.act_on_findings();
+        self.recover();
         for (stored, reason) in self.transport.take_given_up(&mut self.round) {
             self.give_up(stored, reason);
         }
@@ -219,7 +234,9 @@ impl Core {
 
     pub fn commit(&mut self) -> Result<(), StoreError> {
         assert!(self.round.events.is_empty(), "an event would miss its commit");
-        self.round.ledger.commit()
+        self.round.ledger.commit()?;
+        self.monitor.note_commit();
+        Ok(())
     }
 
     /// For when nothing can undo the round any more.

@@ -9,15 +9,15 @@ use crate::engine::room::check_disk;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, BindingOperation, Cause, Draft, Header, Message, MessageId, Name, News, NodeName,
-    Notice, Payload, Priority, Refusal, Role, Timestamp,
+    Address, BindingOperation, Draft, Header, Message, MessageId, Name, News, NodeName, Notice,
+    Payload, Priority, Refusal, Role, Timestamp,
 };
 
 impl Core {
     pub(super) fn tell_origin(&mut self, stored: &StoredMessage, news: News) {
         let Message { id, header, .. } = &stored.message;
         if let News::DeadLettered(reason) = &news
-            && reason.cause != Cause::Unconfirmed
+            && !reason.cause.can_be_taken_back()
         {
             self.round.emit(stored, Step::Lost(reason.clone()));
         }

@@ -4,14 +4,14 @@
 use super::Core;
 use crate::engine::archive::Direction;
 use crate::engine::call::Completion;
-use crate::engine::event::{MessageEvent, Removal, Step};
+use crate::engine::event::{MessageEvent, Removal, Step, Subject};
 use crate::engine::exchange::{Arrival, Exchanges, RoutedCopy};
 use crate::engine::own_queues::describe_queue;
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Answer, Batch, Cause, Message, MessageId, News, NodeName, Reason, Receipt, Refusal, ReplyKind,
-    Role, Unmatched, without_quotation,
+    Answer, Batch, Cause, End, Message, MessageId, News, NodeName, Reason, Receipt, Refusal,
+    ReplyKind, Role, Unmatched, without_quotation,
 };
 
 /// How a message gets into the queue or channel that it is addressed to.
@@ -152,15 +152,20 @@ impl Core {
 
     fn copy(
         &mut self,
-        stored: StoredMessage,
+        mut stored: StoredMessage,
         make: impl FnOnce(&mut Exchanges, &mut Round, StoredMessage) -> Vec<RoutedCopy>,
     ) -> Vec<RoutedCopy> {
         let followed = self.round.followed(&stored.message);
-        let position = stored.message.id.position;
-        let copies = make(&mut self.exchanges, &mut self.round, stored);
+        let subject = Subject::of(&stored.message);
+        let ticket = stored.ticket.take();
+        let mut copies = make(&mut self.exchanges, &mut self.round, stored);
+        if let Some(ticket) = ticket {
+            let each = copies.iter_mut().map(RoutedCopy::stored_mut);
+            self.round.copies.multiply(&mut self.round.ledger, ticket, each);
+        }
         if followed.is_some() && copies.len() != 1 {
             self.round.events.push(MessageEvent {
-                position,
+                subject,
                 watched: None,
                 followed,
                 step: Step::Copied(copies.len() as u32),
@@ -188,7 +193,7 @@ impl Core {
                         )),
                     );
                     self.round.emit(&copy, Step::Removed(Removal::Dropped));
-                    self.round.ledger.release(copy);
+                    self.round.end(copy, End::Removed);
                 }
             }
         }
@@ -214,6 +219,7 @@ impl Core {
 
     /// For a message whose right to enter is known.
     pub(super) fn place(&mut self, stored: StoredMessage) {
+        let Some(stored) = self.meet_earlier_copy(stored) else { return };
         let to = &stored.message.header.to;
         if self.gate().is_channel(to) {
             return self.post(stored);
@@ -240,7 +246,7 @@ impl Core {
                 self.send(copy);
             }
         }
-        self.round.ledger.release(stored);
+        self.round.end(stored, End::Passed);
     }
 
     fn complete_call(&mut self, id: MessageId, kind: ReplyKind, reply: StoredMessage) {
@@ -279,8 +285,10 @@ impl Core {
     /// For a message that has ended between two nodes.
     pub(super) fn give_up(&mut self, stored: StoredMessage, reason: Reason) {
         // It may have arrived, and only its destination can tell.
-        if reason.cause == Cause::Unconfirmed {
-            self.conditions.ask_whether_it_came(&self.round, &stored);
+        if reason.cause.can_be_taken_back() {
+            if reason.cause == Cause::Unconfirmed {
+                self.conditions.ask_whether_it_came(&self.round, &stored);
+            }
             self.round.emit(&stored, Step::Unconfirmed(reason.clone()));
             return self.dead_letter(stored, reason, None);
         }
@@ -316,6 +324,6 @@ impl Core {
             &stored,
             News::DeadLettered(Reason::new(Cause::Removed, detail).in_queue()),
         );
-        self.round.ledger.release(stored);
+        self.round.end(stored, End::Removed);
     }
 }

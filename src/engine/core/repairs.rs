@@ -7,11 +7,13 @@ use crate::engine::call::FinalState;
 use crate::engine::event::{Removal, Step};
 use crate::engine::exchange::Arrival;
 use crate::engine::intake::{NumberedLetter, Submission};
-use crate::engine::queue::{Disposal, DisposeOfLetter, Selection};
+use crate::engine::queue::{DeadLetter, Disposal, DisposeOfLetter, Selection};
 use crate::engine::repair::{Disposed, Extraction, Repair, Repairing, divert, renew};
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
-use crate::model::{Cause, MessageId, Name, News, Reason, Refusal, Stage};
+use crate::model::{
+    Cause, End, Message, MessageId, Name, News, Position, Reason, Refusal, Stage, Ticket,
+};
 
 impl Core {
     /// `queue` chooses among the message's copies.
@@ -53,7 +55,7 @@ impl Core {
 
     pub(super) fn remove_for_good(&mut self, stored: StoredMessage, how: Removal) {
         self.round.emit(&stored, Step::Removed(how));
-        self.round.ledger.release(stored);
+        self.round.end(stored, End::Removed);
     }
 
     /// A letter whose queue is missing or full stays where it is, and is not counted.
@@ -112,14 +114,29 @@ impl Core {
             caller,
             DisposeOfLetter { number, letter: letter.into(), disposal: Disposal::Purge },
         )?;
+        let is_local = submission.draft.header.to.node == self.round.me;
         let mended = self.accept(caller, submission)?.id();
-        let original = self.broker.remove_dead_letter(&mut self.round, permit);
+        let mut original = self.broker.remove_dead_letter(&mut self.round, permit);
         self.intake.note_redrive(&mut self.round, id);
+        // From now on the original's state is that of the message in its place.
+        self.round.emit(&original, Step::Redriven);
+        self.tell_origin(&original, News::Redriven);
+        match original.ticket.take() {
+            Some(ticket) if is_local => {
+                let heir =
+                    Ticket { origin: self.round.me.clone(), position: mended.position, parts: 0 };
+                self.round.copies.carry(&mut self.round.ledger, &heir, ticket);
+            }
+            ticket => {
+                ticket.into_iter().for_each(|it| self.round.copies.hand_in(it, End::Unknown));
+                self.note_position(&original, mended.position);
+            }
+        }
         self.remove_for_good(original, Removal::MendedAs(mended));
         Ok(mended)
     }
 
-    fn redrive(&mut self, mut stored: StoredMessage, enter: Enter) {
+    pub(super) fn redrive(&mut self, mut stored: StoredMessage, enter: Enter) {
         self.intake.note_redrive(&mut self.round, stored.message.id);
         self.round.emit(&stored, Step::Redriven);
         renew(&self.round, &mut stored);
@@ -134,9 +151,57 @@ impl Core {
             self.dispatch(stored, Self::enqueue);
         } else {
             let position = self.transport.next_id(&mut self.round, header).position;
-            self.calls.record(&mut self.round, stored.message.id, FinalState::Resent(position));
+            self.note_position(&stored, position);
             self.dispatch(stored, Self::enqueue);
         }
+    }
+
+    /// Has the sender of a message from this node follow another number than that in its id.
+    pub(super) fn note_position(&mut self, stored: &StoredMessage, position: Position) {
+        let Message { id, header, .. } = &stored.message;
+        let is_the_senders = header.sender.node == self.round.me
+            && header.trail.is_none()
+            && header.sending.is_original();
+        if is_the_senders
+            && position != id.position
+            && !self.calls.is_replied(&mut self.round.ledger, *id)
+        {
+            self.calls.record(&mut self.round, *id, FinalState::Resent(position));
+        }
+    }
+
+    /// A redelivery and an earlier copy for the same queue are one record, so only one of them can run.
+    /// It gives the message back, unless that copy still waits.
+    pub(super) fn meet_earlier_copy(&mut self, mut stored: StoredMessage) -> Option<StoredMessage> {
+        let Message { id, header, .. } = &stored.message;
+        if header.sending.is_original() {
+            return Some(stored);
+        }
+        let places = self.broker.queues().places_of(&mut self.round.ledger, *id);
+        if places.iter().any(|(queue, _)| *queue == header.to.name) {
+            let reason =
+                Reason::new(Cause::Superseded, "an earlier copy of it still waits in that queue");
+            self.round.emit(&stored, Step::Lost(reason));
+            self.round.end(stored, End::Removed);
+            return None;
+        }
+        let to = header.copy_id().to;
+        let is_the_same = |letter: &DeadLetter| {
+            let dead = &letter.stored.message.header;
+            dead.copy_id().to == to || dead.to == *header.addressed()
+        };
+        for mut dead in self.broker.take_spent_letters(&mut self.round, *id, is_the_same) {
+            match (&stored.ticket, dead.ticket.take()) {
+                (Some(heir), Some(ticket)) => {
+                    self.round.copies.carry(&mut self.round.ledger, heir, ticket)
+                }
+                (None, ticket) => stored.ticket = ticket,
+                (_, None) => {}
+            }
+            stored.was_handed_over |= dead.was_handed_over;
+            self.remove_for_good(dead, Removal::Redelivered);
+        }
+        Some(stored)
     }
 
     pub(super) fn remove_original(&mut self, (number, letter): NumberedLetter, resend: MessageId) {
@@ -169,7 +234,7 @@ impl Core {
                     &stored,
                     News::DeadLettered(Reason::new(Cause::Superseded, detail)),
                 );
-                self.round.ledger.release(stored);
+                self.round.end(stored, End::Removed);
                 None
             }
         }

@@ -27,7 +27,7 @@ impl Core {
                 core.inbound.judge(sequence, number, is_last, &core.round.topology().limits);
             if judged == Err(Fault::GapTooWide) {
                 let held = core.inbound.end(&mut core.round.ledger, sequence);
-                core.give_up_held(held);
+                core.give_up_held(held, waited_in_vain);
             }
             let novelty = judged?;
             let mut id = None;
@@ -118,13 +118,11 @@ impl Core {
         }
     }
 
-    pub(super) fn give_up_held(&mut self, held: Vec<(u64, Held)>) {
+    /// `reason` is given each message's number.
+    pub(super) fn give_up_held(&mut self, held: Vec<(u64, Held)>, reason: impl Fn(u64) -> Reason) {
         for (number, Held { mut stored, .. }) in held {
             stored.message.id = self.mint_id(&stored.message.header.sender.clone());
-            let detail = format!(
-                "its sequence ended while this message, number {number}, waited for an earlier one"
-            );
-            self.dead_letter(stored, Reason::new(Cause::Expired, detail), None);
+            self.dead_letter(stored, reason(number), None);
         }
     }
 
@@ -151,4 +149,11 @@ impl Core {
         );
         Ok(standing)
     }
+}
+
+pub fn waited_in_vain(number: u64) -> Reason {
+    let detail = format!(
+        "its sequence ended while this message, number {number}, waited for an earlier one"
+    );
+    Reason::new(Cause::Expired, detail)
 }

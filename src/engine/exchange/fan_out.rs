@@ -17,6 +17,17 @@ pub enum RoutedCopy {
     Unroutable(StoredMessage, Reason, Unmatched),
 }
 
+impl RoutedCopy {
+    pub fn stored_mut(&mut self) -> &mut StoredMessage {
+        match self {
+            Self::Here(stored)
+            | Self::Afar(stored)
+            | Self::Refused(stored, _)
+            | Self::Unroutable(stored, ..) => stored,
+        }
+    }
+}
+
 impl Exchanges {
     /// For a message that is addressed to an exchange, or has come through one.
     pub fn fan_out(&mut self, round: &mut Round, mut stored: StoredMessage) -> Vec<RoutedCopy> {

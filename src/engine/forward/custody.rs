@@ -398,13 +398,11 @@ impl Custody {
             .map(|track| track.key.destination.clone())
     }
 
-    /// Each track's messages, and when its first item was born.
+    /// Counts the applications' messages in each track, and says when its first item was born.
     pub fn messages(&self, ledger: &mut Ledger) -> Vec<(&TrackKey, u64, Option<Timestamp>)> {
         let tracks = self.destinations.values().flat_map(|destination| &destination.tracks);
         let tracks = tracks
-            .map(|(key, track)| {
-                (key, track.count().saturating_sub(track.controls.len() as u64), track.id)
-            })
+            .map(|(key, track)| (key, track.messages(), track.id))
             .filter(|(_, messages, _)| *messages > 0);
         tracks
             .map(|(key, messages, id)| {
@@ -446,6 +444,7 @@ mod tests {
                 stream: StreamId::random(&mut rng),
                 number: 5,
                 earlier: 4,
+                uncounted: 0,
                 priority: Priority::LOWEST,
                 age: Duration::ZERO,
                 lifetime: Duration::from_hours(1),

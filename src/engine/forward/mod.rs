@@ -17,7 +17,7 @@ pub use bulletins::BULLETINS;
 pub use courier::Courier;
 pub use custody::{Custody, Supplier};
 pub use links::{Demand, Health, Links, Loss, PAUSED_LINKS, Turn};
-pub use track::Load;
+pub use track::{Load, TrackKey};
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] =
     &[bulletins::TABLES, courier::TABLES, custody::TABLES, links::TABLES];

@@ -35,6 +35,7 @@ pub fn join(item: &mut Item, mut next: Item) -> Option<Item> {
     run.push(Member { message, younger });
     label.number = next.label.number;
     label.earlier += 1;
+    label.uncounted += next.label.uncounted;
     label.lifetime = label.lifetime.max(younger + next.label.lifetime);
     None
 }

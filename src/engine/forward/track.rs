@@ -55,6 +55,9 @@ pub struct Track {
     /// How many more messages than items its runs hold.
     #[cbor(n(7), default)]
     pub earlier: u64,
+    /// How many of its numbers are no application's message.
+    #[cbor(n(8), default)]
+    uncounted: u64,
     #[serde(skip)]
     #[cbor(skip)]
     pub offered: BTreeSet<Slot>,
@@ -92,6 +95,8 @@ pub struct Held {
     key_envelope: Option<BodyRef>,
     #[cbor(n(8), default)]
     pub earlier: u8,
+    #[cbor(n(9), default)]
+    uncounted: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,6 +119,7 @@ impl Track {
             controls: Vec::new(),
             key_envelopes: KeyEnvelopes::default(),
             earlier: 0,
+            uncounted: 0,
             offered: BTreeSet::new(),
             cursor: (0, 0),
             last_served: 0,
@@ -124,6 +130,11 @@ impl Track {
     /// Counts the track's items, with a run counted as each of its messages.
     pub fn count(&self) -> u64 {
         self.items + self.earlier
+    }
+
+    /// Counts the applications' messages among its items.
+    pub fn messages(&self) -> u64 {
+        self.count().saturating_sub(self.controls.len() as u64 + self.uncounted)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -165,7 +176,7 @@ impl Track {
                 (body.body().bytes, Some(body), key_envelope)
             }
         };
-        let Label { kind, priority, age, lifetime, path, earlier, .. } = label;
+        let Label { kind, priority, age, lifetime, path, earlier, uncounted, .. } = label;
         let held = Held {
             kind,
             priority,
@@ -176,10 +187,12 @@ impl Track {
             parts,
             key_envelope,
             earlier,
+            uncounted,
         };
         ledger.insert(&HELD, &(self.id, slot), &held);
         self.items += 1;
         self.earlier += u64::from(earlier);
+        self.uncounted += u64::from(uncounted);
         self.bytes += held.charge();
         self.cursor = self.cursor.min(slot);
         held.charge()
@@ -200,6 +213,7 @@ impl Track {
             }
             self.items -= 1;
             self.earlier -= u64::from(held.earlier);
+            self.uncounted -= u64::from(held.uncounted);
             self.bytes -= charge;
             charge
         })
@@ -246,6 +260,7 @@ impl Held {
             stream: key.stream,
             number: slot.0,
             earlier: self.earlier,
+            uncounted: self.uncounted,
             priority: self.priority,
             age: now.since(self.born),
             lifetime: self.lifetime,

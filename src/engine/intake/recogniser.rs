@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 
 use super::{Accepted, Fingerprint, Intake, OwnId, Remembered, Submission};
 use crate::engine::archive::Archive;
-use crate::engine::call::{Calls, State};
+use crate::engine::call::Calls;
 use crate::engine::exchange::Exchanges;
 use crate::engine::queue::{Broker, DeadLetter, Selection};
+use crate::engine::record::State;
 use crate::engine::round::Round;
 use crate::engine::transfer::Outbox;
 use crate::model::{Address, Cause, Header, MessageId, NodeName, Refusal};
@@ -100,7 +101,8 @@ impl Recogniser<'_> {
         earlier: Remembered,
     ) -> Result<Novelty, Refusal> {
         let id = earlier.accepted.id();
-        let State::DeadLettered { at, reason } = self.calls.state(self.round, self.outbox, id)
+        let State::DeadLettered { at, reason } =
+            State::of_sent(self.round, self.calls, self.outbox, id)
         else {
             let has_other_credentials = !own_id.asks_the_same_as(&earlier);
             let has_another_session =

@@ -51,6 +51,8 @@ pub struct Queue {
     key_index: Option<KeyIndex>,
     #[cbor(n(7), default)]
     pub wariness: Wariness,
+    #[n(8)]
+    pub doubt: Option<Doubt>,
     /// The runs that workers have, each with the number of its messages that are still leased.
     #[serde(skip)]
     #[cbor(skip)]
@@ -89,6 +91,19 @@ pub struct Queue {
     pub troubles: Troubles,
 }
 
+/// The messages of a queue that a restore has brought back.
+#[derive(Serialize, Encode, Decode)]
+pub struct Doubt {
+    /// They have serials up to this one.
+    #[n(0)]
+    pub through: u64,
+    #[n(1)]
+    pub messages: u64,
+    /// No operator has let them go yet.
+    #[n(2)]
+    pub is_held: bool,
+}
+
 /// A lease, as its queue knows it.
 pub struct Loan {
     pub place: Place,
@@ -125,6 +140,7 @@ impl Queue {
             order: Order::default(),
             key_index: None,
             wariness: Wariness::default(),
+            doubt: None,
             runs: BTreeMap::new(),
             held_workers: 0,
             unplaced: BTreeSet::new(),
@@ -185,7 +201,15 @@ impl Queue {
         *self.counts.entry(rank).or_default() += 1;
     }
 
+    pub fn doubts(&self, (_, serial): Place) -> bool {
+        self.doubt.as_ref().is_some_and(|doubt| serial <= doubt.through)
+    }
+
     pub fn count_out(&mut self, place: Place) {
+        if let Some(doubt) = self.doubt.as_mut().filter(|doubt| place.1 <= doubt.through) {
+            doubt.messages = doubt.messages.saturating_sub(1);
+        }
+        self.doubt.take_if(|doubt| doubt.messages == 0);
         self.returned.remove(&place);
         self.unplaced.remove(&place);
         self.troubles.failing.remove(&place);

@@ -26,7 +26,7 @@ pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTH
 pub use fifo::{Ending, Place, Stall};
 pub use letter_rights::{DisposeOfLetter, ReadLetter};
 pub use notes::{Fate, MAX_RUN_MESSAGES, Note, Notepad, PushNotes, Slate, Turn, Veto};
-pub use queues::{Queues, ReceiveLimits, Reservation, Return, RunTerms, recount};
+pub use queues::{InHand, Queues, ReceiveLimits, Reservation, Return, RunTerms, Waiters, recount};
 pub use retry::{Attempt, Decision, PushedMessage, Retries};
 pub use verdict::{Judgement, Outage, Reach, Verdict};
 pub use wariness::Caution;
@@ -68,6 +68,13 @@ pub struct Entry {
     /// The pushes that the service answered, but cannot have run. `deliveries` leaves them out.
     #[cbor(n(4), default)]
     pub turned_away: u32,
+}
+
+impl Entry {
+    /// Gives the end of its delay, if it has this place and waits for that.
+    pub fn delayed_until(&self, (rank, _): Place) -> Option<Timestamp> {
+        (rank == fifo::PARKED).then_some(self.due)
+    }
 }
 
 #[cfg(test)]

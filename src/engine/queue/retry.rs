@@ -201,9 +201,11 @@ fn remedy(id: MessageId, queue: &Name, judgement: &Judgement) -> String {
     let set_aside = format!("run `waystation messages set-aside {id}`");
     match judgement.verdict {
         Verdict::Away if judgement.outage.is_some() => format!(
-            "mend the service, or if it is well, have one message pushed with `waystation resume queue {queue}`"
+            "mend the service, or if it is well, have this message pushed with `waystation resume queue {queue}`; a service that has run it would run it again"
         ),
-        Verdict::Away => format!("mend the service, or if only this message fails, {set_aside}"),
+        Verdict::Away | Verdict::Failed => {
+            format!("mend the service, or if only this message fails, {set_aside}")
+        }
         _ => set_aside,
     }
 }

@@ -32,6 +32,9 @@ pub struct Wariness {
     doubts_in_a_row: u32,
     #[n(5)]
     rests_until: Option<Timestamp>,
+    /// How many rests it has had in a row.
+    #[n(6)]
+    rests: u32,
 }
 
 /// What a worker must mind before it pushes.
@@ -75,7 +78,7 @@ impl Wariness {
         if is_in_doubt {
             self.doubts_in_a_row = self.doubts_in_a_row.saturating_add(1);
         } else if judgement.verdict.is_the_services_word() {
-            self.doubts_in_a_row = 0;
+            (self.doubts_in_a_row, self.rests) = (0, 0);
         }
         let was_pushed = judgement.reach != Reach::Unseen;
         if was_pushed || judgement.outage.is_some() {
@@ -87,9 +90,16 @@ impl Wariness {
                 self.trial_at = may_be_usual.then(|| now + TRIALS.wait(earlier, rng));
             }
             // Probes see the end of an outage sooner than a rest would.
-            self.rests_until = (self.doubts_in_a_row.checked_sub(DOUBTS_BEFORE_RESTING))
-                .filter(|_| is_in_doubt && self.outage.is_none())
-                .map(|earlier| now + RESTS.wait(earlier, rng));
+            let must_rest = is_in_doubt
+                && self.outage.is_none()
+                && self.doubts_in_a_row >= DOUBTS_BEFORE_RESTING;
+            if !must_rest {
+                self.rests_until = None;
+            } else if self.rests_until.is_none_or(|until| until <= now) {
+                // Workers that fail together share one rest.
+                self.rests_until = Some(now + RESTS.wait(self.rests, rng));
+                self.rests = self.rests.saturating_add(1);
+            }
         }
     }
 

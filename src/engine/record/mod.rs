@@ -1,15 +1,22 @@
-//! What operators are shown of a node: each message's journey, its totals, its troubles, and the
-//! state of the network. It reads every other subject, and no decision depends on it.
+//! What has become of each message, and what operators are shown of a node.
+//!
+//! `state` is the one state machine, which all views and decisions read. `copies` and `stretches` keep
+//! its ends. The rest only looks at the other subjects: journeys, totals, troubles and the network.
 
+mod copies;
 mod fleet;
 mod journal;
 mod network;
 mod recorders;
+mod sender;
+mod state;
 mod stats;
+mod stretches;
 mod trace;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use self::journal::Journal;
@@ -18,7 +25,7 @@ use crate::engine::call::Calls;
 use crate::engine::channel::Channels;
 use crate::engine::condition::Conditions;
 use crate::engine::delivery::Delivery;
-use crate::engine::event::{MessageEvent, Removal, Step};
+use crate::engine::event::{MessageEvent, Removal, Step, Subject};
 use crate::engine::exchange::Exchanges;
 use crate::engine::intake::Intake;
 use crate::engine::intake::WaitingCallers;
@@ -26,14 +33,20 @@ use crate::engine::queue::Broker;
 use crate::engine::queue::PushNotes;
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::sequence::{Inbound, Outbound};
-use crate::engine::transfer::Transport;
+use crate::engine::transfer::{Setback, Transport};
 use crate::ledger::{Snapshot, StoredMessage};
-use crate::model::{Address, Answer, MessageId, Name, Position, Refusal, Role, Timestamp};
+use crate::model::{Address, Answer, MessageId, Name, Refusal, Role, Timestamp};
 
+pub use self::copies::{Copies, Ended};
 pub use self::network::{LinkCondition, NetworkView, Reach};
 pub use self::recorders::{Capture, Recorders};
+pub use self::sender::Fate;
+pub use self::state::{State, forgotten};
 pub use self::stats::{LinkStats, QueueStats, Stats, Waiting};
+pub use self::stretches::{Stamped, StretchTable, Stretches, length};
 pub use self::trace::Leg;
+
+pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[&[&copies::SHARED]];
 
 const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
 const MAX_TROUBLES: usize = 100;
@@ -54,6 +67,8 @@ pub struct Live {
     pub recorders: Recorders,
     pub push_notes: Arc<PushNotes>,
     pub callers: Arc<WaitingCallers>,
+    /// The store is known to be from an earlier time, and the core has yet to commit what follows from that.
+    pub was_restored: AtomicBool,
 }
 
 /// The counts of messages since the start.
@@ -85,6 +100,12 @@ impl Overview<'_> {
         self.round.ledger.upkeep().snapshot().map_err(|error| Refusal::Conflict(error.to_string()))
     }
 
+    /// Ends the warnings about the past. Those whose cause lasts come again.
+    pub fn acknowledge(&mut self) {
+        Setback::acknowledge(&mut self.round.ledger);
+        self.monitor.acknowledge();
+    }
+
     pub fn take_incidents(&mut self) -> Option<Vec<Incident>> {
         Some(std::mem::take(&mut self.monitor.incidents)).filter(|incidents| !incidents.is_empty())
     }
@@ -105,6 +126,11 @@ impl Monitor {
     pub fn new(live: Arc<Live>) -> Self {
         let (journal, totals, troubles, incidents, captures) = Default::default();
         Self { journal, totals, troubles, incidents, captures, live }
+    }
+
+    /// What follows from a restore is decided in the first round, and so is on disk by now.
+    pub fn note_commit(&self) {
+        self.live.was_restored.store(false, Ordering::Relaxed);
     }
 
     pub fn into_live(self) -> Arc<Live> {
@@ -134,26 +160,27 @@ impl Monitor {
         }
     }
 
-    pub fn observe(&mut self, round: &Round, MessageEvent { position, step, .. }: MessageEvent) {
+    pub fn observe(&mut self, round: &Round, MessageEvent { subject, step, .. }: MessageEvent) {
+        let is_counted = matches!(subject, Subject::Counted(_));
         match step {
             Step::Routed
             | Step::ReadBy(..)
             | Step::Confirmed(..)
             | Step::Lost(_)
             | Step::Unconfirmed(_)
-            | Step::Copied(_)
-            | Step::Redriven => return,
+            | Step::Copied(_) => return,
+            _ if !is_counted => {}
             Step::Accepted => self.totals.accepted += 1,
             Step::Processed(..) => self.totals.processed += 1,
             Step::Removed(Removal::Dropped) => self.totals.unmatched_dropped += 1,
             Step::Removed(Removal::Evicted) => self.totals.unmatched_evicted += 1,
             _ => {}
         }
-        self.journal.note(position, step, round.now);
+        self.journal.note(subject, step, round.now);
     }
 
-    pub fn steps(&self, position: Position) -> impl Iterator<Item = (Timestamp, &Step)> {
-        self.journal.steps(position)
+    pub fn acknowledge(&mut self) {
+        self.troubles.clear();
     }
 
     pub fn totals(&self) -> Totals {

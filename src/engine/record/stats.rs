@@ -30,6 +30,8 @@ pub struct Stats {
     pub unmatched_dropped: u64,
     pub unmatched_evicted: u64,
     pub dead_letters: u64,
+    /// This node's copies of messages that have reached their destinations, and have not ended there.
+    pub spare_copies: u64,
     /// Messages that wait for an exchange to make their copies.
     pub routing_backlog: u64,
     /// The requests that await a reply.
@@ -140,7 +142,7 @@ impl Overview<'_> {
 
     fn waiting(&mut self) -> Vec<Waiting> {
         let mut relayed = BTreeMap::<_, u64>::new();
-        for (key, messages, _) in self.transport.custody().messages(&mut self.round.ledger) {
+        for (key, messages, _) in self.transport.backlogs(&mut self.round.ledger) {
             *relayed.entry(key.destination.clone()).or_default() += messages;
         }
         // Its own are among both until a neighbour has them.
@@ -162,6 +164,28 @@ impl Overview<'_> {
         relayed.into_iter().map(explain).collect()
     }
 
+    /// Tells of the queues that are held since a restore.
+    fn doubts(&self) -> Vec<String> {
+        let unanswered =
+            Vec::from_iter(self.transport.inbox().unanswered().iter().map(|it| format!("`{it}`")));
+        let origins = match unanswered.is_empty() {
+            true => String::new(),
+            false => format!(
+                " (no word has come yet from {}, which may know that some have ended)",
+                unanswered.join(", ")
+            ),
+        };
+        let tell = |queue: &Name| {
+            let count =
+                Some(self.broker.held_in_doubt(self.round, queue)).filter(|count| *count > 0)?;
+            Some(format!(
+                "the queue {queue} is held, since this node was restored and {count} of its messages are in doubt{origins}; \
+                 cancel those that its service has run, and let the rest go with `waystation resume queue {queue}`"
+            ))
+        };
+        self.broker.queues().doubted().filter_map(tell).collect()
+    }
+
     pub fn note_trouble(&mut self, trouble: String) {
         self.round.troubles.push(trouble);
     }
@@ -180,9 +204,10 @@ impl Overview<'_> {
         let paused = self.transport.paused_links(self.round);
         let failure = self.store_failure();
         let waiting = self.waiting();
+        let doubts = self.doubts();
         let setbacks = Setback::recent(&mut self.round.ledger, self.round.now);
         let mut backlogs = BTreeMap::<_, (u64, Option<Timestamp>)>::new();
-        for (key, messages, born) in self.transport.custody().messages(&mut self.round.ledger) {
+        for (key, messages, born) in self.transport.backlogs(&mut self.round.ledger) {
             let (backlog, oldest) = backlogs
                 .entry(self.transport.links().map.next_hop(&key.destination, key.stream))
                 .or_default();
@@ -221,6 +246,7 @@ impl Overview<'_> {
                 .into_iter()
                 .chain(failure)
                 .chain(setbacks)
+                .chain(doubts)
                 .chain(archive.trouble(self.round.now))
                 .chain(self.monitor.troubles().cloned())
                 .collect(),
@@ -231,6 +257,7 @@ impl Overview<'_> {
             unmatched_dropped: self.monitor.totals().unmatched_dropped,
             unmatched_evicted: self.monitor.totals().unmatched_evicted,
             dead_letters: self.broker.dead_letter_count(),
+            spare_copies: self.transport.outbox().spare_count(),
             routing_backlog: self.exchanges.backlog.total(),
             reply_policies: self.calls.count(),
             reply_queues: self.calls.reply_queues().count() as u64,

@@ -1,12 +1,15 @@
 //! This node's part in one message's journey, and where the message waits now.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Overview;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::{Removal, Step};
-use crate::engine::queue::{DeadLetter, Selection};
-use crate::model::{MessageId, NodeName, Role, without_quotation};
+use crate::engine::queue::{DeadLetter, InHand, Place, Selection};
+use crate::engine::round::borrows_its_id;
+use crate::model::{MessageId, Name, NodeName, Role, Timestamp, without_quotation};
 
 /// The most messages that are counted ahead of one in its queue.
 const MAX_COUNTED: usize = 50_000;
@@ -22,12 +25,18 @@ pub struct Leg {
     /// The nodes from which it came.
     pub back: Vec<NodeName>,
     pub is_origin: bool,
+    /// This node is sure that no message has the id. A relay cannot tell it from its neighbour's.
+    #[serde(default)]
+    pub disowns_it: bool,
 }
 
 impl Overview<'_> {
     pub fn leg(&mut self, id: MessageId) -> Leg {
         let mut leg = Leg::default();
-        for (at, step) in self.monitor.steps(id.position) {
+        if self.monitor.journal.disowns(id) || self.transport.outbox().disowns(&self.round.me, id) {
+            return Leg { disowns_it: true, ..leg };
+        }
+        for (at, step) in self.monitor.journal.steps(id) {
             let ago = self.round.now.since(at).as_millis() as u64;
             leg.events.extend(describe(step).map(|event| (ago, event)));
             match step {
@@ -54,25 +63,72 @@ impl Overview<'_> {
             }
         }
         leg.events.sort_by_key(|(ago, _)| std::cmp::Reverse(*ago));
-        leg.waits.extend(self.wait_for_link(id));
-        for place in self.broker.queues().places_of(&mut self.round.ledger, id) {
-            let queues = self.broker.queues();
-            let queue = &place.0;
-            let ahead = match queues.ahead_of(&mut self.round.ledger, &place, MAX_COUNTED) {
-                MAX_COUNTED => format!("{MAX_COUNTED} or more"),
-                ahead => ahead.to_string(),
-            };
-            let why = match queues.stall(queue) {
-                _ if queues.is_paused(queue) => "; the queue is paused".into(),
-                Some(stall) => format!("; its service fails: {}", stall.cause),
-                None => String::new(),
-            };
-            leg.waits.push(format!("in the queue {queue}, behind {ahead}{why}"));
-        }
-        leg.waits.extend(self.find_dead_letter(id).map(|letter| {
-            format!("among the dead letters: {}", without_quotation(&letter.reason.to_string()))
-        }));
+        leg.waits = self.waits(id);
         leg
+    }
+
+    /// Says where a message waits on this node, and why.
+    pub(super) fn waits(&mut self, id: MessageId) -> Vec<String> {
+        let mut waits = Vec::from_iter(self.wait_for_link(id));
+        for place in self.broker.queues().places_of(&mut self.round.ledger, id) {
+            waits.extend(self.wait_in_queue(&place));
+        }
+        let selection = Selection { id: Some(id), ..Selection::default() };
+        for (_, letter) in self.broker.dead_letters(self.round, &selection, 0).found {
+            if !borrows_its_id(&letter.stored.message) {
+                waits.push(format!(
+                    "among the dead letters: {}",
+                    without_quotation(&letter.reason.to_string())
+                ));
+            }
+        }
+        waits
+    }
+
+    fn wait_in_queue(&mut self, place: &(Name, Place)) -> Option<String> {
+        let queues = self.broker.queues();
+        let queue = &place.0;
+        let entry = queues.entry(&mut self.round.ledger, place)?;
+        if borrows_its_id(&entry.stored.message) {
+            return None;
+        }
+        let settings = self.round.topology().queue(&self.round.here(queue));
+        let is_pushed = settings.is_some_and(|it| it.deliver.is_some());
+        let in_time = |at: Timestamp| {
+            humantime::format_duration(Duration::from_secs(at.since(self.round.now).as_secs() + 1))
+        };
+        let why = match queues.holder_of(place) {
+            Some(InHand::Worker) => {
+                return Some(format!("in the queue {queue}, and is being pushed"));
+            }
+            Some(InHand::Consumer(until)) => {
+                let lease = until.map(|until| format!(", whose lease ends in {}", in_time(until)));
+                return Some(format!(
+                    "in the queue {queue}, with a consumer{}",
+                    lease.unwrap_or_default()
+                ));
+            }
+            Some(InHand::Delayed(until)) => {
+                return Some(format!("in the queue {queue}, delayed for {} more", in_time(until)));
+            }
+            None if let Some(until) = entry.delayed_until(place.1) => {
+                return Some(format!("in the queue {queue}, delayed for {} more", in_time(until)));
+            }
+            None if queues.is_paused(queue) => "; the queue is paused".into(),
+            None if self.broker.held_in_doubt(self.round, queue) > 0 => {
+                "; the queue is held, since this node was restored".into()
+            }
+            None => match queues.stall(queue) {
+                Some(stall) => format!("; its service fails: {}", without_quotation(&stall.cause)),
+                None if is_pushed => String::new(),
+                None => "; no consumer has taken it".into(),
+            },
+        };
+        let ahead = match queues.ahead_of(&mut self.round.ledger, place, MAX_COUNTED) {
+            MAX_COUNTED => format!("{MAX_COUNTED} or more"),
+            ahead => ahead.to_string(),
+        };
+        Some(format!("in the queue {queue}, behind {ahead}{why}"))
     }
 
     /// For a command that has not found it where it looked.
@@ -85,7 +141,13 @@ impl Overview<'_> {
         }
     }
 
-    fn wait_for_link(&mut self, MessageId { position, .. }: MessageId) -> Option<String> {
+    fn wait_for_link(&mut self, id: MessageId) -> Option<String> {
+        let position = self.calls.position_of(self.round, id);
+        let outbox = self.transport.outbox();
+        // A link learns that its own node has given a message up only when that one's turn comes.
+        if outbox.destination(position.stream).is_some() {
+            outbox.stored(&mut self.round.ledger, position)?;
+        }
         let destination =
             self.transport.custody().destination_of(&mut self.round.ledger, position)?;
         let links = self.transport.links();
@@ -112,7 +174,8 @@ impl Overview<'_> {
     pub fn find(&mut self, id: MessageId) -> Option<Delivery> {
         let ledger = &mut self.round.ledger;
         let queues = self.broker.queues();
-        let sent = self.transport.outbox().stored(ledger, id.position);
+        let outbox = self.transport.outbox();
+        let sent = outbox.stored(ledger, id.position).or_else(|| outbox.spare(ledger, id.position));
         let stored = sent
             .filter(|stored| {
                 stored.message.id == id && !matches!(stored.message.header.role, Role::Notice(_))
@@ -163,6 +226,10 @@ fn describe(step: &Step) -> Option<String> {
         }
         Step::Removed(Removal::Purged) => "purged from the dead letters".into(),
         Step::Removed(Removal::MendedAs(id)) => format!("mended, and sent as {id}"),
+        Step::Removed(Removal::Redelivered) => "replaced by a redelivery".into(),
+        Step::Removed(Removal::EndedBefore) => {
+            "dropped after a restore, since it had ended before".into()
+        }
         Step::Removed(Removal::ResentAs(id)) => format!("replaced by its sender's resend, {id}"),
         other => other.milestone()?.to_string(),
     })

@@ -22,9 +22,17 @@ keywords! {
     /// Whether a message had reached a consumer or a service, which may then have run it.
     pub enum HandedOver {
         Never = "never",
-        /// The node has restarted since it was queued.
+        /// It was pushed, and each time the service turned it away without running it.
+        TurnedAway = "turned-away",
+        /// A restore has brought it back, or release 0.2 had it.
         Unknown = "unknown",
         Yes = "yes",
+    }
+}
+
+impl HandedOver {
+    fn may_have_run(self) -> bool {
+        matches!(self, Self::Unknown | Self::Yes)
     }
 }
 
@@ -96,13 +104,14 @@ impl RepairDesk<'_> {
         let entry =
             self.broker.queues().entry(&mut self.round.ledger, at).ok_or(Refusal::Damaged)?;
         self.check_repair(&entry.stored, repair)?;
-        let mut stored = self.broker.extract(self.round, permit, at).ok_or(Refusal::Damaged)?;
-        let handed_over = match stored.was_handed_over {
+        let handed_over = match entry.stored.was_handed_over || entry.deliveries > 0 {
             true => HandedOver::Yes,
-            false if self.broker.queues().predates_start(at.1) => HandedOver::Unknown,
+            false if self.broker.queues().may_hide_a_hand_over(at) => HandedOver::Unknown,
+            false if entry.turned_away > 0 => HandedOver::TurnedAway,
             false => HandedOver::Never,
         };
-        stored.was_handed_over = handed_over != HandedOver::Never;
+        let mut stored = self.broker.extract(self.round, permit, at).ok_or(Refusal::Damaged)?;
+        stored.was_handed_over = handed_over.may_have_run();
         let (repaired, reason) = describe(&stored, handed_over, repair);
         Ok(Extraction::Taken { stored: stored.into(), repaired, reason: reason.in_queue() })
     }
@@ -145,7 +154,7 @@ fn describe(
     handed_over: HandedOver,
     repair: &Repair,
 ) -> (Repaired, Reason) {
-    let in_time = handed_over == HandedOver::Never;
+    let in_time = !handed_over.may_have_run();
     let deed = if matches!(repair, Repair::Cancel) { "cancelled it" } else { "set it aside" };
     let reason = match in_time {
         true => Reason::new(Cause::Removed, format_args!("an operator {deed}")),

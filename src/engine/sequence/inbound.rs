@@ -302,6 +302,12 @@ impl Inbound {
         held
     }
 
+    /// Ends the sequences that were made before this time, and gives what they held.
+    pub fn end_all_before(&mut self, ledger: &mut Ledger, time: Timestamp) -> Vec<(u64, Held)> {
+        let old = self.sequences.iter().filter(|(_, it)| it.created < time).map(|(id, _)| *id);
+        Vec::from_iter(old).into_iter().flat_map(|id| self.end(ledger, id)).collect()
+    }
+
     pub fn note_call(
         &mut self,
         ledger: &mut Ledger,

@@ -1,5 +1,8 @@
 //! The destination's half: releases each stream in order, drops duplicates, and says what is missing.
 
+mod acknowledge;
+mod ends;
+mod going_back;
 mod large;
 mod stream;
 
@@ -7,13 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use self::acknowledge::Acknowledgements;
+pub use self::going_back::Evidence;
 use self::large::{RESERVATIONS, Reservation, RoomVerdict, Start};
 use self::stream::{Arrival, Stream, StreamGate};
-use super::{Context, Heading, RESEND_WINDOW, Setback};
+use super::{Context, RESEND_WINDOW};
 use crate::ledger::{AnyTable, Ledger, Span, StoreError, StoredMessage, Table, TimerTable, Timers};
 use crate::model::{
-    Acknowledgement, Behind, Confirmed, Declined, Freight, Gaps, ItemKind, NodeName, Position,
-    Priority, StreamId, StreamProgress, Timestamp, Token,
+    Confirmed, Declined, Freight, Gaps, NodeName, Position, Priority, StreamId, StreamProgress,
+    Timestamp, Token,
 };
 
 /// An origin and one of its streams.
@@ -28,7 +33,8 @@ const EXPIRIES: TimerTable<(StreamKey, u64)> = Table::new("inbox_expiries").not_
 /// The streams that had more to release than their round had time for.
 const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing").not_salvaged();
 
-pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS];
+pub const TABLES: &[&dyn AnyTable] =
+    &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS, &ends::ENDS, &ends::NEWS];
 
 /// A round releases at most this many early arrivals. In tests it is low, so that the simulation's few messages
 /// meet it too.
@@ -39,15 +45,17 @@ const RELEASES_A_ROUND: usize = if cfg!(test) { 3 } else { 1000 };
 const MAX_EARLY_MESSAGES: u64 = 100_000;
 const MAX_EARLY_BYTES: u64 = 1 << 30;
 const MAX_GAPS: usize = 256;
-/// An acknowledgement says all that earlier ones would have, so a busy node sends them no more often than this.
-const BETWEEN_ACKNOWLEDGEMENTS: Duration = Duration::from_millis(10);
 
 pub struct Inbox {
     expiries: Timers<(StreamKey, u64)>,
     /// The streams changed in this round. Each is written once, at its end.
     touched: BTreeMap<StreamKey, Stream>,
-    unacknowledged: BTreeMap<StreamKey, Priority>,
-    next_acknowledgements: Timestamp,
+    acknowledgements: Acknowledgements,
+    /// It tells this load's marks from all others.
+    life: u32,
+    /// The streams whose origins have yet to give their record, each with the number after which it is wanted.
+    questions: BTreeMap<StreamKey, going_back::Question>,
+    evidence: Evidence,
     releasing: BTreeSet<StreamKey>,
     releases_left: usize,
     reservations: BTreeMap<Start, Reservation>,
@@ -58,22 +66,26 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn load(ledger: &mut Ledger) -> Self {
+    pub fn load(ledger: &mut Ledger, life: u32) -> Self {
         let releasing = ledger.all(&RELEASING).into_iter().map(|(source, ())| source).collect();
         let reservations = BTreeMap::from_iter(ledger.all(&RESERVATIONS));
         ledger.reserved_bytes =
             reservations.values().map(Reservation::awaited_bytes).fold(0, u64::saturating_add);
-        Self {
+        let mut inbox = Self {
             reservations,
             wanted_room: None,
             declined: BTreeSet::new(),
             expiries: Timers::load(ledger, EXPIRIES),
             touched: BTreeMap::new(),
-            unacknowledged: BTreeMap::new(),
-            next_acknowledgements: Timestamp::default(),
+            acknowledgements: Acknowledgements::default(),
+            life,
+            questions: going_back::questions(ledger),
+            evidence: Evidence::default(),
             releasing,
             releases_left: RELEASES_A_ROUND,
-        }
+        };
+        inbox.ask_again();
+        inbox
     }
 
     /// Goes on releasing, at the start of a round, where earlier rounds had to stop.
@@ -100,9 +112,7 @@ impl Inbox {
     }
 
     fn stream(&mut self, ledger: &mut Ledger, source: &StreamKey) -> &mut Stream {
-        self.touched
-            .entry(source.clone())
-            .or_insert_with(|| ledger.get(&STREAMS, source).unwrap_or_default())
+        self.touched.entry(source.clone()).or_insert_with(|| ends::read_stream(ledger, source))
     }
 
     /// Returns the messages that this news lets through, in order.
@@ -111,7 +121,7 @@ impl Inbox {
         context: &mut Context,
         source: &StreamKey,
         priority: Priority,
-        StreamProgress { floor, after, confirmed }: StreamProgress,
+        StreamProgress { floor, after, confirmed, heard: mark }: StreamProgress,
     ) -> Vec<StoredMessage> {
         let stream = self.stream(context.ledger, source);
         stream.priority = priority;
@@ -120,8 +130,9 @@ impl Inbox {
         if heard.epoch < known.epoch {
             return Vec::new();
         }
+        stream.heard = mark;
         let known = if heard.epoch > known.epoch {
-            stream.floor = 0;
+            stream.enter_epoch(known.epoch);
             0
         } else {
             known.through
@@ -129,9 +140,8 @@ impl Inbox {
         stream.floor = stream.floor.max(floor);
         stream.confirmed =
             confirmed.map(|heard| Confirmed { through: heard.through.max(known), ..heard });
-        let lost = heard.through.saturating_sub(known.max(stream.released));
-        if lost > 0 {
-            self.report_setback(context, source, lost);
+        if heard.through > known.max(stream.released) {
+            self.note_being_behind(context.ledger, source, heard.through);
         }
         let ledger = &mut *context.ledger;
         let stream = self.stream(ledger, source);
@@ -162,25 +172,6 @@ impl Inbox {
         if !released.is_empty() {
             self.stream(context.ledger, source).released_at = Some(context.wall);
         }
-    }
-
-    fn report_setback(&mut self, context: &mut Context, source: &StreamKey, numbers: u64) {
-        let stream = self.stream(context.ledger, source);
-        // A stream releases nothing before the earlier ones of its priority are through.
-        let earlier = || {
-            let streams =
-                context.ledger.scan(&STREAMS, Span::prefix(&source.0), usize::MAX).into_iter();
-            streams
-                .filter(|(_, it)| it.priority == stream.priority)
-                .filter_map(|(_, it)| it.released_at)
-                .max()
-        };
-        let since = stream.released_at.or_else(earlier);
-        Setback { numbers, since, until: context.wall, refilled: 0 }.report(
-            context,
-            source.0.clone(),
-            context.me.clone(),
-        );
     }
 
     /// Returns the messages that this one lets through, in order.
@@ -225,8 +216,9 @@ impl Inbox {
         };
         if is_next {
             stream.released = number;
-            let mut released = Vec::from_iter(stream.release(ledger, arrival));
+            let mut released = Vec::from_iter(self.release(ledger, source, arrival));
             released.extend(self.advance(context, source));
+            self.acknowledgements.note_arrival(source, &released, context.now);
             self.note_release(context, source, &released);
             return Ok(released);
         }
@@ -249,6 +241,7 @@ impl Inbox {
         through: u64,
         probe: Token,
     ) {
+        self.acknowledgements.hurry(source);
         let stream = self.stream(ledger, source);
         let mut next = stream.due();
         let window_end = through.min(next + RESEND_WINDOW as u64);
@@ -281,7 +274,7 @@ impl Inbox {
                 if let Arrival::Message(stored) = &arrival {
                     self.expiries.cancel(ledger, stored.expires(), key);
                 }
-                released.extend(self.stream(ledger, &source).release(ledger, arrival));
+                released.extend(self.release(ledger, &source, arrival));
             }
             if self.releases_left == 0 && self.stream(ledger, &source).early_messages > 0 {
                 if self.releasing.insert(source.clone()) {
@@ -337,8 +330,7 @@ impl Inbox {
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let expiries = self.reservations.values().map(|it| it.expires).chain(self.expiries.next());
-        let acknowledgements =
-            (!self.unacknowledged.is_empty()).then_some(self.next_acknowledgements);
+        let acknowledgements = self.acknowledgements.next_deadline();
         let at_once = self.releasing.first().map(|_| Timestamp::default());
         expiries.chain(acknowledgements).chain(at_once).min()
     }
@@ -361,36 +353,10 @@ impl Inbox {
         for (source, mut stream) in std::mem::take(&mut self.touched) {
             stream.too_large.retain(|number, _| *number > stream.released);
             self.end_reservations(context.ledger, &source, stream.released);
+            self.finish_ends(context.ledger, &source, &mut stream);
             context.ledger.put(&STREAMS, &source, &stream);
-            self.unacknowledged.insert(source, stream.priority);
+            self.acknowledgements.owe(source, stream.priority, context.now);
         }
-        if context.now >= self.next_acknowledgements {
-            for ((origin, stream), priority) in std::mem::take(&mut self.unacknowledged) {
-                let heading = Heading { to: &origin, stream, priority };
-                context.send_empty(heading, ItemKind::Acknowledgement, 0);
-                self.next_acknowledgements = context.now + BETWEEN_ACKNOWLEDGEMENTS;
-            }
-        }
-    }
-
-    pub fn acknowledgement(
-        &self,
-        ledger: &mut Ledger,
-        source: &StreamKey,
-        wall: Timestamp,
-    ) -> Option<Acknowledgement> {
-        let mut stream = ledger.get(&STREAMS, source)?;
-        if let Some(gaps) = &mut stream.gaps {
-            gaps.missing.retain(|range| *range.end() > stream.released);
-        }
-        Some(Acknowledgement {
-            released: stream.released_whole(),
-            epoch: Some(stream.confirmed.map_or(0, |it| it.epoch)),
-            behind: stream
-                .is_behind()
-                .then(|| Behind { since: stream.released_at.map(|at| wall.since(at)) }),
-            gaps: stream.gaps,
-            too_large: stream.too_large.into_iter().collect(),
-        })
+        self.acknowledgements.send_due(context);
     }
 }

@@ -14,12 +14,13 @@ mod transport;
 use std::time::Duration;
 
 use crate::engine::forward::{Custody, Load};
+use crate::engine::record::Copies;
 use crate::ledger::{AnyTable, Ledger};
 use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
 
 pub use desk::LinkDesk;
-pub use inbox::Inbox;
-pub use outbox::{Accounted, LostRun, Outbox, Whereabouts};
+pub use inbox::{Evidence, Inbox};
+pub use outbox::{Accounted, Findings, FoundCopy, LostRun, Outbox, Pending, Whereabouts};
 pub use reports::NODE_REPORTS;
 pub use setbacks::Setback;
 pub use transport::{Transport, check_sender};
@@ -37,6 +38,7 @@ pub struct Context<'a> {
     pub me: &'a NodeName,
     pub ledger: &'a mut Ledger,
     pub custody: &'a mut Custody,
+    pub copies: &'a mut Copies,
     pub now: Timestamp,
     /// The system's time, for what people read.
     pub wall: Timestamp,
@@ -71,6 +73,8 @@ impl Context<'_> {
             stream: heading.stream,
             number,
             earlier: 0,
+            // Only a message that an application has sent changes this.
+            uncounted: (kind == ItemKind::Message).into(),
             priority: heading.priority,
             age: Duration::ZERO,
             lifetime: CONTROL_LIFETIME,

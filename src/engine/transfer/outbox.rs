@@ -2,21 +2,27 @@
 //! resends what probes show to be missing.
 
 mod audit;
+mod ends;
 mod recount;
 mod refill;
 mod settle;
+mod spares;
 mod stream;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use self::refill::{Accounted, LostRun};
+pub use self::ends::Whereabouts;
+pub use self::refill::{Accounted, Findings, FoundCopy, LostRun, Pending};
 use self::stream::{Lane, Live, STREAMS, Stream};
 use super::{CONTROL_LIFETIME, Context};
-use crate::ledger::{AnyTable, Damaged, Ledger, Span, StoredMessage, Table, TimerTable, Timers};
+use crate::ledger::{
+    AnyTable, Damaged, Durability, Ledger, Span, StoredMessage, Table, TimerTable, Timers,
+};
 use crate::model::{
-    Address, Backoff, Cause, Confirmed, Content, Freight, Header, ItemKind, Label, MessageId,
-    NodeName, Position, Priority, Reason, StreamId, StreamProgress, Timestamp, Token, Whole,
+    Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, MessageId,
+    Name, NodeName, Position, Reason, StreamId, StreamProgress, Ticket, Timestamp, Token, Whole,
 };
 
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");
@@ -24,18 +30,19 @@ const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_mess
 const LOST: Table<Position, ()> = Table::new("outbox_lost");
 const EXPIRIES: TimerTable<Position> = Table::new("outbox_expiries").not_salvaged();
 
-pub const TABLES: &[&dyn AnyTable] = &[&STREAMS, &MESSAGES, &LOST, &EXPIRIES, &refill::LOSSES];
+pub const TABLES: &[&dyn AnyTable] = &[
+    &STREAMS,
+    &MESSAGES,
+    &LOST,
+    &EXPIRIES,
+    &refill::LOSSES,
+    &refill::GIVEN_UP,
+    &ends::ENDS,
+    &spares::SPARES,
+    &timeline::TIMELINES,
+];
 
 const PROBES: Backoff = Backoff { first: Duration::from_secs(1), ceiling: Duration::from_mins(10) };
-
-/// What the origin knows of a message without a record of it.
-pub enum Whereabouts {
-    InTransit,
-    Released,
-    Damaged,
-    /// The named node, its destination, has lost it by going back in time.
-    Lost(NodeName),
-}
 
 pub struct Outbox {
     streams: BTreeMap<StreamId, Stream>,
@@ -49,9 +56,17 @@ pub struct Outbox {
     audits: BTreeMap<StreamId, u64>,
     /// The streams that have taken messages in this round. Each is written once, at its end.
     grown: BTreeSet<StreamId>,
+    /// The streams whose record has changed in this round.
+    changed: BTreeSet<StreamId>,
     /// The streams that are being refilled, oldest first.
     refills: BTreeSet<(u64, StreamId)>,
-    lost: Vec<refill::LostRun>,
+    findings: Findings,
+    /// The streams with spare copies, oldest first.
+    with_spares: BTreeSet<(u64, StreamId)>,
+    /// The streams with released numbers that have not ended, and when each is next asked about.
+    awaited: BTreeMap<StreamId, Timestamp>,
+    /// News of ends that was more than one round could take in.
+    unread: BTreeMap<StreamId, Ends>,
     bytes: BTreeMap<NodeName, u64>,
     expiries: Timers<Position>,
     next_probe: Option<Timestamp>,
@@ -73,8 +88,12 @@ impl Outbox {
             places: BTreeMap::new(),
             audits: BTreeMap::new(),
             grown: BTreeSet::new(),
+            changed: BTreeSet::new(),
             refills: BTreeSet::new(),
-            lost: Vec::new(),
+            findings: Findings::default(),
+            with_spares: BTreeSet::new(),
+            awaited: BTreeMap::new(),
+            unread: BTreeMap::new(),
             bytes: BTreeMap::new(),
             expiries: Timers::load(ledger, EXPIRIES),
             next_probe: None,
@@ -84,14 +103,15 @@ impl Outbox {
             rng,
         };
         for (id, mut stream) in ledger.all(&STREAMS) {
-            if stream.messages == 0 && now.since(stream.last_used) > CONTROL_LIFETIME.max(memory) {
-                ledger.delete(&STREAMS, &id);
-                ledger
-                    .scan(&refill::LOSSES, Span::prefix(&id), usize::MAX)
-                    .iter()
-                    .for_each(|(end, _)| ledger.delete(&refill::LOSSES, end));
+            let is_in_use = stream.messages + stream.spares > 0;
+            if !is_in_use && now.since(stream.last_used) > CONTROL_LIFETIME.max(memory) {
+                forget_stream(ledger, id);
                 continue;
             }
+            ends::follow_from_now(ledger, id, &mut stream);
+            ledger.spare_bytes += stream.spare_bytes;
+            outbox.with_spares.extend((stream.spares > 0).then_some((stream.opened, id)));
+            outbox.awaited.extend(stream.awaits_ends().then_some((id, now)));
             stream.live.offered = stream.last;
             stream.live.probe_token = Token::random(&mut outbox.rng);
             if stream.released < stream.last {
@@ -111,13 +131,25 @@ impl Outbox {
         self.bytes.get(destination).copied().unwrap_or(0)
     }
 
-    /// The number of such messages, by destination.
+    /// The number of applications' messages among them, by destination.
     pub fn backlog(&self) -> BTreeMap<NodeName, u64> {
         let mut backlog = BTreeMap::new();
         for stream in self.streams.values() {
-            *backlog.entry(stream.destination.clone()).or_default() += stream.messages;
+            *backlog.entry(stream.destination.clone()).or_default() += stream.counted_messages();
         }
         backlog
+    }
+
+    pub fn counted_messages(&self, stream: StreamId) -> u64 {
+        self.streams.get(&stream).map_or(0, Stream::counted_messages)
+    }
+
+    /// Whether every message of this node has been released, and no answer is awaited.
+    #[cfg(test)]
+    pub fn is_settled(&self) -> bool {
+        self.streams.values().all(|stream| stream.messages == 0)
+            && self.refills.is_empty()
+            && self.audits.is_empty()
     }
 
     /// Each process opens streams of its own, so a restored backup never reuses a number.
@@ -125,21 +157,10 @@ impl Outbox {
         let id =
             *self.current.entry(lane.clone()).or_insert_with(|| StreamId::random(&mut self.rng));
         let stream = self.streams.entry(id).or_insert_with(|| Stream {
-            destination: lane.0,
-            priority: lane.1,
             opened: ledger.next_serial(),
             secret: self.rng.u64(..),
-            last: 0,
-            released: 0,
-            floor: 1,
-            messages: 0,
-            bytes: 0,
-            last_used: Timestamp::default(),
-            epoch: 0,
-            opened_at: None,
-            confirmed_at: None,
-            refilling: None,
             live: Live { probe_token: Token::random(&mut self.rng), ..Live::default() },
+            ..Stream::new(lane.clone())
         });
         (id, stream)
     }
@@ -150,17 +171,20 @@ impl Outbox {
         let parts = if header.to.node == *context.me { 0 } else { header.chunks().parts };
         let number = stream.last + u64::from(parts) + 1;
         let sender = &header.sender;
+        stream.note_sender(&sender.name);
         MessageId { position: Position { stream: id, number }, tag: stream.tag(number, sender) }
     }
 
     /// Takes a number for a message that never leaves this node.
-    pub fn pass_locally(&mut self, context: &mut Context, priority: Priority) {
-        let (id, stream) = self.current(context.ledger, (context.me.clone(), priority));
+    pub fn pass_locally(&mut self, context: &mut Context, header: &Header) -> Ticket {
+        let (id, stream) = self.current(context.ledger, (context.me.clone(), header.priority));
         stream.last += 1;
         stream.released = stream.last;
         stream.floor = stream.last + 1;
         stream.last_used = context.now;
+        let position = Position { stream: id, number: stream.last };
         self.grown.insert(id);
+        Ticket { origin: context.me.clone(), position, parts: 0 }
     }
 
     pub fn send(&mut self, context: &mut Context, stored: &StoredMessage) -> Position {
@@ -184,6 +208,7 @@ impl Outbox {
     fn hold(&mut self, context: &mut Context, position: Position, stored: &StoredMessage) {
         let Some(stream) = self.streams.get_mut(&position.stream) else { return };
         stream.messages += 1;
+        stream.uncounted += u64::from(!stored.message.header.is_counted());
         stream.bytes += stored.body().bytes;
         self.grown.insert(position.stream);
         *self.bytes.entry(stream.destination.clone()).or_default() += stored.body().bytes;
@@ -194,7 +219,11 @@ impl Outbox {
 
     pub fn finish_round(&mut self, ledger: &mut Ledger) {
         while let Some(id) = self.grown.pop_first() {
+            self.changed.remove(&id);
             self.streams[&id].save(ledger, id);
+        }
+        while let Some(id) = self.changed.pop_first() {
+            ledger.with(Durability::Deferred, |ledger| self.streams[&id].save(ledger, id));
         }
     }
 
@@ -242,6 +271,7 @@ impl Outbox {
             floor: stream.floor,
             after,
             confirmed: Some(Confirmed { through: stream.released, epoch: stream.epoch }),
+            heard: Some(stream.heard),
         };
 
         let stream = self.streams.get_mut(&label.stream)?;
@@ -251,6 +281,8 @@ impl Outbox {
                 through: number,
                 token: stream.live.probe_token,
                 progress,
+                ends: stream.live.question.map(|asked| ends::record(ledger, label.stream, asked)),
+                lost: stream.lost,
             });
         }
         (number >= stream.floor && !stream.awaits_refill(number)).then(|| {
@@ -282,6 +314,7 @@ impl Outbox {
 
     /// Gives up the messages that were found to be damaged or too large.
     pub fn take_given_up(&mut self, ledger: &mut Ledger) -> Vec<(StoredMessage, Reason)> {
+        self.count_out_damaged_spares(ledger);
         for position in ledger.take_set_aside(&MESSAGES) {
             ledger.put(&LOST, &position, &());
             self.count_out(position.stream, 0);
@@ -297,6 +330,11 @@ impl Outbox {
 
     fn forget(&mut self, ledger: &mut Ledger, position: Position, stored: &StoredMessage) {
         ledger.delete(&MESSAGES, &position);
+        if let Some(stream) =
+            self.streams.get_mut(&position.stream).filter(|_| !stored.message.header.is_counted())
+        {
+            stream.uncounted = stream.uncounted.saturating_sub(1);
+        }
         self.count_out(position.stream, stored.body().bytes);
     }
 
@@ -311,6 +349,7 @@ impl Outbox {
 
     /// Restarts every back-off, for when the way may have opened or changed.
     pub fn probe_soon(&mut self, now: Timestamp) {
+        self.ask_soon(now);
         for id in self.probed() {
             self.streams.entry(id).and_modify(|stream| stream.live.fruitless_probes = 0);
             self.probe_by(now + PROBES.first, id);
@@ -329,13 +368,21 @@ impl Outbox {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let at_once =
-            (!self.settling.is_empty() || !self.refills.is_empty()).then(Timestamp::default);
-        [self.next_probe, self.expiries.next(), at_once].into_iter().flatten().min()
+        let has_work = !self.settling.is_empty()
+            || !self.unread.is_empty()
+            || self.refillable().is_some()
+            || !self.findings.is_empty();
+        let questions = self.awaited.values().copied().min();
+        let deadlines = [self.next_probe, self.expiries.next(), questions];
+        deadlines.into_iter().flatten().chain(has_work.then(Timestamp::default)).min()
     }
 
     /// Sends the probes that are due, and gives up the messages whose lifetime has ended.
     pub fn tick(&mut self, context: &mut Context) -> Vec<(StoredMessage, Reason)> {
+        if let Some((id, news)) = self.unread.pop_first() {
+            self.hear_ends(context, id, news);
+        }
+        self.ask_for_ends(context.now);
         if let Some((id, released)) = self.settling.pop_first() {
             self.settle(context, id, released);
             // A message that has arrived must not be given up for want of its turn here.
@@ -380,6 +427,7 @@ impl Outbox {
             self.raise_floor(ledger, id);
         }
         let reason = if number <= offered {
+            ledger.put(&refill::GIVEN_UP, &position, &stored.message.id);
             Reason::new(
                 Cause::Unconfirmed,
                 "delivery unconfirmed: its lifetime ended with no word from the destination",
@@ -401,6 +449,15 @@ impl Outbox {
         let Position { stream, number } = position;
         self.streams.get(&stream).is_some_and(|stream| {
             (1..=stream.last).contains(&number) && stream.tag(number, sender) == tag
+        })
+    }
+
+    /// Whether this node has the stream of this id, and is sure that it gave nobody the id.
+    pub fn disowns(&self, me: &NodeName, id: MessageId) -> bool {
+        self.streams.get(&id.position.stream).is_some_and(|stream| {
+            let gave_it = |name: &Name| self.issued(id, &Address::new(name, me));
+            id.position.number > stream.last
+                || stream.senders.as_ref().is_some_and(|names| !names.iter().any(gave_it))
         })
     }
 
@@ -432,23 +489,14 @@ impl Outbox {
     pub fn may_have_left(&self, Position { stream, number }: Position) -> bool {
         self.streams.get(&stream).is_none_or(|stream| number <= stream.live.offered)
     }
+}
 
-    pub fn whereabouts(&self, ledger: &mut Ledger, position: Position) -> Whereabouts {
-        let reopened = self.streams.get(&position.stream).filter(|stream| stream.epoch > 0);
-        if ledger.get(&MESSAGES, &position).is_some()
-            || reopened.is_some_and(|stream| stream.awaits_refill(position.number))
-        {
-            Whereabouts::InTransit
-        } else if ledger.get(&LOST, &position).is_some() {
-            Whereabouts::Damaged
-        } else if let Some(stream) = reopened
-            && refill::is_lost(ledger, position)
-        {
-            Whereabouts::Lost(stream.destination.clone())
-        } else {
-            Whereabouts::Released
-        }
-    }
+fn forget_stream(ledger: &mut Ledger, id: StreamId) {
+    ledger.delete(&STREAMS, &id);
+    ledger.delete(&timeline::TIMELINES, &id);
+    ledger.delete_span(&refill::LOSSES, Span::prefix(&id));
+    ledger.delete_span(&refill::GIVEN_UP, Span::prefix(&id));
+    ledger.delete_span(&ends::ENDS, Span::prefix(&id));
 }
 
 /// Gives the number of a message's first part, or its own number if it has no parts.

@@ -16,9 +16,9 @@ const SHOWN_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, Serialize, Encode, Decode)]
 pub struct Setback {
-    /// How many numbers were lost. Each part of a large message has one, and so has each reply and notice.
+    /// How many of applications' messages were not known to have ended.
     #[n(0)]
-    pub numbers: u64,
+    pub messages: u64,
     /// The lost messages arrived between these two times, by the system's clock.
     #[n(1)]
     pub since: Option<Timestamp>,
@@ -40,29 +40,34 @@ impl Setback {
         tracing::error!("{}", self.describe(&ends));
         if let Some((_, earlier)) = ledger.get(&SETBACKS, &ends).filter(|(until, _)| until > now) {
             self = Self {
-                numbers: self.numbers.saturating_add(earlier.numbers),
+                messages: self.messages.saturating_add(earlier.messages),
                 since: self.since.min(earlier.since),
                 until: self.until.max(earlier.until),
-                refilled: earlier.refilled,
+                refilled: self.refilled + earlier.refilled,
             };
         }
         ledger.put(&SETBACKS, &ends, &(*now + SHOWN_FOR, self));
     }
 
-    pub(super) fn note_refill(
+    /// The destination has so many of the messages after all.
+    pub(super) fn take_back(
         Context { me, ledger, .. }: &mut Context,
         destination: NodeName,
         messages: u64,
     ) {
         let ends = ((*me).clone(), destination);
-        if let Some((until, setback)) = ledger.get(&SETBACKS, &ends).filter(|_| messages > 0) {
-            tracing::warn!(to = %ends.1, messages, "sending messages again from the archive");
-            ledger.put(
-                &SETBACKS,
-                &ends,
-                &(until, Self { refilled: setback.refilled + messages, ..setback }),
-            );
+        if let Some((until, mut setback)) = ledger.take(&SETBACKS, &ends) {
+            tracing::warn!(at = %ends.1, messages, "messages that seemed lost are there after all");
+            setback.messages = setback.messages.saturating_sub(messages);
+            if setback.messages > 0 {
+                ledger.put(&SETBACKS, &ends, &(until, setback));
+            }
         }
+    }
+
+    /// An operator has seen them all.
+    pub fn acknowledge(ledger: &mut Ledger) {
+        ledger.all(&SETBACKS).iter().for_each(|(ends, _)| ledger.delete(&SETBACKS, ends));
     }
 
     fn describe(self, (origin, destination): &(NodeName, NodeName)) -> String {
@@ -78,7 +83,7 @@ impl Setback {
             .map_or("before".into(), |since| format!("between {since} and"));
         format!(
             "`{destination}` has gone back in time, and lost up to {} messages from `{origin}` that it had confirmed {span} {}{refill}",
-            self.numbers, self.until
+            self.messages, self.until
         )
     }
 

@@ -1,6 +1,7 @@
 //! A destination that is restored or rebuilt, machines that boot with any clock, and disks that fill.
 //! On half of the nights the origin has an archive, and then nothing may be lost. On half of those,
-//! an exchange copies each message to two queues, which are read at different times.
+//! an exchange copies each message to two queues, which are read at different times. On half of all
+//! nights the queues are pushed, and then no restore may run a message twice unasked.
 //! These nights are short, so that a great many can be run.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,11 +10,13 @@ use std::time::Duration;
 use super::applications::{at, caller, edges, number, take, with_parts};
 use super::network::{Network, RemovedRule};
 use super::packets::Envelopes;
-use super::promises::promise;
+use super::promises::{dead_letters, promise};
 use crate::engine::Settlement;
-use crate::engine::call::State;
+use crate::engine::access::Caller;
+use crate::engine::archive::{Search, Standing};
+use crate::engine::record::State;
 use crate::ledger::memory::{Disk, MemoryStorage};
-use crate::model::{Cause, Header, MessageId, NodeName, Role};
+use crate::model::{Cause, Header, MessageId, NodeName, Role, Switch};
 
 const STEPS: usize = 160;
 /// Of the destination's disk, and the most that a message has, in bytes.
@@ -35,6 +38,15 @@ struct Night {
     ever_processed: BTreeSet<Processed>,
     has_archive: bool,
     has_exchange: bool,
+    is_pushed: bool,
+    /// The origin may have given up spare copies for room.
+    origin_was_full: bool,
+    /// An operator has let the messages go that are in doubt.
+    was_let_go: bool,
+    /// The messages that their origin has ever called processed.
+    known_processed: BTreeSet<u64>,
+    /// What a service has run again, although nobody asked for that.
+    ran_twice: Vec<Processed>,
 }
 
 /// A queue, and a message's number.
@@ -69,7 +81,8 @@ impl Night {
                 // A later backup would be of another past.
                 self.backups.retain(|(_, processed)| self.processed.starts_with(processed));
                 self.has_gone_back = true;
-                network.start(shore, storage);
+                self.note_what_is_known(network);
+                network.restore(shore, storage);
             }
             34..36 => network.boots += 1,
             36..38 => network.node(&node).wall.0 = network.rng.u64(..1 << 42),
@@ -77,6 +90,7 @@ impl Night {
                 let mut disk = network.nodes[&node].storage.disk();
                 (disk.capacity, disk.is_filled) =
                     (disk.capacity.or(Some(1 << 30)), network.rng.u8(..3) == 0);
+                self.origin_was_full |= disk.is_filled && node != shore;
             }
             _ => network.step(),
         }
@@ -102,24 +116,70 @@ impl Night {
 
     fn consume(&mut self, network: &mut Network, queue: &'static str) {
         let [_, shore] = edges();
-        let processed = network.node(&shore.clone()).run(move |core| {
-            let (leases, numbers): (_, Vec<_>) = take(core, &shore, queue, usize::MAX, None)
-                .into_iter()
-                .map(|(lease, it)| (lease, (queue, number(it))))
-                .unzip();
+        let is_pushed = self.is_pushed;
+        let taken = network.node(&shore.clone()).run(move |core| {
+            let taken = match is_pushed {
+                false => take(core, &shore, queue, usize::MAX, None),
+                true => {
+                    let run = core.queues().reserve(
+                        &caller(&shore),
+                        &queue.parse().unwrap(),
+                        99,
+                        u64::MAX,
+                    );
+                    run.unwrap().map_or(Vec::new(), |run| run.messages)
+                }
+            };
+            let (leases, deliveries): (_, Vec<_>) = taken.into_iter().unzip();
             core.settle(&caller(&shore), leases, &Settlement::Acknowledge).unwrap();
-            numbers
+            deliveries
         });
-        self.ever_processed.extend(processed.iter().flatten());
-        self.processed.extend(processed.into_iter().flatten());
+        for delivery in taken.into_iter().flatten() {
+            let is_a_refill = delivery.message.header.repeat.is_some();
+            let copy = (queue, number(delivery));
+            let is_asked =
+                (is_a_refill || self.was_let_go) && !self.known_processed.contains(&copy.1);
+            if !self.ever_processed.insert(copy) && self.is_pushed && !is_asked {
+                self.ran_twice.push(copy);
+            }
+            self.processed.push(copy);
+        }
+    }
+
+    fn state(network: &mut Network, id: MessageId) -> Option<State> {
+        let [ship, _] = edges();
+        let sender = caller(&ship);
+        network.node(&ship).run(move |core| core.overview().fate(&sender, id).unwrap().state)
+    }
+
+    fn note_what_is_known(&mut self, network: &mut Network) {
+        let is_processed = |(_, (id, _)): &(_, &(_, _))| {
+            matches!(Self::state(network, *id), Some(State::Processed(_)))
+        };
+        self.known_processed
+            .extend(self.sent.iter().filter(is_processed).map(|(number, _)| number));
+    }
+
+    /// An operator lets go of what is held, once every origin has had time to answer.
+    fn let_go(&mut self, network: &mut Network) {
+        let [_, shore] = edges();
+        self.was_let_go = true;
+        for queue in self.queues() {
+            network
+                .node(&shore)
+                .run(move |core| core.queues().switch(&queue.parse().unwrap(), Switch::Resume));
+        }
     }
 
     /// Until it has been quiet for long enough for any audit.
     fn heal_and_settle(&mut self, network: &mut Network) -> Result<(), String> {
         network.mend_disks();
         let mut quiet = 0;
-        for _ in 0..400 {
+        for turn in 0..400 {
             network.flow_without("", Duration::from_secs(20));
+            if turn == 30 {
+                self.let_go(network);
+            }
             self.queues().iter().for_each(|queue| self.consume(network, queue));
             quiet = if network.is_quiet() { quiet + 1 } else { 0 };
             // News of a start may first have to bring back the version that it must outbid.
@@ -143,34 +203,53 @@ impl Night {
             let own = self.processed.iter().filter(|(name, _)| name == queue);
             promise!(own.is_sorted_by(|a, b| a < b), "twice or out of order: {:?}", self.processed);
         }
+        promise!(self.ran_twice.is_empty(), "ran twice unasked: {:?}", self.ran_twice);
         let ([ship, shore], mut causes) = (edges(), BTreeSet::new());
+        let dead = dead_letters(network);
         for (number, &(id, size)) in &self.sent {
             let copies = || self.queues().iter().map(|queue| (*queue, *number));
-            let (sender, is_there) =
-                (caller(&ship), copies().any(|it| self.processed.contains(&it)));
+            let is_there = copies().any(|it| self.processed.contains(&it));
             let was_everywhere = copies().all(|it| self.ever_processed.contains(&it));
-            match network
-                .node(&ship)
-                .run(move |core| core.calls().state(&sender, id))
-                .unwrap()
-                .unwrap()
-            {
-                State::Delivered => promise!(
-                    if self.has_archive { was_everywhere } else { is_there },
-                    "{number} is called delivered, and is gone"
-                ),
+            let standing = match Self::state(network, id).unwrap() {
+                State::Processed(_) => {
+                    promise!(was_everywhere, "{number} is called processed, and is gone");
+                    promise!(
+                        !dead.contains_key(number),
+                        "{number} is processed, and a dead letter too"
+                    );
+                    Standing::Processed
+                }
                 State::DeadLettered { reason, .. } => {
                     let is_true = match reason.cause {
                         Cause::Lost => self.has_gone_back && !self.has_archive,
-                        Cause::Refused => size as u64 > CAPACITY && !is_there,
+                        Cause::Refused => size as u64 > CAPACITY,
                         _ => false,
                     };
-                    promise!(is_true, "{number} ended as {reason}");
+                    promise!(is_true && !is_there, "{number} ended as {reason}");
+                    promise!(
+                        dead.contains_key(number) || self.origin_was_full,
+                        "{number} is lost, and its body is gone"
+                    );
                     causes.insert(reason.cause.as_str());
+                    Standing::DeadLettered
                 }
-                state => return Err(format!("{number} is {state:?}")),
+                state => return Err(format!("{number} is {state:?}, and may be one that is gone")),
+            };
+            if self.has_archive {
+                let (operator, search) =
+                    (Caller::operator(&ship), Search { id: Some(id), ..Search::default() });
+                let found = network
+                    .node(&ship)
+                    .run(move |core| core.archive().search(&operator, &search, 0));
+                let shown = found.unwrap().unwrap().found[0].state;
+                promise!(
+                    shown == standing,
+                    "{number} is {standing} to its sender, and {shown} in the archive"
+                );
             }
         }
+        let spares = network.node(&ship).run(|core| core.overview().stats().spare_copies);
+        promise!(spares == Some(0), "{ship} keeps spare copies of what has ended");
         network.sleep(Duration::from_hours(101));
         network.sleep(Duration::from_secs(1));
         promise!(network.nodes[&shore].storage.disk().bodies.is_empty(), "{shore} leaks bodies");
@@ -179,18 +258,20 @@ impl Night {
 }
 
 fn run(seed: u64, removed: Option<RemovedRule>) -> Result<BTreeSet<&'static str>, String> {
-    let mut night =
-        Night { has_archive: seed % 4 >= 2, has_exchange: seed % 4 == 3, ..Night::default() };
-    let with_archive = |other: &str| {
-        let fan = "queues.audit = {}\n\
-            exchanges.fan = { type = 'fanout', bindings = [{ to = 'work' }, { to = 'audit' }] }\n";
-        format!("queues.work = {{}}\n{}", if other == "shore" { "archive = {}\n" } else { fan })
+    let mut night = Night {
+        has_archive: seed % 4 >= 2,
+        has_exchange: seed % 4 == 3,
+        is_pushed: seed % 8 >= 4,
+        ..Night::default()
     };
-    let mut network = Network::small(
-        seed,
-        if night.has_archive { with_archive } else { |_| "queues.work = {}\n".into() },
-        removed,
-    );
+    let settings = |other: &str| {
+        let queue = if night.is_pushed { "{ deliver = 'http://127.0.0.1:9' }" } else { "{}" };
+        let fan =
+            "exchanges.fan = { type = 'fanout', bindings = [{ to = 'work' }, { to = 'audit' }] }";
+        let archive = if night.has_archive && other == "shore" { "archive = {}" } else { "" };
+        format!("queues.work = {queue}\nqueues.audit = {queue}\n{fan}\n{archive}\n")
+    };
+    let mut network = Network::small(seed, settings, removed);
     if !seed.is_multiple_of(WRITTEN_ONE_IN) {
         network.envelopes = Envelopes::Unwritten(Vec::new());
     }
@@ -206,13 +287,17 @@ fn no_message_that_is_gone_is_called_delivered_and_nothing_wedges() {
 }
 
 #[test]
-fn the_first_seeds_lose_and_refuse_messages_and_a_loss_shows_only_by_its_rule() {
+fn the_first_seeds_lose_and_refuse_messages_and_each_rule_is_needed() {
     let causes = BTreeSet::from_iter((0..40).flat_map(|seed| run(seed, None).unwrap()));
     assert_eq!(causes, ["lost", "refused"].into());
-    assert!((0..40).any(|seed| {
-        run(seed, Some(RemovedRule::SayWhatWasConfirmed))
-            .is_err_and(|broken| broken.contains("is gone"))
-    }));
+    for (rule, symptom) in [
+        (RemovedRule::SayWhatWasConfirmed, ""),
+        (RemovedRule::TellOfEnds, "is gone"),
+        (RemovedRule::DoubtARestore, "twice unasked"),
+    ] {
+        let shows = |seed| run(seed, Some(rule)).is_err_and(|broken| broken.contains(symptom));
+        assert!((0..400).any(shows), "nothing went wrong without {rule:?}");
+    }
 }
 
 #[test]
@@ -223,7 +308,7 @@ fn an_acknowledgement_that_comes_after_the_news_of_a_rebuild_is_checked() {
     network.flow_briefly_without("", 10);
     night.send(&mut network);
     network.flow_briefly_without("shore", 3);
-    network.flow_briefly_without("ship", 10);
+    network.flow_briefly_without("ship", 30);
     network.offer(&(relay.clone(), ship));
     let late = network.wire.pop().unwrap();
 
@@ -241,7 +326,7 @@ fn a_copy_that_came_back_to_its_origin_is_not_refilled_in_place_of_the_original(
         let fan = format!("{{ type = 'fanout', bindings = [{{ to = 'work@{other}' }}] }}");
         format!("queues.work = {{}}\nexchanges.fan = {fan}\n")
     }
-    let (mut network, [ship, shore]) = (Network::chain(0, settings), edges());
+    let (mut network, [_, shore]) = (Network::chain(0, settings), edges());
     let mut night = Night { has_exchange: true, ..Night::default() };
     night.send(&mut network);
     // So the archive's only entry under this id is that of the copy.
@@ -250,8 +335,6 @@ fn a_copy_that_came_back_to_its_origin_is_not_refilled_in_place_of_the_original(
 
     network.start(shore, MemoryStorage::default());
     network.flow_briefly_without("", 400);
-    let (sender, (id, _)) = (caller(&ship), night.sent[&1]);
-    let state =
-        network.node(&ship).run(move |core| core.calls().state(&sender, id)).unwrap().unwrap();
+    let state = Night::state(&mut network, night.sent[&1].0).unwrap();
     assert!(matches!(state, State::DeadLettered { reason, .. } if reason.cause == Cause::Lost));
 }

@@ -45,18 +45,22 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(History, Dead), Strin
     let kept = promises::check(&applications.history, &dead);
     settled.map_err(|unsettled| format!("{unsettled}; {kept:?}"))?;
     kept?;
+    promises::check_views(&mut network, &applications.history, &dead)?;
     promises::check_nothing_is_left(&mut network)?;
     Ok((applications.history, dead))
 }
 
 fn heal_and_settle(network: &mut Network, applications: &mut Applications) -> Result<(), String> {
     network.mend_disks();
+    let mut quiet = 0;
     for turn in 0..300 {
         // The services mend last, since only a message that is barred for long is overtaken.
         let service = if turn < 20 { Service::Unreliable } else { Service::Healthy };
         network.flow_without("", Duration::from_secs(3));
         let is_quiet = network.is_quiet();
-        if !applications.catch_up(network, service) && is_quiet {
+        quiet = if !applications.catch_up(network, service) && is_quiet { quiet + 1 } else { 0 };
+        // An origin may yet ask for news that was lost with a relay.
+        if quiet == 2 {
             return Ok(());
         }
     }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use super::packets::{Envelopes, Packet};
-use super::process::{MemorySlate, Process, Waiting};
+use super::process::{MemorySlate, Process, Start, Waiting};
+use crate::engine::Core;
 use crate::engine::access::Rights;
 use crate::engine::forward::{Loss, Turn};
 use crate::ledger::Uptime;
@@ -30,6 +32,8 @@ pub enum RemovedRule {
     KeepUntilReleased,
     NoteBeforePushing,
     ReserveBeforePushing,
+    DoubtARestore,
+    TellOfEnds,
 }
 
 /// A sender and a receiver.
@@ -50,6 +54,8 @@ pub struct Network {
     pub envelopes: Envelopes,
     pub topology: Arc<Topology>,
     layout: Layout,
+    /// The nodes whose data folders have the mark of a restore.
+    restored: BTreeSet<NodeName>,
     pub removed: Option<RemovedRule>,
     ways: Vec<Way>,
     pub wire: Vec<Packet>,
@@ -111,7 +117,7 @@ impl Network {
     }
 
     /// The edges, with one relay between them or none.
-    pub fn small(seed: u64, edge: fn(&str) -> String, removed: Option<RemovedRule>) -> Self {
+    pub fn small(seed: u64, edge: impl Fn(&str) -> String, removed: Option<RemovedRule>) -> Self {
         let links = [&[("ship", "shore")][..], &[("ship", "a"), ("a", "shore")]][seed as usize % 2];
         Self::of(
             &links.iter().copied().collect(),
@@ -129,7 +135,7 @@ impl Network {
 
     fn of(
         links: &BTreeSet<(&'static str, &'static str)>,
-        edge: fn(&str) -> String,
+        edge: impl Fn(&str) -> String,
         quota: u32,
         rng: fastrand::Rng,
         removed: Option<RemovedRule>,
@@ -141,6 +147,7 @@ impl Network {
             now: Timestamp(1_800_000_000_000),
             topology: Arc::new(Topology::parse(&layout.file(edge)).unwrap()),
             layout,
+            restored: BTreeSet::new(),
             removed,
             nodes: BTreeMap::new(),
             ways: links
@@ -168,6 +175,12 @@ impl Network {
         self.start_with(node, storage, slate);
     }
 
+    /// Starts it as `waystation store restore` leaves it. The mark lasts until a commit has worked.
+    pub fn restore(&mut self, node: NodeName, storage: MemoryStorage) {
+        self.restored.insert(node.clone());
+        self.start(node, storage);
+    }
+
     fn start_with(&mut self, node: NodeName, storage: MemoryStorage, slate: MemorySlate) {
         if self.removed == Some(RemovedRule::ReserveBeforePushing) {
             storage.disk().tables.remove("pushes");
@@ -182,8 +195,11 @@ impl Network {
         };
         let boot =
             Uptime { boot: self.boots.to_string(), elapsed: self.now.since(Timestamp::default()) };
+        let was_restored =
+            self.restored.remove(&node) && self.removed != Some(RemovedRule::DoubtARestore);
+        let start = Start { wall, uptime: boot, was_restored };
         let mut process =
-            Process::start(node.clone(), rights, storage, slate, self.rng.fork(), wall, boot);
+            Process::start(node.clone(), rights, storage, slate, self.rng.fork(), start);
         process.synced = synced;
         self.receipts.retain(|(sender, _), _| *sender != node);
         self.nodes.insert(node, process);
@@ -200,8 +216,15 @@ impl Network {
         Ok(())
     }
 
+    fn stop(&mut self, node: &NodeName) -> Process {
+        let process = self.nodes.remove(node).unwrap();
+        self.restored
+            .extend(process.live.was_restored.load(Ordering::Relaxed).then(|| node.clone()));
+        process
+    }
+
     pub fn cut_power(&mut self, node: NodeName) {
-        let Process { storage, synced, .. } = self.nodes.remove(&node).unwrap();
+        let Process { storage, synced, .. } = self.stop(&node);
         synced.into_iter().for_each(|synced| *storage.disk() = synced);
         self.restarts.push(self.now);
         self.start(node, storage);
@@ -209,7 +232,7 @@ impl Network {
 
     /// Unlike a power cut, this leaves what was written and not synced.
     fn kill(&mut self, node: NodeName) {
-        let Process { storage, slate, .. } = self.nodes.remove(&node).unwrap();
+        let Process { storage, slate, .. } = self.stop(&node);
         self.restarts.push(self.now);
         self.start_with(node, storage, slate);
     }
@@ -303,6 +326,7 @@ impl Network {
                 (Some(RemovedRule::KeepUntilReleased), Content::Acknowledgement(ack)) => {
                     ack.released += 100
                 }
+                (Some(RemovedRule::TellOfEnds), Content::Acknowledgement(ack)) => ack.ends = None,
                 _ => {}
             }
         }
@@ -341,10 +365,11 @@ impl Network {
 
     pub fn is_quiet(&mut self) -> bool {
         self.nodes.values_mut().all(|process| {
-            let stats = process.run(|core| core.overview().stats()).unwrap();
-            stats.custody.is_empty()
+            let look = |core: &mut Core| (core.overview().stats(), core.is_settled());
+            let (stats, is_settled) = process.run(look).unwrap();
+            is_settled
+                && stats.custody.is_empty()
                 && stats.pending_conditions + stats.routing_backlog == 0
-                && stats.unreleased.values().all(|count| *count == 0)
                 && stats.queues.iter().all(|queue| queue.status.depth == 0)
         })
     }

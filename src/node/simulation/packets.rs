@@ -24,7 +24,7 @@ impl Envelopes {
         let encoding = [Some(Encoding::Text), Some(Encoding::Binary), None][rng.usize(..3)];
         let Self::Unwritten(transfers) = self else {
             let operation = Operation::Forward(Codec { me: &from, keys: None }.encode(batch));
-            let hop = Hop { from, to, operation };
+            let hop = Hop { from, to, instance: None, operation };
             return Packet::Written(match encoding {
                 Some(encoding) => hop.write(encoding),
                 None => hop.write_compact(),
@@ -44,7 +44,7 @@ impl Envelopes {
     pub fn unpack(&self, packet: Packet) -> (Way, Batch) {
         match (packet, self) {
             (Packet::Written(payload), _) => {
-                let Hop { from, to, operation } = Hop::read(&payload).unwrap();
+                let Hop { from, to, operation, .. } = Hop::read(&payload).unwrap();
                 let Operation::Forward(batch) = operation else { unreachable!() };
                 let (batch, discarded) = Codec { me: &to, keys: None }.decode(batch);
                 // It would be sent again and again, and hold up its stream.

@@ -41,6 +41,13 @@ impl Slate for MemorySlate {
     }
 }
 
+/// What a process finds on its machine.
+pub struct Start {
+    pub wall: Timestamp,
+    pub uptime: Uptime,
+    pub was_restored: bool,
+}
+
 pub struct Process {
     rounds: Option<Rounds>,
     node: Node,
@@ -67,14 +74,17 @@ impl Process {
         storage: MemoryStorage,
         slate: MemorySlate,
         mut rng: fastrand::Rng,
-        wall: Timestamp,
-        uptime: Uptime,
+        Start { wall, uptime, was_restored }: Start,
     ) -> Self {
         let clock = Clock::resume(&mut Ledger::open(Box::new(storage.clone())), wall, Some(uptime));
         let now = clock.start;
         let inherited = slate.notes.lock().values().copied().collect();
         let notes = PushNotes::new(slate.id, inherited, Some(Box::new(slate.clone())));
-        let live = Arc::new(Live { push_notes: notes.into(), ..Live::default() });
+        let live = Arc::new(Live {
+            push_notes: notes.into(),
+            was_restored: was_restored.into(),
+            ..Live::default()
+        });
         let core = Core::load(me, rights, live.clone(), Box::new(storage.clone()), rng.fork(), now);
         let ((sender, commands), rounds) = (mpsc::channel(), Some(Rounds::new(core, clock)));
         Self {

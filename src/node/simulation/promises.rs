@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::applications::{ATTEMPTS, History, KEYS, Kind, Sent, WINDOW, at, edges, number};
+use super::applications::{ATTEMPTS, History, KEYS, Kind, Sent, WINDOW, at, caller, edges, number};
 use super::network::Network;
 use crate::engine::Core;
 use crate::engine::access::Caller;
 use crate::engine::queue::{Disposal, Selection, Verdict};
+use crate::engine::record::State;
 use crate::ledger::Clock;
 use crate::ledger::memory::Disk;
 use crate::model::{Address, Cause, Outcome, Timestamp};
@@ -96,6 +97,32 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
                 "the call {number} got {reply:?}"
             );
         }
+    }
+    Ok(())
+}
+
+/// Each sender is told what the services and consumers saw, and what the dead letters say.
+pub fn check_views(network: &mut Network, history: &History, dead: &Dead) -> Result<(), String> {
+    for (number, sent) in &history.sent {
+        let (id, sender) = (sent.id, caller(&sent.origin));
+        let fate = network.node(&sent.origin).run(move |core| core.overview().fate(&sender, id));
+        let state = fate.unwrap().map_err(|refusal| refusal.to_string())?.state;
+        let was_processed = queues_of(sent).iter().all(|queue| {
+            history.processed.get(queue).is_some_and(|all| all.iter().any(|(it, _)| it == number))
+        });
+        let is_dead = dead.contains_key(number) || history.cancelled.contains_key(number);
+        let is_true = match &state {
+            State::Processed(_) => was_processed && !is_dead,
+            State::Replied(_) => was_processed,
+            State::DeadLettered { .. } => is_dead,
+            _ => false,
+        };
+        promise!(
+            is_true,
+            "the sender of {number} is told {state:?}; it is {:?}, and a dead letter for {:?}",
+            sent.kind,
+            dead.get(number)
+        );
     }
     Ok(())
 }
@@ -191,6 +218,8 @@ pub fn check_nothing_is_left(network: &mut Network) -> Result<(), String> {
             .unwrap()
             .unwrap();
     }
+    // Origins keep their spare copies until they have heard of that.
+    (0..30).for_each(|_| network.flow_without("", Duration::from_secs(3)));
     [48, 1].into_iter().for_each(|hours| network.sleep(Duration::from_hours(hours)));
     let registered = BTreeSet::from_iter(crate::store::table_names());
     for (node, process) in &network.nodes {
@@ -201,7 +230,14 @@ pub fn check_nothing_is_left(network: &mut Network) -> Result<(), String> {
         // A place holder is one byte and its checksum.
         let early = rows("inbox_early").filter(|(_, row)| row.len() > 5).count();
         promise!(bodies.len() == rows("parts").count() + early, "{node} leaks bodies");
-        for index in ["queue_index", "queue_keys", "queue_key_entries", "queue_heads", "pushes"] {
+        for index in [
+            "queue_index",
+            "queue_keys",
+            "queue_key_entries",
+            "queue_heads",
+            "pushes",
+            "shared_tickets",
+        ] {
             promise!(rows(index).count() == 0, "{node} leaks rows of {index}");
         }
     }

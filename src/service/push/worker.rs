@@ -124,8 +124,7 @@ impl Worker<'_> {
     async fn attempt(&mut self, push: Push<'_>) -> Word {
         let Push { delivery, queue, caution, notepad, turn, .. } = push;
         if let Some(least_wait) = caution.rest {
-            let cause =
-                "the last messages are all in doubt, so the queue rests before it risks another";
+            let cause = "the last messages are all in doubt, so the queue rests before it risks another, unless `waystation retry` ends that";
             return Word::Attempted(Attempt { least_wait, ..Judgement::unreachable(cause).into() });
         }
         let screened = self.target.screen(&delivery.message);

@@ -4,22 +4,15 @@ use std::time::Duration;
 
 use super::Session;
 use crate::engine::WakeKey;
-use crate::engine::call::State;
+use crate::engine::record::Fate;
 use crate::envelope::outcome::{Assessment, NamedCondition};
-use crate::model::{Condition, Event, Invalid, MessageId, Name, Outcome, Refusal, Timestamp};
+use crate::model::{Condition, Event, Invalid, MessageId, Name, Outcome, Refusal};
 
 impl Session {
-    /// Gives a message's state, and the time at which it was processed if the node's archive knows.
-    pub async fn state(
-        &self,
-        id: MessageId,
-    ) -> Result<(State, Option<Timestamp>, Option<Assessment>), Refusal> {
+    /// Says what has become of a message, and how its condition stands.
+    pub async fn fate(&self, id: MessageId) -> Result<(Fate, Option<Assessment>), Refusal> {
         self.run(move |core, caller| {
-            Ok((
-                core.calls().state(caller, id)?,
-                core.archive().processed(caller, id)?,
-                core.conditions().assessment(caller, id, 0)?,
-            ))
+            Ok((core.overview().fate(caller, id)?, core.conditions().assessment(caller, id, 0)?))
         })
         .await
     }

@@ -171,9 +171,7 @@ fn check_is_not_behind(seen: &Stamp, known: &Stamp) -> anyhow::Result<()> {
 pub fn accept_loss(folder: &Path) -> std::io::Result<bool> {
     match std::fs::remove_file(folder.join(STAMP)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-        removed => {
-            removed.and_then(|()| crate::platform::files::sync_folder(folder)).map(|()| true)
-        }
+        removed => removed.and_then(|()| crate::store::restored::mark(folder)).map(|()| true),
     }
 }
 

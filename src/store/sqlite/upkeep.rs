@@ -16,6 +16,7 @@ use crate::store::database::Listing;
 use crate::store::generations::Store;
 use crate::store::ownership::{lock, lock_for_reading};
 use crate::store::registry::OWNER;
+use crate::store::restored;
 
 impl Sqlite {
     /// Reads a backup or a data folder, and changes nothing there. No node can start on the folder
@@ -78,6 +79,7 @@ impl Sqlite {
             store.try_to_close()?;
         }
         File::open(staged.join(FILE))?.sync_all()?;
+        restored::mark(folder)?;
         // The old store's logs would be played into the new one.
         for file in folder::companions(folder).filter(|file| file.exists()) {
             std::fs::remove_file(file)?;

@@ -7,17 +7,25 @@ use url::Url;
 use super::call;
 use super::cookies::{self, CookieScope};
 use super::options::parse_wait;
-use crate::engine::call::State;
+use crate::engine::record::{Fate, State};
 use crate::envelope::outcome::Assessment;
 use crate::model::{Blame, MessageId, Refusal};
 use crate::net::server::{Response, respond_as};
+use crate::peer::Peers;
 use crate::service::{CallEnd, Service, Session};
 
-pub async fn state(session: Session, id: &str) -> Response {
-    match look_up(&session, id).await {
-        Ok((_, body)) => show(StatusCode::OK, &body),
-        Err(refusal) => show_refusal(&refusal),
-    }
+pub async fn state(peers: &Peers, session: Session, id: &str) -> Response {
+    let fetch = async {
+        let id = parse_id(id)?;
+        let (mut fate, assessment) = session.fate(id).await?;
+        if let Some(node) = &fate.ask
+            && let Some(waits) = peers.ask_why_it_waits(node, id).await
+        {
+            fate.waits = Some(format!("at {node}, {waits}"));
+        }
+        Ok(show(StatusCode::OK, &describe(id, fate, assessment)))
+    };
+    fetch.await.unwrap_or_else(|refusal| show_refusal(&refusal))
 }
 
 /// The signed document, or 404 with the message's state.
@@ -71,26 +79,34 @@ async fn fetch(
     })
 }
 
-async fn look_up(session: &Session, id: &str) -> Result<(MessageId, Value), Refusal> {
-    let id = id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))?;
-    let (state, processed, assessment) = session.state(id).await?;
-    let mut body = describe(id, &state, assessment);
-    if let Some(at) = processed {
-        body["processed"] = at.to_string().into();
-    }
-    Ok((id, body))
+fn parse_id(id: &str) -> Result<MessageId, Refusal> {
+    id.parse().map_err(|invalid| Refusal::NotFound(format!("{invalid}")))
 }
 
-fn describe(id: MessageId, state: &State, assessment: Option<Assessment>) -> Value {
-    let id = id.to_string();
-    let mut body = match state {
-        State::InTransit => json!({ "id": id, "state": "in-transit" }),
-        State::Delivered => json!({ "id": id, "state": "delivered" }),
-        State::Replied => json!({ "id": id, "state": "replied" }),
+async fn look_up(session: &Session, id: &str) -> Result<(MessageId, Value), Refusal> {
+    let id = parse_id(id)?;
+    let (fate, assessment) = session.fate(id).await?;
+    Ok((id, describe(id, fate, assessment)))
+}
+
+fn describe(id: MessageId, fate: Fate, assessment: Option<Assessment>) -> Value {
+    let mut body = match fate.state {
+        State::InTransit => json!({ "state": "in-transit" }),
+        State::Queued(at) | State::Unknown(at) => json!({ "state": "delivered", "at": at }),
+        State::Published | State::Forgotten => json!({ "state": "delivered" }),
+        State::Processed(at) => {
+            let at = at.unwrap_or_else(|| std::time::SystemTime::now().into());
+            json!({ "state": "delivered", "processed": at.to_string() })
+        }
+        State::Replied(kind) => json!({ "state": "replied", "reply": kind }),
         State::DeadLettered { at, reason } => {
-            json!({ "id": id, "state": "dead-lettered", "at": at, "cause": reason.cause, "reason": reason.detail })
+            json!({ "state": "dead-lettered", "at": at, "cause": reason.cause, "reason": reason.detail })
         }
     };
+    body["id"] = id.to_string().into();
+    if let Some(waits) = fate.waits {
+        body["waits"] = waits.into();
+    }
     if let Some(assessment) = assessment {
         body["outcome"] = json!(assessment.outcome);
         body["condition"] = json!(assessment);

@@ -115,26 +115,23 @@ impl Post<'_> {
             Err(cause) => return Some(Judgement::unreachable(cause).into()),
         };
         let known = caution.outage.as_ref();
-        let outage = match known.filter(|outage| outage.probe_got == echo.answer) {
+        let outage = match known {
             _ if caution.usual_answer.as_ref() == Some(&echo.answer) => return None,
-            Some(unchanged) => unchanged.clone(),
-            None if echo.is_outage => Outage {
-                probe_got: echo.answer,
-                message_got: known.and_then(|outage| outage.message_got.clone()),
-                may_be_usual: false,
-            },
-            None => return None,
+            // One sign of an outage in the place of another does not say that the service is back.
+            Some(known) if known.probe_got == echo.answer || echo.is_outage => known.clone(),
+            None if echo.is_outage => {
+                Outage { probe_got: echo.answer.clone(), message_got: None, may_be_usual: false }
+            }
+            _ => return None,
         };
         // A call risks no dead letter, since its caller gets whatever the service answers.
-        if caution.is_trial || (outage.may_be_usual && self.is_call()) {
-            self.despite = Some(outage.probe_got);
+        if caution.is_trial || (outage.may_be_usual && !echo.is_outage && self.is_call()) {
+            self.despite = Some(echo.answer);
             return None;
         }
         let cause = match &outage.message_got {
-            Some(got) => {
-                format!("a message got {got}, and a probe still gets {}", outage.probe_got)
-            }
-            None => format!("a probe gets {}", outage.probe_got),
+            Some(got) => format!("a message got {got}, and a probe now gets {}", echo.answer),
+            None => format!("a probe gets {}", echo.answer),
         };
         let status = answer.as_ref().map(|answer| answer.status);
         let judgement = Judgement { status, outage: Some(outage), ..Judgement::unreachable(cause) };

@@ -195,7 +195,7 @@ impl Heard {
         let location = self.location.as_ref().map(|it| format!(", which leads to {it}"));
         Echo {
             answer: format!("{}{kind}{}", self.status, location.unwrap_or_default()),
-            is_outage: self.is_a_gateways(),
+            is_outage: self.is_a_gateways() || self.status == 503,
         }
     }
 

@@ -114,6 +114,9 @@ impl QueueDesk<'_> {
             Switch::Resume if self.is_paused(queue) => {
                 self.broker.queues.resume(&mut self.round.ledger, queue)
             }
+            Switch::Resume if self.broker.held_in_doubt(self.round, queue) > 0 => {
+                self.broker.queues.let_doubts_go(&mut self.round.ledger, queue)
+            }
             // What holds the queue is then the node's own caution, which the operator overrules.
             Switch::Resume => {
                 let now = self.round.now;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::engine::event::{Removal, Step};
 use crate::engine::queue::Broker;
 use crate::engine::round::Round;
-use crate::model::Timestamp;
+use crate::model::{End, Timestamp};
 
 /// Between two passes over the dead letters, and more for each page that the last one had.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -56,7 +56,7 @@ impl Broker {
             } else if round.ledger.shortage().is_some() {
                 removed += 1;
                 let stored = self.dead_letters.remove(&mut round.ledger, number, letter);
-                round.ledger.release(stored);
+                round.end(stored, End::Removed);
             }
         }
         if bodies + removed > 0 {

@@ -4,10 +4,10 @@ use crate::engine::access::Permit;
 use crate::engine::delivery::Delivery;
 use crate::engine::event::Step;
 use crate::engine::queue::{Audience, Broker, DeadLetter, DisposeOfLetter, Selection};
-use crate::engine::round::Round;
+use crate::engine::round::{Round, borrows_its_id};
 use crate::engine::sweep::Sweep;
 use crate::ledger::{BodyRef, StoredMessage};
-use crate::model::{Answer, Message, Reason, Timestamp};
+use crate::model::{Answer, Message, MessageId, Reason, Timestamp};
 
 /// A dead letter as it is shown.
 #[derive(Clone, Debug)]
@@ -66,6 +66,21 @@ impl Broker {
         let resume = last.filter(|last| selection.before.is_none_or(|before| *last < before));
         found.retain(|(number, letter)| selection.includes(*number, letter));
         Sweep { found, resume }
+    }
+
+    /// Takes out the letters of one message that the node itself has found to be spent.
+    pub fn take_spent_letters(
+        &mut self,
+        round: &mut Round,
+        id: MessageId,
+        is_spent: impl Fn(&DeadLetter) -> bool,
+    ) -> Vec<StoredMessage> {
+        let letters = self.dead_letters.page(&mut round.ledger, Some(id), 0).into_iter();
+        let spent = letters
+            .filter(|(_, letter)| !borrows_its_id(&letter.stored.message) && is_spent(letter));
+        spent
+            .map(|(number, letter)| self.dead_letters.remove(&mut round.ledger, number, letter))
+            .collect()
     }
 
     pub fn remove_dead_letter(

@@ -6,11 +6,13 @@ mod eviction;
 mod letters;
 mod manage;
 mod pushes;
+mod recovery;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::eviction::Eviction;
+use self::recovery::Recovery;
 use super::{Configured, DeadLetters, Entry, PushNotes, Queues, Retries};
 use crate::engine::access::{Holding, Registry};
 use crate::engine::event::Step;
@@ -18,7 +20,7 @@ use crate::engine::own_queues::{callback_queue, describe_queue, outcome_queue, p
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{
-    Address, Cause, Declaration, Name, NodeName, QueueKind, Reason, Refusal, Timestamp,
+    Address, Cause, Declaration, End, Name, NodeName, QueueKind, Reason, Refusal, Timestamp,
 };
 use crate::topology::{Order, Topology};
 
@@ -32,6 +34,9 @@ pub struct Broker {
     dead_letters: DeadLetters,
     eviction: Eviction,
     retries: Retries,
+    recovery: Option<Recovery>,
+    /// The last serial from before this load.
+    loaded_at: u64,
     notes: Arc<PushNotes>,
     /// It tells this load's runs from those that were reserved before a commit failed.
     epoch: u64,
@@ -53,6 +58,8 @@ impl Broker {
         let configured = configured_queues(&round.me, round.topology());
         let Round { ledger, now, .. } = round;
         Self {
+            recovery: None,
+            loaded_at: ledger.serial(),
             queues: Queues::load(ledger, configured, rng.fork(), *now),
             dead_letters: DeadLetters::load(ledger),
             eviction: Eviction::default(),
@@ -71,7 +78,11 @@ impl Broker {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.queues.next_deadline()
+        self.queues
+            .next_deadline()
+            .into_iter()
+            .chain(self.recovery.as_ref().map(Recovery::next_deadline))
+            .min()
     }
 
     /// Gives up the messages whose lifetime has ended, and those of a temporary queue that is idle.
@@ -115,8 +126,12 @@ impl Broker {
         self.queues.check_room(queue, 1).map(|()| Vacancy(()))
     }
 
-    pub fn enqueue(&mut self, round: &mut Round, _: Vacancy, stored: StoredMessage) {
+    pub fn enqueue(&mut self, round: &mut Round, _: Vacancy, mut stored: StoredMessage) {
         let name = stored.message.header.to.name.clone();
+        // A stop would take it away with no word.
+        if self.queues.kind(&name) == Some(QueueKind::InMemory) {
+            round.copies.lose_sight(&mut stored, End::Unknown);
+        }
         round.emit(&stored, Step::Queued(name.clone()));
         self.queues.put(&mut round.ledger, &name, stored, round.now);
     }

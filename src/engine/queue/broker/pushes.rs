@@ -10,7 +10,7 @@ use crate::engine::queue::{
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
 use crate::model::{Answer, Cause, Lease, Name, Reason, Refusal};
-use crate::topology::{QueueSettings, Topology};
+use crate::topology::{Ambiguous, QueueSettings, Topology};
 
 /// How a message has left a pushed queue.
 pub enum Pushed {
@@ -62,6 +62,9 @@ impl Broker {
         limits: ReceiveLimits,
         deliver: impl Fn(&mut Round, Entry) -> Delivery,
     ) -> Result<Option<Run>, Refusal> {
+        if self.held_in_doubt(round, queue) > 0 {
+            return Ok(None);
+        }
         let workers = with_settings(round, queue, |it| it.concurrency.get().into());
         let is_sequenced = with_settings(round, queue, |it| it.reliable_messaging.is_some());
         let run = RunTerms { id: self.rng.u64(1..), notes: self.notes.id(), is_sequenced };
@@ -81,6 +84,15 @@ impl Broker {
             messages: taken.into_iter().map(|(it, entry)| (it, deliver(round, entry))).collect(),
             caution: self.queues.caution(queue, round.now)?,
         }))
+    }
+
+    /// Counts the messages for which a pushed queue is held since a restore.
+    pub fn held_in_doubt(&self, round: &Round, queue: &Name) -> u64 {
+        let runs_once = |it: &QueueSettings| {
+            it.deliver.is_some() && it.on_ambiguous_timeout == Ambiguous::DeadLetter
+        };
+        let doubts = self.queues.unreleased_doubts(queue);
+        if doubts > 0 && with_settings(round, queue, runs_once) { doubts } else { 0 }
     }
 
     /// Gives the reserved messages of one queue or of all, with what the notes say of each.

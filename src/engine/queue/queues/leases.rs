@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Queues;
+use super::{Queues, Waiters};
 use crate::engine::queue::Entry;
 use crate::engine::queue::fifo::{ENTRIES, Holder, Loan, Place};
 use crate::ledger::{Durability, Ledger, StoredMessage};
@@ -35,6 +35,14 @@ pub enum Return {
     Delayed(Duration),
 }
 
+/// Who has a message, and until when.
+pub enum InHand {
+    Worker,
+    Consumer(Option<Timestamp>),
+    /// Its consumer has given it back with a delay.
+    Delayed(Timestamp),
+}
+
 impl Queues {
     pub fn take(
         &mut self,
@@ -43,7 +51,8 @@ impl Queues {
         limits: ReceiveLimits,
         now: Timestamp,
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
-        self.lend(ledger, name, limits, || Holder::Consumer, now)
+        let messages = if self.must_wait(name, Waiters::Everybody) { 0 } else { limits.messages };
+        self.lend(ledger, name, ReceiveLimits { messages, ..limits }, || Holder::Consumer, now)
     }
 
     pub(super) fn lend(
@@ -218,6 +227,16 @@ impl Queues {
     pub fn is_with_a_reader(&self, at: &(Name, Place)) -> bool {
         self.loan_on(at)
             .is_some_and(|(_, loan)| matches!(loan.holder, Holder::Consumer | Holder::Worker(_)))
+    }
+
+    pub fn holder_of(&self, at: &(Name, Place)) -> Option<InHand> {
+        let (_, loan) = self.loan_on(at)?;
+        match loan.holder {
+            Holder::Worker(_) => Some(InHand::Worker),
+            Holder::Consumer => Some(InHand::Consumer(loan.until)),
+            Holder::Nobody => loan.until.map(InHand::Delayed),
+            Holder::BackOff(_) => None,
+        }
     }
 
     fn is_with_a_worker(&self, lease: &Lease) -> bool {

@@ -3,6 +3,7 @@
 
 mod back_offs;
 mod counts;
+mod doubts;
 mod leases;
 mod roster;
 mod runs;
@@ -11,7 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::counts::UnverifiedCounts;
-use super::fifo::{ENTRIES, Holder, PARKED, Place, Queue};
+use self::doubts::{UNRECORDED, Unrecorded};
+use super::fifo::{Doubt, ENTRIES, Holder, PARKED, Place, Queue};
 use super::{Configured, Entry, Maker};
 use crate::ledger::{
     AnyTable, Durability, Expiring, ExpiringTable, Ledger, Span, StoreError, StoredMessage, Table,
@@ -21,7 +23,8 @@ use crate::model::{
     Declaration, Header, Lease, MessageId, Name, NodeName, QueueKind, Refusal, Timestamp, Token,
 };
 
-pub use leases::{ReceiveLimits, Return};
+pub use doubts::Waiters;
+pub use leases::{InHand, ReceiveLimits, Return};
 pub use runs::{Reservation, RunTerms};
 
 pub(super) const QUEUES: Table<Name, Queue> = Table::new("queues");
@@ -36,8 +39,16 @@ const DELAYS: ExpiringTable<DelayKind, Timestamp> =
 /// A queue, an origin, and a priority's rank with a delay in milliseconds.
 type DelayKind = (Name, NodeName, (u8, u64));
 
-pub const TABLES: &[&dyn AnyTable] =
-    &[&QUEUES, &PAUSED, &DEADLINES, &INDEX, &DELAYS.rows, &DELAYS.deadlines, &runs::RESERVATIONS];
+pub const TABLES: &[&dyn AnyTable] = &[
+    &QUEUES,
+    &PAUSED,
+    &DEADLINES,
+    &INDEX,
+    &DELAYS.rows,
+    &DELAYS.deadlines,
+    &runs::RESERVATIONS,
+    &UNRECORDED,
+];
 /// A message is not taken from its consumer when its life ends, but looked at again this often.
 const OVERDUE_RECHECK: Duration = Duration::from_secs(1);
 
@@ -57,8 +68,11 @@ pub struct Queues {
     unverified: UnverifiedCounts,
     changed: BTreeSet<Name>,
     stirred: BTreeSet<Name>,
-    /// Entries up to this serial are from before the start.
-    loaded_at: u64,
+    /// The last serial of an entry whose hand-overs may not have been stored.
+    unrecorded: u64,
+    /// The queues that had messages at the start, and who must wait for those.
+    backlogged: BTreeSet<Name>,
+    waiters: Waiters,
     rng: fastrand::Rng,
 }
 
@@ -73,6 +87,13 @@ impl Queues {
             ledger.all(&QUEUES).into_iter().map(|(name, queue)| (name, queue.restarted())),
         );
         let names: Vec<_> = queues.keys().cloned().collect();
+        let backlogged = queues.iter().filter(|(name, it)| it.depth() > 0 && !name.is_reserved());
+        let backlogged = backlogged.map(|(name, _)| name.clone()).collect();
+        let Unrecorded(unrecorded) = ledger.get(&UNRECORDED, &()).unwrap_or_else(|| {
+            let unrecorded = Unrecorded(ledger.serial());
+            ledger.with(Durability::Deferred, |ledger| ledger.put(&UNRECORDED, &(), &unrecorded));
+            unrecorded
+        });
         let mut queues = Self {
             unverified: UnverifiedCounts::of(&queues),
             queues,
@@ -86,7 +107,9 @@ impl Queues {
             paused: ledger.all(&PAUSED).into_iter().map(|(name, ())| name).collect(),
             changed: BTreeSet::new(),
             stirred: BTreeSet::new(),
-            loaded_at: ledger.serial(),
+            unrecorded,
+            backlogged,
+            waiters: Waiters::Nobody,
             rng,
         };
         names.iter().for_each(|name| queues.keep_alive(name, now));
@@ -112,11 +135,6 @@ impl Queues {
 
     pub fn entry(&self, ledger: &mut Ledger, place: &(Name, Place)) -> Option<Entry> {
         ledger.get(&ENTRIES, place)
-    }
-
-    /// The store may have been restored before this start, which would hide a delivery.
-    pub fn predates_start(&self, (_, serial): Place) -> bool {
-        serial <= self.loaded_at
     }
 
     /// How many messages come before this one, up to `limit`.
@@ -259,7 +277,8 @@ impl Queues {
         place: Place,
         mut entry: Entry,
     ) -> Entry {
-        entry.stored.was_handed_over |= entry.deliveries > 0;
+        let is_in_doubt = self.queues.get(name).is_some_and(|queue| queue.doubts(place));
+        entry.stored.was_handed_over |= entry.deliveries > 0 || is_in_doubt;
         ledger.delete(&ENTRIES, &(name.clone(), place));
         ledger.delete(&INDEX, &(entry.stored.message.id, name.clone(), place));
         self.timers.cancel(ledger, entry.due, (name.clone(), place));
@@ -310,11 +329,17 @@ impl Queues {
                 });
                 continue;
             }
+            let is_held = queue.doubts(key.1) && self.unreleased_doubts(&key.0) > 0;
             let entry = self.remove(ledger, &key.0, key.1, entry);
             if entry.stored.expires() <= now {
                 expired.push(entry);
             } else {
                 self.insert(ledger, &key.0, entry, None);
+                // Its new place must not take it out of doubt.
+                if let Some(queue) = self.queues.get_mut(&key.0).filter(|_| is_held) {
+                    let through = ledger.serial();
+                    queue.doubt = Some(Doubt { through, messages: queue.depth(), is_held });
+                }
             }
         }
         expired

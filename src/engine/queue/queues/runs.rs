@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::{Queues, ReceiveLimits};
+use super::{Queues, ReceiveLimits, Waiters};
 use crate::engine::queue::Entry;
 use crate::engine::queue::fifo::{ENTRIES, Holder, Loan, Place};
 use crate::ledger::{Durability, Ledger, Span, Table};
@@ -61,7 +61,7 @@ impl Queues {
         run: RunTerms,
         now: Timestamp,
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
-        if self.queue(name)?.busy_workers() >= workers {
+        if self.queue(name)?.busy_workers() >= workers || self.must_wait(name, Waiters::Services) {
             return Ok(Vec::new());
         }
         self.delete_unreserved(ledger);

@@ -196,7 +196,7 @@ impl Inbox {
     }
 
     /// A probe has them sent again.
-    fn drop_early(&mut self, ledger: &mut Ledger, span: Span, most: usize) {
+    pub(super) fn drop_early(&mut self, ledger: &mut Ledger, span: Span, most: usize) {
         for (key, arrival) in ledger.scan(&EARLY, span, most) {
             ledger.delete(&EARLY, &key);
             let stream = self.stream(ledger, &key.0);

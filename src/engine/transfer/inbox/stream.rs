@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use crate::ledger::{Hold, Ledger, StoredMessage};
-use crate::model::{Chunks, Confirmed, Gaps, Priority, StreamId, Timestamp};
+use crate::model::{Chunks, Confirmed, Gaps, Mark, Priority, StreamId, Timestamp};
 
 #[derive(Default, Serialize, Encode, Decode)]
 pub struct Stream {
@@ -39,6 +39,33 @@ pub struct Stream {
     /// Messages that it will never take, by number, each with the most bytes that it could.
     #[cbor(n(11), default)]
     pub too_large: BTreeMap<u64, u64>,
+    /// Each number up to this one has been given a ticket, or has ended. Release 0.2 stored none.
+    #[n(12)]
+    pub ticketed: Option<u64>,
+    /// How many of its numbers have ended, and how many changes of its ends there have been.
+    #[cbor(n(13), default)]
+    pub ended: u64,
+    #[cbor(n(14), default)]
+    pub changes: u64,
+    /// How much of that news the origin has. `None` if it wants none.
+    #[n(15)]
+    pub heard: Option<Mark>,
+    /// How far it had come when the epoch last rose.
+    #[n(16)]
+    pub kept: Option<Confirmed>,
+    /// It is set once it has been behind: how many lost messages of this epoch its operator was told of.
+    #[n(17)]
+    pub reported_loss: Option<u64>,
+    /// When it released the last message that it still knew of, once it was found to be behind.
+    #[n(18)]
+    pub whole_until: Option<Timestamp>,
+    /// The numbers that this round has released with no ticket.
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub unticketed: Vec<std::ops::RangeInclusive<u64>>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub is_untidy: bool,
 }
 
 #[derive(Serialize, Encode, Decode)]
@@ -66,6 +93,13 @@ impl Stream {
     /// This node has gone back in time. It waits until the origin says what is to fill the gap.
     pub fn is_behind(&self) -> bool {
         self.confirmed.is_some_and(|it| it.through > self.released)
+    }
+
+    /// The origin has found that this node went back in time, or that another store of its name did.
+    pub fn enter_epoch(&mut self, old_epoch: u32) {
+        self.floor = 0;
+        self.kept = Some(Confirmed { through: self.released_whole(), epoch: old_epoch });
+        self.reported_loss = self.is_behind().then_some(0);
     }
 
     /// The highest number that may come next.

@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 
 use super::Outbox;
-use crate::engine::transfer::{Context, Setback};
+use crate::engine::transfer::Context;
 use crate::model::{Behind, NodeName, StreamId, Timestamp, Token};
 
 impl Outbox {
@@ -20,7 +20,9 @@ impl Outbox {
         let latest = std::collections::BTreeMap::from_iter(
             streams.map(|(((_, priority), _), id)| (*priority, *id)),
         );
-        latest.into_values().for_each(|id| self.audit(now, id));
+        let is_its = |id: &&StreamId| self.streams[*id].destination == *destination;
+        let awaited = Vec::from_iter(self.awaited.keys().filter(is_its).copied());
+        latest.into_values().chain(awaited).for_each(|id| self.audit(now, id));
         // A word from its earlier life may yet come, and confirm whatever has left by now.
         for (_, id) in self.unsettled.iter().filter(|(((node, _), _), _)| node == destination) {
             if let Some(stream) =
@@ -34,13 +36,14 @@ impl Outbox {
 
     /// Probes a stream, even a settled one, until an answer comes that is certainly later than now.
     pub(super) fn audit(&mut self, now: Timestamp, id: StreamId) {
-        if let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.released > 0)
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if stream.released > 0
             && let Entry::Vacant(audit) = self.audits.entry(id)
         {
             audit.insert(0);
             stream.live.probe_token = Token::random(&mut self.rng);
-            self.probe_by(now, id);
         }
+        self.probe_by(now, id);
     }
 
     /// Goes back to where the destination is. `refill` then says what is to fill the gap.
@@ -54,14 +57,7 @@ impl Outbox {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         self.settling.remove(&id);
         if released < stream.released {
-            let since = since.map(|since| context.wall - since).or(stream.opened_at);
-            let setback = Setback {
-                numbers: stream.released - released,
-                since,
-                until: stream.confirmed_at.unwrap_or(context.wall),
-                refilled: 0,
-            };
-            setback.report(context, context.me.clone(), stream.destination.clone());
+            stream.lost_since = since.map(|since| context.wall - since).or(stream.opened_at);
             let through =
                 stream.refilling.take().map_or(0, |pending| *pending.end()).max(stream.released);
             stream.refilling = Some(released + 1..=through);
@@ -71,12 +67,12 @@ impl Outbox {
             self.unsettled.insert(stream.place(), id);
         }
         stream.epoch = stream.epoch.saturating_add(1);
+        stream.lost = 0;
         stream.live.fruitless_probes = 0;
         stream.save(context.ledger, id);
         let (lane, opened) = stream.place();
         self.audits.remove(&id);
         self.audit(context.now, id);
-        self.probe_by(context.now, id);
         if released == 0 {
             // Each would else be found only when the one after it is.
             let earlier = self.places.range((lane.clone(), 0)..(lane, opened)).map(|(_, id)| *id);

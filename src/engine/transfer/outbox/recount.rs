@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::spares::{SPARES, bytes_of};
 use super::stream::STREAMS;
 use super::{EXPIRIES, LOST, MESSAGES, Outbox, first_number};
 use crate::ledger::{Ledger, StoreError, StoredMessage, Timers};
@@ -21,7 +22,7 @@ impl Outbox {
         let counted: u64 = streams
             .values_mut()
             .map(|stream| {
-                stream.bytes = 0;
+                (stream.bytes, stream.uncounted, stream.spares, stream.spare_bytes) = (0, 0, 0, 0);
                 std::mem::take(&mut stream.messages)
             })
             .sum();
@@ -38,6 +39,7 @@ impl Outbox {
                         next.insert(position.stream, position.number + 1).unwrap_or(stream.floor);
                     mark_lost(ledger, position.stream, due..first_number(position, &stored));
                     stream.messages += 1;
+                    stream.uncounted += u64::from(!stored.message.header.is_counted());
                     stream.bytes += stored.body().bytes;
                     timers.add(ledger, stored.expires(), position);
                 }
@@ -47,6 +49,15 @@ impl Outbox {
                         stream.is_none_or(|stream| position.number > stream.last).then_some(stored),
                     );
                 }
+            }
+        })?;
+        ledger.visit_all(&SPARES, |ledger, position, stored| {
+            match streams.get_mut(&position.stream).filter(|it| position.number <= it.released) {
+                Some(stream) => {
+                    stream.spares += 1;
+                    stream.spare_bytes += bytes_of(&stored);
+                }
+                None => ledger.delete(&SPARES, &position),
             }
         })?;
         for (id, stream) in &streams {

@@ -1,17 +1,45 @@
-//! Fills a reopened stream: with the messages that an archive still has, and else with a note of their loss.
+//! Accounts for the numbers that a destination has lost. What had ended stays ended, an archive sends
+//! again what it can, and the spare copies of the rest become dead letters.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{MESSAGES, Outbox};
+use super::ends::stretches;
+use super::{MESSAGES, Outbox, first_number};
+use crate::engine::record::length;
 use crate::engine::transfer::{Context, Setback};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
-use crate::model::{ItemKind, NodeName, Position, StreamId};
+use crate::model::{
+    Confirmed, End, ItemKind, Mark, MessageId, NodeName, Position, StreamId, Token,
+};
 
 /// The floor passes a longer run, which costs a round trip.
 const MAX_VOIDS: u64 = 1000;
+/// The most spare copies and stretches of one step. The simulation's few messages must meet it too.
+const PAGE: usize = if cfg!(test) { 3 } else { 500 };
 
-/// Numbers that their destination has lost: the last of each run, and its first. No two runs overlap.
+/// The losses that release 0.2 noted: the last number of each run, and its first.
 pub const LOSSES: Table<Position, u64> = Table::new("outbox_losses");
+/// The messages that were given up here, although their destination may have them.
+pub const GIVEN_UP: Table<Position, MessageId> =
+    Table::of_messages("outbox_given_up").since_format(3);
+
+/// What the core has yet to act on.
+#[derive(Default)]
+pub struct Findings {
+    /// The spare copies of messages that their destination has lost.
+    pub lost: Vec<StoredMessage>,
+    /// Nothing is left of these messages.
+    pub lost_runs: Vec<LostRun>,
+    pub found: Vec<FoundCopy>,
+    pub found_runs: Vec<LostRun>,
+}
+
+impl Findings {
+    pub fn is_empty(&self) -> bool {
+        self.lost.len() + self.lost_runs.len() + self.found.len() + self.found_runs.len() == 0
+    }
+}
 
 pub struct LostRun {
     pub at: NodeName,
@@ -19,26 +47,71 @@ pub struct LostRun {
     pub numbers: RangeInclusive<u64>,
 }
 
-/// A message that is not lost: it is to go again, or it had ended before its destination went back.
+/// A message that was given up, and that its destination has after all.
+pub struct FoundCopy {
+    pub position: Position,
+    pub id: MessageId,
+}
+
+/// A message that an archive accounts for: it is to go again, or it had ended before its destination went back.
 pub struct Accounted {
     pub numbers: RangeInclusive<u64>,
     pub resend: Option<StoredMessage>,
 }
 
+/// The next numbers that await `refill`.
+pub struct Pending {
+    pub stream: StreamId,
+    pub numbers: RangeInclusive<u64>,
+    /// The record knows no end of these, which are in order.
+    open: Vec<RangeInclusive<u64>>,
+}
+
+impl Pending {
+    pub fn is_open(&self, number: u64) -> bool {
+        let next = self.open.get(self.open.partition_point(|run| *run.end() < number));
+        next.is_some_and(|run| run.contains(&number))
+    }
+}
+
+fn is_accounted_for(end: End) -> bool {
+    end != End::Unknown
+}
+
 impl Outbox {
-    /// The numbers that await `refill`, in the oldest stream that has any.
-    pub fn next_refill(&self) -> Option<(StreamId, RangeInclusive<u64>)> {
-        let (_, id) = self.refills.first()?;
-        Some((*id, self.streams.get(id)?.refilling.clone()?))
+    /// The oldest stream that is being refilled. It waits for word on the earlier ones of its lane, so
+    /// that their dead letters are in order.
+    pub(super) fn refillable(&self) -> Option<StreamId> {
+        let (_, id) = self.refills.iter().find(|(opened, id)| {
+            let (lane, _) = self.streams[id].place();
+            let mut earlier = self.places.range((lane.clone(), 0)..(lane, *opened));
+            !earlier.any(|(_, id)| self.audits.contains_key(id) && self.streams[id].spares > 0)
+        })?;
+        Some(*id)
     }
 
-    /// The rest of the numbers up to `through` are lost.
+    pub fn next_refill(&self, ledger: &mut Ledger) -> Option<Pending> {
+        let id = self.refillable()?;
+        let all = self.streams.get(&id)?.refilling.clone()?;
+        let spares = self.spares_in(ledger, id, &all, PAGE);
+        let ends = stretches(id).overlapping(ledger, &all, PAGE);
+        let limits = [
+            spares.get(PAGE - 1).map(|(position, _)| position.number),
+            ends.get(PAGE - 1).map(|stretch| *stretch.numbers.end()),
+        ];
+        let numbers = *all.start()..=limits.into_iter().flatten().fold(*all.end(), u64::min);
+        let open = stretches(id).gaps(ledger, numbers.clone(), is_accounted_for);
+        Some(Pending { stream: id, numbers, open })
+    }
+
+    /// Accounts for the pending numbers up to `through`. A call that `is_answered` has ended.
     pub fn refill(
         &mut self,
         context: &mut Context,
         id: StreamId,
         accounted: Vec<Accounted>,
         through: u64,
+        is_answered: impl Fn(&mut Ledger, MessageId) -> bool,
     ) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let Some(pending) = stream.refilling.take() else { return };
@@ -47,66 +120,141 @@ impl Outbox {
             self.refills.remove(&(stream.opened, id));
         }
         let at = stream.destination.clone();
-        let mut next = *pending.start();
-        let mut unsent = *pending.start();
-        let mut resent = 0;
-        for Accounted { numbers, resend } in accounted
-            .into_iter()
-            .chain([Accounted { numbers: through + 1..=through, resend: None }])
-        {
-            if next < *numbers.start() {
-                let run =
-                    LostRun { at: at.clone(), stream: id, numbers: next..=numbers.start() - 1 };
-                note_loss(context.ledger, &run);
-                self.lost.push(run);
-            }
-            next = numbers.end() + 1;
-            let Some(stored) = resend else { continue };
+        let numbers = *pending.start()..=through;
+        let mut spares =
+            BTreeMap::from_iter(self.take_spares(context.ledger, id, &numbers, usize::MAX));
+        let mut live = Vec::new();
+        let mut refilled = 0;
+        for Accounted { numbers, resend } in accounted {
             let position = Position { stream: id, number: *numbers.end() };
-            // It is still here from an earlier refill.
-            if let Some(held) = context.ledger.get(&MESSAGES, &position) {
-                context.ledger.release(stored);
-                self.line_up(context, position, &held);
-            } else {
-                self.hold(context, position, &stored);
-                resent += 1;
+            let mut spare = spares.remove(&position);
+            match resend {
+                Some(mut stored) => {
+                    stored.ticket = spare.as_mut().and_then(|spare| spare.ticket.take());
+                    self.clear_end(context.ledger, id, &numbers);
+                    refilled += u64::from(self.send_again(context, position, stored));
+                }
+                None if spare.is_some() => {
+                    self.set_end(context.ledger, id, numbers, End::Processed)
+                }
+                None => self.set_end(context.ledger, id, numbers, End::Missing),
             }
-            if let Some(stream) = self.streams.get(&id)
-                && unsent > *pending.start()
-                && numbers.start().saturating_sub(unsent) <= MAX_VOIDS
-            {
-                (unsent..*numbers.start()).for_each(|number| {
-                    context.send_empty(stream.heading(id), ItemKind::Message, number)
-                });
-            }
-            unsent = next;
+            spare.into_iter().for_each(|spare| self.end_copy(context, spare, End::Processed));
         }
-        Setback::note_refill(context, at, resent);
+        let answered =
+            spares.extract_if(.., |_, spare| is_answered(context.ledger, spare.message.id));
+        for (position, spare) in Vec::from_iter(answered) {
+            self.set_end(
+                context.ledger,
+                id,
+                first_number(position, &spare)..=position.number,
+                End::Processed,
+            );
+            self.end_copy(context, spare, End::Processed);
+        }
+        self.lose_spares(context, id, Vec::from_iter(spares));
+
+        let span = Span::all().from(&(id, *numbers.start())).through(&(id, through));
+        for (position, held) in context.ledger.scan(&MESSAGES, span, usize::MAX) {
+            live.push(first_number(position, &held)..=position.number);
+        }
+        let mut next = *numbers.start();
+        let mut unkept = 0;
+        for run in live.iter().cloned().chain([through + 1..=through]) {
+            let between = next..=run.start() - 1;
+            for numbers in stretches(id).gaps(context.ledger, between.clone(), is_accounted_for) {
+                unkept += length(&numbers);
+                self.set_end(context.ledger, id, numbers.clone(), End::Lost);
+                self.findings.lost_runs.push(LostRun { at: at.clone(), stream: id, numbers });
+            }
+            if next > *numbers.start() && !run.is_empty() && length(&between) <= MAX_VOIDS {
+                let heading = self.streams[&id].heading(id);
+                between.for_each(|number| context.send_empty(heading, ItemKind::Message, number));
+            }
+            next = run.end() + 1;
+        }
+        self.report_loss(context, id, unkept + refilled, refilled);
         self.raise_floor(context.ledger, id);
-        self.probe_by(context.now, id);
+        self.audit(context.now, id);
     }
 
-    pub fn take_lost(&mut self) -> Vec<LostRun> {
-        std::mem::take(&mut self.lost)
+    /// Says whether the message was not here any more.
+    fn send_again(
+        &mut self,
+        context: &mut Context,
+        position: Position,
+        stored: StoredMessage,
+    ) -> bool {
+        let Some(held) = context.ledger.get(&MESSAGES, &position) else {
+            self.hold(context, position, &stored);
+            return true;
+        };
+        // It is still here from an earlier refill.
+        self.end_copy(context, stored, End::Unknown);
+        self.line_up(context, position, &held);
+        false
     }
-}
 
-fn note_loss(ledger: &mut Ledger, LostRun { stream, numbers, .. }: &LostRun) {
-    let mut first = *numbers.start();
-    let mut last = *numbers.end();
-    for (end, start) in
-        ledger.scan(&LOSSES, Span::prefix(stream).from(&(*stream, first)), usize::MAX)
-    {
-        if start <= last {
-            first = first.min(start);
-            last = last.max(end.number);
-            ledger.delete(&LOSSES, &end);
+    pub(super) fn lose_spares(
+        &mut self,
+        context: &mut Context,
+        id: StreamId,
+        spares: Vec<(Position, StoredMessage)>,
+    ) {
+        self.report_loss(context, id, spares.len() as u64, 0);
+        for (position, stored) in spares {
+            self.set_end(
+                context.ledger,
+                id,
+                first_number(position, &stored)..=position.number,
+                End::Lost,
+            );
+            context.ledger.put(&GIVEN_UP, &position, &stored.message.id);
+            self.findings.lost.push(stored);
         }
     }
-    ledger.put(&LOSSES, &Position { stream: *stream, number: last }, &first);
+
+    fn report_loss(&mut self, context: &mut Context, id: StreamId, messages: u64, refilled: u64) {
+        let Some(stream) = self.streams.get_mut(&id).filter(|_| messages > 0) else { return };
+        stream.lost += messages;
+        let until = stream.confirmed_at.unwrap_or(context.wall);
+        let setback = Setback { messages, since: stream.lost_since, until, refilled };
+        setback.report(context, context.me.clone(), stream.destination.clone());
+        // The probe that tells the destination of this count must get its answer.
+        stream.live.probe_token = Token::random(&mut self.rng);
+        self.audits.entry(id).or_insert(0);
+        self.changed.insert(id);
+    }
+
+    /// A store that had these numbers before their loss was declared has come back.
+    pub(super) fn take_back_losses(
+        &mut self,
+        context: &mut Context,
+        id: StreamId,
+        kept: Confirmed,
+    ) {
+        let mut losses = stretches(id).overlapping(context.ledger, &(1..=kept.through), usize::MAX);
+        losses.retain(|it| it.end == End::Lost && it.stamp > kept.epoch.into());
+        let Some(at) = self.destination(id).cloned().filter(|_| !losses.is_empty()) else { return };
+        let mut count = 0;
+        for loss in losses {
+            let numbers = *loss.numbers.start()..=kept.through.min(*loss.numbers.end());
+            count += length(&numbers);
+            self.clear_end(context.ledger, id, &numbers);
+            self.find(context, id, &numbers, true);
+            self.findings.found_runs.push(LostRun { at: at.clone(), stream: id, numbers });
+        }
+        // What that store has said of them was set aside while they counted as lost.
+        self.streams.entry(id).and_modify(|stream| stream.heard = Mark::default());
+        Setback::take_back(context, at, count);
+    }
+
+    pub fn take_findings(&mut self) -> Findings {
+        std::mem::take(&mut self.findings)
+    }
 }
 
-pub(super) fn is_lost(ledger: &mut Ledger, position: Position) -> bool {
+pub(super) fn was_lost(ledger: &mut Ledger, position: Position) -> bool {
     let next = ledger.scan(&LOSSES, Span::prefix(&position.stream).from(&position), 1).pop();
     next.is_some_and(|(_, first)| first <= position.number)
 }

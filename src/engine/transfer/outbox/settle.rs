@@ -2,11 +2,12 @@
 
 use bytesize::ByteSize;
 
+use super::ends::stretches;
 use super::{MESSAGES, Outbox, PROBES, first_number, holder};
 use crate::engine::transfer::{Context, RESEND_WINDOW};
 use crate::ledger::{Durability, Span};
 use crate::model::{
-    Acknowledgement, Cause, Gaps, ItemKind, NodeName, Position, Reason, StreamId, Token,
+    Acknowledgement, Cause, End, Gaps, ItemKind, NodeName, Position, Reason, StreamId, Token,
 };
 
 /// The simulation's few messages must meet it too.
@@ -18,18 +19,56 @@ impl Outbox {
         context: &mut Context,
         from: &NodeName,
         id: StreamId,
-        Acknowledgement { released, gaps, epoch, behind, too_large }: Acknowledgement,
+        mut acknowledgement: Acknowledgement,
     ) {
         let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.destination == *from)
         else {
             return;
         };
-        if epoch.is_some_and(|epoch| epoch < stream.epoch) {
+        if acknowledgement.epoch.is_some_and(|epoch| epoch < stream.epoch) {
             // It is only late, or else the destination has gone back once more.
             return self.audit(context.now, id);
         }
         // Both can be beyond this node's own when it was restored from an old copy.
-        stream.epoch = stream.epoch.max(epoch.unwrap_or(0));
+        stream.epoch = stream.epoch.max(acknowledgement.epoch.unwrap_or(0));
+        stream.live.is_told_of_ends = acknowledgement.ends.is_some();
+        let is_asked_anew = std::mem::replace(&mut stream.live.question, acknowledgement.question)
+            != acknowledgement.question;
+        let ends = acknowledgement.ends.take();
+        if let Some(kept) = acknowledgement.kept {
+            self.take_back_losses(context, id, kept);
+        }
+        let has_more = ends.as_ref().is_some_and(|ends| ends.has_more);
+        let has_question = acknowledgement.question.is_some();
+        // An answer ends an audit, and the news in it may begin the next.
+        self.end_audit(id, &acknowledgement, has_more || has_question);
+        if let Some(ends) = ends {
+            self.hear_ends(context, id, ends);
+        }
+        self.hear_position(context, from, id, acknowledgement);
+        if has_question && is_asked_anew {
+            self.audit(context.now, id);
+        }
+        self.await_ends(context.now, id);
+    }
+
+    fn end_audit(&mut self, id: StreamId, answer: &Acknowledgement, goes_on: bool) {
+        let Some(stream) = self.streams.get(&id).filter(|_| !goes_on) else { return };
+        let is_fresh = answer.gaps.as_ref().is_some_and(|it| it.probe == stream.live.probe_token);
+        let is_far_enough = self.audits.get(&id).is_some_and(|through| answer.released >= *through);
+        if is_fresh && is_far_enough && answer.behind.is_none() && stream.refilling.is_none() {
+            self.audits.remove(&id);
+        }
+    }
+
+    fn hear_position(
+        &mut self,
+        context: &mut Context,
+        from: &NodeName,
+        id: StreamId,
+        Acknowledgement { released, gaps, epoch, behind, too_large, .. }: Acknowledgement,
+    ) {
+        let Some(stream) = self.streams.get(&id) else { return };
         let released = released.min(
             stream
                 .refilling
@@ -44,10 +83,6 @@ impl Outbox {
         if epoch.is_some() && released < stream.released && stream.released == stream.last {
             // It is only late, or else a later stream waits there for this one.
             return self.audit(context.now, id);
-        }
-        let is_far_enough = self.audits.get(&id).is_some_and(|through| released >= *through);
-        if gaps.is_some() && is_far_enough {
-            self.audits.remove(&id);
         }
         if released > stream.released {
             self.settle(context, id, released);
@@ -92,30 +127,42 @@ impl Outbox {
 
     /// Lets go of the messages that are acknowledged. If a crash undoes this, a probe brings the same news
     /// again.
-    pub(super) fn settle(
-        &mut self,
-        Context { ledger, now, wall, .. }: &mut Context,
-        id: StreamId,
-        acknowledged: u64,
-    ) {
-        let Some(floor) = self.streams.get(&id).map(|stream| stream.floor) else { return };
-        let outer = ledger.set_durability(Durability::Deferred);
+    pub(super) fn settle(&mut self, context: &mut Context, id: StreamId, acknowledged: u64) {
+        let Some(stream) = self.streams.get(&id) else { return };
+        let (floor, first, is_told) =
+            (stream.floor, stream.released + 1, stream.live.is_told_of_ends);
+        let outer = context.ledger.set_durability(Durability::Deferred);
         let mut released = self.settling.remove(&id).unwrap_or(0).max(acknowledged);
         let most = SETTLED_AT_ONCE.min((released + 1).saturating_sub(floor) as usize);
+        let ended = stretches(id).overlapping(context.ledger, &(floor..=released), usize::MAX);
         let mut settled = 0;
-        for (position, stored) in ledger.scan(&MESSAGES, Span::prefix(&id).from(&(id, floor)), most)
+        for (position, stored) in
+            context.ledger.scan(&MESSAGES, Span::prefix(&id).from(&(id, floor)), most)
         {
             if position.number > released {
                 // An acknowledgement that release 0.1 wrote may also confirm parts, which can yet be lost.
                 released = released.min(first_number(position, &stored) - 1);
                 break;
             }
-            self.expiries.cancel(ledger, stored.expires(), position);
-            self.forget(ledger, position, &stored);
-            ledger.release(stored);
+            self.expiries.cancel(context.ledger, stored.expires(), position);
+            self.forget(context.ledger, position, &stored);
+            let known = ended.get(ended.partition_point(|it| *it.numbers.end() < position.number));
+            match known.filter(|it| it.numbers.contains(&position.number)) {
+                Some(known) => self.end_copy(context, stored, known.end),
+                None if is_told && stored.message.header.is_from_an_application() => {
+                    self.add_spare(context.ledger, position, &stored)
+                }
+                None => self.end_copy(context, stored, End::Unknown),
+            }
             settled += 1;
             if settled == SETTLED_AT_ONCE && position.number < released {
                 self.settling.insert(id, std::mem::replace(&mut released, position.number));
+            }
+        }
+        let Context { ledger, now, wall, .. } = context;
+        if !is_told {
+            for numbers in stretches(id).gaps(ledger, first..=released, |_| true) {
+                self.set_end(ledger, id, numbers, End::Unknown);
             }
         }
         if let Some(stream) = self.streams.get_mut(&id) {
@@ -138,5 +185,6 @@ impl Outbox {
             self.raise_floor(ledger, id);
         }
         ledger.set_durability(outer);
+        self.await_ends(*now, id);
     }
 }

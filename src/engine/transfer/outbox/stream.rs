@@ -1,5 +1,7 @@
 //! One stream of an origin: how far it has come, and how its numbers get on their way.
 
+use std::collections::BTreeSet;
+
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -7,10 +9,12 @@ use sha2::{Digest, Sha256};
 use crate::engine::transfer::{Context, Heading};
 use crate::ledger::{Key, Ledger, StoredMessage, Table};
 use crate::model::{
-    Address, ItemKind, Label, NodeName, Position, Priority, StreamId, Timestamp, Token,
+    Address, ItemKind, Label, Mark, Name, NodeName, Position, Priority, StreamId, Timestamp, Token,
 };
 
 pub const STREAMS: Table<StreamId, Stream> = Table::new("outbox_streams");
+
+const MAX_SENDERS: usize = 32;
 
 #[derive(Serialize, Encode, Decode)]
 pub struct Stream {
@@ -47,6 +51,27 @@ pub struct Stream {
     /// Numbers that its destination has lost, and of which nothing may be said to it yet.
     #[n(13)]
     pub refilling: Option<std::ops::RangeInclusive<u64>>,
+    /// How many of its numbers have ended. Release 0.2 stored none.
+    #[n(14)]
+    pub ended: Option<u64>,
+    /// How much it has heard of its destination's news of ends.
+    #[cbor(n(15), default)]
+    pub heard: Mark,
+    #[cbor(n(16), default)]
+    pub spares: u64,
+    #[cbor(n(17), default)]
+    pub spare_bytes: u64,
+    /// How many of `messages` are the nodes' own business.
+    #[cbor(n(18), default)]
+    pub uncounted: u64,
+    /// How many of applications' messages its destination lost in this epoch, and since when it had them.
+    #[cbor(n(19), default)]
+    pub lost: u64,
+    #[n(20)]
+    pub lost_since: Option<Timestamp>,
+    /// All who have sent in it, by which an id can be checked. `None` if they are too many.
+    #[n(21)]
+    pub senders: Option<BTreeSet<Name>>,
     #[serde(skip)]
     #[cbor(skip)]
     pub live: Live,
@@ -62,12 +87,66 @@ pub struct Live {
     pub probe_at: Option<Timestamp>,
     pub fruitless_probes: u32,
     pub released_at_resend: Option<u64>,
+    /// Its destination's last acknowledgement had news of ends.
+    pub is_told_of_ends: bool,
+    /// How often it has asked for such news since the last came.
+    pub fruitless_questions: u32,
+    /// The next question comes of a change among the links, and so does not count.
+    pub is_asked_early: bool,
+    /// The last spare copy that was given up had this number, so the search for the next starts there.
+    pub oldest_spare: u64,
+    /// Its destination wants its record.
+    pub question: Option<Mark>,
 }
 
 /// A destination and priority.
 pub type Lane = (NodeName, Priority);
 
 impl Stream {
+    pub fn new((destination, priority): Lane) -> Self {
+        Self {
+            destination,
+            priority,
+            opened: 0,
+            secret: 0,
+            last: 0,
+            released: 0,
+            floor: 1,
+            messages: 0,
+            bytes: 0,
+            last_used: Timestamp::default(),
+            epoch: 0,
+            opened_at: None,
+            confirmed_at: None,
+            refilling: None,
+            ended: Some(0),
+            heard: Mark::default(),
+            spares: 0,
+            spare_bytes: 0,
+            uncounted: 0,
+            lost: 0,
+            lost_since: None,
+            senders: Some(BTreeSet::new()),
+            live: Live::default(),
+        }
+    }
+
+    pub fn counted_messages(&self) -> u64 {
+        self.messages.saturating_sub(self.uncounted)
+    }
+
+    /// Whether its destination has messages that have not ended, as far as this node knows.
+    pub fn awaits_ends(&self) -> bool {
+        self.opened_at.is_some() && self.ended.is_some_and(|ended| ended < self.released)
+    }
+
+    pub fn note_sender(&mut self, sender: &Name) {
+        if let Some(senders) = self.senders.as_mut().filter(|it| !it.contains(sender)) {
+            senders.insert(sender.clone());
+        }
+        self.senders.take_if(|senders| senders.len() > MAX_SENDERS);
+    }
+
     pub fn save(&self, ledger: &mut Ledger, id: StreamId) {
         assert!(self.released < self.floor, "a released number could be sent again");
         assert!(self.floor <= self.last + 1, "the floor is past a number that is yet to be given");
@@ -101,6 +180,7 @@ impl Stream {
         let label = Label {
             age: stored.age(context.now),
             lifetime: stored.message.header.lifetime,
+            uncounted: (position != last || !stored.message.header.is_counted()).into(),
             ..context.label(self.heading(position.stream), ItemKind::Message, position.number)
         };
         let header = &stored.message.header;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::context;
-use crate::engine::event::{MessageEvent, Step};
+use crate::engine::event::{MessageEvent, Step, Subject};
 use crate::engine::forward::{Demand, Load, Loss, Supplier, Turn};
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::transfer::reports::CAPABILITIES;
@@ -34,7 +34,7 @@ impl Transport {
             if label.kind == ItemKind::Message {
                 let from = label.path.last().unwrap_or(&label.origin);
                 round.events.extend(label.numbers().map(|number| MessageEvent {
-                    position: Position { stream: label.stream, number },
+                    subject: Subject::Numbered(Position { stream: label.stream, number }),
                     watched: None,
                     followed: None,
                     step: Step::ReceivedFrom(from.clone()),
@@ -115,7 +115,7 @@ impl Transport {
                     acknowledgement,
                 );
             }
-            Content::Probe { through, token, progress } => {
+            Content::Probe { through, token, progress, ends, lost } => {
                 released.extend(self.inbox.handle_progress(
                     &mut context(round, &mut self.custody),
                     &source,
@@ -123,6 +123,15 @@ impl Transport {
                     progress,
                 ));
                 self.inbox.handle_probe(&mut round.ledger, &source, through, token);
+                if let Some(ends) = ends {
+                    self.inbox.hear_record(&mut round.ledger, &source, ends);
+                }
+                self.inbox.hear_of_loss(
+                    &mut context(round, &mut self.custody),
+                    &source,
+                    progress,
+                    lost,
+                );
             }
             Content::Numbered { number, progress, freight } => {
                 released.extend(self.inbox.handle_progress(
@@ -187,7 +196,7 @@ impl Transport {
         let step = || Step::HandedTo(neighbour.clone());
         let passed = self.custody.passed.drain(..);
         round.events.extend(passed.map(|position| MessageEvent {
-            position,
+            subject: Subject::Numbered(position),
             watched: None,
             followed: None,
             step: step(),

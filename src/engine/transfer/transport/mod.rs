@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::reports::CAPABILITIES;
-use super::{Accounted, Context, Inbox, LostRun, Outbox};
+use super::{Accounted, Context, Evidence, Findings, Inbox, Outbox};
 use crate::engine::access::actions::{OwnAffairs, Repair};
 use crate::engine::access::{Caller, Gate, Permit};
-use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS};
+use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS, TrackKey};
+use crate::engine::record::Ended;
 use crate::engine::round::{Round, WakeKey};
-use crate::ledger::StoredMessage;
+use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
-    Capabilities, Header, MessageId, NodeName, Position, Priority, Reason, Refusal, StreamId,
-    Switch, Timestamp,
+    Capabilities, Header, MessageId, NodeName, Position, Reason, Refusal, StreamId, Switch, Ticket,
+    Timestamp,
 };
 
 mod hops;
@@ -33,6 +34,7 @@ fn context<'a>(round: &'a mut Round, custody: &'a mut Custody) -> Context<'a> {
         me: &round.me,
         ledger: &mut round.ledger,
         custody,
+        copies: &mut round.copies,
         now: round.now,
         wall: round.wall,
         troubles: &mut round.troubles,
@@ -59,7 +61,7 @@ impl Transport {
                     .and_then(|node| Some(node.archive.as_ref()?.keep))
                     .unwrap_or_default(),
             ),
-            inbox: Inbox::load(ledger),
+            inbox: Inbox::load(ledger, rng.u32(1..)),
             capabilities: ledger.all(&CAPABILITIES).into_iter().collect(),
             audited: BTreeMap::new(),
             map_changes: 0,
@@ -98,8 +100,43 @@ impl Transport {
         self.outbox.take_given_up(&mut round.ledger)
     }
 
-    pub fn take_lost(&mut self) -> Vec<LostRun> {
-        self.outbox.take_lost()
+    pub fn take_findings(&mut self) -> Findings {
+        self.outbox.take_findings()
+    }
+
+    /// Takes back a message that was given up, since its destination has it after all.
+    pub fn keep_spare(&mut self, round: &mut Round, position: Position, stored: StoredMessage) {
+        self.outbox.keep_spare(&mut context(round, &mut self.custody), position, stored);
+    }
+
+    /// Notes that a dead letter's sender can no longer be told of it.
+    pub fn forget_fate(&mut self, round: &mut Round, position: Position) {
+        self.outbox.forget_fate(&mut round.ledger, position);
+    }
+
+    pub fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    /// Gives what origins have shown of this node's past since this was last asked.
+    pub fn take_evidence(&mut self) -> Evidence {
+        self.inbox.take_evidence()
+    }
+
+    fn note_ends(&mut self, round: &mut Round) {
+        while let all @ [_, ..] = &round.copies.take_ended(&mut round.ledger)[..] {
+            let context = &mut context(round, &mut self.custody);
+            for Ended { origin, stream, stretch } in all {
+                match origin == context.me {
+                    true => self.outbox.note_local_end(context, *stream, stretch.clone()),
+                    false => self.inbox.note_end(
+                        context.ledger,
+                        &(origin.clone(), *stream),
+                        stretch.clone(),
+                    ),
+                }
+            }
+        }
     }
 
     /// A node that has started again may have been restored or rebuilt, and no message need follow to show it.
@@ -120,10 +157,13 @@ impl Transport {
 
     /// Acknowledges what has come, and wakes the links that have something new to send.
     pub fn finish_round(&mut self, round: &mut Round) {
+        self.outbox.make_room(&mut context(round, &mut self.custody));
+        self.note_ends(round);
         self.outbox.finish_round(&mut round.ledger);
         self.inbox.finish_round(&mut context(round, &mut self.custody));
         if self.links.map.reroute() {
             self.outbox.probe_soon(round.now);
+            self.inbox.ask_again();
         }
         self.check_new_starts(round.now);
         let tracks = self.custody.finish_round(&mut round.ledger);
@@ -150,6 +190,19 @@ impl Transport {
         &self.custody
     }
 
+    /// Counts the applications' messages that wait for a link in each stream, and says when the first was born.
+    pub fn backlogs(&self, ledger: &mut Ledger) -> Vec<(&TrackKey, u64, Option<Timestamp>)> {
+        let mut backlogs = self.custody.messages(ledger);
+        // An own message that was given up has an item until its turn comes.
+        for (key, messages, _) in &mut backlogs {
+            if key.origin == self.links.map.me {
+                *messages = self.outbox.counted_messages(key.stream).min(*messages);
+            }
+        }
+        backlogs.retain(|(_, messages, _)| *messages > 0);
+        backlogs
+    }
+
     pub fn check_room(&self, round: &Round, node: &NodeName, bytes: u64) -> Result<(), Refusal> {
         round.topology().node(node)?;
         let quota = round.topology().limits.destination_quota;
@@ -166,8 +219,9 @@ impl Transport {
         self.outbox.next_id(&mut context(round, &mut self.custody), header)
     }
 
-    pub fn pass_locally(&mut self, round: &mut Round, priority: Priority) {
-        self.outbox.pass_locally(&mut context(round, &mut self.custody), priority);
+    /// Gives the ticket by which the message's end is to be noted.
+    pub fn pass_locally(&mut self, round: &mut Round, header: &Header) -> Ticket {
+        self.outbox.pass_locally(&mut context(round, &mut self.custody), header)
     }
 
     pub fn send(&mut self, round: &mut Round, stored: &StoredMessage) -> Position {
@@ -181,8 +235,10 @@ impl Transport {
         stream: StreamId,
         accounted: Vec<Accounted>,
         through: u64,
+        is_answered: impl Fn(&mut Ledger, MessageId) -> bool,
     ) {
-        self.outbox.refill(&mut context(round, &mut self.custody), stream, accounted, through);
+        let context = &mut context(round, &mut self.custody);
+        self.outbox.refill(context, stream, accounted, through, is_answered);
     }
 
     pub fn withdraw(

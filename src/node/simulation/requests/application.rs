@@ -29,8 +29,7 @@ pub const REQUESTS: &[Request] = &[
         Ok(())
     }),
     request("a message's state", 1, |user, core| {
-        core.archive().processed(&user.application(), user.id()?)?;
-        core.calls().state(&user.application(), user.id()?).map(drop)
+        core.overview().fate(&user.application(), user.id()?).map(drop)
     }),
     request("CloseReplyQueue", 8, |user, core| {
         let queue =

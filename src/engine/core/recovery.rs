@@ -1,0 +1,104 @@
+//! Carries out what follows when this node has gone back in time, or one of its destinations has.
+
+use std::sync::atomic::Ordering;
+
+use super::Core;
+use crate::engine::event::Step;
+use crate::engine::record::Live;
+use crate::engine::transfer::{Findings, FoundCopy};
+use crate::model::{Cause, News, Reason, Timestamp};
+
+/// What this node knows of the store that it has started from.
+pub struct Past {
+    loaded: Timestamp,
+    was_restored: bool,
+    /// Exchanges have yet to copy some messages from before the start.
+    is_being_routed: bool,
+}
+
+impl Past {
+    pub fn new(live: &Live, loaded: Timestamp) -> Self {
+        let was_restored = live.was_restored.load(Ordering::Relaxed);
+        Self { loaded, was_restored, is_being_routed: false }
+    }
+}
+
+impl Core {
+    pub(super) fn begin_recovery(&mut self) {
+        self.past.is_being_routed = self.exchanges.backlog.total() > 0;
+        self.broker.begin_recovery(&mut self.round, self.past.was_restored);
+        if self.past.was_restored {
+            self.end_old_sequences();
+        }
+    }
+
+    pub(super) fn recover(&mut self) {
+        if self.past.is_being_routed {
+            self.past.is_being_routed = self.exchanges.backlog.total() > 0;
+            self.broker.extend_backlog(&mut self.round, self.past.was_restored);
+        }
+        let evidence = self.transport.take_evidence();
+        let dropped = self.broker.recover(&mut self.round, self.transport.inbox(), evidence);
+        if (evidence.has_gone_back || !dropped.is_empty()) && !self.past.was_restored {
+            self.past.was_restored = true;
+            self.broker.doubt_backlog(&mut self.round);
+            self.end_old_sequences();
+        }
+        for ended in dropped {
+            let message = &ended.stored.message;
+            if let Some(milestone) = ended.milestone() {
+                self.archiving.note(
+                    &mut self.round,
+                    message.id,
+                    &message.header.copy_id(),
+                    milestone,
+                );
+            }
+            self.round.end(ended.stored, ended.end);
+        }
+    }
+
+    /// Their clients have dropped what was acknowledged since, so no gap in them could be filled.
+    fn end_old_sequences(&mut self) {
+        let held = self.inbound.end_all_before(&mut self.round.ledger, self.past.loaded);
+        let detail =
+            "this node was restored, and may have sent it on since it waited in its sequence";
+        self.give_up_held(held, |_| Reason::new(Cause::NoAnswer, detail));
+    }
+
+    /// Takes one step for a destination that has gone back in time.
+    pub(super) fn refill(&mut self) {
+        let Some(pending) = self.transport.outbox().next_refill(&mut self.round.ledger) else {
+            return;
+        };
+        let (accounted, through) =
+            self.archiving.archive.account_for(&mut self.round.ledger, &pending, self.round.wall);
+        let is_answered = |ledger: &mut _, id| self.calls.is_replied(ledger, id);
+        self.transport.refill(&mut self.round, pending.stream, accounted, through, is_answered);
+    }
+
+    pub(super) fn act_on_findings(&mut self) {
+        let Findings { lost, lost_runs, found, found_runs } = self.transport.take_findings();
+        for stored in lost {
+            self.give_up(stored, Reason::of_a_loss());
+        }
+        for run in lost_runs {
+            let faults = self.calls.note_loss(&mut self.round, run);
+            faults.into_iter().for_each(|fault| self.enqueue(fault));
+        }
+        for FoundCopy { position, id } in found {
+            let to = self.transport.outbox().destination(position.stream).cloned();
+            let spent = self.broker.take_spent_letters(&mut self.round, id, |letter| {
+                letter.reason.cause.can_be_taken_back()
+                    && Some(&letter.stored.message.header.to.node) == to.as_ref()
+            });
+            for stored in spent {
+                self.round.emit(&stored, Step::Found);
+                self.tell_origin(&stored, News::Redriven);
+                self.note_position(&stored, position);
+                self.transport.keep_spare(&mut self.round, position, stored);
+            }
+        }
+        found_runs.into_iter().for_each(|run| self.calls.take_back_loss(&mut self.round, run));
+    }
+}

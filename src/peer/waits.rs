@@ -1,0 +1,44 @@
+//! Asks a destination why a message waits there, for the message's sender.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Peers;
+use crate::engine::record::Leg;
+use crate::model::{MessageId, NodeName, Query};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// Senders poll, and must not fill a thin link by that. So each node is asked about only a few
+/// messages in this time, and about each of them once.
+const PERIOD: Duration = Duration::from_secs(3);
+const QUESTIONS_A_PERIOD: usize = 8;
+
+#[derive(Default)]
+pub struct RecentWaits(Mutex<BTreeMap<NodeName, BTreeMap<MessageId, Recent>>>);
+
+struct Recent {
+    asked: Instant,
+    waits: Option<String>,
+}
+
+impl Peers {
+    /// Gives `None` if the node was not asked, or did not say in time.
+    pub async fn ask_why_it_waits(&self, node: &NodeName, id: MessageId) -> Option<String> {
+        {
+            let mut all = self.recent_waits.0.lock();
+            let recent = all.entry(node.clone()).or_default();
+            recent.retain(|_, it| it.asked.elapsed() < PERIOD);
+            if recent.contains_key(&id) || recent.len() >= QUESTIONS_A_PERIOD {
+                return recent.get(&id)?.waits.clone();
+            }
+            recent.insert(id, Recent { asked: Instant::now(), waits: None });
+        }
+        let answer = self.ask(node, Query::Trace(id), TIMEOUT).await.ok()?;
+        let Leg { waits, .. } = serde_json::from_slice(&answer).ok()?;
+        let waits = Some(waits.join(", and ")).filter(|waits| !waits.is_empty());
+        self.recent_waits.0.lock().get_mut(node)?.get_mut(&id)?.waits.clone_from(&waits);
+        waits
+    }
+}
