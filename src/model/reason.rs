@@ -104,7 +104,7 @@ impl Reason {
     }
 
     pub(crate) fn of_a_loss() -> Self {
-        let detail = "its destination confirmed it, and has since gone back in time; it is gone there, unless it was processed just before that";
+        let detail = "its destination has gone back in time since it was sent; it is gone there, unless it was processed just before that";
         Self::new(Cause::Lost, detail).in_queue()
     }
 

@@ -194,7 +194,7 @@ fn the_tables_change_only_with_the_format() {
     let listed = names.len();
     names.sort();
     names.dedup();
-    assert_eq!((super::registry::FORMAT, listed, names.len()), (3, 96, 96));
+    assert_eq!((super::registry::FORMAT, listed, names.len()), (3, 104, 104));
 }
 
 #[test]

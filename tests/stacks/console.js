@@ -144,6 +144,7 @@ async function letters() {
   const oldest = await first();
   await open("Next");
   await see("First");
+  await page.getByRole("link", { name: oldest }).waitFor({ state: "detached" });
   assert.notEqual(await first(), oldest);
   await page.getByLabel("Select this page").check();
   await twoMorePolls();

@@ -12,6 +12,7 @@ use crate::model::{NodeName, Timestamp};
 /// The latest setback for each origin and destination. It is stored, since a bad night has many restarts.
 pub const SETBACKS: Table<(NodeName, NodeName), (Timestamp, Setback)> = Table::new("setbacks");
 
+const BETWEEN_LINES: Duration = Duration::from_secs(1);
 const SHOWN_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, Serialize, Encode, Decode)]
@@ -37,8 +38,12 @@ impl Setback {
         destination: NodeName,
     ) {
         let ends = (origin, destination);
-        tracing::error!("{}", self.describe(&ends));
-        if let Some((_, earlier)) = ledger.get(&SETBACKS, &ends).filter(|(until, _)| until > now) {
+        let earlier = ledger.get(&SETBACKS, &ends).filter(|(until, _)| until > now);
+        // A large loss is found in many steps.
+        if earlier.is_none_or(|(until, _)| until + BETWEEN_LINES <= *now + SHOWN_FOR) {
+            tracing::error!("{}", self.describe(&ends));
+        }
+        if let Some((_, earlier)) = earlier {
             self = Self {
                 messages: self.messages.saturating_add(earlier.messages),
                 since: self.since.min(earlier.since),

@@ -320,7 +320,13 @@ impl Applications {
             .iter()
             .rev()
             .filter(|(_, it)| !matches!(it.kind, Kind::FannedOut | Kind::Conditional));
-        let Some((number, sent)) = latest.take(30).nth(network.rng.usize(..30)) else { return };
+        // Half of the time it is one that a consumer or a service has had.
+        let only_seen = network.rng.bool();
+        let latest = latest.filter(|(number, _)| !only_seen || self.history.seen.contains(number));
+        let among = if only_seen { 3 } else { 30 };
+        let Some((number, sent)) = latest.take(among).nth(network.rng.usize(..among)) else {
+            return;
+        };
         let (id, operator) = (sent.id, Caller::operator(edge));
         let repaired =
             network.node(edge).run(move |core| core.repair(&operator, id, None, &Repair::Cancel));

@@ -45,6 +45,9 @@ struct Night {
     was_let_go: bool,
     /// The messages that their origin has ever called processed.
     known_processed: BTreeSet<u64>,
+    /// Their destination went back before their origin knew that they had arrived, so no node can tell
+    /// them from messages that never did.
+    unconfirmed: BTreeSet<u64>,
     /// What a service has run again, although nobody asked for that.
     ran_twice: Vec<Processed>,
 }
@@ -139,6 +142,7 @@ impl Night {
             let copy = (queue, number(delivery));
             let is_asked =
                 (is_a_refill || self.was_let_go) && !self.known_processed.contains(&copy.1);
+            let is_asked = is_asked || self.unconfirmed.contains(&copy.1);
             if !self.ever_processed.insert(copy) && self.is_pushed && !is_asked {
                 self.ran_twice.push(copy);
             }
@@ -153,11 +157,13 @@ impl Night {
     }
 
     fn note_what_is_known(&mut self, network: &mut Network) {
-        let is_processed = |(_, (id, _)): &(_, &(_, _))| {
-            matches!(Self::state(network, *id), Some(State::Processed(_)))
-        };
-        self.known_processed
-            .extend(self.sent.iter().filter(is_processed).map(|(number, _)| number));
+        for (number, (id, _)) in &self.sent {
+            match Self::state(network, *id) {
+                Some(State::Processed(_)) => _ = self.known_processed.insert(*number),
+                Some(State::InTransit) | None => _ = self.unconfirmed.insert(*number),
+                Some(_) => {}
+            }
+        }
     }
 
     /// An operator lets go of what is held, once every origin has had time to answer.
@@ -306,9 +312,9 @@ fn an_acknowledgement_that_comes_after_the_news_of_a_rebuild_is_checked() {
         (Network::chain(0, |_| "queues.work = {}\n".into()), edges());
     let (mut night, relay) = (Night::default(), "a".parse::<NodeName>().unwrap());
     network.flow_briefly_without("", 10);
-    night.send(&mut network);
+    (0..2).for_each(|_| night.send(&mut network));
     network.flow_briefly_without("shore", 3);
-    network.flow_briefly_without("ship", 30);
+    network.flow_briefly_without("ship", 10);
     network.offer(&(relay.clone(), ship));
     let late = network.wire.pop().unwrap();
 

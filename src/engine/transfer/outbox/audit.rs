@@ -68,6 +68,7 @@ impl Outbox {
         }
         stream.epoch = stream.epoch.saturating_add(1);
         stream.lost = 0;
+        stream.doubted = stream.live.offered;
         stream.live.fruitless_probes = 0;
         stream.save(context.ledger, id);
         let (lane, opened) = stream.place();

@@ -10,7 +10,8 @@ use crate::engine::record::length;
 use crate::engine::transfer::{Context, Setback};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
 use crate::model::{
-    Confirmed, End, ItemKind, Mark, MessageId, NodeName, Position, StreamId, Token,
+    Confirmed, End, Feedback, ItemKind, Mark, MessageId, NodeName, Position, Repeat, Role,
+    StreamId, Token,
 };
 
 /// The floor passes a longer run, which costs a round trip.
@@ -211,6 +212,27 @@ impl Outbox {
             );
             context.ledger.put(&GIVEN_UP, &position, &stored.message.id);
             self.findings.lost.push(stored);
+        }
+    }
+
+    /// Deals with a message that had left before its destination went back, and is not there now. It
+    /// is lost like those that were confirmed, or refilled if this node has an archive.
+    pub(super) fn lose_unconfirmed(
+        &mut self,
+        context: &mut Context,
+        position: Position,
+        mut stored: StoredMessage,
+    ) {
+        let header = &mut stored.message.header;
+        let is_archived =
+            header.feedback.contains(&Feedback::Updates) && header.sender.node == *context.me;
+        if is_archived && header.role == Role::OneWay {
+            header.repeat = Some(Repeat::Refill);
+            context.ledger.put(&MESSAGES, &position, &stored);
+            self.line_up(context, position, &stored);
+            self.report_loss(context, position.stream, 1, 1);
+        } else if let Some((stored, _)) = self.expire(context.ledger, position) {
+            self.lose_spares(context, position.stream, vec![(position, stored)]);
         }
     }
 

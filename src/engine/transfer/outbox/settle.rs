@@ -1,11 +1,13 @@
 //! What an origin does on a destination's word: lets go of what has arrived, and resends what has not.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 
 use super::ends::stretches;
 use super::{MESSAGES, Outbox, PROBES, first_number, holder};
 use crate::engine::transfer::{Context, RESEND_WINDOW};
-use crate::ledger::{Durability, Span};
+use crate::ledger::{Durability, Span, StoredMessage};
 use crate::model::{
     Acknowledgement, Cause, End, Gaps, ItemKind, NodeName, Position, Reason, StreamId, Token,
 };
@@ -111,16 +113,28 @@ impl Outbox {
         if missing.is_empty() {
             return;
         }
+        let mut swallowed = BTreeMap::new();
         for number in missing {
             let position = Position { stream: id, number };
             match holder(context.ledger, position) {
+                // The store that is gone may have had it, and run it.
+                Some((last, stored)) if last.number <= stream.doubted && is_unmarked(&stored) => {
+                    swallowed.extend(stream.refilling.is_none().then_some((last, stored)));
+                }
                 Some((last, stored)) => stream.line_up(context, position, last, &stored),
                 None => context.send_empty(stream.heading(id), ItemKind::Message, number),
             }
         }
+        let has_swallowed = !swallowed.is_empty();
+        swallowed
+            .into_iter()
+            .for_each(|(position, stored)| self.lose_unconfirmed(context, position, stored));
+        let Some(stream) = self.streams.get_mut(&id) else { return };
         stream.live.probe_token = Token::random(&mut self.rng);
         // While resending bears fruit, ask at once for the next window.
-        if stream.live.released_at_resend.replace(stream.released) != Some(stream.released) {
+        if stream.live.released_at_resend.replace(stream.released) != Some(stream.released)
+            || has_swallowed
+        {
             context.send_empty(stream.heading(id), ItemKind::Probe, stream.last);
         }
     }
@@ -187,4 +201,10 @@ impl Outbox {
         ledger.set_durability(outer);
         self.await_ends(*now, id);
     }
+}
+
+/// Whether it is an application's message that a service would not be told to be a repeat.
+fn is_unmarked(stored: &StoredMessage) -> bool {
+    let header = &stored.message.header;
+    header.is_from_an_application() && header.repeat.is_none()
 }

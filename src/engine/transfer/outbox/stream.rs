@@ -72,6 +72,9 @@ pub struct Stream {
     /// All who have sent in it, by which an id can be checked. `None` if they are too many.
     #[n(21)]
     pub senders: Option<BTreeSet<Name>>,
+    /// The last number that had left when its destination was last found to have gone back.
+    #[cbor(n(22), default)]
+    pub doubted: u64,
     #[serde(skip)]
     #[cbor(skip)]
     pub live: Live,
@@ -126,6 +129,7 @@ impl Stream {
             uncounted: 0,
             lost: 0,
             lost_since: None,
+            doubted: 0,
             senders: Some(BTreeSet::new()),
             live: Live::default(),
         }

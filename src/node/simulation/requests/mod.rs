@@ -112,7 +112,10 @@ impl Run {
         if let Some(backup) = self.backups.remove(&edge) {
             let storage = MemoryStorage::default();
             *storage.disk() = backup;
-            self.network.start(edge, storage);
+            match self.network.rng.bool() {
+                true => self.network.restore(edge, storage),
+                false => self.network.start(edge, storage),
+            }
         } else {
             let backup = self.network.node(&edge).storage.disk().clone();
             self.backups.insert(edge, backup);
@@ -167,7 +170,10 @@ impl Run {
             let (operator, all) = (Caller::operator(&edge), Selection::default());
             let purge = move |core: &mut Core| core.dispose(&operator, &all, &Disposal::Purge, 0);
             network.node(&edge).run(purge).unwrap().unwrap();
-            (0..2).for_each(|_| network.sleep(Duration::from_secs(1)));
+        }
+        // Origins keep their spare copies until they have heard of that.
+        (0..20).for_each(|_| network.flow_without("", Duration::from_secs(1)));
+        for edge in edges() {
             let left = network.nodes[&edge].storage.disk().bodies.len();
             promise!(left == 0, "{edge} has {left} bodies that belong to nothing");
         }
