@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::engine::record::{LinkCondition, Reach};
+use crate::engine::overview::{LinkCondition, Reach};
 use crate::model::{NodeName, NodeReport, Refusal, Timestamp};
 use crate::peer::Inquiry;
 

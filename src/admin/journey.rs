@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::engine::record::Leg;
+use crate::engine::overview::Leg;
 use crate::model::{MessageId, NodeName, Query, Refusal, Timestamp};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

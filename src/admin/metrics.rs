@@ -2,14 +2,14 @@
 
 mod fleet;
 
-use crate::engine::record::LinkStats;
+use crate::engine::overview::LinkStats;
 use hyper::StatusCode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
-use crate::engine::record::QueueStats;
+use crate::engine::overview::QueueStats;
 use crate::model::{Refusal, Status};
 use crate::net::server::{Response, respond_as};
 use crate::service::Labels;

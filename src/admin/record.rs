@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::edge::http::login;
 use crate::engine::exchange::Survey;
-use crate::engine::record::Capture;
+use crate::engine::overview::Capture;
 use crate::model::{AUTHORIZATION, Address, Message, MessageId, Priority, Refusal, Role};
 use crate::net::server::{Response, respond_streaming};
 use crate::net::{self, Socket};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Admin;
-use crate::engine::record::{LinkCondition, Stats};
+use crate::engine::overview::{LinkCondition, Stats};
 use crate::model::Refusal;
 use crate::topology::{LinkSettings, Stroke};
 

@@ -12,7 +12,7 @@ use super::routes::Routes;
 use super::workers::Workers;
 use crate::admin::{Admin, Tokens};
 use crate::edge::http::HttpEdge;
-use crate::engine::record::Live;
+use crate::engine::overview::Live;
 use crate::ledger::Storage;
 use crate::net::server::Tasks;
 use crate::node::{OperatorHandle, Writer};

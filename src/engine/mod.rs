@@ -8,10 +8,12 @@ pub mod channel;
 pub mod condition;
 mod core;
 mod delivery;
+mod ends;
 mod event;
 pub mod exchange;
 pub mod forward;
 pub mod intake;
+pub mod overview;
 mod own_queues;
 pub mod queue;
 pub mod record;
@@ -39,5 +41,5 @@ pub const TABLES: &[&[&[&dyn crate::ledger::AnyTable]]] = &[
     condition::TABLES,
     archive::TABLES,
     sequence::TABLES,
-    record::TABLES,
+    ends::TABLES,
 ];

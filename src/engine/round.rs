@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::engine::access::{Gate, Names, Rights};
+use crate::engine::ends::Copies;
 use crate::engine::event::{Followed, MessageEvent, Step, Subject, UnsignedProof};
 use crate::engine::own_queues::outcome_queue;
-use crate::engine::record::Copies;
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
     Address, End, Feedback, Message, MessageId, Name, NodeName, Role, SequenceId, Timestamp,

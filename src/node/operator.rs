@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Node;
 use crate::engine::call::OpenCall;
-use crate::engine::record::{Leg, NetworkView, Stats};
+use crate::engine::overview::{Leg, NetworkView, Stats};
 use crate::engine::{Core, Delivery};
 use crate::envelope::outcome::Assessment;
 use crate::ledger::Snapshot;

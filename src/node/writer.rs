@@ -11,7 +11,7 @@ use super::command::{Command, Node};
 use super::rounds::{Moment, Rounds};
 use crate::engine::Core;
 use crate::engine::access::Rights;
-use crate::engine::record::Live;
+use crate::engine::overview::Live;
 use crate::ledger::{Clock, Ledger, Storage, StoreError, Uptime};
 use crate::model::{NodeName, Timestamp};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Peers;
-use crate::engine::record::Leg;
+use crate::engine::overview::Leg;
 use crate::model::{MessageId, NodeName, Query};
 
 const TIMEOUT: Duration = Duration::from_secs(1);

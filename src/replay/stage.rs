@@ -14,7 +14,7 @@ use super::Settings;
 use super::fixture::{Action, Fixture, StepSource};
 use super::stand_in::StandIn;
 
-use crate::engine::record::Stats;
+use crate::engine::overview::Stats;
 use crate::harness::{Keys, Network, free_address, within};
 use crate::model::{Address, Name, NodeName, Status};
 use crate::recording::StepKeys;

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::Service;
 use crate::engine::WakeKey;
-use crate::engine::record::Incident;
+use crate::engine::overview::Incident;
 use crate::model::Timestamp;
 use crate::net::server::peer;
 

@@ -22,7 +22,7 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 
 use self::authenticator::PrivateChannel;
-use crate::engine::record::Live;
+use crate::engine::overview::Live;
 use crate::envelope::fault::Problem;
 use crate::model::{Address, NodeName, Refusal};
 use crate::net::body::Budget;

@@ -288,9 +288,9 @@ async fn a_restored_or_rebuilt_destination_gets_again_what_had_not_ended_there()
     network.restart("branch");
 
     network.restore("hq");
-    let again = take(&mut network.client("hq"), "orders", 4).await;
-    assert!(notes(&again) == ["0", "2", &large, "4"]);
-    assert_eq!(again[1].message.properties["waystation.repeat"], "refill");
+    let again = take(&mut network.client("hq"), "orders", 3).await;
+    assert!(notes(&again) == ["2", &large, "4"]);
+    assert_eq!(again[0].message.properties["waystation.repeat"], "refill");
     network.wait_until_released("branch", "hq");
     network.rebuild("hq");
     network.send(note(5));
@@ -328,7 +328,7 @@ async fn waits_for_its_last_copy_through_a_refill(network: &Network, id: &str) {
 }
 
 #[tokio::test]
-async fn a_copy_that_is_processed_again_after_a_restore_does_not_stand_for_another() {
+async fn a_copy_that_is_let_go_after_a_restore_does_not_stand_for_another() {
     let service = Service::accepting();
     let network = fanned_out(&service);
     network.run("hq", "pause queue orders");
@@ -337,7 +337,8 @@ async fn a_copy_that_is_processed_again_after_a_restore_does_not_stand_for_anoth
     network.run("hq", "resume queue orders");
     wait_for_news(&network, &id, "removed from orders", 1);
     network.restore("hq");
-    network.run("hq", "resume queue orders");
+    // The first ends the pause that the backup has, and the second lets go of what is in doubt.
+    (0..2).for_each(|_| drop(network.run("hq", "resume queue orders")));
     wait_for_news(&network, &id, "removed from orders", 2);
     waits_for_its_last_copy_through_a_refill(&network, &id).await;
 }
@@ -348,7 +349,11 @@ async fn nor_does_a_redelivery() {
     let network = fanned_out(&service);
     let id = send_to_fan(&network);
     wait_for_news(&network, &id, "removed from orders", 1);
-    network.run("branch", &format!("archive redeliver {id} --into orders@hq --yes"));
+    assert_has(
+        fails(&mut archive(&network, "branch", &format!("redeliver {id} -y"))),
+        "still waiting",
+    );
+    network.run("branch", &format!("archive redeliver {id} --to orders@hq --yes"));
     wait_for_news(&network, &id, "removed from orders", 2);
     waits_for_its_last_copy_through_a_refill(&network, &id).await;
 }
@@ -362,7 +367,7 @@ async fn a_redelivery_changes_nothing_that_a_sender_is_told_and_is_refilled() {
     network.wait_until_released("branch", "hq");
     network.run("branch", "archive redeliver --into typo@hq --count 2");
     [&id, &call].iter().for_each(|id| wait_for_news(&network, id, "ended as unroutable", 1));
-    assert_eq!(orders(&network, "branch", "--state dead-lettered"), ["1"]);
+    assert_eq!(orders(&network, "branch", "--state processed"), ["1"]);
     network.wait_for_state(&id, "delivered");
     network.wait_for_state(&call, "replied");
 
@@ -394,17 +399,17 @@ async fn each_redelivery_passes_a_far_exchange_and_ends_by_itself() {
     );
     network.restart("branch");
     let id = network.ask("branch", Http::post("/send/branch/near", note(1))).id();
+    let mut hq = network.client("hq");
     for (node, pushes) in [("branch", 1), ("branch", 2), ("hq", 3)] {
+        let lease = take(&mut hq, "audit", 1).await.remove(0).lease;
+        hq.acknowledge(&[lease]).await.unwrap();
         wait_for_news(&network, &id, "removed from orders", pushes);
-        network.wait_until_released("branch", "hq");
+        wait_for_news(&network, &id, "removed from audit", pushes);
         let only = if node == "hq" { "--to orders" } else { "" };
         network.run(node, &format!("archive redeliver {id} {only} --yes"));
     }
     wait_for_news(&network, &id, "removed from orders", 4);
-    network.rebuild("hq");
-    let mut hq = network.client("hq");
-    let leases = Vec::from_iter(take(&mut hq, "audit", 3).await.into_iter().map(|it| it.lease));
-    hq.acknowledge(&leases).await.unwrap();
+    assert_eq!(network.depth("hq", "audit"), 0);
     wait_until_processed(&network, 1);
 }
 
@@ -475,7 +480,10 @@ async fn nor_one_that_a_restore_has_brought_back() {
     hq.acknowledge(&[lease]).await.unwrap();
     wait_for_news(&network, &ids[0], "removed from orders", 1);
 
-    assert_has(send("processed").text(), "that may have run");
+    until("it is processed", || {
+        network.wait_for_state(&ids[0], "delivered")["processed"].is_string()
+    });
+    assert_eq!(send("processed").id(), ids[0]);
     let resend = send("waiting").id();
     assert_eq!(network.wait_for_state(&resend, "dead-lettered")["cause"], "superseded");
     assert_eq!(network.depth("hq", "orders"), 1);
@@ -503,7 +511,7 @@ fn a_message_that_cannot_be_refilled_shows_why_it_is_dead() {
     network.wait_for_state(&erased, "dead-lettered");
     assert_has(
         succeeds(&mut archive(&network, "branch", &format!("show {erased}"))),
-        "reason: lost: its destination confirmed it",
+        "reason: lost: its destination has gone back in time",
     );
     assert!(search(&network, "branch", "--where order=2")[0]["reason"].is_null());
 }

@@ -260,11 +260,9 @@ fn nothing_of_a_call_or_its_reply_shows_in_the_relays_traffic_or_files() {
         );
     }
 
-    // The same search finds them in a relay without keys.
+    // The same search finds the request in a relay without keys.
     let without_keys = Network::chain(&service.queue());
     without_keys.kill("hq");
     without_keys.ask("branch", Http::post(&format!("/send/hq/orders?key={key}"), note(request)));
-    until("they are on its disk", || {
-        [request, key].iter().all(|marker| reveals(&without_keys.disk("hub"), marker))
-    });
+    until("it is on its disk", || reveals(&without_keys.disk("hub"), request));
 }

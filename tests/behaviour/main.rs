@@ -61,6 +61,7 @@ mod templates;
 mod thrift;
 mod traffic;
 mod upgrades;
+mod views;
 mod ways_in;
 mod withdrawn_rights;
 mod wsdl;

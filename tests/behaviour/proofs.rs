@@ -124,18 +124,23 @@ async fn xmlsec1_agrees() {
 }
 
 #[tokio::test]
-async fn a_redelivery_is_no_proof_that_its_original_was_processed() {
+async fn a_redelivery_leaves_the_proof_of_its_original_alone() {
     let more = crate::archive::archives(&["branch"], "") + "[nodes.hq.queues.archived]\n";
     let apps = "[nodes.branch.apps.shop]\n[nodes.hq.apps.billing]\nreceive = ['#']\n[nodes.hq.queues.orders]\n";
     let network = Network::plan_chain(&(more + apps)).with_keys().started();
     let id = network.ask_as("shop@branch", Http::post("/send/hq/orders?proof=true", note(1))).id();
-    network.wait_until_released("branch", "hq");
-    network.run("branch", &format!("archive redeliver {id} --into archived@hq --yes"));
     let mut billing = network.client_as("billing@hq");
-    for queue in ["archived", "orders"] {
-        let lease = take(&mut billing, queue, 1).await.remove(0).lease;
-        billing.acknowledge(&[lease]).await.unwrap();
-    }
+    let lease = take(&mut billing, "orders", 1).await.remove(0).lease;
+    billing.acknowledge(&[lease]).await.unwrap();
+    fetch(&network, &id, &note(1));
+    let mut redeliver = network.operate("branch", "archive");
+    redeliver.args(["redeliver", &id, "--into", "archived@hq", "--yes"]);
+    until("it is redelivered", || redeliver.output().unwrap().status.success());
+    let lease = take(&mut billing, "archived", 1).await.remove(0).lease;
+    billing.acknowledge(&[lease]).await.unwrap();
+    until("the origin has heard", || {
+        network.run("branch", &format!("archive show {id}")).contains("removed from archived")
+    });
     fetch(&network, &id, &note(1));
     assert_has(succeeds(&mut verify(&network)), "out of orders@hq");
 }

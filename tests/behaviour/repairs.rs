@@ -78,7 +78,7 @@ async fn each_way_of_taking_a_message_out_frees_its_queue_tells_its_sender_and_l
     network.restart("hq");
     assert_eq!(network.metric("hq", "dead_letters"), 1);
     let report = succeeds(&mut on_hq(format!("messages move {moved} --into spare --json")));
-    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["handed_over"], "unknown");
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["handed_over"], "never");
     let message = take(&mut network.client("hq"), "spare", 1).await.remove(0).message;
     assert_eq!(
         (message.id.to_string(), &message.payload.body[..]),

@@ -335,3 +335,19 @@ fn an_acknowledgement_of_numbers_that_were_never_sent_delivers_nothing() {
     push_one(&network, "next");
     assert_eq!(memory.lock().unwrap().ran, ["before", "next"]);
 }
+
+#[test]
+fn a_restored_edge_ends_its_sequences_so_that_no_message_waits_behind_a_gap() {
+    let service = Service::accepting();
+    let network = Network::chain(&(ENDPOINTS.to_owned() + &service.queue()));
+    let open = || Sequence::open(&network, "/one-way", (RM_11, SOAP_12), "");
+    let sequence = open();
+    sequence.send(1, "one");
+    network.back_up("branch");
+    sequence.send(2, "two");
+    service.wait_for(2);
+    network.restore("branch");
+    assert_has(sequence.send(3, "three").text(), "UnknownSequence");
+    open().send(1, "three");
+    assert_eq!(service.wait_for_notes(3), ["one", "two", "three"]);
+}

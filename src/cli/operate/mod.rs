@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::admin::AdminFlags;
 use super::say;
 use crate::client::admin::Admin;
-use crate::engine::record::Stats;
+use crate::engine::overview::Stats;
 use crate::model::{Name, NodeName, parse_duration};
 
 #[derive(clap::Subcommand)]

@@ -5,24 +5,34 @@ use std::time::Duration;
 use crate::admin::MessageView;
 use crate::cli::table::{self, or_dash, roughly};
 use crate::cli::{printable, say};
+use crate::engine::overview::{LinkStats, QueueStats, Stats, Waiting};
 use crate::engine::queue::Stall;
-use crate::engine::record::{LinkStats, QueueStats, Stats, Waiting};
 use crate::engine::sequence::{SequenceSide, SequenceStats};
 use crate::model::Timestamp;
 
 pub fn links(
     Stats {
-        node, now, links, queues, dead_letters, unreleased, troubles, sequences, waiting, ..
+        node,
+        now,
+        links,
+        queues,
+        dead_letters,
+        unreleased,
+        troubles,
+        sequences,
+        waiting,
+        spare_copies,
+        ..
     }: Stats,
 ) -> anyhow::Result<()> {
     let queued = queues.iter().map(|queue| queue.status.depth).sum::<u64>();
     let unconfirmed = unreleased.values().sum::<u64>();
     say!(
-        "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {dead_letters} dead letters"
+        "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {spare_copies} spare copies, {dead_letters} dead letters"
     );
     let stuck = queues.iter().filter_map(|queue| {
         let name = &queue.status.name;
-let depth = queue.status.depth;
+        let depth = queue.status.depth;
         match queue.paused {
             true => Some(format!("the queue {name} is paused, with {depth} messages; `waystation resume queue {name}` lets it flow")),
             false => Some(format!("the queue {name} is {}", trouble(queue.stall.as_ref()?, now))),

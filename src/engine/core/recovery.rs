@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::Core;
 use crate::engine::event::Step;
-use crate::engine::record::Live;
+use crate::engine::overview::Live;
 use crate::engine::transfer::{Findings, FoundCopy};
 use crate::model::{Cause, News, Reason, Timestamp};
 

@@ -13,8 +13,8 @@ mod transport;
 
 use std::time::Duration;
 
+use crate::engine::ends::Copies;
 use crate::engine::forward::{Custody, Load};
-use crate::engine::record::Copies;
 use crate::ledger::{AnyTable, Ledger};
 use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
 

@@ -3,6 +3,7 @@
 
 mod audit;
 mod ends;
+mod probes;
 mod recount;
 mod refill;
 mod settle;
@@ -13,8 +14,8 @@ mod timeline;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use self::ends::Whereabouts;
-pub use self::refill::{Accounted, Findings, FoundCopy, LostRun, Pending};
+pub use self::ends::{FoundCopy, Whereabouts};
+pub use self::refill::{Accounted, Findings, LostRun, Pending};
 use self::stream::{Lane, Live, STREAMS, Stream};
 use super::{CONTROL_LIFETIME, Context};
 use crate::ledger::{
@@ -35,8 +36,8 @@ pub const TABLES: &[&dyn AnyTable] = &[
     &MESSAGES,
     &LOST,
     &EXPIRIES,
-    &refill::LOSSES,
-    &refill::GIVEN_UP,
+    &ends::LOSSES,
+    &ends::GIVEN_UP,
     &ends::ENDS,
     &spares::SPARES,
     &timeline::TIMELINES,
@@ -347,26 +348,6 @@ impl Outbox {
         self.bytes.entry(stream.destination.clone()).and_modify(|bytes| *bytes -= freed);
     }
 
-    /// Restarts every back-off, for when the way may have opened or changed.
-    pub fn probe_soon(&mut self, now: Timestamp) {
-        self.ask_soon(now);
-        for id in self.probed() {
-            self.streams.entry(id).and_modify(|stream| stream.live.fruitless_probes = 0);
-            self.probe_by(now + PROBES.first, id);
-        }
-    }
-
-    fn probed(&self) -> Vec<StreamId> {
-        self.unsettled.values().chain(self.audits.keys()).copied().collect()
-    }
-
-    fn probe_by(&mut self, at: Timestamp, id: StreamId) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
-        for next in [&mut stream.live.probe_at, &mut self.next_probe] {
-            *next = Some(next.map_or(at, |next| next.min(at)));
-        }
-    }
-
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let has_work = !self.settling.is_empty()
             || !self.unread.is_empty()
@@ -395,20 +376,6 @@ impl Outbox {
         due.into_iter().filter_map(|position| self.expire(context.ledger, position)).collect()
     }
 
-    fn send_probes(&mut self, context: &mut Context) {
-        self.next_probe = None;
-        for id in self.probed() {
-            let Some(stream) = self.streams.get_mut(&id) else { continue };
-            if stream.live.probe_at.is_none_or(|at| at <= context.now) {
-                context.send_empty(stream.heading(id), ItemKind::Probe, stream.last);
-                stream.live.fruitless_probes += 1;
-                let wait = PROBES.wait(stream.live.fruitless_probes, &mut self.rng);
-                stream.live.probe_at = Some(context.now + wait);
-            }
-            self.next_probe = self.next_probe.into_iter().chain(stream.live.probe_at).min();
-        }
-    }
-
     fn expire(
         &mut self,
         ledger: &mut Ledger,
@@ -427,7 +394,7 @@ impl Outbox {
             self.raise_floor(ledger, id);
         }
         let reason = if number <= offered {
-            ledger.put(&refill::GIVEN_UP, &position, &stored.message.id);
+            ledger.put(&ends::GIVEN_UP, &position, &stored.message.id);
             Reason::new(
                 Cause::Unconfirmed,
                 "delivery unconfirmed: its lifetime ended with no word from the destination",
@@ -494,8 +461,8 @@ impl Outbox {
 fn forget_stream(ledger: &mut Ledger, id: StreamId) {
     ledger.delete(&STREAMS, &id);
     ledger.delete(&timeline::TIMELINES, &id);
-    ledger.delete_span(&refill::LOSSES, Span::prefix(&id));
-    ledger.delete_span(&refill::GIVEN_UP, Span::prefix(&id));
+    ledger.delete_span(&ends::LOSSES, Span::prefix(&id));
+    ledger.delete_span(&ends::GIVEN_UP, Span::prefix(&id));
     ledger.delete_span(&ends::ENDS, Span::prefix(&id));
 }
 

@@ -9,8 +9,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::engine::access::Rights;
+use crate::engine::overview::Live;
 use crate::engine::queue::{Note, PushNotes, Slate};
-use crate::engine::record::Live;
 use crate::engine::{Core, WakeKey};
 use crate::ledger::memory::{Disk, MemoryStorage};
 use crate::ledger::{Clock, Ledger, Uptime};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Session;
 use crate::engine::WakeKey;
-use crate::engine::record::Fate;
+use crate::engine::overview::Fate;
 use crate::envelope::outcome::{Assessment, NamedCondition};
 use crate::model::{Condition, Event, Invalid, MessageId, Name, Outcome, Refusal};
 

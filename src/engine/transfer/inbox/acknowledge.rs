@@ -13,7 +13,7 @@ const BETWEEN_ACKNOWLEDGEMENTS: Duration = Duration::from_millis(10);
 /// A lone message's acknowledgement waits this long for its end, so that a thin link carries one
 /// and not two. The origin probes only after a second.
 const WAIT_FOR_AN_END: Duration = Duration::from_millis(400);
-/// A message that is larger, or nearer to the end of its life, is acknowledged at once.
+/// A message that is larger, is nearer to the end of its life or has a condition is acknowledged at once.
 const LONE_BYTES: u64 = 16 * 1024;
 const LONE_LIFE_LEFT: Duration = Duration::from_mins(1);
 
@@ -33,6 +33,7 @@ struct Owed {
 impl Acknowledgements {
     pub fn note_arrival(&mut self, source: &StreamKey, released: &[StoredMessage], now: Timestamp) {
         let may_wait = matches!(released, [one] if one.ticket.is_some()
+            && one.message.header.watch.is_none()
             && one.body().bytes <= LONE_BYTES
             && one.expires() >= now + LONE_LIFE_LEFT);
         match self.is_lone.get_mut(source) {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::stream::{Arrival, Stream};
 use super::{Inbox, STREAMS, StreamKey};
-use crate::engine::record::{Stamped, StretchTable, Stretches, length};
+use crate::engine::ends::{Stamped, StretchTable, Stretches, length};
 use crate::ledger::{Ledger, Span, StoredMessage, Table};
 use crate::model::{End, Ends, Mark, Position, Stretch, Ticket};
 

@@ -4,16 +4,21 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::refill::{self, FoundCopy, GIVEN_UP};
 use super::stream::Stream;
 use super::{LOST, MESSAGES, Outbox, timeline};
-use crate::engine::record::{Stamped, StretchTable, Stretches, length};
+use crate::engine::ends::{Stamped, StretchTable, Stretches, length};
 use crate::engine::transfer::Context;
 use crate::ledger::{Durability, Ledger, Span, Table};
-use crate::model::{End, Ends, Mark, NodeName, Position, StreamId, Stretch, Timestamp};
+use crate::model::{End, Ends, Mark, MessageId, NodeName, Position, StreamId, Stretch, Timestamp};
 
 /// The stamp of a loss is the epoch in which it was declared.
 pub const ENDS: StretchTable<StreamId> = Table::new("outbox_ends").since_format(3);
+
+/// The losses that release 0.2 noted: the last number of each run, and its first.
+pub const LOSSES: Table<Position, u64> = Table::new("outbox_losses");
+/// The messages that were given up here, although their destination may have them.
+pub const GIVEN_UP: Table<Position, MessageId> =
+    Table::of_messages("outbox_given_up").since_format(3);
 
 /// The most spare copies that one round lets go of. The simulation's few messages must meet it too.
 const ENDED_AT_ONCE: usize = if cfg!(test) { 3 } else { 4000 };
@@ -31,6 +36,12 @@ pub enum Whereabouts {
     Damaged,
     /// The node no longer has its stream.
     Forgotten,
+}
+
+/// A message that was given up, and that its destination has after all.
+pub struct FoundCopy {
+    pub position: Position,
+    pub id: MessageId,
 }
 
 pub fn stretches(stream: StreamId) -> Stretches<'static, StreamId> {
@@ -78,7 +89,7 @@ impl Outbox {
             Whereabouts::InTransit
         } else if ledger.get(&LOST, &position).is_some() {
             Whereabouts::Damaged
-        } else if stream.epoch > 0 && refill::was_lost(ledger, position) {
+        } else if stream.epoch > 0 && was_lost(ledger, position) {
             Whereabouts::Ended(at, End::Lost)
         } else {
             match end {
@@ -265,4 +276,9 @@ impl Outbox {
             self.audit(now, id);
         }
     }
+}
+
+fn was_lost(ledger: &mut Ledger, position: Position) -> bool {
+    let next = ledger.scan(&LOSSES, Span::prefix(&position.stream).from(&position), 1).pop();
+    next.is_some_and(|(_, first)| first <= position.number)
 }

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::ends::stretches;
+use super::ends::{FoundCopy, GIVEN_UP, stretches};
 use super::{MESSAGES, Outbox, first_number};
-use crate::engine::record::length;
+use crate::engine::ends::length;
 use crate::engine::transfer::{Context, Setback};
-use crate::ledger::{Ledger, Span, StoredMessage, Table};
+use crate::ledger::{Ledger, Span, StoredMessage};
 use crate::model::{
     Confirmed, End, Feedback, ItemKind, Mark, MessageId, NodeName, Position, Repeat, Role,
     StreamId, Token,
@@ -18,12 +18,6 @@ use crate::model::{
 const MAX_VOIDS: u64 = 1000;
 /// The most spare copies and stretches of one step. The simulation's few messages must meet it too.
 const PAGE: usize = if cfg!(test) { 3 } else { 500 };
-
-/// The losses that release 0.2 noted: the last number of each run, and its first.
-pub const LOSSES: Table<Position, u64> = Table::new("outbox_losses");
-/// The messages that were given up here, although their destination may have them.
-pub const GIVEN_UP: Table<Position, MessageId> =
-    Table::of_messages("outbox_given_up").since_format(3);
 
 /// What the core has yet to act on.
 #[derive(Default)]
@@ -46,12 +40,6 @@ pub struct LostRun {
     pub at: NodeName,
     pub stream: StreamId,
     pub numbers: RangeInclusive<u64>,
-}
-
-/// A message that was given up, and that its destination has after all.
-pub struct FoundCopy {
-    pub position: Position,
-    pub id: MessageId,
 }
 
 /// A message that an archive accounts for: it is to go again, or it had ended before its destination went back.
@@ -274,9 +262,4 @@ impl Outbox {
     pub fn take_findings(&mut self) -> Findings {
         std::mem::take(&mut self.findings)
     }
-}
-
-pub(super) fn was_lost(ledger: &mut Ledger, position: Position) -> bool {
-    let next = ledger.scan(&LOSSES, Span::prefix(&position.stream).from(&position), 1).pop();
-    next.is_some_and(|(_, first)| first <= position.number)
 }

@@ -6,8 +6,8 @@ use super::reports::CAPABILITIES;
 use super::{Accounted, Context, Evidence, Findings, Inbox, Outbox};
 use crate::engine::access::actions::{OwnAffairs, Repair};
 use crate::engine::access::{Caller, Gate, Permit};
+use crate::engine::ends::Ended;
 use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS, TrackKey};
-use crate::engine::record::Ended;
 use crate::engine::round::{Round, WakeKey};
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{

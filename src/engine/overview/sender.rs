@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Overview, State, forgotten};
+use super::Overview;
 use crate::engine::access::{Caller, Names};
+use crate::engine::record::{State, forgotten};
 use crate::engine::transfer::check_sender;
 use crate::model::{MessageId, NodeName, Refusal};
 

@@ -1,17 +1,12 @@
-//! What has become of each message, and what operators are shown of a node.
-//!
-//! `state` is the one state machine, which all views and decisions read. `copies` and `stretches` keep
-//! its ends. The rest only looks at the other subjects: journeys, totals, troubles and the network.
+//! What operators and senders are shown of a node: journeys, totals, troubles and the network.
+//! It only looks at the other subjects.
 
-mod copies;
 mod fleet;
 mod journal;
 mod network;
 mod recorders;
 mod sender;
-mod state;
 mod stats;
-mod stretches;
 mod trace;
 
 use std::collections::BTreeMap;
@@ -37,16 +32,11 @@ use crate::engine::transfer::{Setback, Transport};
 use crate::ledger::{Snapshot, StoredMessage};
 use crate::model::{Address, Answer, MessageId, Name, Refusal, Role, Timestamp};
 
-pub use self::copies::{Copies, Ended};
 pub use self::network::{LinkCondition, NetworkView, Reach};
 pub use self::recorders::{Capture, Recorders};
 pub use self::sender::Fate;
-pub use self::state::{State, forgotten};
 pub use self::stats::{LinkStats, QueueStats, Stats, Waiting};
-pub use self::stretches::{Stamped, StretchTable, Stretches, length};
 pub use self::trace::Leg;
-
-pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[&[&copies::SHARED]];
 
 const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
 const MAX_TROUBLES: usize = 100;

@@ -174,8 +174,7 @@ impl Overview<'_> {
     pub fn find(&mut self, id: MessageId) -> Option<Delivery> {
         let ledger = &mut self.round.ledger;
         let queues = self.broker.queues();
-        let outbox = self.transport.outbox();
-        let sent = outbox.stored(ledger, id.position).or_else(|| outbox.spare(ledger, id.position));
+        let sent = self.transport.outbox().stored(ledger, id.position);
         let stored = sent
             .filter(|stored| {
                 stored.message.id == id && !matches!(stored.message.header.role, Role::Notice(_))
@@ -190,7 +189,9 @@ impl Overview<'_> {
 
     /// Whether this node has a message's body, or its reply's, anywhere but in the archive.
     pub fn holds(&mut self, id: MessageId) -> bool {
-        self.find(id).is_some()
+        let spare = self.transport.outbox().spare(&mut self.round.ledger, id.position);
+        spare.is_some_and(|spare| spare.message.id == id)
+            || self.find(id).is_some()
             || self
                 .archiving
                 .unreleased(self.round, self.calls, self.transport.outbox(), id)
