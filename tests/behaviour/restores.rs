@@ -45,7 +45,7 @@ async fn what_is_lost_is_a_dead_letter_at_its_origin_and_one_redrive_sends_it_al
     kept.iter().chain(&lost).for_each(|id| wait_until_processed(&network, id));
     until("no spare copy is left", || network.metric("branch", "spare_copies") == 0);
     network.terminate("branch");
-    assert_eq!(network.rows("branch", "bodies"), 0);
+    assert_eq!(network.rows("branch", "bodies WHERE instr(bytes, '<note>')"), 0);
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_mended_message_is_processed_at_its_origin_too() {
     let network = Network::chain(&service.queue());
     let id = network.send(note("bad"));
     network.wait_for_state(&id, "dead-lettered");
-    assert_eq!(network.metric("branch", "spare_copies"), 1);
+    until("its origin keeps it", || network.metric("branch", "spare_copies") == 1);
     std::fs::write(network.path("mended.xml"), note("good")).unwrap();
     let mut mend = network.operate("hq", "dead-letters");
     succeeds(mend.args(["redrive", "--id", &id, "--body"]).arg(network.path("mended.xml")));

@@ -74,7 +74,7 @@ impl Core {
             Some(into) => self.repairs().check_diversion(&entry.stored(), into)?,
             None => self.space().check(&entry.header.to, 1, entry.content.bytes).map(drop)?,
         }
-        if into.is_none() && self.redrive_own_letter(entry.id) {
+        if self.redrive_own_letter(entry.id, into) {
             return Ok(());
         }
         let stored = self.archive().take_again(archived)?;
@@ -91,18 +91,23 @@ impl Core {
     }
 
     /// A message that died here on its way to another node is its own redelivery. Says whether there was one.
-    fn redrive_own_letter(&mut self, id: MessageId) -> bool {
+    fn redrive_own_letter(&mut self, id: MessageId, into: Option<&Address>) -> bool {
         let me = self.round.me.clone();
         let died_on_its_way = |letter: &DeadLetter| {
             let header = &letter.stored.message.header;
-            header.to.node != me && header.trail.is_none() && header.role == Role::OneWay
+            header.to.node != me && header.trail.is_none() && header.is_from_an_application()
         };
         let letters = self.broker.take_spent_letters(&mut self.round, id, died_on_its_way);
         let has_any = !letters.is_empty();
         for mut stored in letters {
-            stored.message.header.repeat = Some(Repeat::Redelivery);
+            let header = &mut stored.message.header;
+            // A caller had its answer when the call died.
+            (header.role, header.repeat) = (Role::OneWay, Some(Repeat::Redelivery));
             stored.was_handed_over = true;
-            self.redrive(stored, Self::enqueue);
+            match into {
+                Some(into) => self.redrive(divert(stored, into), Self::place),
+                None => self.redrive(stored, Self::enqueue),
+            }
         }
         has_any
     }

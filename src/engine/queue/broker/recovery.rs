@@ -14,7 +14,7 @@ use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{End, Milestone, Name, Timestamp};
 
 /// After an ordinary start, pushes wait at most this long for origins that can be reached.
-const AFTER_A_START: Duration = Duration::from_secs(2);
+const AFTER_A_START: Duration = Duration::from_secs(5);
 /// After a restore, consumers wait too. Pushes then wait for as long as anything is in doubt.
 const AFTER_A_RESTORE: Duration = Duration::from_secs(10);
 /// The simulation's few messages must meet it too.
