@@ -83,6 +83,7 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/api/dead-letters/redrive", post(repairs::redrive))
         .route("/api/dead-letters/mend", post(repairs::mend))
         .route("/api/dead-letters/purge", post(repairs::purge))
+        .route("/api/messages/all/move", post(repairs::move_queue))
         .route("/api/messages/{id}", get(repairs::whereabouts))
         .route("/api/messages/{id}/set-aside", post(repairs::set_aside))
         .route("/api/messages/{id}/move", post(repairs::move_into))

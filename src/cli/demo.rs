@@ -175,7 +175,7 @@ async fn seize_hub(chain: &Network) -> anyhow::Result<Vec<Item<Parts>>> {
     let mut held = Vec::new();
     let seize = async || {
         chain.kill("hub")?;
-        let mut ledger = Ledger::open(Box::new(Sqlite::open(&chain.data("hub"), None)?));
+        let mut ledger = Ledger::open(Box::new(Sqlite::open(&chain.data("hub"))?));
         let now = Timestamp::default();
         let items = Custody::load(&mut ledger, u64::MAX, now).offer(
             &mut ledger,

@@ -76,7 +76,7 @@ pub async fn run(launch: Launch, stop: CancellationToken) -> anyhow::Result<()> 
         );
         standby::take_turns(&launch, config, &listen().await?, &stop).await?;
     } else {
-        let store = Sqlite::open(data, settings.disk_quota.map(|quota| quota.as_u64()))?;
+        let store = Sqlite::open(data)?;
         let mut active =
             ActiveNode::begin(&launch, config, store::claim(Box::new(store), me)?, &stop)?;
         let served = async { active.serve(&launch, &listen().await?).await }.await;

@@ -21,6 +21,7 @@ pub mod repair;
 mod room;
 mod round;
 pub mod sequence;
+mod space;
 mod sweep;
 pub mod transfer;
 

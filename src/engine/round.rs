@@ -7,10 +7,11 @@ use crate::engine::access::{Gate, Names, Rights};
 use crate::engine::ends::Copies;
 use crate::engine::event::{Followed, MessageEvent, Step, Subject, UnsignedProof};
 use crate::engine::own_queues::outcome_queue;
+use crate::engine::room::{Claim, Room};
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
-    Address, End, Feedback, Message, MessageId, Name, NodeName, Role, SequenceId, Timestamp,
-    Watched,
+    Address, End, Feedback, Message, MessageId, Name, NodeName, Refusal, Role, SequenceId,
+    Timestamp, Watched,
 };
 use crate::topology::Topology;
 
@@ -39,6 +40,7 @@ pub struct Round {
     pub wall: Timestamp,
     pub rights: Rights,
     pub ledger: Ledger,
+    pub room: Room,
     pub has_archive: bool,
     pub events: Vec<MessageEvent>,
     pub copies: Copies,
@@ -49,7 +51,10 @@ pub struct Round {
 
 impl Round {
     pub fn new(me: NodeName, rights: Rights, mut ledger: Ledger, now: Timestamp) -> Self {
+        let mut room = Room::default();
+        room.configure(&mut ledger, &rights.topology, &me);
         Self {
+            room,
             me,
             now,
             wall: now,
@@ -69,6 +74,19 @@ impl Round {
 
     pub fn topology(&self) -> &Arc<Topology> {
         &self.rights.topology
+    }
+
+    /// Checks that the store has room for so many more bytes.
+    pub fn check_room(&mut self, claim: Claim, bytes: u64) -> Result<(), Refusal> {
+        self.room.check(&mut self.ledger, claim, bytes)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.room.is_full(&self.ledger)
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.room.is_nearly_full(&self.ledger)
     }
 
     pub fn wall_time(&self, at: Timestamp) -> Timestamp {

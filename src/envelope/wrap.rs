@@ -1,7 +1,7 @@
 //! All encapsulation: bytes become an element that says how to decode itself. Because what is
 //! inside is encoded, every layer can use WS-Addressing and WS-Security with no clash.
 
-use crate::model::{Invalid, Payload};
+use crate::model::{Invalid, Payload, check_header_value};
 use crate::soap::package::{Attachments, Packer};
 use crate::soap::xml::{Element, Tag};
 
@@ -22,12 +22,7 @@ pub fn unwrap(element: &Element, attachments: &mut Attachments) -> Result<Payloa
 
 /// An attribute that will become an HTTP header again, each character standing for one byte.
 pub fn header_value(element: &Element, name: &str) -> Result<Option<String>, Invalid> {
-    const MAX_BYTES: usize = 16 * 1024;
-    let is_header_byte = |c| matches!(c, '\t' | ' '..='~' | '\u{80}'..='\u{FF}');
-    match element.attribute(name) {
-        Some(value) if value.len() > MAX_BYTES || !value.chars().all(is_header_byte) => {
-            Err(Invalid::new(format!("{}/@{name} cannot be an HTTP header", element.name)))
-        }
-        value => Ok(value.map(str::to_owned)),
-    }
+    let Some(value) = element.attribute(name) else { return Ok(None) };
+    check_header_value(name, value)?;
+    Ok(Some(value.to_owned()))
 }

@@ -13,6 +13,7 @@ use crate::model::{Answer, Chunks, Message, ReplyPolicy, Ticket, Timestamp, Watc
 
 /// For a body with several holders, how many there are besides the last.
 pub const EXTRA_HOLDERS: Table<u64, u64> = Table::new("body_holders");
+pub const SHARED_BYTES: Table<(), u64> = Table::new("shared_bytes").not_salvaged().since_format(3);
 
 /// Where a stored body is. It can be read for as long as somebody has a [`Hold`] on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
@@ -133,7 +134,9 @@ impl Ledger {
         let reference = BodyRef { id: self.next_serial(), bytes: body.len() as u64, chunks: None };
         self.kept_bytes += reference.bytes;
         if self.durability == Durability::Volatile {
-            self.volatile_bodies.insert(reference.id, body);
+            self.volatile_bytes += reference.bytes;
+            // It may be a slice of a whole batch, which it would then keep in memory.
+            self.volatile_bodies.insert(reference.id, Bytes::copy_from_slice(&body));
         } else {
             self.change_body(reference, Change::Insert(body));
         }
@@ -163,7 +166,10 @@ impl Ledger {
         self.may_share_bodies = true;
         match self.get(&EXTRA_HOLDERS, &reference.id) {
             Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra + 1)),
-            None => self.insert(&EXTRA_HOLDERS, &reference.id, &1),
+            None => {
+                self.insert(&EXTRA_HOLDERS, &reference.id, &1);
+                self.note_shared(reference, self.shared_bytes + reference.bytes);
+            }
         }
         Hold(reference)
     }
@@ -186,15 +192,38 @@ impl Ledger {
 
     pub fn release_body(&mut self, Hold(reference): Hold) {
         match self.may_share_bodies.then(|| self.get(&EXTRA_HOLDERS, &reference.id)).flatten() {
-            Some(1) => self.delete(&EXTRA_HOLDERS, &reference.id),
+            Some(1) => {
+                self.delete(&EXTRA_HOLDERS, &reference.id);
+                // Release 0.2 did not count what it shared.
+                self.note_shared(reference, self.shared_bytes.saturating_sub(reference.bytes));
+            }
             Some(extra) => self.put(&EXTRA_HOLDERS, &reference.id, &(extra - 1)),
             None => {
                 reference.chunks.into_iter().for_each(|chunks| self.discard(chunks));
-                if self.volatile_bodies.remove(&reference.id).is_none() {
-                    self.change_body(reference, Change::Delete);
+                match self.volatile_bodies.remove(&reference.id) {
+                    Some(body) => self.volatile_bytes -= body.len() as u64,
+                    None => self.change_body(reference, Change::Delete),
                 }
             }
         }
+    }
+
+    /// The size of the bodies on disk that have several holders. An archive holds every body, so
+    /// with one, these are the bodies of the messages that have not ended.
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared_bytes
+    }
+
+    fn note_shared(&mut self, changed: BodyRef, total: u64) {
+        if !self.volatile_bodies.contains_key(&changed.id) {
+            self.shared_bytes = total;
+            self.with(Durability::Deferred, |ledger| ledger.put(&SHARED_BYTES, &(), &total));
+        }
+    }
+
+    /// The size of the rows and bodies that are only in memory.
+    pub fn volatile_bytes(&self) -> u64 {
+        self.volatile_bytes
     }
 
     fn change_body(&mut self, reference: BodyRef, change: Change<Bytes>) {

@@ -47,6 +47,13 @@ impl<K: Key + Clone, V: Record> Expiring<K, V> {
         old
     }
 
+    /// Gives a row another value, and leaves its deadline as it is.
+    pub fn replace(&mut self, ledger: &mut Ledger, key: &K, value: V) {
+        if let Some((until, _)) = ledger.get(&self.rows, key) {
+            ledger.put(&self.rows, key, &(until, value));
+        }
+    }
+
     pub fn take(&mut self, ledger: &mut Ledger, key: &K) -> Option<V> {
         let (until, value) = ledger.take(&self.rows, key)?;
         self.timers.cancel(ledger, until, key.clone());

@@ -23,6 +23,12 @@ pub struct Disk {
     pub is_filled: bool,
 }
 
+impl Disk {
+    pub fn used(&self) -> u64 {
+        self.bodies.values().map(|body| body.len() as u64).sum()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct MemoryStorage(Arc<Mutex<Disk>>);
 
@@ -54,19 +60,11 @@ impl Tables for MemoryStorage {
 }
 
 impl Upkeep for MemoryStorage {
-    fn shortage(&self) -> Option<&'static str> {
-        self.space().filter(|space| space.free == 0).map(|_| "the disk is full")
-    }
-
     fn space(&self) -> Option<Space> {
         let disk = self.disk();
-        let capacity = disk.capacity?;
-        let used = disk.bodies.values().map(|body| body.len() as u64).sum();
-        Some(Space {
-            free: if disk.is_filled { 0 } else { capacity.saturating_sub(used) },
-            capacity,
-            disk: u64::MAX,
-        })
+        let size = disk.capacity?;
+        let used = disk.used();
+        Some(Space { used, free: if disk.is_filled { 0 } else { size.saturating_sub(used) }, size })
     }
 
     fn heartbeat(&self) -> Option<Duration> {
@@ -77,7 +75,7 @@ impl Upkeep for MemoryStorage {
         Ok(())
     }
 
-    fn exempt(&mut self, _bytes: u64) {}
+    fn fit_logs_to(&mut self, _quota: Option<u64>) {}
 
     fn tidy(&mut self) -> Tidiness {
         Tidiness::Done
@@ -92,14 +90,6 @@ impl Upkeep for MemoryStorage {
     }
 
     fn close(&mut self) {}
-
-    fn has_room_for(&mut self, bytes: u64) -> bool {
-        self.space().is_none_or(|space| bytes <= space.free)
-    }
-
-    fn is_nearly_full(&self) -> bool {
-        self.shortage().is_some()
-    }
 
     fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
         Err(StoreError::Failed("memory has no file to copy".into()))
@@ -116,6 +106,12 @@ impl LogUpkeep for MemoryStorage {
     }
 
     fn checkpoint_some(&mut self) {}
+
+    fn unmeasured_bytes(&self) -> u64 {
+        0
+    }
+
+    fn measure(&mut self) {}
 }
 
 impl Storage for MemoryStorage {

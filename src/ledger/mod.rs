@@ -13,7 +13,6 @@ mod expiring;
 mod key;
 #[cfg(test)]
 pub mod memory;
-mod room;
 mod row_key;
 mod storage;
 mod table;
@@ -50,12 +49,15 @@ pub enum Durability {
 }
 
 const BLOCK_BYTES: usize = 16 * 1024;
+/// What a row in memory takes beside its key and its value, roughly.
+const VOLATILE_ROW_BYTES: usize = 100;
 const SERIAL: Table<(), u64> = Table::new("serial");
 
 pub const TABLES: &[&dyn AnyTable] = &[
     &SERIAL,
     &clock::CLOCK,
     &bodies::EXTRA_HOLDERS.not_salvaged(),
+    &bodies::SHARED_BYTES,
     &chunks::PARTS,
     &chunks::GARBAGE.not_salvaged(),
     &damage::SET_ASIDE,
@@ -76,10 +78,12 @@ pub struct Ledger {
     serial: u64,
     /// The size of all bodies that were kept since the start.
     kept_bytes: u64,
-    /// The room that is promised to parts of large messages that are yet to come.
-    pub reserved_bytes: u64,
-    /// The room of the spare copies, which give way to anything else.
-    pub spare_bytes: u64,
+    /// What `kept_bytes` was at the last commit.
+    committed_bytes: u64,
+    /// The size of the bodies that have several holders.
+    shared_bytes: u64,
+    /// The size of the volatile rows and bodies.
+    volatile_bytes: u64,
     /// Spares nodes that share no bodies a look-up for each body that they release.
     may_share_bodies: bool,
     /// The chunks that are being freed.
@@ -101,14 +105,16 @@ impl Ledger {
             spoiled: None,
             serial: 0,
             kept_bytes: 0,
-            reserved_bytes: 0,
-            spare_bytes: 0,
+            committed_bytes: 0,
+            shared_bytes: 0,
+            volatile_bytes: 0,
             may_share_bodies: false,
             garbage: Vec::new(),
             set_aside: Vec::new(),
         };
         ledger.serial = ledger.get(&SERIAL, &()).unwrap_or(0);
         ledger.may_share_bodies = ledger.has_shared_bodies();
+        ledger.shared_bytes = ledger.get(&bodies::SHARED_BYTES, &()).unwrap_or(0);
         ledger.find_garbage();
         ledger
     }
@@ -294,12 +300,15 @@ impl Ledger {
             self.volatile_rows.get(table).is_some_and(|rows| rows.contains_key(&key[..]));
         if is_volatile || self.durability == Durability::Volatile {
             let rows = self.volatile_rows.entry(table).or_default();
-            match change {
+            let bytes_of = |row: &[u8]| (VOLATILE_ROW_BYTES + key.len() + row.len()) as u64;
+            let replaced = match change {
                 Change::Insert(value) | Change::Put(value) => {
+                    self.volatile_bytes += bytes_of(&value);
                     rows.insert(key.to_vec(), value.to_vec())
                 }
                 Change::Delete => rows.remove(&key[..]),
             };
+            self.volatile_bytes -= replaced.map_or(0, |row| bytes_of(&row));
         } else {
             change.record_in(self.changes.rows.entry(table).or_default(), key);
             self.owes_sync |= self.durability == Durability::Synced;
@@ -313,6 +322,15 @@ impl Ledger {
     /// The first error stands, since later ones may only follow from it.
     fn spoil(&mut self, error: StoreError) {
         self.spoiled.get_or_insert(error);
+    }
+
+    pub fn space(&self) -> Option<Space> {
+        self.storage.space()
+    }
+
+    /// The most that can have been added to the store since `space` was measured.
+    pub fn unmeasured_bytes(&self) -> u64 {
+        self.storage.unmeasured_bytes() + (self.kept_bytes - self.committed_bytes)
     }
 
     pub fn upkeep(&mut self) -> &mut dyn LogUpkeep {
@@ -347,6 +365,7 @@ impl Ledger {
         };
         committed.inspect_err(|error| self.spoiled = Some(error.clone()))?;
         self.owes_sync = false;
+        self.committed_bytes = self.kept_bytes;
         Ok(())
     }
 }

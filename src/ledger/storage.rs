@@ -42,20 +42,11 @@ pub trait Upkeep {
     /// Succeeds only if it is still this process's own.
     fn confirm(&mut self) -> Result<(), StoreError>;
 
-    /// Why it should be given no new messages, if that is so.
-    fn shortage(&self) -> Option<&'static str>;
-
     /// The space as it was last measured, or `None` if the store knows of no limit.
     fn space(&self) -> Option<Space>;
 
-    /// Tells it that so many of its bytes are an archive's, which has a quota of its own.
-    fn exempt(&mut self, bytes: u64);
-
-    /// It may take the time to measure again.
-    fn has_room_for(&mut self, bytes: u64) -> bool;
-
-    /// It holds from well before a shortage.
-    fn is_nearly_full(&self) -> bool;
+    /// Keeps its logs small beside a quota.
+    fn fit_logs_to(&mut self, quota: Option<u64>);
 
     /// Takes one short step in giving free space back, for when the node has nothing else to do.
     fn tidy(&mut self) -> Tidiness;
@@ -81,15 +72,33 @@ pub trait LogUpkeep: Upkeep {
     fn owes_checkpoint(&self) -> bool;
 
     fn checkpoint_some(&mut self);
+
+    /// The size of the commits that `space` does not show yet.
+    fn unmeasured_bytes(&self) -> u64;
+
+    /// Brings `space` up to date, unless that was done a moment ago.
+    fn measure(&mut self);
 }
 
-/// A store's room in bytes, up to the point of a shortage.
+/// A store's bytes, and those of its disk.
 #[derive(Clone, Copy, Default)]
 pub struct Space {
+    pub used: u64,
+    /// What the disk has left, with the pages that the store can use again.
     pub free: u64,
-    pub capacity: u64,
-    /// The size of the disk, whatever the store's quota.
-    pub disk: u64,
+    pub size: u64,
+}
+
+impl Space {
+    /// The last part of the disk, which is kept for what lets the store drain.
+    pub fn reserve(&self) -> u64 {
+        (self.size / 8).min(128 << 20)
+    }
+
+    /// What the disk has beside that reserve, and beside a ballast of up to half as much.
+    pub fn capacity(&self) -> u64 {
+        self.size - self.reserve() - self.reserve() / 2
+    }
 }
 
 /// A store's file, which stays as it is for as long as this is held.

@@ -62,6 +62,8 @@ pub trait AnyTable: Sync {
 
     fn is_salvaged(&self) -> bool;
 
+    fn is_of_messages(&self) -> bool;
+
     fn first_format(&self) -> u32;
 
     /// Whether its rows may reach the database before the rest of their checkpoint. That is so if a
@@ -85,6 +87,10 @@ impl<K: Key, V: Record> AnyTable for Table<K, V> {
 
     fn is_salvaged(&self) -> bool {
         self.is_salvaged
+    }
+
+    fn is_of_messages(&self) -> bool {
+        self.is_of_messages
     }
 
     fn may_be_written_early(&self) -> bool {

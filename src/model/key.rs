@@ -16,6 +16,20 @@ pub type Properties = BTreeMap<String, String>;
 /// Properties, passed HTTP headers, media type and action together.
 pub const MAX_LABEL_BYTES: usize = 16 * 1024;
 
+/// Checks a text that will become an HTTP header again, each character standing for one byte. Those
+/// who write such a text and those who read it both ask here.
+pub fn check_header_value(name: &str, value: &str) -> Result<(), Invalid> {
+    let is_header_byte = |c: &char| matches!(c, '\t' | ' '..='~' | '\u{80}'..='\u{FF}');
+    let flaw = match value.chars().find(|c| !is_header_byte(c)) {
+        Some(c) => format!("holds {c:?}, which an HTTP header cannot carry"),
+        None if value.len() > MAX_LABEL_BYTES => {
+            format!("is over the limit of {MAX_LABEL_BYTES} bytes")
+        }
+        None => return Ok(()),
+    };
+    Err(Invalid::new(format!("the {name} {flaw}")))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Encode, Decode)]
 #[cbor(transparent)]
 pub struct HeaderKey(String);

@@ -32,17 +32,10 @@ pub struct Payload<Body = Bytes> {
 }
 
 impl<Body> Payload<Body> {
-    /// Each character of an HTTP header stands for one byte.
     pub(crate) fn check_labels(&self) -> Result<(), super::Invalid> {
         for (name, label) in [("media type", &self.content_type), ("action", &self.soap_action)] {
-            if let Some(c) = label
-                .iter()
-                .flat_map(|label| label.chars())
-                .find(|c| !matches!(c, '\t' | ' '..='~' | '\u{80}'..='\u{FF}'))
-            {
-                return Err(super::Invalid::new(format!(
-                    "the {name} holds {c:?}, which an HTTP header cannot carry"
-                )));
+            if let Some(label) = label {
+                super::check_header_value(name, label)?;
             }
         }
         Ok(())
@@ -172,6 +165,12 @@ impl Header {
 
     pub fn forwarder(&self) -> Option<&NodeName> {
         self.trail.as_ref()?.forwarder.as_ref()
+    }
+
+    /// The size of the further targets that an exchange's copy names.
+    pub fn target_bytes(&self) -> usize {
+        let also = self.trail.iter().flat_map(|trail| &trail.also);
+        also.map(|name| name.as_str().len() + 1).sum()
     }
 
     /// The size of the texts that travel beside the body.

@@ -44,8 +44,8 @@ pub use far_binding::{BindingAnswer, BindingOperation, BindingRequest};
 pub use header_kind::HeaderKind;
 pub use id::{MessageId, Position, SequenceId, StreamId, Token};
 pub use item::{Batch, Cargo, Declined, Form, Item, Label, LinkState, Parts, Receipt, Status};
-pub use key::MAX_LABEL_BYTES;
 pub use key::{HeaderKey, KeyMeaning, Properties};
+pub use key::{MAX_LABEL_BYTES, check_header_value};
 pub use message::{
     AUTHORIZATION, Answer, Draft, Header, MENDS, Message, News, Notice, Payload, REPEAT, ReplyKind,
     Role,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::key::{MAX_LABEL_BYTES, RoutingKey, is_control};
+use super::key::{MAX_LABEL_BYTES, RoutingKey, check_header_value, is_control};
 use super::{
     Address, Algorithm, Draft, Header, HeaderKey, Invalid, Name, Priority, Properties, Refusal,
     Role, Target,
@@ -66,8 +66,28 @@ impl Address {
 impl Draft {
     /// Whether an application may send it.
     pub fn check(&self) -> Result<(), Refusal> {
-        let Header { to, properties, lifetime, delay, .. } = &*self.header;
+        let Header { to, lifetime, delay, .. } = &*self.header;
         to.check_addressable()?;
+        self.check_labels().map_err(Refusal::BadOption)?;
+        let cause = if lifetime.as_millis() == 0 {
+            "ttl must be at least 1ms"
+        } else if delay >= lifetime {
+            "the delay must be shorter than the ttl"
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::BadOption(Invalid::new(cause)))
+    }
+
+    /// Whether another node can read the texts that travel beside its body. This holds for a message
+    /// of every kind, whoever has made it.
+    pub fn check_labels(&self) -> Result<(), Invalid> {
+        let Header { properties, http_headers, .. } = &*self.header;
+        self.payload.check_labels()?;
+        for (name, value) in http_headers {
+            check_header_value("name of an HTTP header", name)?;
+            check_header_value("value of an HTTP header", value)?;
+        }
         let mut texts = properties.iter().flat_map(|(name, value)| [name, value]);
         let cause = if properties.len() > MAX_PROPERTIES {
             format!("over the limit of {MAX_PROPERTIES} properties")
@@ -77,13 +97,9 @@ impl Draft {
             "a property has no name".into()
         } else if texts.any(|text| text.contains(is_control)) {
             "a property holds a control character".into()
-        } else if lifetime.as_millis() == 0 {
-            "ttl must be at least 1ms".into()
-        } else if delay >= lifetime {
-            "the delay must be shorter than the ttl".into()
         } else {
             return Ok(());
         };
-        Err(Refusal::BadOption(Invalid::new(cause)))
+        Err(Invalid::new(cause))
     }
 }

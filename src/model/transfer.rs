@@ -6,8 +6,8 @@ use minicbor::{Decode, Encode};
 use serde::Serialize;
 
 use super::{
-    Capabilities, Compression, Ends, Mark, Message, NodeName, Position, Priority, Run, StreamId,
-    Token, keywords,
+    Capabilities, Compression, Ends, Mark, Message, NodeName, Position, Priority, Refusal, Role,
+    Run, StreamId, Token, keywords,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +61,32 @@ pub enum Freight {
     },
     /// It fills the number of something that the origin has given up.
     Void,
+}
+
+impl Transfer {
+    /// Checks that its origin may send its messages, and that they are for its destination.
+    pub fn check_parties(&self) -> Result<(), Refusal> {
+        for Message { header, .. } in self.content.messages() {
+            // Whether a forwarder may speak for the sender is for the target's rules to say.
+            let speaks_for_itself = match (&header.role, header.forwarder()) {
+                (Role::Request { reply_to, .. }, _) if reply_to.node != header.sender.node => false,
+                (Role::OneWay | Role::Request { .. } | Role::Mirror { .. }, Some(forwarder)) => {
+                    *forwarder == self.from
+                }
+                (_, Some(_)) | (Role::Mirror { .. }, None) => false,
+                (Role::Notice(notice), None) if notice.at != self.from => false,
+                (_, None) => header.sender.node == self.from,
+            };
+            if !speaks_for_itself || header.to.node != self.to {
+                let cause = format!(
+                    "`{}` cannot send from {} to {} by way of this node",
+                    self.from, header.sender, header.to
+                );
+                return Err(Refusal::Forbidden(cause));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Freight {

@@ -15,8 +15,10 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use super::crowd::STALL;
+use super::server::SMALL_BYTES;
 use crate::model::{Extent, Invalid, Refusal, WHOLE_BYTES};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,6 +27,10 @@ const BUDGET_TIMEOUT: Duration = Duration::from_secs(3);
 const FREE_BYTES: usize = 80 * 1024;
 /// A compressed body is held whole while it is inflated.
 const MAX_COMPRESSED_BYTES: u64 = 64 << 20;
+/// The bodies that are still coming have this much together, for what is outside the budget.
+const ARRIVING_BYTES: usize = 24 << 20;
+/// While others wait for that memory, a body must come at least this fast.
+const LEAST_BYTES_A_SECOND: u64 = 1000;
 const RESERVED_BYTES: usize = 4 << 20;
 /// How much is read first of a body that is known to be too large to hold.
 const START_BYTES: usize = 1 << 20;
@@ -69,23 +75,36 @@ impl Inbound {
 
 /// The memory that the requests being served may take together.
 #[derive(Clone)]
-pub struct Budget(Arc<Semaphore>);
+pub struct Budget {
+    large: Arc<Semaphore>,
+    arriving: Arc<Semaphore>,
+}
 
 /// A request's share of a budget, until it is dropped.
 #[derive(Default)]
 pub struct Share {
     budget: Option<Budget>,
     permit: Option<OwnedSemaphorePermit>,
+    /// It is held from before a body that is not small is read, until all of it has come.
+    arriving: Option<Arriving>,
+}
+
+struct Arriving {
+    since: Instant,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Budget {
     pub fn new(bytes: u64) -> Self {
-        Self(Arc::new(Semaphore::new(bytes as usize)))
+        Self {
+            large: Semaphore::new(bytes as usize).into(),
+            arriving: Semaphore::new(ARRIVING_BYTES).into(),
+        }
     }
 
     /// A length over the limit is refused before any of the body is asked for.
     pub async fn reader(&self, body: Inbound, limit: u64) -> Result<Reader, Refusal> {
-        Reader::open(body, limit, Share { budget: Some(self.clone()), permit: None }).await
+        Reader::open(body, limit, Share { budget: Some(self.clone()), ..Share::default() }).await
     }
 
     pub async fn read(&self, body: Inbound, limit: u64) -> Result<(Bytes, Share), Refusal> {
@@ -99,19 +118,58 @@ impl Share {
         let missing = bytes.saturating_sub(
             FREE_BYTES + self.permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits),
         );
-        let Some(Budget(budget)) = self.budget.as_ref().filter(|_| missing > 0) else {
-            return Ok(());
-        };
-        let Ok(Ok(more)) =
-            timeout(BUDGET_TIMEOUT, budget.clone().acquire_many_owned(missing as u32)).await
-        else {
-            return Err(Refusal::Unavailable("the node is busy with other large messages".into()));
-        };
+        let Some(budget) = self.budget.as_ref().filter(|_| missing > 0) else { return Ok(()) };
+        let more = acquire(&budget.large, missing).await?;
         match &mut self.permit {
             Some(permit) => permit.merge(more),
             None => self.permit = Some(more),
         }
         Ok(())
+    }
+
+    /// Waits for the next piece of a body that is announced to have, or has had, so many bytes.
+    async fn next_piece(
+        &mut self,
+        pieces: &mut BoxStream<'static, Result<Bytes, String>>,
+        announced: u64,
+        read: u64,
+    ) -> Result<Option<Bytes>, Refusal> {
+        let truncated = |cause: String| Invalid::new(format!("the body is truncated: {cause}"));
+        let Some(budget) = &self.budget else {
+            return Ok(pieces.next().await.transpose().map_err(truncated)?);
+        };
+        if self.arriving.is_none() && announced.max(read) > SMALL_BYTES {
+            let wanted = if announced > 0 { announced } else { u64::MAX };
+            let wanted = wanted.min(FREE_BYTES as u64) as usize;
+            let permit = acquire(&budget.arriving, wanted).await?;
+            self.arriving = Some(Arriving { since: Instant::now(), _permit: permit });
+        }
+        let mut waited = Duration::ZERO;
+        loop {
+            if let Some(Arriving { since, .. }) = &self.arriving
+                && budget.arriving.available_permits() == 0
+                && (waited >= STALL || read / LEAST_BYTES_A_SECOND + 1 < since.elapsed().as_secs())
+            {
+                return Err(Refusal::Unavailable(
+                    "the body comes too slowly, and other senders need its memory".into(),
+                ));
+            }
+            if let Ok(piece) = timeout(STALL, pieces.next()).await {
+                self.arriving.take_if(|_| piece.is_none());
+                return Ok(piece.transpose().map_err(truncated)?);
+            }
+            waited += STALL;
+            if waited >= REQUEST_TIMEOUT {
+                return Err(truncated(format!("nothing came for {waited:?}")).into());
+            }
+        }
+    }
+}
+
+async fn acquire(budget: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+    match timeout(BUDGET_TIMEOUT, budget.clone().acquire_many_owned(bytes as u32)).await {
+        Ok(Ok(permit)) => Ok(permit),
+        _ => Err(Refusal::Unavailable("the node is busy with other large messages".into())),
     }
 }
 
@@ -249,20 +307,14 @@ impl Reader {
         Ok(if joined.is_empty() { first } else { joined.into() })
     }
 
-    async fn piece(&mut self) -> Result<Option<Bytes>, Invalid> {
-        let truncated = |cause: String| Invalid::new(format!("the body is truncated: {cause}"));
-        let piece = match &mut self.source {
+    async fn piece(&mut self) -> Result<Option<Bytes>, Refusal> {
+        match &mut self.source {
             Pieces::Inflating(decoder) => {
                 tokio::task::yield_now().await;
-                return Ok(Some(inflate_some(decoder, INFLATED_AT_ONCE)?)
-                    .filter(|piece| !piece.is_empty()));
+                Ok(Some(inflate_some(decoder, INFLATED_AT_ONCE)?).filter(|piece| !piece.is_empty()))
             }
-            Pieces::Wire(pieces) if self.share.budget.is_none() => pieces.next().await,
-            Pieces::Wire(pieces) => timeout(REQUEST_TIMEOUT, pieces.next())
-                .await
-                .map_err(|_| truncated(format!("nothing came for {REQUEST_TIMEOUT:?}")))?,
-        };
-        piece.transpose().map_err(truncated)
+            Pieces::Wire(pieces) => self.share.next_piece(pieces, self.announced, self.read).await,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 pub mod body;
 pub mod client;
+pub mod crowd;
 mod outgoing;
 pub mod server;
 mod socket;

@@ -1,6 +1,5 @@
 //! Accepts connections and serves HTTP/1 on them.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,18 +7,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use super::crowd::{self, ForALink, Seats, Unsent};
 use super::socket::Stream;
 use super::{Body, Socket};
 use crate::model::Payload;
@@ -29,11 +29,12 @@ pub type Response = hyper::Response<Body>;
 
 /// The longest that a handler may keep a request waiting.
 pub const MAX_WAIT: Duration = Duration::from_mins(10);
-const MAX_CONNECTIONS: usize = 10_000;
 /// hyper's own limit is 100 headers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// A connection keeps its buffer while it is idle.
 const MAX_BUFFER_BYTES: usize = 72 * 1024;
+/// A request of up to this size leaves that buffer as small as it began.
+pub(super) const SMALL_BYTES: u64 = 8 * 1024;
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const LINGER: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -82,10 +83,12 @@ pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
     let handler = Arc::new(handler);
     let connections = tasks.clone();
     tasks.spawn_until_stop(async move {
-        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(seat) = seats.clone().acquire_owned().await {
+        let seats = Seats::default();
+        loop {
+            seats.await_a_free_one().await;
             match listener.accept().await {
                 Ok((stream, address)) => {
+                    let seat = seats.take();
                     let handler = handler.clone();
                     let stopping = connections.stopping.child_token();
                     connections.spawn(async move {
@@ -107,10 +110,11 @@ pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
 }
 
 async fn serve_socket(mut socket: Socket, handler: &impl Handler, stopping: CancellationToken) {
+    let unsent = Arc::<Unsent>::default();
     let serve = async {
         match stopping.run_until_cancelled(secure(&socket, handler.acceptor())).await {
             Some(Ok(stream)) => {
-                converse(stream, &socket, handler, &stopping).await;
+                converse(stream, &socket, &unsent, handler, &stopping).await;
                 if let Some(successor) = socket.take_successor() {
                     stopping.run_until_cancelled(successor).await;
                 }
@@ -127,6 +131,7 @@ async fn serve_socket(mut socket: Socket, handler: &impl Handler, stopping: Canc
     tokio::select! {
         () = serve => {}
         () = socket.stalled(MAX_WAIT + IDLE_TIMEOUT) => {}
+        () = unsent.is_in_the_way(&socket) => {}
     }
     socket.closed.cancel();
     // It may hold the socket, which would then never be freed.
@@ -154,12 +159,27 @@ async fn secure(
 fn converse(
     stream: impl Stream + 'static,
     socket: &Socket,
+    unsent: &Arc<Unsent>,
     handler: &impl Handler,
     stopping: &CancellationToken,
 ) -> impl Future<Output = ()> + Send {
     async move {
-        let service = service_fn(|request| async {
-            Ok::<_, Infallible>(handler.handle(request, socket).await)
+        let service = service_fn(|request: Request| async {
+            let is_small = request.body().size_hint().upper().is_some_and(|it| it <= SMALL_BYTES);
+            // Boxed, or else every idle connection would have room for the largest handler.
+            let answer = Box::pin(handler.handle(request, socket));
+            let mut response = tokio::select! {
+                biased;
+                response = answer => response,
+                () = socket.abandoned() => return Err(std::io::Error::other("its client has gone")),
+            };
+            if response.extensions().get::<ForALink>().is_none() {
+                if !is_small && crowd::is_crowded() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response = response.map(|body| unsent.count(body));
+            }
+            Ok(response)
         });
         let mut connection = pin!(
             http1::Builder::new()

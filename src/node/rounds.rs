@@ -122,6 +122,7 @@ impl Rounds {
         }
         self.core.show_round(instant);
         done.into_iter().for_each(|job| job.answer(Ok(())));
+        self.core.review_room();
         let store = self.core.ledger().upkeep();
         if is_last {
             store.close();
@@ -133,10 +134,14 @@ impl Rounds {
         self.checkpoint_at = store.owes_checkpoint().then_some(now);
         if self.tidy_at.is_some_and(|at| at <= now) {
             // This is also what notices that room has been made, or that the disk works again.
-            self.tidy_at = match store.tidy() {
+            let tidiness = store.tidy();
+            let has_failed = store.failure().is_some();
+            self.core.review_room();
+            self.tidy_at = match tidiness {
                 Tidiness::MoreToDo => Some(now),
-                Tidiness::Done => (store.shortage().is_some() || store.failure().is_some())
-                    .then(|| now + QUIET_BEFORE_TIDYING),
+                Tidiness::Done => {
+                    (has_failed || self.core.is_full()).then(|| now + QUIET_BEFORE_TIDYING)
+                }
             };
         }
         Ok(ControlFlow::Continue(()))

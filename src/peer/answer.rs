@@ -88,6 +88,16 @@ pub async fn answer(
     request: Request,
     socket: &Socket,
 ) -> Result<Response, Refusal> {
+    let mut response = answer_hop(peers, request, socket).await?;
+    response.extensions_mut().insert(net::crowd::ForALink);
+    Ok(response)
+}
+
+async fn answer_hop(
+    peers: &Arc<Peers>,
+    request: Request,
+    socket: &Socket,
+) -> Result<Response, Refusal> {
     let certified = peers.service.config().identify_peer(socket.peer_certificate.get())?.cloned();
     let most_bytes = peers.service.config().max_envelope_bytes();
     let (head, body) = request.into_parts();

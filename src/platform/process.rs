@@ -17,6 +17,11 @@ pub fn file_size_limit() -> Option<u64> {
     getrlimit(Resource::Fsize).current
 }
 
+/// The most descriptors that this process may have open, if there is a limit.
+pub fn open_file_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
 /// Readies the process to run a node, and gives what `stop_request` gives.
 pub fn become_server() -> io::Result<CancellationToken> {
     allow_many_connections();

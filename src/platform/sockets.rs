@@ -18,6 +18,12 @@ pub fn set_acknowledgement_timeout(_stream: &TcpStream, _timeout: Option<Duratio
     let _ = SockRef::from(_stream).set_tcp_user_timeout(_timeout);
 }
 
+/// Has the system test the connection whenever it has been idle for so long.
+pub fn probe_when_idle(stream: &TcpStream, idle: Duration) {
+    let probes = socket2::TcpKeepalive::new().with_time(idle).with_interval(idle);
+    let _ = SockRef::from(stream).set_tcp_keepalive(&probes);
+}
+
 /// Whether bytes wait in the system, which the runtime may not know yet.
 pub fn has_input(stream: &TcpStream) -> bool {
     let peeked = SockRef::from(stream).peek(&mut [std::mem::MaybeUninit::uninit()]);

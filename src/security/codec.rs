@@ -3,9 +3,7 @@
 
 use super::{Keyring, Opener, VerifyError};
 use crate::envelope::transfer;
-use crate::model::{
-    Batch, Cargo, Form, Invalid, Item, Message, NodeName, Parts, Refusal, Role, Transfer,
-};
+use crate::model::{Batch, Cargo, Form, Invalid, Item, NodeName, Parts, Refusal, Transfer};
 
 pub struct Codec<'a> {
     pub me: &'a NodeName,
@@ -83,25 +81,7 @@ impl Codec<'_> {
         if transfer.to != *self.me {
             return Err(Invalid::new(format!("it is for `{}`", transfer.to)).into());
         }
-        for Message { header, .. } in transfer.content.messages() {
-            // Whether a forwarder may speak for the sender is for the target's rules to say.
-            let speaks_for_itself = match (&header.role, header.forwarder()) {
-                (Role::Request { reply_to, .. }, _) if reply_to.node != header.sender.node => false,
-                (Role::OneWay | Role::Request { .. } | Role::Mirror { .. }, Some(forwarder)) => {
-                    *forwarder == transfer.from
-                }
-                (_, Some(_)) | (Role::Mirror { .. }, None) => false,
-                (Role::Notice(notice), None) if notice.at != transfer.from => false,
-                (_, None) => header.sender.node == transfer.from,
-            };
-            if !speaks_for_itself || header.to.node != *self.me {
-                let cause = format!(
-                    "`{}` cannot send from {} to {} by way of this node",
-                    transfer.from, header.sender, header.to
-                );
-                return Err(Refusal::Forbidden(cause));
-            }
-        }
+        transfer.check_parties()?;
         Ok(transfer)
     }
 }

@@ -208,40 +208,17 @@ impl<D: Database> Storage for Store<D> {
         self.failures[0] = self.database.append(self.last + 1, &record).err();
         self.failures[0].clone().map_or(Ok(()), Err)?;
         self.remember(changes, &record);
-        // Only a checkpoint frees the space of what has been deleted.
-        if self.shortage().is_some() && self.checkpointed_at.elapsed() >= CHECKPOINTS_WHEN_FULL {
-            self.checkpoint_if_possible();
-        }
         Ok(())
     }
 }
 
 impl<D: Database> Upkeep for Store<D> {
-    fn shortage(&self) -> Option<&'static str> {
-        self.database.shortage()
-    }
-
     fn space(&self) -> Option<Space> {
         self.database.space()
     }
 
-    fn has_room_for(&mut self, bytes: u64) -> bool {
-        let fits = |store: &mut Self| {
-            store.database.has_room_for(bytes.saturating_add(store.older_bytes + store.newer_bytes))
-        };
-        // Only a checkpoint shows what the log has added and freed.
-        fits(self)
-            || (self.checkpointed_at.elapsed() >= CHECKPOINTS_WHEN_FULL
-                && self.checkpoint_if_possible()
-                && fits(self))
-    }
-
-    fn exempt(&mut self, bytes: u64) {
-        self.database.exempt(bytes);
-    }
-
-    fn is_nearly_full(&self) -> bool {
-        self.database.is_nearly_full()
+    fn fit_logs_to(&mut self, quota: Option<u64>) {
+        self.database.fit_logs_to(quota);
     }
 
     fn heartbeat(&self) -> Option<Duration> {
@@ -291,5 +268,16 @@ impl<D: Database> LogUpkeep for Store<D> {
     fn checkpoint_some(&mut self) {
         // It loses nothing, and the commit that needs the room will report it.
         let _ = self.checkpoint_slice();
+    }
+
+    fn unmeasured_bytes(&self) -> u64 {
+        self.older_bytes + self.newer_bytes
+    }
+
+    fn measure(&mut self) {
+        // Only a checkpoint shows what the log has added and freed.
+        if self.checkpointed_at.elapsed() >= CHECKPOINTS_WHEN_FULL {
+            self.checkpoint_if_possible();
+        }
     }
 }

@@ -23,7 +23,7 @@ pub struct Moved {
 
 pub fn to_postgres(folder: &Path, access: &Access) -> anyhow::Result<Moved> {
     ensure!(folder.join(FILE).exists(), "{} holds no store", folder.display());
-    let mut source = Sqlite::open(folder, None)?.into_database()?;
+    let mut source = Sqlite::open(folder)?.into_database()?;
     let schema = &access.schema;
     ensure!(
         !Candidate::new(access.clone()).has_schema()?,
@@ -52,7 +52,7 @@ pub fn to_sqlite(access: &Access, folder: &Path) -> anyhow::Result<Moved> {
     ensure!(Candidate::new(access.clone()).has_schema()?, "PostgreSQL has no schema `{schema}`");
     let mut source = lead(access.clone())?;
     let staging = files::private_scratch_folder(folder)?;
-    let mut target = Sqlite::open(staging.path(), None)?.into_database()?;
+    let mut target = Sqlite::open(staging.path())?.into_database()?;
     let rows = copy(&mut source, &mut target)?;
     target.close();
     drop(target);

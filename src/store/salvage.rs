@@ -47,7 +47,7 @@ pub fn salvage(original: &Path, out: &Path) -> anyhow::Result<Salvaged> {
     let copy = files::private_scratch_folder(out)?;
     let staging = files::private_scratch_folder(out)?;
     let mut remains = Remains::open(original, copy.path())?;
-    let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path(), None)?);
+    let mut store: Box<dyn Storage> = Box::new(Sqlite::open(staging.path())?);
     for table in registry::tables().filter(|table| table.is_salvaged()) {
         copy_rows(&mut remains, table, &mut *store)?;
     }

@@ -92,8 +92,17 @@ fn acts_like_ordered_maps_through_folds_and_crashes(mut open: impl FnMut() -> Bo
 fn the_suite_passes_on_sqlite() {
     let folder = tempfile::tempdir().unwrap();
     acts_like_ordered_maps_through_folds_and_crashes(|| {
-        Box::new(Sqlite::open(folder.path(), None).unwrap())
+        Box::new(Sqlite::open(folder.path()).unwrap())
     });
+}
+
+fn open_with_quota(
+    folder: &std::path::Path,
+    quota: u64,
+) -> anyhow::Result<super::generations::Store<Sqlite>> {
+    let mut store = Sqlite::open(folder)?;
+    crate::ledger::Upkeep::fit_logs_to(&mut store, Some(quota));
+    Ok(store)
 }
 
 /// Generations then fill by their bytes.
@@ -101,7 +110,7 @@ fn the_suite_passes_on_sqlite() {
 fn the_suite_passes_on_sqlite_with_a_short_log() {
     let folder = tempfile::tempdir().unwrap();
     acts_like_ordered_maps_through_folds_and_crashes(|| {
-        Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap())
+        Box::new(open_with_quota(folder.path(), 32 << 20).unwrap())
     });
 }
 
@@ -109,7 +118,7 @@ fn the_suite_passes_on_sqlite_with_a_short_log() {
 fn a_store_holds_still_for_a_backup() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("waystation.db");
-    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), Some(32 << 20)).unwrap()));
+    let mut ledger = Ledger::open(Box::new(open_with_quota(folder.path(), 32 << 20).unwrap()));
     let grow = |ledger: &mut Ledger| {
         for _ in 0..70 {
             let _ = ledger.keep_body(vec![7; 100_000].into());
@@ -128,7 +137,7 @@ fn a_store_holds_still_for_a_backup() {
 fn a_long_row_that_is_rewritten_leaves_no_copy_for_an_erasure_to_miss() {
     const PAGES: Table<u8, String> = Table::new("archive_pages");
     let folder = tempfile::tempdir().unwrap();
-    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None).unwrap()));
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path()).unwrap()));
     let mut has_a_marker_after = |text: String| {
         ledger.put(&PAGES, &1, &text);
         ledger.commit().unwrap();
@@ -162,7 +171,7 @@ fn without_its_stamp_a_log_may_lose_only_its_last_record() {
     const WORDS: Table<u8, String> = Table::new("queues");
     let rows_after_damage_to = |words: &[&str]| {
         let folder = tempfile::tempdir().unwrap();
-        let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None).unwrap()));
+        let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path()).unwrap()));
         for (key, word) in [(1, "first"), (2, "second")] {
             ledger.put(&WORDS, &key, &word.into());
             ledger.commit().unwrap();
@@ -176,7 +185,7 @@ fn without_its_stamp_a_log_may_lose_only_its_last_record() {
             log[at] ^= 1;
         }
         fs::write(path, log).unwrap();
-        Sqlite::open(folder.path(), None).map(|store| Ledger::open(Box::new(store)).all(&WORDS))
+        Sqlite::open(folder.path()).map(|store| Ledger::open(Box::new(store)).all(&WORDS))
     };
     assert_eq!(rows_after_damage_to(&["second"]).unwrap(), [(1, "first".into())]);
     for words in [&["first"][..], &["first", "second"]] {
@@ -202,7 +211,7 @@ fn no_mark_reaches_the_tables_before_its_messages() {
     const MARKS: Table<u64, ()> = Table::new("inbox_streams");
     const MESSAGES: Table<u64, ()> = Table::of_messages("queue_entries");
     let folder = tempfile::tempdir().unwrap();
-    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None).unwrap()));
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path()).unwrap()));
     let rows = |table: &str| {
         let copy = tempfile::tempdir().unwrap();
         for name in ["waystation.db", "waystation.db-wal"] {

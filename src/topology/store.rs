@@ -25,8 +25,8 @@ impl NodeSettings {
     /// Whether a running node can go from `other` to these.
     pub fn has_place_of(&self, other: &Self) -> bool {
         self.listeners().eq(other.listeners())
-            && (self.disk_quota, &self.store, &self.store_schema)
-                == (other.disk_quota, &other.store, &other.store_schema)
+            && self.store == other.store
+            && self.store_schema == other.store_schema
     }
 
     pub(super) fn store_mistake(&self) -> Option<(&'static str, String)> {

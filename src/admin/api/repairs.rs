@@ -6,12 +6,17 @@ use hyper::HeaderMap;
 use super::{Answer, Cleared, audited, file, json};
 use crate::engine::queue::Disposal;
 use crate::engine::repair::Repair;
-use crate::model::{Address, Invalid, Refusal};
+use crate::model::{Address, Invalid, Name, Refusal};
 use crate::net::body::Inbound;
 
 impl Cleared {
     fn target(&self) -> Option<Address> {
         Some(self.options.into.as_ref()?.seen_from(&self.admin.service.me))
+    }
+
+    fn local_target(&self) -> Result<Name, Refusal> {
+        let into = self.target().filter(|into| into.node == self.admin.service.me);
+        Ok(into.ok_or_else(|| bad("`into` must name a queue on this node"))?.name)
     }
 }
 
@@ -33,9 +38,15 @@ pub async fn cancel(it: Cleared, Path(id): Path<String>) -> Answer {
 }
 
 pub async fn move_into(it: Cleared, Path(id): Path<String>) -> Answer {
-    let into = it.target().filter(|into| into.node == it.admin.service.me);
-    let into = into.ok_or_else(|| bad("`into` must name a queue on this node"))?;
-    repair(it, &id, Repair::Move(into.name)).await
+    let into = it.local_target()?;
+    repair(it, &id, Repair::Move(into)).await
+}
+
+pub async fn move_queue(it: Cleared) -> Answer {
+    let into = it.local_target()?;
+    let from = it.options.queue.ok_or_else(|| bad("`queue` must name the queue to empty"))?;
+    let done = it.admin.service.operator_session().move_queue(from, into).await?;
+    audited(format!("{} messages, of which {} may have run", done.moved, done.may_have_run), done)
 }
 
 async fn repair(it: Cleared, id: &str, repair: Repair) -> Answer {

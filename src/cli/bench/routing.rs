@@ -30,7 +30,7 @@ pub fn measure(report: &mut Report) -> anyhow::Result<()> {
 
 fn nanoseconds_each(kind: ExchangeKind, bindings: usize) -> anyhow::Result<f64> {
     let folder = tempfile::tempdir()?;
-    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path(), None)?));
+    let mut ledger = Ledger::open(Box::new(Sqlite::open(folder.path())?));
     let topology = Topology::parse("nodes.n.listen = '127.0.0.1:1'")?;
     let exchange = "x@n".parse::<Address>()?;
     let mut catalogue = Catalogue::load(&mut ledger, &exchange.node, &topology);

@@ -4,17 +4,26 @@ use hyper::Method;
 
 use super::{Consent, Session};
 use crate::cli::say;
-use crate::engine::repair::{HandedOver, Repaired};
+use crate::engine::repair::{HandedOver, QueueMove, Repaired};
 use crate::model::{MessageId, Name, Target};
 
 #[derive(clap::Subcommand)]
 pub enum Job {
     /// Make it a dead letter, so that its queue flows
     SetAside(Chosen),
-    /// Put it at the back of a queue on the same node
+    /// Put it, or all of a queue's messages, at the back of a queue on the same node
     Move {
+        /// The message's id
+        #[arg(required_unless_present = "all")]
+        id: Option<MessageId>,
+        /// Move every message of --queue, in order
+        #[arg(long, requires = "queue", conflicts_with = "id")]
+        all: bool,
+        /// Where it waits, if it has copies in several queues
+        #[arg(long)]
+        queue: Option<Name>,
         #[command(flatten)]
-        chosen: Chosen,
+        consent: Consent,
         /// The queue
         #[arg(long, value_name = "QUEUE")]
         into: Target,
@@ -39,7 +48,10 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
         Job::SetAside(chosen) => {
             ("set-aside", "Set aside among the dead letters".into(), chosen, None)
         }
-        Job::Move { chosen, into } => ("move", format!("Moved into {into}"), chosen, Some(into)),
+        Job::Move { id: Some(id), queue, consent, into, .. } => {
+            ("move", format!("Moved into {into}"), Chosen { id, queue, consent }, Some(into))
+        }
+        Job::Move { id: None, queue, into, .. } => return move_all(session, queue, into).await,
         Job::Cancel(chosen) => {
             chosen.consent.ask(&format!("Do you want to delete {} for good?", chosen.id))?;
             ("cancel", "Cancelled".to_owned(), chosen, None)
@@ -64,4 +76,20 @@ pub(super) async fn execute(mut session: Session, job: Job) -> anyhow::Result<()
         Ok(say!("{done}, {outlook}."))
     };
     session.show(Method::POST, &["messages", &id.to_string(), verb], &query, print).await
+}
+
+async fn move_all(mut session: Session, queue: Option<Name>, into: Target) -> anyhow::Result<()> {
+    let mut query = vec![("into", into.to_string())];
+    query.extend(queue.map(|queue| ("queue", queue.to_string())));
+    let print = |QueueMove { moved, may_have_run, in_hand, .. }| {
+        say!("Moved {moved} messages into {into}.");
+        if may_have_run > 0 {
+            say!("{may_have_run} of them had been handed over before, and may have run.");
+        }
+        if in_hand > 0 {
+            say!("{in_hand} stay, since a service or a consumer has them just now.");
+        }
+        Ok(())
+    };
+    session.show(Method::POST, &["messages", "all", "move"], &query, print).await
 }

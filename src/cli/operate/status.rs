@@ -16,6 +16,7 @@ pub fn links(
         now,
         links,
         queues,
+        queued,
         dead_letters,
         unreleased,
         troubles,
@@ -25,7 +26,6 @@ pub fn links(
         ..
     }: Stats,
 ) -> anyhow::Result<()> {
-    let queued = queues.iter().map(|queue| queue.status.depth).sum::<u64>();
     let unconfirmed = unreleased.values().sum::<u64>();
     say!(
         "{node}: {queued} queued, {unconfirmed} sent and not yet confirmed, {spare_copies} spare copies, {dead_letters} dead letters"
@@ -94,7 +94,7 @@ fn trouble(stall: &Stall, now: Timestamp) -> String {
     format!("stuck for {since} on {id}{others}, next attempt in {next}: {cause}{answer}{remedy}")
 }
 
-pub fn queues(Stats { now, queues, .. }: Stats) -> anyhow::Result<()> {
+pub fn queues(Stats { now, queues, unlisted_queues, .. }: Stats) -> anyhow::Result<()> {
     let row = |QueueStats { status, paused, oldest, stall }| {
         let stuck = stall.map(|stall| trouble(&stall, now));
         let [depth, leased] = [status.depth, status.leased].map(|count| count.to_string());
@@ -106,7 +106,11 @@ pub fn queues(Stats { now, queues, .. }: Stats) -> anyhow::Result<()> {
             if paused { "paused".into() } else { or_dash(stuck) },
         ]
     };
-    table::print(["queue", "depth", "held", "oldest", "trouble"], queues.into_iter().map(row))
+    table::print(["queue", "depth", "held", "oldest", "trouble"], queues.into_iter().map(row))?;
+    if unlisted_queues > 0 {
+        say!("{unlisted_queues} more queues, which hold no more than these, are not listed.");
+    }
+    Ok(())
 }
 
 pub fn messages(messages: Vec<MessageView>) -> anyhow::Result<()> {

@@ -31,7 +31,8 @@ impl Archiving {
 
     pub fn reconfigure(&mut self, round: &mut Round) {
         let settings = round.topology().nodes.get(&round.me).and_then(|node| node.archive.clone());
-        self.archive.configure(&mut round.ledger, settings);
+        self.archive.configure(&round.ledger, settings);
+        round.room.archive_bytes = self.archive.totals().bytes;
         round.has_archive = self.archive.is_in_use();
     }
 

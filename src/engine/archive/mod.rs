@@ -101,11 +101,10 @@ impl Archive {
         Ok(totals.messages)
     }
 
-    pub fn configure(&mut self, ledger: &mut Ledger, settings: Option<ArchiveSettings>) {
-        let half_the_disk = ledger.upkeep().space().map_or(u64::MAX, |space| space.disk / 2);
+    pub fn configure(&mut self, ledger: &Ledger, settings: Option<ArchiveSettings>) {
+        let half_the_disk = ledger.space().map_or(u64::MAX, |space| space.size / 2);
         self.quota = settings.as_ref().map_or(u64::MAX, |it| it.quota.as_u64().min(half_the_disk));
         self.settings = settings;
-        ledger.upkeep().exempt(self.totals.bytes);
     }
 
     pub fn settings(&self) -> Option<&ArchiveSettings> {
@@ -186,7 +185,6 @@ impl Archive {
     fn save_totals(&mut self, ledger: &mut Ledger) {
         self.written = self.totals.last;
         ledger.put(&TOTALS, &(), &self.totals);
-        ledger.upkeep().exempt(self.totals.bytes);
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {

@@ -35,6 +35,12 @@ pub enum FinalState {
     /// As `HandedOver`, but the reply was a fault.
     #[n(5)]
     FaultHandedOver,
+    /// As `RepliedForDuplicates`, but the caller has been given the reply, so it may give way for room.
+    #[n(6)]
+    Collected(#[n(0)] StoredMessage),
+    /// A reply that was collected has given way for room.
+    #[n(7)]
+    ReplyGivenUp(#[n(0)] ReplyKind),
 }
 
 impl FinalState {
@@ -43,18 +49,28 @@ impl FinalState {
         if kind == ReplyKind::Fault { Self::FaultHandedOver } else { Self::HandedOver }
     }
 
+    pub fn into_reply(self) -> Option<StoredMessage> {
+        match self {
+            Self::Replied(reply) | Self::RepliedForDuplicates(reply) | Self::Collected(reply) => {
+                Some(reply)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_reply(&self) -> bool {
         self.reply_kind().is_some()
     }
 
     pub fn reply_kind(&self) -> Option<ReplyKind> {
         match self {
-            Self::Replied(reply) | Self::RepliedForDuplicates(reply) => {
+            Self::Replied(reply) | Self::RepliedForDuplicates(reply) | Self::Collected(reply) => {
                 match reply.message.header.role {
                     Role::Reply { kind, .. } => Some(kind),
                     _ => Some(ReplyKind::Result),
                 }
             }
+            Self::ReplyGivenUp(kind) => Some(*kind),
             Self::HandedOver => Some(ReplyKind::Result),
             Self::FaultHandedOver => Some(ReplyKind::Fault),
             Self::DeadLettered { .. } | Self::Resent(_) => None,

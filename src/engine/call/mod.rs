@@ -6,6 +6,7 @@ mod open;
 mod reply_queues;
 mod states;
 mod tenancies;
+mod thinning;
 mod unanswered;
 
 use serde::Serialize;
@@ -37,6 +38,7 @@ pub struct Calls {
     reply_queues: ReplyQueues,
     pub unanswered: UnansweredRequests,
     final_states: Expiring<MessageId, FinalState>,
+    thinning: thinning::Thinning,
 }
 
 /// A request that awaits its reply, as an operator sees it.
@@ -69,6 +71,7 @@ impl Calls {
             reply_queues: ReplyQueues::load(ledger),
             unanswered: UnansweredRequests::load(ledger),
             final_states: Expiring::load(ledger, FINAL_STATES),
+            thinning: thinning::Thinning::default(),
         }
     }
 

@@ -16,7 +16,12 @@ pub const MEMORY: Duration = crate::engine::transfer::CONTROL_LIFETIME;
 /// How a call ended.
 pub enum CallResult {
     Replied(Box<Delivery>),
-    DeadLettered { at: NodeName, reason: Reason },
+    /// The caller has had its reply, which is no longer kept.
+    ReplyGivenUp,
+    DeadLettered {
+        at: NodeName,
+        reason: Reason,
+    },
 }
 
 impl Calls {
@@ -34,12 +39,15 @@ impl Calls {
 
     pub fn call_result(&self, round: &mut Round, id: MessageId) -> Option<CallResult> {
         match self.final_states.get(&mut round.ledger, &id)? {
-            FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply) => {
+            FinalState::Replied(reply)
+            | FinalState::RepliedForDuplicates(reply)
+            | FinalState::Collected(reply) => {
                 Some(CallResult::Replied(Delivery::load(round, &reply).into()))
             }
             FinalState::DeadLettered { at, reason } => {
                 Some(CallResult::DeadLettered { at, reason })
             }
+            FinalState::ReplyGivenUp(_) => Some(CallResult::ReplyGivenUp),
             FinalState::Resent(_) | FinalState::HandedOver | FinalState::FaultHandedOver => None,
         }
     }
@@ -61,17 +69,26 @@ impl Calls {
 
     pub fn keeps_reply_to(&self, round: &mut Round, id: MessageId) -> bool {
         let state = self.final_states.get(&mut round.ledger, &id);
-        matches!(state, Some(FinalState::Replied(_) | FinalState::RepliedForDuplicates(_)))
+        state.and_then(FinalState::into_reply).is_some()
     }
 
     /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
     pub fn hand_over_reply(&mut self, round: &mut Round, id: MessageId) {
-        let state = self.final_state(round, id).filter(|it| matches!(it, FinalState::Replied(_)));
-        if let Some(kind) = state.and_then(|state| state.reply_kind()) {
-            let outer = round.ledger.set_durability(Durability::Deferred);
-            self.record(round, id, FinalState::handed_over(kind));
-            round.ledger.set_durability(outer);
+        let Some(state) = self.final_state(round, id) else { return };
+        let outer = round.ledger.set_durability(Durability::Deferred);
+        match (state.reply_kind(), state) {
+            (Some(kind), FinalState::Replied(_)) => {
+                self.record(round, id, FinalState::handed_over(kind));
+            }
+            // A denial stays, since it shows that the call has not run.
+            (_, FinalState::RepliedForDuplicates(reply))
+                if !reply.message.header.role.is_a_denial() =>
+            {
+                self.final_states.replace(&mut round.ledger, &id, FinalState::Collected(reply));
+            }
+            _ => {}
         }
+        round.ledger.set_durability(outer);
     }
 
     /// Gives the fault that a requester's queue or callback is to get.
@@ -146,7 +163,7 @@ impl Calls {
 }
 
 fn discard(round: &mut Round, state: Option<FinalState>) {
-    if let Some(FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply)) = state {
+    if let Some(reply) = state.and_then(FinalState::into_reply) {
         round.ledger.release(reply);
     }
 }

@@ -17,7 +17,8 @@ use crate::engine::exchange::Arrival;
 use crate::engine::intake::{
     Accepted, Expecting, Fresh, NewlyAccepted, Novelty, OwnId, Submission,
 };
-use crate::engine::room::{Room, check_disk};
+use crate::engine::room::Claim;
+use crate::engine::space::Clearance;
 use crate::ledger::StoredMessage;
 use crate::model::{
     Address, Chunks, Draft, End, Header, Invalid, Message, MessageId, Name, Refusal,
@@ -41,7 +42,7 @@ impl Admission {
 /// A message that is new, and for which there is room. Nothing is admitted without this.
 pub(super) struct Cleared {
     pub fresh: Fresh,
-    pub room: Room,
+    pub room: Clearance,
 }
 
 /// A submission without its message.
@@ -157,11 +158,17 @@ impl Core {
     ) -> Result<Chunks, Refusal> {
         self.gate().authorise(caller, Put(header))?;
         self.intake.check_upload(chunks)?;
-        self.space().check_upload(
-            &header.to,
+        let more: u64 = parts.iter().map(|part| part.len() as u64).sum();
+        self.round.room.check_upload(
+            &mut self.round.ledger,
+            &self.round.me,
+            header,
             chunks,
-            parts.iter().map(|part| part.len() as u64).sum(),
+            more,
         )?;
+        if header.to.node != self.round.me && !matches!(header.role, Role::Reply { .. }) {
+            self.space().check(&header.to, 1, chunks.bytes)?;
+        }
         Ok(self.intake.upload(&mut self.round, chunks, parts))
     }
 
@@ -222,10 +229,10 @@ impl Core {
         Submission { draft, expecting, condition_request, .. }: &Submission,
         messages: u64,
         bytes: u64,
-    ) -> Result<Room, Refusal> {
+    ) -> Result<Clearance, Refusal> {
         let to = &draft.header.to;
         if !draft.header.sender.name.is_reserved() {
-            check_disk(&self.round)?;
+            self.round.check_room(Claim::Intake, bytes - draft.header.chunks().bytes)?;
         }
         self.archive().check_proof_can_come(&draft.header)?;
         self.intake.check_upload(draft.header.chunks())?;
@@ -306,7 +313,8 @@ impl Core {
         intent: Intent,
         cleared: Cleared,
     ) -> Accepted {
-        let Cleared { fresh: Fresh { fingerprint, letter, replaces }, room: Room { .. } } = cleared;
+        let Cleared { fresh: Fresh { fingerprint, letter, replaces }, room: Clearance { .. } } =
+            cleared;
         assert_eq!(stored.message.header.sender, *permit.holder(), "a permit is another's");
         let id = stored.message.id;
         letter.into_iter().for_each(|letter| self.remove_original(letter, id));

@@ -7,7 +7,7 @@ use crate::engine::archive::{Archived, Redelivered, Search};
 use crate::engine::exchange::Arrival;
 use crate::engine::queue::DeadLetter;
 use crate::engine::repair::divert;
-use crate::engine::room::check_disk;
+use crate::engine::room::Claim;
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
 use crate::model::{
@@ -68,7 +68,7 @@ impl Core {
     }
 
     fn redeliver_one(&mut self, archived: Archived, into: Option<&Address>) -> Result<(), Refusal> {
-        check_disk(&self.round)?;
+        self.round.check_room(Claim::Intake, 0)?;
         let entry = &archived.entry;
         match into {
             Some(into) => self.repairs().check_diversion(&entry.stored(), into)?,

@@ -11,8 +11,8 @@ use crate::engine::intake::Recogniser;
 use crate::engine::overview::Overview;
 use crate::engine::queue::{Broker, QueueDesk};
 use crate::engine::repair::RepairDesk;
-use crate::engine::room::Space;
 use crate::engine::sequence::SequenceDesk;
+use crate::engine::space::Space;
 use crate::engine::transfer::LinkDesk;
 
 impl Core {

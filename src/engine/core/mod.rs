@@ -92,6 +92,8 @@ impl Core {
     pub fn reconfigure(&mut self, rights: Rights) {
         let old = std::mem::replace(&mut self.round.rights, rights);
         if !Arc::ptr_eq(&old.topology, &self.round.rights.topology) {
+            let Round { room, ledger, rights, me, .. } = &mut self.round;
+            room.configure(ledger, &rights.topology, me);
             self.transport.reconfigure(&self.round);
             self.broker.reconfigure(&mut self.round, &old.topology);
             self.exchanges.reconfigure(&mut self.round);
@@ -105,6 +107,15 @@ impl Core {
 
     pub fn ledger(&mut self) -> &mut Ledger {
         &mut self.round.ledger
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.round.is_full()
+    }
+
+    /// Follows a round's answers, since it may take a moment.
+    pub fn review_room(&mut self) {
+        self.round.room.review(&mut self.round.ledger);
     }
 
     pub fn is_pulling_ahead(&self) -> bool {
@@ -125,6 +136,7 @@ impl Core {
             self.exchanges.next_deadline(),
             self.broker.eviction_due(&self.round),
             self.calls.next_deadline(),
+            self.calls.thinning_due(&self.round),
             self.conditions.next_deadline(),
             self.archiving.archive.next_deadline(),
             self.archiving.proofs.next_deadline(),
@@ -174,7 +186,9 @@ impl Core {
         }
         self.broker.evict_unmatched(&mut self.round);
         self.end_unanswered_requests();
-        for id in self.calls.expire_final_states(&mut self.round) {
+        let mut forgotten = self.calls.expire_final_states(&mut self.round);
+        forgotten.extend(self.calls.thin_final_states(&mut self.round));
+        for id in forgotten {
             self.transport.forget_fate(&mut self.round, id.position);
         }
         for queue in self.calls.tick(&mut self.round) {
@@ -217,6 +231,7 @@ impl Core {
         }
         self.send_updates();
         self.archiving.archive.finish_round(&mut self.round.ledger);
+        self.round.room.archive_bytes = self.archiving.archive.totals().bytes;
         assert!(self.round.events.is_empty(), "an event has not reached its consumers");
         self.broker.finish_round(&mut self.round);
         self.transport.finish_round(&mut self.round);

@@ -5,7 +5,7 @@ use crate::engine::access::Caller;
 use crate::engine::archive::UnsentUpdates;
 use crate::engine::event::Step;
 use crate::engine::own_queues::outcome_queue;
-use crate::engine::room::check_disk;
+use crate::engine::room::Claim;
 use crate::engine::transfer::CONTROL_LIFETIME;
 use crate::ledger::StoredMessage;
 use crate::model::{
@@ -54,7 +54,7 @@ impl Core {
     ) -> Result<MessageId, Refusal> {
         self.exchanges().check_far_request(caller, &operation)?;
         self.space().check(&exchange, 1, 0)?;
-        check_disk(&self.round)?;
+        self.round.check_room(Claim::Intake, 0)?;
         let id = self.mint_id(&caller.address);
         let until = self.round.now + 2 * CONTROL_LIFETIME;
         self.exchanges.far_bindings.ask(

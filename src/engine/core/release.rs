@@ -140,7 +140,7 @@ impl Core {
             }
             _ if self.exchanges.routes(header) => {
                 let copies = self.copy(stored, Exchanges::fan_out);
-                self.exchanges.backlog.charge(copies.len());
+                self.exchanges.backlog.charge(copies.iter().map(RoutedCopy::cost).sum());
                 self.carry(copies, |core, copy| {
                     core.capture(&copy);
                     core.enqueue(copy);
@@ -224,7 +224,7 @@ impl Core {
         if self.gate().is_channel(to) {
             return self.post(stored);
         }
-        match self.broker.find_vacancy(&to.name) {
+        match self.broker.find_vacancy(&self.round, &stored) {
             Ok(vacancy) => self.broker.enqueue(&mut self.round, vacancy, stored),
             Err(refusal) => self.turn_away(stored, refusal),
         }

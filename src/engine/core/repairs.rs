@@ -7,8 +7,8 @@ use crate::engine::call::FinalState;
 use crate::engine::event::{Removal, Step};
 use crate::engine::exchange::Arrival;
 use crate::engine::intake::{NumberedLetter, Submission};
-use crate::engine::queue::{DeadLetter, Disposal, DisposeOfLetter, Selection};
-use crate::engine::repair::{Disposed, Extraction, Repair, Repairing, divert, renew};
+use crate::engine::queue::{DeadLetter, Disposal, DisposeOfLetter, REMOVED_AT_ONCE, Selection};
+use crate::engine::repair::{Disposed, Extraction, QueueMove, Repair, Repairing, divert, renew};
 use crate::engine::sweep::Sweep;
 use crate::ledger::StoredMessage;
 use crate::model::{
@@ -40,6 +40,45 @@ impl Core {
                 Ok(Repairing::Done(repaired))
             }
         }
+    }
+
+    /// Moves the next page of a queue's messages, in their order, to the back of another queue.
+    pub fn move_queue(
+        &mut self,
+        caller: &Caller,
+        from: &Name,
+        into: &Name,
+        mut so_far: QueueMove,
+    ) -> Result<QueueMove, Refusal> {
+        let permit = self.gate().authorise(caller, actions::Repair)?;
+        self.broker.queues().status(from)?;
+        self.round.here(from).check_addressable()?;
+        if from == into {
+            return Err(Refusal::Conflict(format!("the messages are in `{into}` already")));
+        }
+        let repair = Repair::Move(into.clone());
+        let ledger = &mut self.round.ledger;
+        let page = self.broker.queues().places_after(ledger, from, so_far.resume, REMOVED_AT_ONCE);
+        so_far.resume = page.last().map(|(_, place)| *place);
+        for at in page {
+            if self.broker.is_in_hand(&at) {
+                so_far.in_hand += 1;
+                continue;
+            }
+            let extraction =
+                self.repairs().extract_queued(&permit, &at, &repair).map_err(|it| {
+                    it.within(format_args!(
+                        "{} messages were moved, and the rest stay",
+                        so_far.moved
+                    ))
+                })?;
+            if let Extraction::Taken { stored, repaired, reason } = extraction {
+                self.carry_out(*stored, &repair, reason);
+                so_far.moved += 1;
+                so_far.may_have_run += u64::from(!repaired.in_time);
+            }
+        }
+        Ok(so_far)
     }
 
     fn carry_out(&mut self, stored: StoredMessage, repair: &Repair, reason: Reason) {

@@ -5,7 +5,7 @@ use super::consume::Settlement;
 use crate::engine::access::Caller;
 use crate::engine::call::Answering;
 use crate::engine::own_queues::is_call_queue;
-use crate::engine::room::check_disk;
+use crate::engine::room::Claim;
 use crate::envelope::fault::Problem;
 use crate::ledger::StoredMessage;
 use crate::model::{Draft, Message, MessageId, Name, News, NodeName, Priority, Refusal};
@@ -49,7 +49,7 @@ impl Core {
             return self.settle(caller, vec![lease], &Settlement::Reply(reply.into()));
         }
         self.intake.check_upload(reply.header.chunks())?;
-        check_disk(&self.round)?;
+        self.round.check_room(Claim::Settling, 0)?;
         self.calls.unanswered.remove(&mut self.round.ledger, &unanswered);
         self.originate(reply);
         Ok(())
@@ -59,6 +59,10 @@ impl Core {
     fn has_a_taker(&mut self, request: &Message<()>, reply: &Draft) -> Result<bool, Refusal> {
         let is_awaited = self.calls().is_awaited(request, reply)?;
         let to = &reply.header.to;
+        if to.node != self.round.me {
+            // No quota for its requester's node stops it, since the request waits for it.
+            return Ok(is_awaited && self.round.topology().node(&to.node).is_ok());
+        }
         match self.space().check(to, 1, reply.stored_bytes()) {
             Err(full @ Refusal::Full(_)) if is_awaited => Err(full),
             room => Ok(is_awaited && (room.is_ok() || is_call_queue(&to.name))),

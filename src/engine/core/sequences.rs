@@ -5,11 +5,11 @@ use super::accept::{Cleared, Intent};
 use crate::engine::access::Caller;
 use crate::engine::condition::ConditionRequest;
 use crate::engine::intake::{self, Accepted, Expecting, Fresh, Submission};
-use crate::engine::room::Room;
 use crate::engine::round::WakeKey;
 use crate::engine::sequence::{
     Fault, Held, Novelty, Numbered, Reference, SequenceError, SequenceStanding, Taken,
 };
+use crate::engine::space::Clearance;
 use crate::model::{Cause, MessageId, Reason, Refusal, SequenceId};
 
 impl Core {
@@ -36,7 +36,7 @@ impl Core {
                 return Ok(Taken { novelty, standing: core.inbound.standing(sequence), id });
             }
             // Early messages must leave room for the one that they wait for.
-            if novelty == Novelty::Early && core.round.ledger.is_nearly_full() {
+            if novelty == Novelty::Early && core.round.is_nearly_full() {
                 return Err(Refusal::Full(
                     "the disk is too full for a message that is ahead of its turn".into(),
                 )
@@ -112,7 +112,7 @@ impl Core {
                 condition_request: ConditionRequest::of(condition, None, outcome_to),
                 labels,
             };
-            let cleared = Cleared { fresh: Fresh::default(), room: Room::of_held_message() };
+            let cleared = Cleared { fresh: Fresh::default(), room: Clearance::of_held_message() };
             let accepted = self.admit_stored(&permit, stored, intent, cleared);
             self.note_accepted(sequence, number, &accepted);
         }

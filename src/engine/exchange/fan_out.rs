@@ -7,7 +7,12 @@ use super::Exchanges;
 use crate::engine::queue::MATCHES_NOTHING;
 use crate::engine::round::Round;
 use crate::ledger::{Ledger, StoredMessage};
-use crate::model::{Address, Cause, Header, MessageId, Name, Reason, Refusal, Trail, Unmatched};
+use crate::model::{
+    Address, Cause, Header, MAX_LABEL_BYTES, MessageId, Name, Reason, Refusal, Trail, Unmatched,
+};
+
+/// One copy for a far node names at most so many targets there, beside its first.
+const MAX_TARGETS: usize = 999;
 
 /// Each has its own hold on the body.
 pub enum RoutedCopy {
@@ -18,6 +23,12 @@ pub enum RoutedCopy {
 }
 
 impl RoutedCopy {
+    /// What it counts for among a round's copies. Ten far targets cost about as much as one copy.
+    pub fn cost(&self) -> usize {
+        let Self::Afar(stored) = self else { return 1 };
+        1 + stored.message.header.trail.as_ref().map_or(0, |trail| trail.also.len() / 10)
+    }
+
     pub fn stored_mut(&mut self) -> &mut StoredMessage {
         match self {
             Self::Here(stored)
@@ -112,13 +123,11 @@ impl Exchanges {
         }));
         trail.forwarder = Some(round.me.clone());
         for (node, mut names) in routed.afar {
-            let Some(first) = names.pop_first() else { continue };
-            let trail = Trail { also: names.into_iter().collect(), ..trail.clone() };
-            copies.push(RoutedCopy::Afar(copy(
-                &mut round.ledger,
-                Address::new(&first, &node),
-                &trail,
-            )));
+            while let Some(first) = names.pop_first() {
+                let trail = Trail { also: take_some(&mut names), ..trail.clone() };
+                let to = Address::new(&first, &node);
+                copies.push(RoutedCopy::Afar(copy(&mut round.ledger, to, &trail)));
+            }
         }
         round.ledger.release(stored);
         copies
@@ -153,4 +162,18 @@ impl Exchanges {
         }
         copies
     }
+}
+
+/// Takes as many names as one copy carries. Their limit keeps its row and its envelope small.
+fn take_some(names: &mut BTreeSet<Name>) -> Vec<Name> {
+    let mut taken = Vec::new();
+    let mut bytes = 0;
+    while bytes < MAX_LABEL_BYTES
+        && taken.len() < MAX_TARGETS
+        && let Some(name) = names.pop_first()
+    {
+        bytes += name.as_str().len();
+        taken.push(name);
+    }
+    taken
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::runs;
 use super::track::{HELD, Held, ITEM_OVERHEAD_BYTES, Load, Slot, Track, TrackKey};
 use crate::ledger::{AnyTable, Durability, Ledger, Span, Table};
-use crate::model::{Declined, Item, ItemKind, NodeName, Position, Receipt, Timestamp};
+use crate::model::{Declined, Item, ItemKind, Label, NodeName, Position, Receipt, Timestamp};
 
 const TRACKS: Table<u64, Track> = Table::new("custody_tracks").not_salvaged();
 
@@ -94,6 +94,17 @@ impl Custody {
         }
     }
 
+    pub fn bytes_for(&self, destination: &NodeName) -> u64 {
+        self.destinations.get(destination).map_or(0, |destination| destination.bytes)
+    }
+
+    /// Whether so little of this item's stream is held that no quota stops the item.
+    pub fn is_within_window(&self, label: &Label) -> bool {
+        let destination = self.destinations.get(&label.destination);
+        let track = destination.and_then(|it| it.tracks.get(&TrackKey::of(label)));
+        track.is_none_or(Track::is_within_window)
+    }
+
     pub fn hold(
         &mut self,
         ledger: &mut Ledger,
@@ -101,16 +112,7 @@ impl Custody {
         now: Timestamp,
     ) -> Result<(), Declined> {
         let Item { label, cargo } = item;
-        let key = TrackKey {
-            rank: if label.kind == ItemKind::Acknowledgement {
-                0
-            } else {
-                1 + label.priority.rank()
-            },
-            origin: label.origin.clone(),
-            destination: label.destination.clone(),
-            stream: label.stream,
-        };
+        let key = TrackKey::of(&label);
         self.changed.insert(key.clone());
         let destination = self.destinations.entry(key.destination.clone()).or_default();
         let new_track = || Track::new(ledger.next_serial(), key.clone());
@@ -123,8 +125,9 @@ impl Custody {
                 return Ok(());
             }
             let reserve = if is_resend { self.quota_bytes / 8 } else { 0 };
-            let is_full =
-                destination.bytes >= self.quota_bytes + reserve || track.key_envelopes.is_full();
+            let is_over_quota =
+                destination.bytes >= self.quota_bytes + reserve && !track.is_within_window();
+            let is_full = is_over_quota || track.key_envelopes.is_full();
             if matches!(cargo, Load::Relayed(_)) && is_full {
                 return Err(Declined::Full);
             }

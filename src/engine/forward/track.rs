@@ -108,7 +108,25 @@ pub enum Load {
     Relayed(Parts),
 }
 
+impl TrackKey {
+    pub fn of(label: &Label) -> Self {
+        let is_acknowledgement = label.kind == ItemKind::Acknowledgement;
+        Self {
+            rank: if is_acknowledgement { 0 } else { 1 + label.priority.rank() },
+            origin: label.origin.clone(),
+            destination: label.destination.clone(),
+            stream: label.stream,
+        }
+    }
+}
+
 impl Track {
+    /// A stream may always have a few items here, so that others' backlogs cannot stop it.
+    pub fn is_within_window(&self) -> bool {
+        const WINDOW_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 128 << 10 };
+        self.bytes < WINDOW_BYTES
+    }
+
     pub fn new(id: u64, key: TrackKey) -> Self {
         Self {
             id,

@@ -9,20 +9,19 @@ use crate::model::{NodeName, NodeReport, Timestamp};
 impl Overview<'_> {
     /// It leaves out what concerns certificates.
     pub fn own_report(&mut self) -> NodeReport {
-        let Stats { now, troubles, links, queues, dead_letters, waiting, .. } = self.stats();
-        let space = self.round.ledger.upkeep().space();
-        let depths = queues.iter().map(|queue| queue.status.depth);
+        let Stats { now, troubles, links, queues, queued, dead_letters, waiting, .. } =
+            self.stats();
         let fronts = queues.iter().map(|it| it.oldest).chain(links.iter().map(|it| it.oldest));
         let stuck = queues.iter().filter(|queue| queue.paused || queue.stall.is_some());
         NodeReport {
             version: env!("CARGO_PKG_VERSION").into(),
             topology: self.round.topology().digest.clone(),
-            backlog: depths.chain(waiting.iter().map(|it| it.messages)).sum(),
+            backlog: queued + waiting.iter().map(|it| it.messages).sum::<u64>(),
             oldest_seconds: fronts.flatten().min().map_or(0, |oldest| now.since(oldest).as_secs()),
             stuck_queues: stuck.map(|queue| queue.status.name.clone()).collect(),
             dead_letters,
-            disk_free: space.map(|space| space.free),
-            disk_capacity: space.map(|space| space.capacity),
+            disk_free: self.round.room.free(&self.round.ledger),
+            disk_capacity: self.round.room.capacity(&self.round.ledger),
             certificate_expiry: None,
             troubles,
         }

@@ -8,13 +8,13 @@ mod recorders;
 mod sender;
 mod stats;
 mod trace;
+mod troubles;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use self::journal::Journal;
+use self::troubles::Troubles;
 use crate::engine::archive::Archiving;
 use crate::engine::call::Calls;
 use crate::engine::channel::Channels;
@@ -38,8 +38,6 @@ pub use self::sender::Fate;
 pub use self::stats::{LinkStats, QueueStats, Stats, Waiting};
 pub use self::trace::Leg;
 
-const TROUBLE_MEMORY: Duration = Duration::from_mins(15);
-const MAX_TROUBLES: usize = 100;
 /// Beyond this many unwritten ones, the dead letters are record enough.
 const MAX_INCIDENTS: usize = 10_000;
 
@@ -104,8 +102,7 @@ impl Overview<'_> {
 pub struct Monitor {
     journal: Journal,
     totals: Totals,
-    /// The troubles, with when each last happened.
-    troubles: BTreeMap<String, Timestamp>,
+    troubles: Troubles,
     incidents: Vec<Incident>,
     /// Recorders see them once they are committed.
     captures: Vec<Capture>,
@@ -114,8 +111,14 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(live: Arc<Live>) -> Self {
-        let (journal, totals, troubles, incidents, captures) = Default::default();
-        Self { journal, totals, troubles, incidents, captures, live }
+        Self {
+            journal: Journal::default(),
+            totals: Totals::default(),
+            troubles: Troubles::default(),
+            incidents: Vec::new(),
+            captures: Vec::new(),
+            live,
+        }
     }
 
     /// What follows from a restore is decided in the first round, and so is on disk by now.
@@ -128,25 +131,20 @@ impl Monitor {
     }
 
     pub fn reconfigure(&mut self) {
-        self.troubles.clear();
+        self.troubles = Troubles::default();
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.troubles.values().min().map(|at| *at + TROUBLE_MEMORY)
+        self.troubles.next_deadline()
     }
 
     pub fn tick(&mut self, round: &Round) {
-        self.troubles.retain(|_, at| round.now.since(*at) < TROUBLE_MEMORY);
+        self.troubles.tick(round.now);
     }
 
-    /// A trouble is logged once however often it recurs, and shown in the node's status for a while.
     pub fn finish_round(&mut self, round: &mut Round) {
         for trouble in round.troubles.drain(..) {
-            if self.troubles.len() < MAX_TROUBLES
-                && self.troubles.insert(trouble.clone(), round.now).is_none()
-            {
-                tracing::warn!("{trouble}");
-            }
+            self.troubles.note(trouble, round.now);
         }
     }
 
@@ -170,15 +168,15 @@ impl Monitor {
     }
 
     pub fn acknowledge(&mut self) {
-        self.troubles.clear();
+        self.troubles = Troubles::default();
     }
 
     pub fn totals(&self) -> Totals {
         self.totals
     }
 
-    pub fn troubles(&self) -> impl Iterator<Item = &String> {
-        self.troubles.keys()
+    pub fn troubles(&self) -> Vec<String> {
+        self.troubles.shown()
     }
 
     pub fn note_incident(&mut self, round: &mut Round, stored: &StoredMessage, cause: &Refusal) {

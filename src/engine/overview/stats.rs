@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Overview;
 use crate::engine::forward::Health;
 use crate::engine::queue::Stall;
+use crate::engine::room::Claim;
 use crate::engine::sequence::{SequenceSide, SequenceStats};
 use crate::engine::transfer::Setback;
 use crate::model::{
     Capabilities, Name, NodeName, QueueStatus, ReplyQueueSource, Status, Timestamp,
 };
 
-/// Beyond this many, only the deepest are shown, which also bounds the metrics' labels.
+/// Beyond this many, only the stuck and the deepest are shown, which also bounds the metrics' labels.
 const MAX_QUEUES: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Stats {
     pub troubles: Vec<String>,
     pub links: Vec<LinkStats>,
     pub queues: Vec<QueueStats>,
+    /// The messages in all queues, and how many queues there are beyond those that are shown.
+    pub queued: u64,
+    pub unlisted_queues: usize,
     pub accepted: u64,
     pub processed: u64,
     pub unmatched_dropped: u64,
@@ -91,7 +95,7 @@ pub struct QueueStats {
 }
 
 impl Overview<'_> {
-    fn queue_stats(&mut self) -> Vec<QueueStats> {
+    fn lasting_queues(&self) -> Vec<QueueStatus> {
         let mut queues = self.broker.visible_queues();
         // One series for each passing queue would swamp a monitor.
         queues.retain(|queue| {
@@ -102,7 +106,15 @@ impl Overview<'_> {
                     .get(&queue.name)
                     .is_none_or(|tenancy| tenancy.source != ReplyQueueSource::Created)
         });
-        queues.sort_by_key(|queue| std::cmp::Reverse(queue.depth));
+        queues
+    }
+
+    fn queue_stats(&mut self, mut queues: Vec<QueueStatus>) -> Vec<QueueStats> {
+        let all = self.broker.queues();
+        queues.sort_by_cached_key(|QueueStatus { name, depth, .. }| {
+            let is_stuck = all.is_paused(name) || all.stall(name).is_some();
+            std::cmp::Reverse((is_stuck, *depth))
+        });
         queues.truncate(MAX_QUEUES);
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         let stats = |status: QueueStatus| QueueStats {
@@ -186,6 +198,15 @@ impl Overview<'_> {
         self.broker.queues().doubted().filter_map(tell).collect()
     }
 
+    fn stranded_queues(&self) -> impl Iterator<Item = String> {
+        self.broker.queues().stranded().take(MAX_QUEUES).map(|(queue, depth)| {
+            format!(
+                "the queue {queue} has left the topology, and nothing pushes its {depth} messages; \
+                 put it back, or run `waystation messages move --all --queue {queue} --into QUEUE`"
+            )
+        })
+    }
+
     pub fn note_trouble(&mut self, trouble: String) {
         self.round.troubles.push(trouble);
     }
@@ -200,7 +221,10 @@ impl Overview<'_> {
     }
 
     pub fn stats(&mut self) -> Stats {
-        let queues = self.queue_stats();
+        let queues = self.lasting_queues();
+        let queued = queues.iter().map(|queue| queue.depth).sum();
+        let unlisted_queues = queues.len().saturating_sub(MAX_QUEUES);
+        let queues = self.queue_stats(queues);
         let paused = self.transport.paused_links(self.round);
         let failure = self.store_failure();
         let waiting = self.waiting();
@@ -240,18 +264,21 @@ impl Overview<'_> {
             activity: self.round.ledger.serial(),
             troubles: self
                 .round
-                .ledger
-                .shortage()
+                .room
+                .shortage(&self.round.ledger, Claim::Intake)
                 .map(String::from)
                 .into_iter()
                 .chain(failure)
                 .chain(setbacks)
                 .chain(doubts)
+                .chain(self.stranded_queues())
                 .chain(archive.trouble(self.round.now))
-                .chain(self.monitor.troubles().cloned())
+                .chain(self.monitor.troubles())
                 .collect(),
             links: self.transport.links().healths().map(link).collect(),
             queues,
+            queued,
+            unlisted_queues,
             accepted: self.monitor.totals().accepted,
             processed: self.monitor.totals().processed,
             unmatched_dropped: self.monitor.totals().unmatched_dropped,

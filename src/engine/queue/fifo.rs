@@ -53,6 +53,9 @@ pub struct Queue {
     pub wariness: Wariness,
     #[n(8)]
     pub doubt: Option<Doubt>,
+    /// The last topology that named it had it pushed to a service.
+    #[cbor(n(9), default)]
+    pub was_pushed: bool,
     /// The runs that workers have, each with the number of its messages that are still leased.
     #[serde(skip)]
     #[cbor(skip)]
@@ -133,6 +136,7 @@ impl Queue {
         Self {
             declaration,
             maker,
+            was_pushed: false,
             owner: None,
             counts: BTreeMap::new(),
             receivers: None,

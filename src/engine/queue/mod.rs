@@ -41,6 +41,7 @@ pub struct Configured {
     /// The receivers of its policy.
     pub receivers: Option<Vec<Address>>,
     pub order: Order,
+    pub is_pushed: bool,
 }
 
 /// Who made a queue, and so who may delete it.

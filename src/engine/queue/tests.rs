@@ -80,7 +80,8 @@ impl Bench {
 
     fn order(&mut self, order: Order) {
         let declaration = Declaration::new(QueueKind::Durable);
-        let configured = Configured { declaration, owner: None, receivers: None, order };
+        let configured =
+            Configured { is_pushed: false, declaration, owner: None, receivers: None, order };
         self.queues.configure(&mut self.ledger, [(self.name.clone(), configured)].into());
     }
 

@@ -12,14 +12,14 @@ use crate::engine::call::Calls;
 use crate::engine::channel::Publishing;
 use crate::engine::exchange::Exchanges;
 use crate::engine::queue::Broker;
-use crate::engine::room::Space;
 use crate::engine::round::Round;
+use crate::engine::space::Space;
 use crate::engine::transfer::Transport;
 use crate::ledger::{BodyRef, StoredMessage};
 use crate::model::{Address, Refusal, Trail};
 
 pub use self::letters::{Disposed, renew};
-pub use self::waiting::{Extraction, HandedOver, Repair, Repaired, Repairing};
+pub use self::waiting::{Extraction, HandedOver, QueueMove, Repair, Repaired, Repairing};
 
 pub struct RepairDesk<'a> {
     pub(in crate::engine) round: &'a mut Round,

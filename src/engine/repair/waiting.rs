@@ -46,6 +46,19 @@ pub struct Repaired {
     pub in_time: bool,
 }
 
+/// How far the move of a whole queue has come.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct QueueMove {
+    pub moved: u64,
+    /// How many of those had been handed over before, and so may have run.
+    pub may_have_run: u64,
+    /// The messages that a consumer or a service has just now, which stay.
+    pub in_hand: u64,
+    /// The last place that has been looked at, while there may be more.
+    #[serde(skip)]
+    pub resume: Option<Place>,
+}
+
 pub enum Repairing {
     Done(Repaired),
     /// A consumer or a service has it just now, from this queue.
@@ -95,7 +108,7 @@ impl RepairDesk<'_> {
         }
     }
 
-    fn extract_queued(
+    pub fn extract_queued(
         &mut self,
         permit: &Permit<actions::Repair>,
         at: &(Name, Place),

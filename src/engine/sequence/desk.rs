@@ -9,7 +9,7 @@ use super::{
 use crate::engine::access::actions::{OwnAffairs, Settle};
 use crate::engine::access::{Caller, Gate, Names};
 use crate::engine::queue::Broker;
-use crate::engine::room::check_disk;
+use crate::engine::room::Claim;
 use crate::engine::round::Round;
 use crate::model::{Lease, MessageId, Name, Refusal, SequenceId, keywords};
 
@@ -96,7 +96,7 @@ impl SequenceDesk<'_> {
         terms: Terms,
     ) -> Result<(), SequenceError> {
         self.gate().authorise(caller, OwnAffairs)?;
-        check_disk(self.round)?;
+        self.round.check_room(Claim::Intake, 0)?;
         let round = &mut *self.round;
         Ok(self.inbound.create(
             &mut round.ledger,

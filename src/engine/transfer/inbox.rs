@@ -68,11 +68,8 @@ pub struct Inbox {
 impl Inbox {
     pub fn load(ledger: &mut Ledger, life: u32) -> Self {
         let releasing = ledger.all(&RELEASING).into_iter().map(|(source, ())| source).collect();
-        let reservations = BTreeMap::from_iter(ledger.all(&RESERVATIONS));
-        ledger.reserved_bytes =
-            reservations.values().map(Reservation::awaited_bytes).fold(0, u64::saturating_add);
         let mut inbox = Self {
-            reservations,
+            reservations: ledger.all(&RESERVATIONS).into_iter().collect(),
             wanted_room: None,
             declined: BTreeSet::new(),
             expiries: Timers::load(ledger, EXPIRIES),

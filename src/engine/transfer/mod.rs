@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use crate::engine::ends::Copies;
 use crate::engine::forward::{Custody, Load};
+use crate::engine::room::Room;
 use crate::ledger::{AnyTable, Ledger};
 use crate::model::{Item, ItemKind, Label, NodeName, Priority, StreamId, Timestamp};
 
@@ -37,6 +38,7 @@ const RESEND_WINDOW: usize = 4096;
 pub struct Context<'a> {
     pub me: &'a NodeName,
     pub ledger: &'a mut Ledger,
+    pub room: &'a Room,
     pub custody: &'a mut Custody,
     pub copies: &'a mut Copies,
     pub now: Timestamp,

@@ -2,6 +2,7 @@
 //! resends what probes show to be missing.
 
 mod audit;
+mod backlog;
 mod ends;
 mod probes;
 mod recount;
@@ -10,6 +11,7 @@ mod settle;
 mod spares;
 mod stream;
 mod timeline;
+mod unreadable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -64,6 +66,7 @@ pub struct Outbox {
     findings: Findings,
     /// The streams with spare copies, oldest first.
     with_spares: BTreeSet<(u64, StreamId)>,
+    spare_bytes: u64,
     /// The streams with released numbers that have not ended, and when each is next asked about.
     awaited: BTreeMap<StreamId, Timestamp>,
     /// News of ends that was more than one round could take in.
@@ -93,6 +96,7 @@ impl Outbox {
             refills: BTreeSet::new(),
             findings: Findings::default(),
             with_spares: BTreeSet::new(),
+            spare_bytes: 0,
             awaited: BTreeMap::new(),
             unread: BTreeMap::new(),
             bytes: BTreeMap::new(),
@@ -110,7 +114,7 @@ impl Outbox {
                 continue;
             }
             ends::follow_from_now(ledger, id, &mut stream);
-            ledger.spare_bytes += stream.spare_bytes;
+            outbox.spare_bytes += stream.spare_bytes;
             outbox.with_spares.extend((stream.spares > 0).then_some((stream.opened, id)));
             outbox.awaited.extend(stream.awaits_ends().then_some((id, now)));
             stream.live.offered = stream.last;
@@ -125,24 +129,6 @@ impl Outbox {
         }
         outbox.probe_soon(now);
         outbox
-    }
-
-    /// The bytes of the messages that `destination` has yet to release.
-    pub fn bytes_for(&self, destination: &NodeName) -> u64 {
-        self.bytes.get(destination).copied().unwrap_or(0)
-    }
-
-    /// The number of applications' messages among them, by destination.
-    pub fn backlog(&self) -> BTreeMap<NodeName, u64> {
-        let mut backlog = BTreeMap::new();
-        for stream in self.streams.values() {
-            *backlog.entry(stream.destination.clone()).or_default() += stream.counted_messages();
-        }
-        backlog
-    }
-
-    pub fn counted_messages(&self, stream: StreamId) -> u64 {
-        self.streams.get(&stream).map_or(0, Stream::counted_messages)
     }
 
     /// Whether every message of this node has been released, and no answer is awaited.
@@ -208,6 +194,8 @@ impl Outbox {
     /// Keeps a message until it is released, and gets it on its way.
     fn hold(&mut self, context: &mut Context, position: Position, stored: &StoredMessage) {
         let Some(stream) = self.streams.get_mut(&position.stream) else { return };
+        let largest_so_far = if stream.messages == 0 { 0 } else { stream.largest_bytes };
+        stream.largest_bytes = largest_so_far.max(stored.body().bytes);
         stream.messages += 1;
         stream.uncounted += u64::from(!stored.message.header.is_counted());
         stream.bytes += stored.body().bytes;
@@ -425,18 +413,6 @@ impl Outbox {
             let gave_it = |name: &Name| self.issued(id, &Address::new(name, me));
             id.position.number > stream.last
                 || stream.senders.as_ref().is_some_and(|names| !names.iter().any(gave_it))
-        })
-    }
-
-    /// Whether a destination is confirming messages, but is so far behind that they are about to outlast the
-    /// store's log. A larger backlog has done so already.
-    pub fn is_pulling_ahead(&self, now: Timestamp) -> bool {
-        const LAG_BYTES: std::ops::Range<u64> = 4 << 20..8 << 20;
-        const ROW_BYTES: u64 = 1000;
-        const LATELY: Duration = Duration::from_millis(200);
-        self.unsettled.values().filter_map(|id| self.streams.get(id)).any(|stream| {
-            LAG_BYTES.contains(&(stream.bytes + ROW_BYTES * stream.messages))
-                && now.since(self.last_settled(&stream.destination)) < LATELY
         })
     }
 

@@ -228,7 +228,7 @@ impl Night {
                 State::DeadLettered { reason, .. } => {
                     let is_true = match reason.cause {
                         Cause::Lost => self.has_gone_back && !self.has_archive,
-                        Cause::Refused => size as u64 > CAPACITY,
+                        Cause::Refused => size as u64 >= CAPACITY,
                         _ => false,
                     };
                     promise!(is_true && !is_there, "{number} ended as {reason}");

@@ -8,6 +8,7 @@ mod bad_nights;
 mod network;
 mod packets;
 mod process;
+mod progress;
 mod promises;
 mod recipients;
 mod relaying;

@@ -34,6 +34,7 @@ pub enum RemovedRule {
     ReserveBeforePushing,
     DoubtARestore,
     TellOfEnds,
+    KeepAReserve,
 }
 
 /// A sender and a receiver.

@@ -39,6 +39,11 @@ impl Session {
             Ok(Some(CallResult::DeadLettered { at, reason })) => {
                 return Ok(CallEnd::DeadLettered { at, reason });
             }
+            Ok(Some(CallResult::ReplyGivenUp)) => {
+                return Err(Refusal::Conflict(format!(
+                    "the call {id} has run, and its reply was collected; this node was short of room, so it no longer has that reply"
+                )));
+            }
             // A failed commit does not end the call.
             Ok(None) | Err(Refusal::Unavailable(_)) => return Ok(CallEnd::NotYet),
             Err(refusal) => return Err(refusal),

@@ -124,6 +124,7 @@ impl Session {
         sealing: Option<(Seal, Readers)>,
         rest: Rest<'_>,
     ) -> Result<(), Refusal> {
+        draft.check_labels()?;
         draft.header.seal = sealing.as_ref().map(|(seal, _)| *seal);
         let to = &draft.header.to.node;
         let far = config.rights.topology.nodes.get(to).filter(|_| *to != config.me);

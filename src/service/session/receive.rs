@@ -12,12 +12,14 @@ use crate::engine::{Core, Delivery, Settlement, WakeKey};
 use crate::model::{
     Cause, Lease, MAX_DURATION, Message, Name, Reason, Refusal, Timestamp, Watched,
 };
+use crate::net::crowd::AnswerRoom;
 use crate::soap::inspect::inspect;
 
 type Leased = Vec<(Lease, Delivery)>;
 
 /// What a pusher takes at once, beyond its first message.
 const PUSHED_BYTES: u64 = 1 << 20;
+const AWAITED_BYTES: u64 = 512 << 10;
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Session {
@@ -27,6 +29,7 @@ impl Session {
         queue: &Name,
         limits: ReceiveLimits,
         wait: Duration,
+        room: &mut AnswerRoom,
         gone: impl Future<Output = ()>,
     ) -> Result<Leased, Refusal> {
         let is_pushed = self
@@ -50,6 +53,9 @@ impl Session {
                 .run(move |core, caller| core.queues().take(caller, &name, limits, wait))
                 .await?;
             if taken.is_empty() && !wait.is_zero() {
+                // It holds no memory while it waits, so its first answer must be a small one.
+                *room = AnswerRoom::default();
+                let limits = ReceiveLimits { bytes: limits.bytes.min(AWAITED_BYTES), ..limits };
                 tokio::select! {
                     biased;
                     later = self.await_messages(queue, limits, wait) => taken = later?,

@@ -8,7 +8,7 @@ use super::Session;
 use super::submit::{Inspected, NewMessage};
 use crate::engine::access::Caller;
 use crate::engine::queue::Letter;
-use crate::engine::repair::{Repair, Repaired, Repairing};
+use crate::engine::repair::{QueueMove, Repair, Repaired, Repairing};
 use crate::engine::{Core, WakeKey};
 use crate::model::{Address, MENDS, Message, MessageId, Name, Options, Payload, Refusal};
 use crate::net::Body;
@@ -50,6 +50,19 @@ impl Session {
             };
             if let Some(repaired) = self.wait(WakeKey::Queue(queue), RECHECK, is_done).await? {
                 return Ok(repaired);
+            }
+        }
+    }
+
+    /// Moves all of a queue's messages to the back of another queue, a page in each commit.
+    pub async fn move_queue(&self, from: Name, into: Name) -> Result<QueueMove, Refusal> {
+        let mut so_far = QueueMove::default();
+        loop {
+            let (from, into) = (from.clone(), into.clone());
+            so_far =
+                self.run(move |core, caller| core.move_queue(caller, &from, &into, so_far)).await?;
+            if so_far.resume.is_none() {
+                return Ok(so_far);
             }
         }
     }

@@ -326,15 +326,11 @@ impl Upkeep for Postgres {
         })
     }
 
-    fn shortage(&self) -> Option<&'static str> {
-        None
-    }
-
     fn space(&self) -> Option<Space> {
         None
     }
 
-    fn exempt(&mut self, _bytes: u64) {}
+    fn fit_logs_to(&mut self, _quota: Option<u64>) {}
 
     fn tidy(&mut self) -> Tidiness {
         Tidiness::Done
@@ -345,14 +341,6 @@ impl Upkeep for Postgres {
     }
 
     fn close(&mut self) {}
-
-    fn has_room_for(&mut self, _bytes: u64) -> bool {
-        true
-    }
-
-    fn is_nearly_full(&self) -> bool {
-        false
-    }
 
     fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
         Err(StoreError::Failed("back this store up with its database's own tools".into()))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use bytes::Bytes;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::log::{self, Found, Log};
 use crate::platform::files;
@@ -136,6 +136,14 @@ pub fn check_is_not_blank(connection: &mut Connection, folder: &Path) -> anyhow:
 
 pub fn damaged(cause: impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!("{FILE} or {WAL} is damaged ({cause}). {ADVICE}")
+}
+
+/// SQLite's own words for damage name no file, and give no advice.
+pub fn name_if_damaged(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(error),
+        _ => error,
+    }
 }
 
 /// What SQLite finds wrong with its own structure.

@@ -1,10 +1,12 @@
 //! A database in a folder that one process owns.
 
 mod folder;
+mod gauge;
 mod journal;
 mod log;
+mod pages;
+mod rebuild;
 mod remains;
-mod room;
 mod scrub;
 mod tables;
 mod upkeep;
@@ -19,8 +21,10 @@ use bytes::Bytes;
 use rusqlite::{Connection, TransactionBehavior};
 
 use self::folder::{Head, LogUse};
+use self::gauge::{Extent, Gauge};
 use self::log::Log;
-use self::room::{Extent, Room};
+use self::pages::PAGE_BYTES;
+use self::rebuild::NOTE_ROOTS;
 use super::database::{Database, Listing};
 use super::generations::Store;
 use super::ownership::lock;
@@ -58,10 +62,7 @@ pub struct Sqlite {
     /// Snapshots read from this. It stays open, since closing it would drop SQLite's lock on the
     /// same file.
     file: Arc<File>,
-    /// How many pages SQLite's own log may reach before a checkpoint.
-    log_pages: i64,
-    room: Room,
-    shortage: Option<&'static str>,
+    gauge: Gauge,
     measured: Instant,
     _lock: File,
 }
@@ -81,7 +82,9 @@ fn prepare(connection: &mut Connection) -> anyhow::Result<()> {
     registry::check_format(format)?;
     if format == 0 {
         // Large pages suit bodies, and the second setting lets the file shrink. It is a write, even as a repeat.
-        connection.execute_batch("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")?;
+        connection.execute_batch(&format!(
+            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL"
+        ))?;
     }
     connection.execute_batch(include_str!("settings.sql"))?;
     if format == 0 {
@@ -100,22 +103,23 @@ fn settle(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 impl Sqlite {
-    pub fn open(folder: &Path, quota: Option<u64>) -> anyhow::Result<Store<Self>> {
+    pub fn open(folder: &Path) -> anyhow::Result<Store<Self>> {
         let lock = lock(folder)?;
-        let open = || Store::open(Self::connect(folder, quota, lock)?);
+        let open = || Store::open(Self::connect(folder, lock)?);
         open().with_context(|| format!("cannot use the data folder {}", folder.display()))
     }
 
-    fn connect(folder: &Path, quota: Option<u64>, lock: File) -> anyhow::Result<Self> {
+    fn connect(folder: &Path, lock: File) -> anyhow::Result<Self> {
         folder::check_nothing_is_missing(folder)?;
         if !folder.join(FILE).exists() {
             // SQLite would let anyone read it. Its journals take the mode that this file has.
             files::create_private(&folder.join(FILE))?;
         }
         let had_a_journal = folder.join(folder::JOURNAL).exists();
-        let mut connection = folder::open_warily(&folder.join(FILE))?;
+        let mut connection = folder::open_warily(&folder.join(FILE))
+            .map_err(|error| folder::name_if_damaged(error.into()))?;
         folder::check_is_not_blank(&mut connection, folder)?;
-        prepare(&mut connection)?;
+        prepare(&mut connection).map_err(folder::name_if_damaged)?;
         let head = Head::read(&connection).map_err(folder::damaged)?;
         let found = folder::verify(head, folder)?;
         let may_be_half_written = !journal::is_wal(&connection)? && !had_a_journal;
@@ -143,9 +147,6 @@ impl Sqlite {
             committed: checkpointed + unread.len() as u64,
         };
         connection.set_prepared_statement_cache_capacity(200);
-        let room = Room::new(folder, quota);
-        let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
-        let log_pages = (room.log_bytes().min(WAL_BYTES).cast_signed() / page_bytes).max(1);
         let file = File::open(folder.join(FILE))?.into();
         let mut store = Self {
             folder: folder.to_owned(),
@@ -155,13 +156,12 @@ impl Sqlite {
             passes_for_whole: true,
             connection,
             file,
-            log_pages,
-            room,
-            shortage: None,
+            gauge: Gauge::new(folder),
             measured: Instant::now(),
             _lock: lock,
         };
         store.note_log(LogUse::Needed)?;
+        store.note_roots()?;
         store.measure()?;
         Ok(store)
     }
@@ -170,6 +170,10 @@ impl Sqlite {
         self.revise(|connection| {
             connection.execute("UPDATE log SET is_needed = ?", [log == LogUse::Needed]).map(drop)
         })
+    }
+
+    fn note_roots(&mut self) -> Result<(), StoreError> {
+        self.revise(|connection| connection.execute_batch(NOTE_ROOTS))
     }
 
     /// Every change to the tables that the log cannot repeat goes through here, so that the stamp knows of it.
@@ -196,7 +200,7 @@ impl Sqlite {
 
     fn note_failure(&mut self, error: rusqlite::Error) -> StoreError {
         if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) {
-            self.room.drop_ballast();
+            self.gauge.drop_ballast();
         }
         error.into()
     }
@@ -212,28 +216,17 @@ impl Sqlite {
             settle(&self.connection)?;
             self.passes_for_whole = false;
         }
-        self.connection.pragma_update(
-            None,
-            "wal_autocheckpoint",
-            if self.is_frozen() { 0 } else { self.log_pages },
-        )?;
         let read = |name| {
             self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned)
         };
         let pages = read("page_count")?;
         let free = read("freelist_count")?;
         let size = read("page_size")?;
-        let shortage =
-            self.room.shortage(Extent { used: (pages - free) * size, reusable: free * size });
-        if shortage != self.shortage {
-            tracing::warn!(
-                "{}",
-                shortage.map_or("there is room for new messages again".into(), |cause| format!(
-                    "{cause}; it takes no new messages"
-                ))
-            );
-        }
-        (self.shortage, self.measured) = (shortage, Instant::now());
+        self.gauge.measure(Extent { used: (pages - free) * size, reusable: free * size });
+        self.measured = Instant::now();
+        let log_pages = (self.gauge.log_bytes().min(WAL_BYTES) / size).max(1).cast_signed();
+        let log_pages = if self.is_frozen() { 0 } else { log_pages };
+        self.connection.pragma_update(None, "wal_autocheckpoint", log_pages)?;
         Ok(free * size)
     }
 
@@ -282,7 +275,7 @@ impl Database for Sqlite {
     }
 
     fn create_tables(&mut self) -> Result<(), StoreError> {
-        self.revise(|connection| connection.execute_batch(&create_tables()))
+        self.revise(|connection| connection.execute_batch(&(create_tables() + NOTE_ROOTS)))
     }
 
     fn raise_format(&mut self) -> Result<(), StoreError> {
@@ -299,7 +292,7 @@ impl Database for Sqlite {
             self.stamp.advance(|stamp| stamp.committed = number);
         }
         if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull) {
-            self.room.drop_ballast();
+            self.gauge.drop_ballast();
         }
         let is_due = self.measured.elapsed() >= MEASURED_EVERY;
         if written.is_err() || is_due {
@@ -324,7 +317,7 @@ impl Database for Sqlite {
     }
 
     fn log_bytes(&self) -> u64 {
-        self.room.log_bytes() / 2
+        self.gauge.log_bytes() / 2
     }
 }
 
@@ -337,23 +330,13 @@ impl Upkeep for Sqlite {
         Ok(())
     }
 
-    fn has_room_for(&mut self, bytes: u64) -> bool {
-        bytes <= self.room.space.free
-    }
-
-    fn shortage(&self) -> Option<&'static str> {
-        self.shortage
-    }
-
     fn space(&self) -> Option<Space> {
-        Some(self.room.space)
+        Some(self.gauge.space)
     }
 
-    fn exempt(&mut self, bytes: u64) {
-        let was_counted = std::mem::replace(&mut self.room.exempt_bytes, bytes) == 0;
-        if was_counted && bytes > 0 {
-            let _ = self.measure();
-        }
+    fn fit_logs_to(&mut self, quota: Option<u64>) {
+        self.gauge.quota = quota;
+        self.gauge.keep_ballast();
     }
 
     fn begin_scrubbing(&mut self) -> Result<(), StoreError> {
@@ -362,10 +345,6 @@ impl Upkeep for Sqlite {
 
     fn scrub(&mut self) -> Result<Scrubbing, StoreError> {
         self.clear_deleted()
-    }
-
-    fn is_nearly_full(&self) -> bool {
-        self.room.is_nearly_full
     }
 
     fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
@@ -391,6 +370,7 @@ impl Upkeep for Sqlite {
 
     fn tidy(&mut self) -> Tidiness {
         let _ = self.log.shrink();
+        self.gauge.keep_ballast();
         self.shrink().unwrap_or(Tidiness::Done)
     }
 

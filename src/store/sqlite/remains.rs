@@ -7,6 +7,7 @@ use rusqlite::Connection;
 
 use super::folder::{self, FILE, Head, STAMP};
 use super::log::{self, Found};
+use super::rebuild::{Rebuilt, rebuild};
 use crate::ledger::{Changes, Row, Tables};
 use crate::store::commit;
 use crate::store::database::Listing;
@@ -27,7 +28,8 @@ impl Remains {
     /// `original` is a data folder or a backup. It is only read; `scratch` gets the copy.
     pub fn open(original: &Path, scratch: &Path) -> anyhow::Result<Self> {
         folder::copy_store(original, scratch)?;
-        let (mut database, head) = newest_database(&scratch.join(FILE))?;
+        let Rebuilt { mut database, mut gone } = sound_database(scratch)?;
+        let head = Head::read(&database).ok();
         let stamp = Stamp::read(&scratch.join(STAMP));
         let format = database
             .format()
@@ -54,7 +56,6 @@ impl Remains {
             .for_each(|mark| logs.iter().for_each(|log| _ = found.add(log, mark, checkpointed)));
 
         let mut log = Changes::default();
-        let mut gone = Vec::new();
         let mut due = checkpointed + 1;
         if head.is_none() {
             gone.push(format!("{FILE} is missing, or its head cannot be read"));
@@ -81,44 +82,21 @@ impl Remains {
         Ok(Self { database, log, upgrade, gone })
     }
 
-    /// They are not checked. Pages that cannot be read are approached from both ends.
+    /// Visits a table's rows, which are not checked.
     pub fn rows(
         &mut self,
         table: &'static str,
         mut visit: impl FnMut(Row) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let logged = self.log.rows.remove(table).unwrap_or_default();
-        let mut reached = None;
-        for order in ["ASC", "DESC"] {
-            let Ok(mut select) = self
-                .database
-                .prepare(&format!("SELECT key, value FROM {table} ORDER BY key {order}"))
-            else {
-                break;
-            };
-            let mut rows = select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))?;
-            let stop = reached.clone();
-            let is_whole = loop {
-                match rows.next() {
-                    Some(Ok((Some(key), _))) if stop.as_ref().is_some_and(|stop| key <= *stop) => {
-                        break true;
-                    }
-                    Some(Ok((key, value))) => {
-                        let row: Row = (key.unwrap_or_default(), value.unwrap_or_default());
-                        reached = Some(row.0.clone());
-                        if !logged.contains_key(&row.0[..].into()) {
-                            visit(row)?;
-                        }
-                    }
-                    end => break end.is_none(),
+        // A store of an earlier format lacks some tables.
+        if let Ok(mut select) = self.database.prepare(&format!("SELECT key, value FROM {table}")) {
+            for row in select.query_map([], |row| Ok((row.get(0).ok(), row.get(1).ok())))? {
+                let (key, value) = row?;
+                let row: Row = (key.unwrap_or_default(), value.unwrap_or_default());
+                if !logged.contains_key(&row.0[..].into()) {
+                    visit(row)?;
                 }
-            };
-            if is_whole {
-                break;
-            }
-            if order == "ASC" {
-                self.gone
-                    .push(format!("a part of the table `{table}`, whose pages cannot be read"));
             }
         }
         logged
@@ -135,17 +113,26 @@ impl Remains {
     }
 }
 
-/// Opens it with its WAL or without, since a damaged WAL can be older than the file itself.
-fn newest_database(file: &Path) -> anyhow::Result<(Connection, Option<Head>)> {
-    let read = |connection: Connection| {
-        // SQLite then reads on in a file that is shorter than it says.
-        let _ = connection.pragma_update(None, "writable_schema", true);
-        let head = Head::read(&connection).ok();
-        (connection, head)
+/// Opens the copy of the database, or builds a new one of its pages if SQLite finds it damaged.
+fn sound_database(scratch: &Path) -> anyhow::Result<Rebuilt> {
+    let file = scratch.join(FILE);
+    let with_wal = folder::open_warily(&file).or_else(|_| Connection::open_in_memory())?;
+    let alone = folder::open_alone(&file)?;
+    let progress = |connection: &Connection| {
+        Head::read(connection).ok().map(|head| (head.revision, head.checkpointed))
     };
-    let with_wal = read(folder::open_warily(file).or_else(|_| Connection::open_in_memory())?);
-    let alone = read(folder::open_alone(file)?);
-    let progress =
-        |(_, head): &(_, Option<Head>)| head.map(|head| (head.revision, head.checkpointed));
-    Ok(if progress(&alone) > progress(&with_wal) { alone } else { with_wal })
+    // A damaged WAL can be older than the file itself.
+    let newest = if progress(&alone) > progress(&with_wal) {
+        alone
+    } else {
+        // Closing it then copies the WAL's pages into the file.
+        folder::trust(&with_wal)?;
+        with_wal
+    };
+    let is_sound = folder::structural_faults(&newest).is_ok_and(|faults| faults.is_empty());
+    if is_sound && progress(&newest).is_some() {
+        return Ok(Rebuilt { database: newest, gone: Vec::new() });
+    }
+    drop(newest);
+    rebuild(&file, &scratch.join("rebuilt.db"))
 }

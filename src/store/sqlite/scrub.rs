@@ -37,7 +37,7 @@ impl Sqlite {
         }
         settle(&self.connection)?;
         let bytes = self.file.metadata()?.len();
-        let can_rewrite = bytes <= REWRITTEN_BYTES && self.room.disk_has_spare(bytes);
+        let can_rewrite = bytes <= REWRITTEN_BYTES && self.gauge.disk_has_spare(bytes);
         if can_rewrite {
             self.rewrite(Workspace::Memory)?;
         }
@@ -57,6 +57,7 @@ impl Sqlite {
         let rewritten = connection.execute_batch("VACUUM");
         connection.pragma_update(None, "temp_store", "DEFAULT")?;
         rewritten?;
-        Ok(settle(connection)?)
+        self.note_roots()?;
+        Ok(settle(&self.connection)?)
     }
 }

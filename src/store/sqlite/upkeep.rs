@@ -75,7 +75,7 @@ impl Sqlite {
         if folder::companions(staged).any(|file| file.exists()) {
             // The last commits of a data folder are only in its logs.
             let mut store =
-                Store::recover(Self::connect(staged, None, lock(staged)?)?)?.into_database()?;
+                Store::recover(Self::connect(staged, lock(staged)?)?)?.into_database()?;
             store.try_to_close()?;
         }
         File::open(staged.join(FILE))?.sync_all()?;
@@ -91,7 +91,7 @@ impl Sqlite {
     /// Writes the store anew, so that its files hold nothing that was deleted.
     pub fn compact(folder: &Path) -> anyhow::Result<()> {
         ensure!(Self::has_files_in(folder), "{} holds no store", folder.display());
-        let connected = Self::connect(folder, None, lock(folder)?)?;
+        let connected = Self::connect(folder, lock(folder)?)?;
         let mut store = Store::recover(connected)?.into_database()?;
         store.rewrite(Workspace::TemporaryFile)?;
         Ok(store.try_to_close()?)

@@ -10,10 +10,10 @@ use bytes::Bytes;
 
 use super::disk::{Disk, Files, Moment};
 use crate::ledger::{Change, Changes, Row, Span, Storage, Tables, Upkeep, intact, write_row};
-use crate::store::{Sqlite, registry};
+use crate::store::registry;
 
 /// It makes generations short, and SQLite's own checkpoints frequent.
-const QUOTA: Option<u64> = Some(2 << 20);
+const QUOTA: u64 = 2 << 20;
 const COMMITS: usize = 36;
 /// Small ones soon replace each other. The large ones stay for long enough to reach the tables.
 const SMALL_BODIES: u64 = 12;
@@ -36,7 +36,7 @@ fn folder_of(files: &Files) -> tempfile::TempDir {
 fn open(files: &Files) -> anyhow::Result<Contents> {
     let folder = folder_of(files);
     Disk::without_syncs(|| {
-        let mut store = Sqlite::open(folder.path(), QUOTA)?;
+        let mut store = super::open_with_quota(folder.path(), QUOTA)?;
         let rows = registry::tables()
             .map(|table| Ok((table.name(), store.rows(table.name(), &Span::all(), usize::MAX)?)));
         let mut rows = rows.collect::<anyhow::Result<BTreeMap<_, _>>>()?;
@@ -82,7 +82,11 @@ fn contents_after(commits: usize) -> Contents {
 /// From an empty folder through checkpoints, a backup and a clean stop to another. Whatever fails is
 /// tried again, as a sender or an operator would.
 fn work(folder: &Path) {
-    let start = || Sqlite::open(folder, QUOTA).or_else(|_| Sqlite::open(folder, QUOTA)).unwrap();
+    let start = || {
+        super::open_with_quota(folder, QUOTA)
+            .or_else(|_| super::open_with_quota(folder, QUOTA))
+            .unwrap()
+    };
     let mut store = start();
     for number in 0..COMMITS {
         store
@@ -180,8 +184,8 @@ fn a_power_cut_at_any_sync_of_an_upgrade_loses_nothing() {
     }
     let expected = open(&files).unwrap();
     let folder = folder_of(&files);
-    let (disk, _store) =
-        Disk::default().run(folder.path(), || Sqlite::open(folder.path(), QUOTA).unwrap());
+    let (disk, _store) = Disk::default()
+        .run(folder.path(), || super::open_with_quota(folder.path(), QUOTA).unwrap());
     assert!(disk.moments.len() > 20 && expected.0.len() > 20);
     for (moment, place) in disk.moments.iter().zip(0..) {
         for seed in (0..tries(2)).map(|it| place << 32 | it) {

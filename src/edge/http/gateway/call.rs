@@ -138,11 +138,16 @@ pub async fn answer(
         biased;
         end = &mut end => end,
         // It may only have closed its sending half, so it still gets the reply.
-        () = socket.hung_up(), if waiting.is_some() => {
-            drop(waiting.take());
+        () = socket.hung_up() => {
             has_gone = true;
-            tracing::info!(%id, "the caller has hung up, so its retry can join this call");
-            end.await
+            if waiting.take().is_some() {
+                tracing::info!(%id, "the caller has hung up, so its retry can join this call");
+            }
+            tokio::select! {
+                biased;
+                end = end => end,
+                () = socket.gone_for_good() => Ok(CallEnd::NotYet),
+            }
         }
     };
     let (problem, plain_status) = match end? {

@@ -13,8 +13,10 @@ use crate::envelope::queue::{
     Reject, Release, RenewLease,
 };
 use crate::model::{
-    Cause, Extent, Invalid, Lease, Options, Reason, Refusal, ReplyQueue, ReplyQueueSource,
+    Cause, Extent, Invalid, Lease, Options, PART_BYTES, Reason, Refusal, ReplyQueue,
+    ReplyQueueSource,
 };
+use crate::net::crowd::{self, AnswerRoom};
 use crate::net::server::MAX_WAIT;
 use crate::service::{GivenId, NewMessage};
 use crate::soap::digest::ContentDigest;
@@ -92,7 +94,10 @@ impl Desk<'_> {
     ) -> Result<Dequeued, Refusal> {
         let limits = ReceiveLimits { lease: Some(lease_time(lease)?), ..limits(max)? };
         let wait = wait_time(wait)?;
-        let taken = self.session.receive(&queue, limits, wait, self.socket.hung_up()).await?;
+        let mut room = room_for(limits).await?;
+        let gone = self.socket.hung_up();
+        let taken = self.session.receive(&queue, limits, wait, &mut room, gone).await?;
+        *self.room.lock() = room;
         let show = |(lease, delivery): (Lease, Delivery)| Received {
             lease,
             delivery_count: delivery.deliveries,
@@ -102,7 +107,9 @@ impl Desk<'_> {
     }
 
     pub(super) async fn peek(&self, Peek { queue, max, .. }: Peek) -> Result<Peeked, Refusal> {
-        let waiting = self.session.peek(queue, limits(max)?).await?;
+        let limits = limits(max)?;
+        *self.room.lock() = room_for(limits).await?;
+        let waiting = self.session.peek(queue, limits).await?;
         Ok(Peeked { messages: waiting.into_iter().map(|delivery| self.show(delivery)).collect() })
     }
 
@@ -149,6 +156,11 @@ fn limits(max: Option<u32>) -> Result<ReceiveLimits, Refusal> {
         bytes: RESPONSE_BYTES,
         lease: None,
     })
+}
+
+/// A message's first part is all that is held of it.
+async fn room_for(limits: ReceiveLimits) -> Result<AnswerRoom, Refusal> {
+    crowd::room_for_answer((limits.messages * PART_BYTES).min(limits.bytes as usize)).await
 }
 
 pub(super) fn wait_time(asked: Option<Duration>) -> Result<Duration, Refusal> {

@@ -20,6 +20,7 @@ use crate::engine::{Admission, Delivery};
 use crate::envelope::queue::{Asked, Operation, Stored};
 use crate::model::{Address, Encoding, Invalid, MessageId, Refusal, Target};
 use crate::net::body::Inbound;
+use crate::net::crowd::AnswerRoom;
 use crate::net::server::{self, Response, respond_with};
 use crate::net::{self, Socket};
 use crate::service::{Service, Session};
@@ -78,6 +79,7 @@ pub async fn answer(
             encoding,
             splice: Mutex::default(),
             headers: Mutex::default(),
+            room: Mutex::default(),
         }
         .serve(request)
         .await
@@ -97,6 +99,8 @@ struct Desk<'a> {
     splice: Mutex<Option<Splice>>,
     /// The response's headers. They carry what is new, since released clients know its body.
     headers: Mutex<HeaderMap>,
+    /// The memory for a response with messages in it, until that is written.
+    room: Mutex<AnswerRoom>,
 }
 
 impl Desk<'_> {

@@ -22,8 +22,7 @@ pub struct Eviction {
 
 impl Broker {
     pub fn eviction_due(&self, round: &Round) -> Option<Timestamp> {
-        (self.dead_letters.count() > 0 && round.ledger.is_nearly_full())
-            .then_some(self.eviction.due)
+        (self.dead_letters.count() > 0 && round.is_nearly_full()).then_some(self.eviction.due)
     }
 
     /// A letter gives up its body first, and the rest only if the node is full even so.
@@ -53,7 +52,7 @@ impl Broker {
                 (bodies, bytes) = (bodies + 1, bytes + letter.stored.body().bytes);
                 round.emit(&letter.stored, Step::Removed(Removal::Evicted));
                 self.dead_letters.give_up_body(&mut round.ledger, number, letter);
-            } else if round.ledger.shortage().is_some() {
+            } else if round.is_full() {
                 removed += 1;
                 let stored = self.dead_letters.remove(&mut round.ledger, number, letter);
                 round.end(stored, End::Removed);

@@ -122,8 +122,11 @@ impl Broker {
         &self.queues
     }
 
-    pub fn find_vacancy(&self, queue: &Name) -> Result<Vacancy, Refusal> {
-        self.queues.check_room(queue, 1).map(|()| Vacancy(()))
+    pub fn find_vacancy(&self, round: &Round, stored: &StoredMessage) -> Result<Vacancy, Refusal> {
+        let queue = &stored.message.header.to.name;
+        self.queues.check_room(queue, 1)?;
+        self.queues.check_memory(&round.ledger, queue, stored.body().bytes)?;
+        Ok(Vacancy(()))
     }
 
     pub fn enqueue(&mut self, round: &mut Round, _: Vacancy, mut stored: StoredMessage) {
@@ -156,6 +159,7 @@ fn configured_queues(me: &NodeName, topology: &Topology) -> BTreeMap<Name, Confi
                 owner: settings.owner.clone(),
                 receivers,
                 order: settings.order,
+                is_pushed: settings.deliver.is_some(),
             },
         )
     });
@@ -167,6 +171,7 @@ fn configured_queues(me: &NodeName, topology: &Topology) -> BTreeMap<Name, Confi
                 owner: None,
                 receivers: None,
                 order: Order::default(),
+                is_pushed: false,
             },
         )
     })

@@ -15,9 +15,10 @@ use self::counts::UnverifiedCounts;
 use self::doubts::{UNRECORDED, Unrecorded};
 use super::fifo::{Doubt, ENTRIES, Holder, PARKED, Place, Queue};
 use super::{Configured, Entry, Maker};
+use crate::engine::room;
 use crate::ledger::{
-    AnyTable, Durability, Expiring, ExpiringTable, Ledger, Span, StoreError, StoredMessage, Table,
-    TimerTable, Timers,
+    AnyTable, Durability, Expiring, ExpiringTable, Key, Ledger, Span, StoreError, StoredMessage,
+    Table, TimerTable, Timers,
 };
 use crate::model::{
     Declaration, Header, Lease, MessageId, Name, NodeName, QueueKind, Refusal, Timestamp, Token,
@@ -127,6 +128,21 @@ impl Queues {
             .collect()
     }
 
+    /// The places of a queue's messages, in the order in which they would be taken.
+    pub fn places_after(
+        &self,
+        ledger: &mut Ledger,
+        name: &Name,
+        after: Option<Place>,
+        limit: usize,
+    ) -> Vec<(Name, Place)> {
+        let span = match after {
+            Some(place) => Span::prefix(name).after(&(name.clone(), place).to_bytes()),
+            None => Span::prefix(name),
+        };
+        ledger.scan(&ENTRIES, span, limit).into_iter().map(|(at, _)| at).collect()
+    }
+
     /// Where a message's copies wait.
     pub fn places_of(&self, ledger: &mut Ledger, id: MessageId) -> Vec<(Name, Place)> {
         let rows = ledger.scan(&INDEX, Span::prefix(&id), usize::MAX);
@@ -184,6 +200,13 @@ impl Queues {
             Some(limit) if queue.depth() + more > limit.get() => Err(Refusal::Full(format!(
                 "the queue `{name}` is at its limit of {limit} messages"
             ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_memory(&self, ledger: &Ledger, name: &Name, bytes: u64) -> Result<(), Refusal> {
+        match self.kind(name) {
+            Some(QueueKind::InMemory) => room::check_memory(ledger, bytes),
             _ => Ok(()),
         }
     }

@@ -16,7 +16,8 @@ impl Queues {
     /// A queue that has left the topology stays, as if declared, if it has messages.
     pub fn configure(&mut self, ledger: &mut Ledger, configured: BTreeMap<Name, Configured>) {
         self.queues.retain(|name, queue| {
-            let has_left = queue.maker == Maker::Topology && !configured.contains_key(name);
+            let was_configured = queue.maker == Maker::Topology || queue.was_pushed;
+            let has_left = was_configured && !configured.contains_key(name);
             if has_left && queue.depth() == 0 {
                 ledger.delete(&QUEUES, name);
                 return false;
@@ -27,7 +28,7 @@ impl Queues {
             }
             true
         });
-        for (name, Configured { declaration, owner, receivers, order }) in configured {
+        for (name, Configured { declaration, owner, receivers, order, is_pushed }) in configured {
             if self.queues.get(&name).is_some_and(|it| it.declaration.kind == QueueKind::InMemory) {
                 self.move_to_disk(ledger, &name);
             }
@@ -35,6 +36,9 @@ impl Queues {
                 .queues
                 .entry(name.clone())
                 .or_insert_with(|| Queue::new(declaration, Maker::Topology));
+            if std::mem::replace(&mut queue.was_pushed, is_pushed) != is_pushed {
+                self.changed.insert(name.clone());
+            }
             if queue.set_order(order) {
                 self.changed.insert(name.clone());
             }
@@ -46,6 +50,9 @@ impl Queues {
                 self.idlers.remove(&(at, name));
             }
             (queue.declaration, queue.maker, queue.owner) = (declaration, Maker::Topology, owner);
+        }
+        for gone in self.paused.extract_if(.., |name| !self.queues.contains_key(name)) {
+            ledger.delete(&PAUSED, &gone);
         }
         self.indexing = self
             .queues
@@ -124,6 +131,9 @@ impl Queues {
             && let Some(queue) = self.queues.remove(name)
         {
             ledger.delete(&QUEUES, name);
+            if self.paused.remove(name) {
+                ledger.delete(&PAUSED, name);
+            }
             if let Some(at) = queue.idle_at {
                 self.idlers.remove(&(at, name.clone()));
             }
@@ -157,6 +167,13 @@ impl Queues {
     /// A temporary queue that is due to be deleted.
     pub fn idler(&self, now: Timestamp) -> Option<Name> {
         self.idlers.first().filter(|(at, _)| *at <= now).map(|(_, name)| name.clone())
+    }
+
+    /// The queues that have left the topology with their service, and hold messages that nobody will push.
+    pub fn stranded(&self) -> impl Iterator<Item = (&Name, u64)> {
+        let left =
+            self.queues.iter().filter(|(_, it)| it.was_pushed && it.maker != Maker::Topology);
+        left.map(|(name, queue)| (name, queue.depth())).filter(|(_, depth)| *depth > 0)
     }
 
     pub fn is_paused(&self, name: &Name) -> bool {

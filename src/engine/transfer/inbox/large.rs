@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::stream::{Arrival, StreamGate};
 use super::{EARLY, Inbox, StreamKey};
+use crate::engine::room::{Claim, LargeArrival};
 use crate::engine::transfer::Context;
 use crate::ledger::{Ledger, Span, Table};
 use crate::model::{Freight, Timestamp};
@@ -57,6 +58,11 @@ pub enum RoomVerdict {
 }
 
 impl Inbox {
+    /// The room that is promised to the parts that are yet to come.
+    pub fn promised_bytes(&self) -> u64 {
+        self.reservations.values().map(Reservation::awaited_bytes).fold(0, u64::saturating_add)
+    }
+
     /// Decides whether there is room for a number that is neither released nor held yet.
     pub(super) fn admit(
         &mut self,
@@ -70,7 +76,15 @@ impl Inbox {
         let is_next = stream.gate == StreamGate::Open && number == stream.released + 1;
         // Even a full node must take what early arrivals wait for, to be rid of them.
         let frees_others = is_next && (stream.early_messages > 0 || !stream.followers.is_empty());
-        let is_full = |shortage: Option<&str>| shortage.is_some() && !frees_others;
+        let claim = match freight {
+            _ if !is_next => Claim::Intake,
+            Freight::Message(message) => Claim::of_arrival(&message.header),
+            Freight::Part { .. } => Claim::Arrival,
+            Freight::Void => Claim::Settling,
+        };
+        let is_full = |context: &Context, claim| {
+            !frees_others && context.room.shortage(context.ledger, claim).is_some()
+        };
         // What is declined holds up the probe behind it, and only a probe fills a gap or opens a gate.
         let not_now = if is_next || self.declined.contains(source) {
             RoomVerdict::Decline
@@ -84,7 +98,7 @@ impl Inbox {
             Freight::Message(message) if message.header.chunks().parts > 0 => {
                 (message.header.chunks().parts, message.payload.body.len() as u64, None)
             }
-            _ if is_crowded_out || is_full(context.ledger.shortage()) => {
+            _ if is_crowded_out || is_full(context, claim) => {
                 if is_next {
                     self.clear_for(context, &(source.clone(), number));
                 }
@@ -103,7 +117,7 @@ impl Inbox {
             (_, None) => (number, 0),
         };
         let stream = self.stream(context.ledger, source);
-        let largest = context.ledger.largest_message();
+        let largest = context.room.largest_message(context.ledger);
         if whole.is_some() && bytes > largest && stream.too_large.len() < MAX_REFUSALS {
             stream.too_large.insert(last, largest);
         }
@@ -114,7 +128,9 @@ impl Inbox {
             return not_now;
         }
         let more = bytes.saturating_sub(known.bytes);
-        if more > 0 && (bytes > largest || !context.ledger.can_reserve(more)) {
+        let wanted_bytes = more.saturating_add(self.promised_bytes());
+        let large = LargeArrival { claim, bytes, wanted_bytes };
+        if more > 0 && (bytes > largest || !context.room.can_promise(context.ledger, &large)) {
             if is_next && bytes <= largest {
                 self.clear_for(context, &start);
             }
@@ -135,7 +151,8 @@ impl Inbox {
             }
             return not_now;
         }
-        if is_full(context.ledger.upkeep().shortage()) {
+        // It has its room, unless something else has filled the disk.
+        if is_full(context, Claim::Settling) {
             if is_next {
                 self.clear_for(context, &start);
             }
@@ -165,18 +182,16 @@ impl Inbox {
     }
 
     fn set_reservation(&mut self, ledger: &mut Ledger, start: &Start, new: Option<Reservation>) {
-        let old = match new {
+        match new {
             Some(new) => {
                 ledger.put(&RESERVATIONS, start, &new);
-                self.reservations.insert(start.clone(), new)
+                self.reservations.insert(start.clone(), new);
             }
             None => {
                 ledger.delete(&RESERVATIONS, start);
-                self.reservations.remove(start)
+                self.reservations.remove(start);
             }
-        };
-        let [old, new] = [old, new].map(|it| it.map_or(0, |it| it.awaited_bytes()));
-        ledger.reserved_bytes = ledger.reserved_bytes.saturating_sub(old).saturating_add(new);
+        }
     }
 
     /// Frees all that has come of a message, as if none of it had.

@@ -105,6 +105,9 @@ impl Outbox {
     }
 
     fn resend(&mut self, context: &mut Context, id: StreamId, gaps: Gaps) {
+        if let Some(first) = gaps.missing.first() {
+            self.give_up_if_unreadable(context, Position { stream: id, number: *first.start() });
+        }
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let live = |range: std::ops::RangeInclusive<u64>| {
             stream.floor.max(*range.start())..=stream.last.min(*range.end())

@@ -38,7 +38,7 @@ impl Outbox {
         ledger.insert(&SPARES, &position, stored);
         stream.spares += 1;
         stream.spare_bytes += bytes_of(stored);
-        ledger.spare_bytes += bytes_of(stored);
+        self.spare_bytes += bytes_of(stored);
         if stream.spares == 1 {
             self.with_spares.insert((stream.opened, position.stream));
         }
@@ -81,25 +81,25 @@ impl Outbox {
         let taken = self.spares_in(ledger, id, numbers, limit);
         for (position, stored) in &taken {
             ledger.delete(&SPARES, position);
-            self.count_out_spare(ledger, id, bytes_of(stored));
+            self.count_out_spare(id, bytes_of(stored));
         }
         taken
     }
 
     pub(super) fn count_out_damaged_spares(&mut self, ledger: &mut Ledger) {
         for position in ledger.take_set_aside(&SPARES) {
-            self.count_out_spare(ledger, position.stream, 0);
+            self.count_out_spare(position.stream, 0);
         }
     }
 
     /// A damaged row's size is unknown, so its bytes go with its stream's last spare copy.
-    fn count_out_spare(&mut self, ledger: &mut Ledger, id: StreamId, bytes: u64) {
+    fn count_out_spare(&mut self, id: StreamId, bytes: u64) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         stream.spares = stream.spares.saturating_sub(1);
         let freed =
             if stream.spares == 0 { stream.spare_bytes } else { bytes.min(stream.spare_bytes) };
         stream.spare_bytes -= freed;
-        ledger.spare_bytes -= freed;
+        self.spare_bytes -= freed;
         if stream.spares == 0 {
             self.with_spares.remove(&(stream.opened, id));
         }
@@ -109,9 +109,10 @@ impl Outbox {
     /// Gives up the oldest spare copies while room is short.
     pub fn make_room(&mut self, context: &mut Context) {
         let outer = context.ledger.set_durability(Durability::Deferred);
+        let most_bytes = context.room.most_spare_bytes(context.ledger);
         let mut left = GIVEN_UP_AT_ONCE;
         while left > 0
-            && context.ledger.has_too_many_spares()
+            && self.spare_bytes > most_bytes
             && let Some(&(_, id)) = self.with_spares.first()
         {
             let first = self.streams[&id].live.oldest_spare;
@@ -121,7 +122,7 @@ impl Outbox {
                 // It has older ones again, or its count is wrong.
                 self.streams.entry(id).and_modify(|stream| stream.live.oldest_spare = 0);
                 if first == 0 {
-                    self.count_out_spare(context.ledger, id, 0);
+                    self.count_out_spare(id, 0);
                 }
                 left -= 1;
                 continue;

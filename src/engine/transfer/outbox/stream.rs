@@ -75,6 +75,9 @@ pub struct Stream {
     /// The last number that had left when its destination was last found to have gone back.
     #[cbor(n(22), default)]
     pub doubted: u64,
+    /// The size of its largest message since it last had none.
+    #[cbor(n(23), default)]
+    pub largest_bytes: u64,
     #[serde(skip)]
     #[cbor(skip)]
     pub live: Live,
@@ -130,6 +133,7 @@ impl Stream {
             lost: 0,
             lost_since: None,
             doubted: 0,
+            largest_bytes: 0,
             senders: Some(BTreeSet::new()),
             live: Live::default(),
         }
@@ -192,7 +196,7 @@ impl Stream {
         let bytes = match position == last {
             true => {
                 stored.body().bytes - chunks.bytes
-                    + header.label_bytes(&stored.message.payload) as u64
+                    + (header.label_bytes(&stored.message.payload) + header.target_bytes()) as u64
             }
             false => chunks.bytes / u64::from(chunks.parts),
         };

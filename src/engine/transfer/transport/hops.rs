@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::context;
 use crate::engine::event::{MessageEvent, Step, Subject};
 use crate::engine::forward::{Demand, Load, Loss, Supplier, Turn};
+use crate::engine::room::Claim;
 use crate::engine::round::{Round, WakeKey};
 use crate::engine::transfer::reports::CAPABILITIES;
 use crate::engine::transfer::{Inbox, Outbox, Transport};
@@ -69,8 +70,21 @@ impl Transport {
         }
     }
 
+    /// A relay that is full for one destination still passes on what is for the others. It cannot
+    /// tell which items are replies, so every stream keeps moving.
+    fn claim_in_transit(&self, round: &Round, label: &Label) -> Claim {
+        if self.custody.is_within_window(label) {
+            Claim::Settling
+        } else if self.custody.bytes_for(&label.destination) < round.room.reserve() / 2 {
+            Claim::Arrival
+        } else {
+            Claim::Intake
+        }
+    }
+
     fn relay(&mut self, round: &mut Round, mut label: Label, parts: Parts) -> Result<(), Declined> {
-        if label.kind == ItemKind::Message && round.ledger.shortage().is_some() {
+        let claim = self.claim_in_transit(round, &label);
+        if label.kind == ItemKind::Message && round.room.shortage(&round.ledger, claim).is_some() {
             return Err(Declined::Full);
         }
         if round.topology().node(&label.destination).is_err() {

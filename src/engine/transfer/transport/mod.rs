@@ -8,6 +8,7 @@ use crate::engine::access::actions::{OwnAffairs, Repair};
 use crate::engine::access::{Caller, Gate, Permit};
 use crate::engine::ends::Ended;
 use crate::engine::forward::{Courier, Custody, Links, Loss, PAUSED_LINKS, TrackKey};
+use crate::engine::room::Traffic;
 use crate::engine::round::{Round, WakeKey};
 use crate::ledger::{Ledger, StoredMessage};
 use crate::model::{
@@ -33,6 +34,7 @@ fn context<'a>(round: &'a mut Round, custody: &'a mut Custody) -> Context<'a> {
     Context {
         me: &round.me,
         ledger: &mut round.ledger,
+        room: &round.room,
         custody,
         copies: &mut round.copies,
         now: round.now,
@@ -43,11 +45,11 @@ fn context<'a>(round: &'a mut Round, custody: &'a mut Custody) -> Context<'a> {
 
 impl Transport {
     pub fn load(
-        Round { me, ledger, rights, now, .. }: &mut Round,
+        Round { me, ledger, room, rights, now, .. }: &mut Round,
         rng: &mut fastrand::Rng,
     ) -> Self {
         let topology = &rights.topology;
-        Self {
+        let transport = Self {
             custody: Custody::load(ledger, topology.limits.destination_quota.as_u64(), *now),
             links: Links::new(me, topology, rng.fork(), *now),
             courier: Courier::load(ledger),
@@ -65,7 +67,13 @@ impl Transport {
             capabilities: ledger.all(&CAPABILITIES).into_iter().collect(),
             audited: BTreeMap::new(),
             map_changes: 0,
-        }
+        };
+        room.traffic = transport.traffic();
+        transport
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic { promised_bytes: self.inbox.promised_bytes(), ..self.outbox.traffic() }
     }
 
     pub fn reconfigure(&mut self, round: &Round) {
@@ -157,10 +165,12 @@ impl Transport {
 
     /// Acknowledges what has come, and wakes the links that have something new to send.
     pub fn finish_round(&mut self, round: &mut Round) {
+        round.room.traffic = self.traffic();
         self.outbox.make_room(&mut context(round, &mut self.custody));
         self.note_ends(round);
         self.outbox.finish_round(&mut round.ledger);
         self.inbox.finish_round(&mut context(round, &mut self.custody));
+        round.room.traffic = self.traffic();
         if self.links.map.reroute() {
             self.outbox.probe_soon(round.now);
             self.inbox.ask_again();
