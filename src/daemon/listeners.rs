@@ -8,6 +8,8 @@ use super::routes::Audience;
 use crate::net::server::{self, Handler, Tasks};
 use crate::topology::NodeSettings;
 
+const BACKLOG: i32 = 1024;
+
 pub struct Listeners(Vec<(TcpListener, Audience)>);
 
 impl Listeners {
@@ -23,6 +25,8 @@ impl Listeners {
             let listener = tokio::net::TcpListener::bind(address.to_string())
                 .await
                 .with_context(|| format!("cannot listen on {address}"))?;
+            // The usual backlog of 128 makes each further client of a burst wait for a second.
+            socket2::SockRef::from(&listener).listen(BACKLOG)?;
             listeners.push((listener.into_std()?, audience));
         }
         Ok(Self(listeners))

@@ -17,6 +17,8 @@ pub mod outcome;
 pub mod queue;
 mod record;
 pub mod statement;
+#[cfg(test)]
+mod tests;
 pub mod transfer;
 mod wrap;
 

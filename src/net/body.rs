@@ -29,6 +29,8 @@ const FREE_BYTES: usize = 80 * 1024;
 const MAX_COMPRESSED_BYTES: u64 = 64 << 20;
 /// The bodies that are still coming have this much together, for what is outside the budget.
 const ARRIVING_BYTES: usize = 24 << 20;
+/// A request takes some memory even while it waits for that, so any more are refused at once.
+const MAX_WAITING_BODIES: usize = 1000;
 /// While others wait for that memory, a body must come at least this fast.
 const LEAST_BYTES_A_SECOND: u64 = 1000;
 const RESERVED_BYTES: usize = 4 << 20;
@@ -78,6 +80,8 @@ impl Inbound {
 pub struct Budget {
     large: Arc<Semaphore>,
     arriving: Arc<Semaphore>,
+    /// The places of those who wait for a share of `arriving`.
+    line: Arc<Semaphore>,
 }
 
 /// A request's share of a budget, until it is dropped.
@@ -99,6 +103,7 @@ impl Budget {
         Self {
             large: Semaphore::new(bytes as usize).into(),
             arriving: Semaphore::new(ARRIVING_BYTES).into(),
+            line: Semaphore::new(MAX_WAITING_BODIES).into(),
         }
     }
 
@@ -141,6 +146,7 @@ impl Share {
         if self.arriving.is_none() && announced.max(read) > SMALL_BYTES {
             let wanted = if announced > 0 { announced } else { u64::MAX };
             let wanted = wanted.min(FREE_BYTES as u64) as usize;
+            let _place = budget.line.try_acquire().map_err(|_| busy())?;
             let permit = acquire(&budget.arriving, wanted).await?;
             self.arriving = Some(Arriving { since: Instant::now(), _permit: permit });
         }
@@ -169,8 +175,12 @@ impl Share {
 async fn acquire(budget: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
     match timeout(BUDGET_TIMEOUT, budget.clone().acquire_many_owned(bytes as u32)).await {
         Ok(Ok(permit)) => Ok(permit),
-        _ => Err(Refusal::Unavailable("the node is busy with other large messages".into())),
+        _ => Err(busy()),
     }
+}
+
+fn busy() -> Refusal {
+    Refusal::Unavailable("the node is busy with other large messages".into())
 }
 
 /// The caller watches the pace.

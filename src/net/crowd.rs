@@ -1,8 +1,8 @@
 //! Keeps a crowd of clients from taking this process's descriptors, or its memory by way of answers
 //! that they do not read. Both belong to the process, so the counts here are those of all its listeners.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,8 +17,10 @@ use crate::platform::process;
 const MAX_CONNECTIONS: usize = 10_000;
 /// A listener takes this many whatever the others have, so an operator can still get in.
 const LEAST_CONNECTIONS: usize = 8;
-/// With more connections than this, none is kept for a caller that has gone, or for its large buffer.
+/// With more connections than this, none is kept for a caller that has gone.
 const MANY_CONNECTIONS: usize = 1000;
+/// An idle connection keeps the buffer of its largest request, so only this many may have a large one.
+const MAX_LARGE_BUFFERS: usize = 500;
 
 /// The memory of the answers that are being made, and of those that wait to be read.
 const MAKING_BYTES: usize = 32 << 20;
@@ -33,6 +35,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 
 static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
 static UNSENT: AtomicUsize = AtomicUsize::new(0);
+static LARGE_BUFFERS: Semaphore = Semaphore::const_new(MAX_LARGE_BUFFERS);
 static MAKING: Semaphore = Semaphore::const_new(MAKING_BYTES);
 
 /// Counts one listener's connections.
@@ -52,7 +55,8 @@ impl Seats {
 
     fn has_a_free_one(&self) -> bool {
         let taken = self.0.load(Relaxed);
-        taken < LEAST_CONNECTIONS || (taken < MAX_CONNECTIONS && !is_short_of_descriptors())
+        taken < LEAST_CONNECTIONS
+            || (taken < MAX_CONNECTIONS && CONNECTIONS.load(Relaxed) < most_connections())
     }
 
     pub fn take(&self) -> Seat {
@@ -70,14 +74,13 @@ impl Drop for Seat {
 }
 
 /// The store, the links and the pushes keep a quarter of the descriptors, and at least 64.
-fn is_short_of_descriptors() -> bool {
-    process::open_file_limit().is_some_and(|limit| {
-        CONNECTIONS.load(Relaxed) as u64 >= limit.saturating_sub((limit / 4).max(64))
-    })
+fn most_connections() -> usize {
+    let limit = process::open_file_limit().and_then(|limit| usize::try_from(limit).ok());
+    limit.map_or(usize::MAX, |limit| limit.saturating_sub((limit / 4).max(64)))
 }
 
 pub fn is_crowded() -> bool {
-    CONNECTIONS.load(Relaxed) > MANY_CONNECTIONS || is_short_of_descriptors()
+    CONNECTIONS.load(Relaxed) > MANY_CONNECTIONS.min(most_connections() / 4)
 }
 
 /// The memory for an answer that is being made.
@@ -104,17 +107,19 @@ pub async fn room_for_answer(bytes: usize) -> Result<AnswerRoom, Refusal> {
 #[derive(Clone, Copy)]
 pub struct ForALink;
 
-/// What one connection has yet to send.
+/// The memory that one connection holds.
 #[derive(Default)]
-pub struct Unsent {
+pub struct Holdings {
+    /// The pieces of an answer that it has yet to send.
     pieces: AtomicUsize,
     has_grown: Notify,
+    large_buffer: OnceLock<SemaphorePermit<'static>>,
 }
 
 /// A piece of an answer, which counts until hyper has written it.
 struct Counted {
     bytes: Bytes,
-    connection: Arc<Unsent>,
+    connection: Arc<Holdings>,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -130,7 +135,13 @@ impl Drop for Counted {
     }
 }
 
-impl Unsent {
+impl Holdings {
+    /// Whether the connection may stay open after a request that has made its buffer large.
+    pub fn may_keep_large_buffer(&self) -> bool {
+        self.large_buffer.get().is_some()
+            || LARGE_BUFFERS.try_acquire().is_ok_and(|it| self.large_buffer.set(it).is_ok())
+    }
+
     pub fn count(self: &Arc<Self>, body: Body) -> Body {
         match body {
             Body::Whole(bytes) => Body::Whole(self.count_piece(bytes)),

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::crowd::{self, ForALink, Seats, Unsent};
+use super::crowd::{ForALink, Holdings, Seats};
 use super::socket::Stream;
 use super::{Body, Socket};
 use crate::model::Payload;
@@ -109,12 +109,12 @@ pub fn serve(listener: TcpListener, handler: impl Handler, tasks: &Tasks) {
     });
 }
 
-async fn serve_socket(mut socket: Socket, handler: &impl Handler, stopping: CancellationToken) {
-    let unsent = Arc::<Unsent>::default();
+async fn serve_socket(socket: Socket, handler: &impl Handler, stopping: CancellationToken) {
+    let holdings = Arc::<Holdings>::default();
     let serve = async {
         match stopping.run_until_cancelled(secure(&socket, handler.acceptor())).await {
             Some(Ok(stream)) => {
-                converse(stream, &socket, &unsent, handler, &stopping).await;
+                converse(stream, &socket, &holdings, handler, &stopping).await;
                 if let Some(successor) = socket.take_successor() {
                     stopping.run_until_cancelled(successor).await;
                 }
@@ -129,16 +129,16 @@ async fn serve_socket(mut socket: Socket, handler: &impl Handler, stopping: Canc
         }
     };
     tokio::select! {
-        () = serve => {}
+        // Boxed, so that its memory is free while the connection lingers.
+        () = Box::pin(serve) => {}
         () = socket.stalled(MAX_WAIT + IDLE_TIMEOUT) => {}
-        () = unsent.is_in_the_way(&socket) => {}
+        () = holdings.is_in_the_way(&socket) => {}
     }
     socket.closed.cancel();
     // It may hold the socket, which would then never be freed.
     drop(socket.take_successor());
     // Closing with bytes unread resets the connection, and a refused client would lose its fault.
-    let drain = async { tokio::io::copy(&mut socket, &mut tokio::io::sink()).await };
-    let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, drain)).await;
+    let _ = stopping.run_until_cancelled(tokio::time::timeout(LINGER, socket.drain())).await;
 }
 
 async fn secure(
@@ -159,7 +159,7 @@ async fn secure(
 fn converse(
     stream: impl Stream + 'static,
     socket: &Socket,
-    unsent: &Arc<Unsent>,
+    holdings: &Arc<Holdings>,
     handler: &impl Handler,
     stopping: &CancellationToken,
 ) -> impl Future<Output = ()> + Send {
@@ -174,10 +174,10 @@ fn converse(
                 () = socket.abandoned() => return Err(std::io::Error::other("its client has gone")),
             };
             if response.extensions().get::<ForALink>().is_none() {
-                if !is_small && crowd::is_crowded() {
+                if !is_small && !holdings.may_keep_large_buffer() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                response = response.map(|body| unsent.count(body));
+                response = response.map(|body| holdings.count(body));
             }
             Ok(response)
         });

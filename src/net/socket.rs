@@ -148,6 +148,17 @@ impl Socket {
         }
     }
 
+    /// Reads and discards until the peer closes. It keeps no buffer while it waits.
+    pub(super) async fn drain(&self) {
+        let read_some = |context: &mut Context| {
+            let mut discarded = [std::mem::MaybeUninit::uninit(); 16 * 1024];
+            let mut buffer = ReadBuf::uninit(&mut discarded);
+            let read = self.poll(|stream| stream.poll_read(context, &mut buffer));
+            read.map(|read| read.is_ok() && !buffer.filled().is_empty())
+        };
+        while std::future::poll_fn(read_some).await {}
+    }
+
     fn poll<T>(&self, operation: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
         let mut state = self.state();
         let result = operation(Pin::new(&mut state.stream));

@@ -87,7 +87,8 @@ async fn a_full_store_refuses_keeps_what_it_has_drains_and_resumes() {
         assert!((100..140).contains(&stored), "{stored}");
         network.kill("hq");
         start();
-        assert_has(post(&network, "hq", 1).text(), "at its quota; try again later");
+        let cause = if limit.is_empty() { "disk is nearly full" } else { "at its quota" };
+        assert_has(post(&network, "hq", 1).text(), &format!("{cause}; try again later"));
         let mut hq = network.client("hq");
         let leases =
             Vec::from_iter(take(&mut hq, "orders", stored).await.into_iter().map(|got| got.lease));

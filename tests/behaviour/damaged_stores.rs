@@ -109,6 +109,23 @@ async fn without_the_database_the_logs_messages_are_kept() {
     assert_has(report, &format!("kept: {} messages in the queue `orders`", numbers.len()));
 }
 
+#[tokio::test]
+async fn damage_to_the_first_pages_costs_no_message() {
+    // These are the list of the tables, and then also the pointer map and the root of the bodies.
+    for damaged in [8192..16384, 0..3 * 16384] {
+        let overwrite = |folder: &Path| {
+            // SQLite's own log may hold a sound copy of these pages, until it is closed.
+            let file = folder.join("waystation.db");
+            let database = rusqlite::Connection::open(&file).unwrap();
+            database.query_row("SELECT count(*) FROM log", [], |_| Ok(())).unwrap();
+            drop(database);
+            edit(&file, |bytes| bytes[damaged].fill(0xFF));
+        };
+        let (report, numbers) = salvage_after(overwrite, "waystation.db or").await;
+        assert_eq!(numbers, Vec::from_iter(0..COUNT), "{report}");
+    }
+}
+
 #[test]
 fn a_missing_wal_is_named_and_a_salvage_keeps_what_the_logs_still_have() {
     let network = Network::single("nodes.hq.queues.orders = {}");

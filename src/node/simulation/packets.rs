@@ -15,6 +15,8 @@ pub enum Packet {
 
 pub enum Envelopes {
     Written,
+    /// As `Written`, but a transfer that cannot be read is no fault of the test.
+    MaybeUnreadable,
     /// A relay then carries a transfer's place in this list. That halves the cost of a run.
     Unwritten(Vec<Transfer>),
 }
@@ -48,7 +50,11 @@ impl Envelopes {
                 let Operation::Forward(batch) = operation else { unreachable!() };
                 let (batch, discarded) = Codec { me: &to, keys: None }.decode(batch);
                 // It would be sent again and again, and hold up its stream.
-                assert!(discarded.is_none(), "`{to}` discards a transfer: {discarded:?}");
+                let is_expected = matches!(self, Self::MaybeUnreadable);
+                assert!(
+                    discarded.is_none() || is_expected,
+                    "`{to}` discards a transfer: {discarded:?}"
+                );
                 ((from, to), batch)
             }
             (Packet::Unwritten(way, batch), Self::Unwritten(transfers)) => {
@@ -60,7 +66,7 @@ impl Envelopes {
                 });
                 (way, batch)
             }
-            (Packet::Unwritten(..), Self::Written) => unreachable!(),
+            (Packet::Unwritten(..), _) => unreachable!(),
         }
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::applications::{at, caller, edges, number, take, with_parts};
 use super::network::{Network, RemovedRule};
 use super::packets::Envelopes;
-use super::promises::promise;
+use super::promises::{dead_letters, promise};
 use crate::engine::Settlement;
-use crate::model::{Header, NodeName, Refusal, Role};
+use crate::model::{Cause, Header, NodeName, Refusal, Role};
 
 const STEPS: usize = 200;
 /// The most bytes that a message has. It fits into every quota.
@@ -71,9 +71,19 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<u32, String> {
         network.nodes[&edge].storage.disk().capacity = Some(1 << 30);
     }
 
+    let remove_reserve = |network: &Network| {
+        if removed == Some(RemovedRule::KeepAReserve) {
+            for (edge, quota) in [(&ship, ship_quota), (&shore, shore_quota)] {
+                let mut disk = network.nodes[edge].storage.disk();
+                disk.is_filled = disk.used() >= quota;
+            }
+        }
+    };
+
     let mut traffic = Traffic::default();
     let outage = rng.usize(..STEPS);
     for step in 0..STEPS {
+        remove_reserve(&network);
         match network.rng.u8(..10) {
             0..2 => traffic.send(&mut network, &ship, &shore),
             2..4 => traffic.send(&mut network, &shore, &ship),
@@ -85,12 +95,7 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<u32, String> {
 
     network.mend_disks();
     for _ in 0..400 {
-        if removed == Some(RemovedRule::KeepAReserve) {
-            for (edge, quota) in [(&ship, ship_quota), (&shore, shore_quota)] {
-                let mut disk = network.nodes[edge].storage.disk();
-                disk.is_filled = disk.used() >= quota;
-            }
-        }
+        remove_reserve(&network);
         network.flow_without("", Duration::from_secs(20));
         edges().iter().for_each(|edge| traffic.consume(&mut network, edge));
         if network.is_quiet() {
@@ -114,4 +119,30 @@ fn the_first_seeds_fill_their_nodes_and_wedge_without_the_reserve() {
         run(seed, Some(RemovedRule::KeepAReserve)).is_err_and(|it| it.contains("never drained"))
     };
     assert!((0..10).any(wedges));
+}
+
+/// Release 0.2 could store such a message, as the reply of a service with a long header.
+#[test]
+fn a_message_that_no_node_can_read_is_a_dead_letter_at_its_origin_and_its_stream_goes_on() {
+    let mut network = Network::chain(0, |_| "queues.work = {}\n".into());
+    let [ship, shore] = edges();
+    for number in 1..=3 {
+        let lifetime = Duration::from_hours(100);
+        let header = Header::new(at(&ship, "app"), at(&shore, "work"), Role::OneWay, lifetime);
+        let mut draft = with_parts(&mut network, header, &number.to_string()).unwrap();
+        draft.payload.content_type = (number == 2).then(|| "x".repeat(17_000));
+        let sender = caller(&ship);
+        network
+            .node(&ship)
+            .take_in(move |core| core.accept(&sender, draft.into()))
+            .unwrap()
+            .unwrap();
+    }
+    network.envelopes = Envelopes::MaybeUnreadable;
+    (0..20).for_each(|_| network.flow_without("", Duration::from_secs(1)));
+
+    let mut traffic = Traffic::default();
+    traffic.consume(&mut network, &shore);
+    assert_eq!(traffic.processed, [1, 3].into());
+    assert_eq!(dead_letters(&mut network), [(2, vec![Cause::Refused])].into());
 }
