@@ -192,15 +192,12 @@ pub async fn metrics(admin: &Admin) -> Result<Response, Refusal> {
         "neighbour",
         links.map(|(name, link)| (name, seconds(link.oldest))).collect(),
     );
-    let config = admin.service.config();
-    let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
+    let expiries = admin.service.config().expiries().into_iter();
     gauges(
         "certificate_expiry_timestamp_seconds",
         "When each of this node's certificates expires",
         "name",
-        expiries
-            .map(|(name, at)| (name.to_string(), crate::model::Timestamp::from(at).0 / 1000))
-            .collect(),
+        expiries.map(|it| (it.name, crate::model::Timestamp::from(it.at).0 / 1000)).collect(),
     );
     gauges(
         "link_up",

@@ -51,7 +51,7 @@ pub fn execute(Arguments { file, node: only, expand }: &Arguments) -> anyhow::Re
         say!("\n{node} listens on {}", settings.listen);
         for (name, queue) in &settings.queues {
             match &queue.deliver {
-                Some(url) => say!("  queue {name}, pushed to {}", url.0),
+                Some(urls) => say!("  queue {name}, pushed to {urls}"),
                 None => say!("  queue {name}"),
             }
         }

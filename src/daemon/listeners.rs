@@ -25,8 +25,7 @@ impl Listeners {
             let listener = tokio::net::TcpListener::bind(address.to_string())
                 .await
                 .with_context(|| format!("cannot listen on {address}"))?;
-            // The usual backlog of 128 makes each further client of a burst wait for a second.
-            socket2::SockRef::from(&listener).listen(BACKLOG)?;
+            crate::platform::sockets::set_backlog(&listener, BACKLOG);
             listeners.push((listener.into_std()?, audience));
         }
         Ok(Self(listeners))

@@ -113,7 +113,7 @@ impl Routes {
 impl Handler for Routes {
     async fn handle(&self, request: Request, socket: &Socket) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD | Method::POST) {
-            return respond_not_allowed("GET, HEAD, POST", "use GET or POST");
+            return respond_not_allowed("GET, HEAD, POST", "only a POST carries a message");
         }
         let path = percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
         self.route(&path, request, socket).await

@@ -54,7 +54,7 @@ impl Workers {
 }
 
 /// Asks each edge for the queues that it pushes.
-fn plan_pushes(http: &HttpEdge, config: &ActiveConfig) -> anyhow::Result<PushPlan> {
+fn plan_pushes(http: &Arc<HttpEdge>, config: &ActiveConfig) -> anyhow::Result<PushPlan> {
     let mut plan = PushPlan::default();
     http.plan_pushes(config, &mut plan)?;
     Ok(plan)

@@ -70,6 +70,8 @@ pub enum Step {
     Confirmed(Event, Address, Option<u32>),
     /// It will not be processed, whether or not it leaves a dead letter.
     Lost(Reason),
+    /// It follows a `Lost` that leaves no dead letter, and is for the trace alone.
+    Discarded(&'static str),
     /// Its origin has given it up, though it may have arrived.
     Unconfirmed(Reason),
     /// An exchange has put this many copies in its place.

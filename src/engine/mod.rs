@@ -8,7 +8,7 @@ pub mod channel;
 pub mod condition;
 mod core;
 mod delivery;
-mod ends;
+pub mod ends;
 mod event;
 pub mod exchange;
 pub mod forward;

@@ -73,9 +73,8 @@ impl Problem {
         Self { fault, code: code.to_string(), call: Some((id, execution)) }
     }
 
-    pub(crate) fn timed_out(id: MessageId) -> Self {
-        let reason =
-            format!("no reply yet to message {id}; fetch it later from /messages/{id}/reply");
+    pub(crate) fn timed_out(id: MessageId, path: &str) -> Self {
+        let reason = format!("no reply yet to message {id}; fetch it later from {path}");
         Self::of_call("timeout", reason, id, Execution::Possible)
     }
 

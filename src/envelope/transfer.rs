@@ -40,6 +40,7 @@ pub fn write(transfer: &Transfer) -> Parts {
                         .attribute("index", index)
                         .optional("parts", of.map(|it| it.parts))
                         .optional("bytes", of.map(|it| it.bytes))
+                        .optional("reply", of.map(|it| it.is_reply).filter(|is_reply| *is_reply))
                         .children(|xml| {
                             wrap(
                                 xml.tag("Payload"),
@@ -263,9 +264,10 @@ pub fn read(parts: Parts) -> Result<Transfer, Refusal> {
         "Part" => {
             let bytes =
                 unwrap(body.require(NAMESPACE, "Payload")?, &mut envelope.attachments)?.body;
+            let is_reply = body.optional("reply")?.unwrap_or(false);
             let of = body
                 .optional("parts")?
-                .map(|parts| number(body, "bytes").map(|bytes| Whole { parts, bytes }))
+                .map(|parts| number(body, "bytes").map(|bytes| Whole { parts, bytes, is_reply }))
                 .transpose()?;
             numbered(Freight::Part { index: body.required("index")?, bytes, of })?
         }

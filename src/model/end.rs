@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use minicbor::{Decode, Encode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Invalid, NodeName, Position, keywords};
 
@@ -40,7 +40,7 @@ impl End {
 }
 
 /// Names the numbers under which a message came to this node. Its copies keep it until they end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Ticket {
     /// The node whose stream it is.
     #[n(0)]

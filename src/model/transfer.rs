@@ -105,6 +105,8 @@ impl Freight {
 pub struct Whole {
     pub parts: u32,
     pub bytes: u64,
+    /// It ends a call, so no quota keeps it out.
+    pub is_reply: bool,
 }
 
 keywords! {

@@ -2,13 +2,18 @@
 
 mod connect;
 mod flow;
+mod guard;
+mod keep_alive;
+mod login;
+mod ntlm;
+mod oauth2;
+mod proxy;
 mod spellings;
 mod watchdog;
 mod wire;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,7 +27,7 @@ use hyper::{HeaderMap, Method, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
@@ -35,11 +40,14 @@ use super::{Body, Socket, add_header, explain};
 use crate::model::{Extent, Payload, Refusal};
 
 pub use self::flow::Flow;
+pub use self::guard::{Account, Guard, PASSWORD_WAITS, TOKEN_WAITS, Waits};
+pub use self::keep_alive::KeepAliveTrial;
+pub use self::login::{Login, Password, Scheme};
+pub use self::oauth2::{Grant, Tokens};
+pub use self::proxy::Proxy;
 
 /// Servers close idle connections, and a request that crosses the close has an unknown fate.
 const MAX_IDLE: Duration = Duration::from_secs(1);
-/// A connection that is still open this long after an answer was meant to stay open.
-const CLOSES_WITHIN: Duration = Duration::from_millis(100);
 /// How long a server that answered early is watched for a reset, by which it says that it left
 /// some of the request unread.
 const RESETS_WITHIN: Duration = Duration::from_secs(2);
@@ -52,6 +60,9 @@ pub enum Failure {
     /// The server has seen nothing of the request.
     #[error("cannot connect: {0}")]
     NotSent(String),
+    /// The service has run nothing, since the client is not logged in.
+    #[error("{0}")]
+    NoLogin(String),
     #[error("no answer: {1}")]
     Unanswered(Extent, String),
     #[error("no answer: nothing moved for {1:?}")]
@@ -73,6 +84,7 @@ pub struct Settings {
     pub tls: Option<TlsConnector>,
     /// These are sent with every request.
     pub headers: HeaderMap,
+    pub login: Option<Arc<Login>>,
     pub connect_timeout: Duration,
     /// The longest time in which no byte moves.
     pub timeout: Duration,
@@ -83,6 +95,8 @@ pub struct Settings {
     pub throttle: Option<Throttle>,
     /// A connection that has been idle for longer is not used again.
     pub max_idle: Duration,
+    /// Nor is one that is older, so that a name which now leads elsewhere is looked up again.
+    pub max_age: Duration,
     /// It tests a server that may close after each answer without saying so. Clients can share it.
     pub keep_alive_trial: Option<Arc<KeepAliveTrial>>,
 }
@@ -100,8 +114,7 @@ pub enum Way {
     Direct,
     /// Every request goes in plain HTTP to this address, whatever its URL.
     Diverted(std::net::SocketAddr),
-    /// Requests go through an HTTP proxy, with the value of `Proxy-Authorization` if it wants one.
-    Tunnelled(Url, Option<String>),
+    Through(Arc<Proxy>),
 }
 
 impl Settings {
@@ -116,9 +129,19 @@ impl Settings {
             way: Way::Direct,
             throttle: None,
             max_idle: MAX_IDLE,
+            max_age: Duration::MAX,
+            login: None,
             least_rate: None,
             keep_alive_trial: None,
         }
+    }
+
+    /// The texts that a server may quote, and that nobody else must see.
+    pub fn secrets(&self) -> Vec<String> {
+        let in_headers = self.headers.values().filter(|value| value.is_sensitive());
+        // Of a value such as `Bearer TOKEN`, the last word may be quoted alone.
+        let in_headers = in_headers.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        in_headers.map(String::from).chain(self.login.iter().flat_map(|it| it.secrets())).collect()
     }
 
     pub fn use_basic(&mut self, user: &str, password: &str) {
@@ -127,40 +150,29 @@ impl Settings {
     }
 }
 
-/// No connection is used twice until one has been seen to outlast its answer.
-#[derive(Default)]
-pub struct KeepAliveTrial {
-    is_passed: AtomicBool,
-    is_running: AtomicBool,
-}
-
-impl KeepAliveTrial {
-    /// Until it has passed, it keeps one connection to watch, and clients connect again meanwhile.
-    fn admit(self: &Arc<Self>, mut connection: Connection) -> Option<Connection> {
-        if self.is_passed.load(Ordering::Relaxed) {
-            return Some(connection);
-        }
-        if !self.is_running.swap(true, Ordering::Relaxed) {
-            let trial = self.clone();
-            tokio::spawn(async move {
-                let rest = CLOSES_WITHIN.saturating_sub(connection.socket.idle_time());
-                let stays_open = timeout(rest, &mut connection.driver).await.is_err();
-                trial.is_passed.store(stays_open, Ordering::Relaxed);
-                trial.is_running.store(false, Ordering::Relaxed);
-                drop(connection);
-            });
-        }
-        None
-    }
-}
-
 struct Connection {
     origin: String,
+    opened: Instant,
+    /// NTLM has logged it in.
+    is_logged_in: bool,
     sender: SendRequest<UnsyncBoxBody<Bytes, io::Error>>,
     socket: Socket,
     progress: Arc<Mutex<RequestProgress>>,
     watchdog: Watchdog,
     driver: AbortOnDropHandle<()>,
+}
+
+struct Outgoing<'a> {
+    method: Method,
+    url: &'a Url,
+    headers: HeaderMap,
+    body: Body,
+}
+
+/// The head of an answer, and the connection on which its body is coming.
+struct Answered {
+    response: Response<Incoming>,
+    connection: Connection,
 }
 
 /// An answer whose body is still coming. Dropping it closes the connection.
@@ -173,11 +185,12 @@ pub struct Arriving {
 pub struct Client {
     pub settings: Settings,
     connection: Option<Connection>,
+    learnt: login::Learnt,
 }
 
 impl Client {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, connection: None }
+        Self { settings, connection: None, learnt: login::Learnt::default() }
     }
 
     pub async fn get(&mut self, url: &Url) -> Result<Reply, Failure> {
@@ -195,7 +208,25 @@ impl Client {
         headers: HeaderMap,
         body: Body,
     ) -> Result<Reply, Failure> {
-        let (response, mut connection) = self.send(method, url, headers, body).await?;
+        let answered = self.send(Outgoing { method, url, headers, body }).await?;
+        self.read_whole(answered).await
+    }
+
+    /// Makes a request with no login, as the request for a login's token is.
+    async fn request_as_it_is(
+        &mut self,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Result<Reply, Failure> {
+        let connection = self.ready_connection(url).await?;
+        let answered = self.exchange(connection, Outgoing { method, url, headers, body }).await?;
+        self.read_whole(answered).await
+    }
+
+    async fn read_whole(&mut self, answered: Answered) -> Result<Reply, Failure> {
+        let Answered { response, mut connection } = answered;
         let (Parts { status, headers, .. }, body) = response.into_parts();
         let body = super::body::read_response(&headers, body, self.settings.max_answer_bytes);
         let body = connection.watchdog.watch(body).await?;
@@ -212,7 +243,8 @@ impl Client {
         headers: HeaderMap,
         body: Body,
     ) -> Result<Arriving, Failure> {
-        let (response, connection) = self.send(method, url, headers, body).await?;
+        let Answered { response, connection } =
+            self.send(Outgoing { method, url, headers, body }).await?;
         let (head, body) = response.into_parts();
         let inbound = Inbound::of_response(&head.headers, body);
         let watched = stream::unfold(
@@ -262,14 +294,27 @@ impl Client {
         self.connection = is_whole.then_some(connection);
     }
 
+    async fn send(&mut self, request: Outgoing<'_>) -> Result<Answered, Failure> {
+        if let Some(login) = self.settings.login.clone() {
+            return Box::pin(self.send_logged_in(&login, request)).await;
+        }
+        let connection = self.ready_connection(request.url).await?;
+        self.exchange(connection, request).await
+    }
+
     /// The connection is taken, so that a request which is given up closes it.
-    async fn send(
+    async fn exchange(
         &mut self,
-        method: Method,
-        url: &Url,
-        mut headers: HeaderMap,
-        body: Body,
-    ) -> Result<(Response<Incoming>, Connection), Failure> {
+        mut connection: Connection,
+        Outgoing { method, url, mut headers, body }: Outgoing<'_>,
+    ) -> Result<Answered, Failure> {
+        let proxy = match &self.settings.way {
+            Way::Through(proxy) if proxy.passes_on(url) => Some(proxy),
+            _ => None,
+        };
+        if let Some(login) = proxy.and_then(|proxy| proxy.authorization.as_ref()) {
+            add_header(&mut headers, header::PROXY_AUTHORIZATION, login);
+        }
         headers.extend(self.settings.headers.clone());
         headers.entry(header::USER_AGENT).or_insert(header::HeaderValue::from_static(USER_AGENT));
         add_header(&mut headers, header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
@@ -280,24 +325,29 @@ impl Client {
             error
         });
         let mut request = hyper::Request::new(body.boxed_unsync());
-        let target = url[Position::BeforePath..Position::AfterQuery].parse();
+        let start = if proxy.is_some() { Position::BeforeScheme } else { Position::BeforePath };
+        let target = url[start..Position::AfterQuery].parse();
         *request.uri_mut() = target.map_err(|error| Failure::NotSent(explain(error)))?;
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         if self.settings.server == Server::Foreign {
             *request.extensions_mut() = spellings::spellings().await.clone();
         }
 
-        let mut connection = self.ready_connection(url).await?;
         *connection.progress.lock() = progress;
         connection.watchdog =
             Watchdog::new(connection.socket.clone(), connection.progress.clone(), &self.settings);
         let error =
             match connection.watchdog.watch(connection.sender.try_send_request(request)).await? {
-                Ok(response) => return Ok((response, connection)),
+                Ok(response) => {
+                    return match proxy.and_then(|proxy| proxy.why_unsent(&response)) {
+                        Some(cause) => Err(Failure::NotSent(cause)),
+                        None => Ok(Answered { response, connection }),
+                    };
+                }
                 Err(error) => error,
             };
         if let Some(trial) = &self.settings.keep_alive_trial {
-            trial.is_passed.store(false, Ordering::Relaxed);
+            trial.begin_anew();
         }
         let progress = connection.progress.lock();
         let is_unsent = error.message().is_some() || progress.is_certificate_refused;
@@ -311,6 +361,9 @@ impl Client {
 
     /// Opens the connection that the next request will use.
     pub async fn reach(&mut self, url: &Url) -> Result<(), Failure> {
+        if let Some(login) = &self.settings.login {
+            Box::pin(login.get_ready()).await?;
+        }
         self.connection = Some(self.ready_connection(url).await?);
         Ok(())
     }
@@ -320,6 +373,7 @@ impl Client {
         if let Some(mut open) = self.connection.take()
             && open.origin == url[..Position::AfterPort]
             && open.socket.idle_time() < self.settings.max_idle
+            && open.opened.elapsed() < self.settings.max_age
             && matches!(timeout(limit, open.sender.ready()).await, Ok(Ok(())))
         {
             let is_used = open.progress.lock().moved_bytes > 0;
@@ -358,6 +412,8 @@ impl Client {
         let watchdog = Watchdog::new(socket.clone(), progress.clone(), &self.settings);
         Ok(Connection {
             origin: url[..Position::AfterPort].to_owned(),
+            opened: Instant::now(),
+            is_logged_in: false,
             sender,
             socket,
             progress,

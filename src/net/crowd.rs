@@ -31,6 +31,7 @@ const UNCOUNTED_BYTES: usize = 16 * 1024;
 pub(super) const STALL: Duration = Duration::from_secs(2);
 const SLOWEST_READING: Duration = Duration::from_secs(30);
 const WAIT_FOR_MEMORY: Duration = Duration::from_secs(5);
+const LONG_WAIT: Duration = Duration::from_secs(10);
 const RECHECK: Duration = Duration::from_millis(100);
 
 static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
@@ -79,8 +80,28 @@ fn most_connections() -> usize {
     limit.map_or(usize::MAX, |limit| limit.saturating_sub((limit / 4).max(64)))
 }
 
-pub fn is_crowded() -> bool {
+fn is_crowded() -> bool {
     CONNECTIONS.load(Relaxed) > MANY_CONNECTIONS.min(most_connections() / 4)
+}
+
+/// Follows `hung_up`. A client that has closed only its sending half still reads, and at first looks
+/// like one that has gone. So this resolves once that is certain, or once the node is crowded.
+pub async fn gone_for_good(socket: &Socket) {
+    socket.probe_when_idle(LONG_WAIT);
+    while !is_crowded() && socket.peer_address().is_some() {
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Resolves once a request has waited long, and its client has gone. By then its message is stored.
+pub(super) async fn abandoned(socket: &Socket) {
+    loop {
+        sleep(LONG_WAIT).await;
+        socket.hung_up().await;
+        if !socket.has_input() {
+            return gone_for_good(socket).await;
+        }
+    }
 }
 
 /// The memory for an answer that is being made.

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::crowd::{ForALink, Holdings, Seats};
+use super::crowd::{self, ForALink, Holdings, Seats};
 use super::socket::Stream;
 use super::{Body, Socket};
 use crate::model::Payload;
@@ -171,7 +171,7 @@ fn converse(
             let mut response = tokio::select! {
                 biased;
                 response = answer => response,
-                () = socket.abandoned() => return Err(std::io::Error::other("its client has gone")),
+                () = crowd::abandoned(socket) => return Err(std::io::Error::other("its client has gone")),
             };
             if response.extensions().get::<ForALink>().is_none() {
                 if !is_small && !holdings.may_keep_large_buffer() {

@@ -13,7 +13,6 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::crowd;
 use crate::platform::sockets;
 
 type Successor = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -127,25 +126,9 @@ impl Socket {
         .await;
     }
 
-    /// Follows `hung_up`. A peer that has closed only its sending half still reads, and at first
-    /// looks like one that has gone. So this resolves once that is certain, or the node is crowded.
-    pub async fn gone_for_good(&self) {
-        const RECHECK: Duration = Duration::from_secs(1);
-        sockets::probe_when_idle(&self.state().stream, 10 * RECHECK);
-        while !crowd::is_crowded() && self.peer_address().is_some() {
-            tokio::time::sleep(RECHECK).await;
-        }
-    }
-
-    /// Resolves once a request has waited long, and its peer has gone. By then its message is stored.
-    pub(super) async fn abandoned(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(10)).await;
-            self.hung_up().await;
-            if !self.has_input() {
-                return self.gone_for_good().await;
-            }
-        }
+    /// Has the system find out whether a silent peer is still there. If not, `peer_address` is lost.
+    pub(super) fn probe_when_idle(&self, idle: Duration) {
+        sockets::probe_when_idle(&self.state().stream, idle);
     }
 
     /// Reads and discards until the peer closes. It keeps no buffer while it waits.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use rustls::client::WebPkiServerVerifier;
@@ -15,6 +16,7 @@ use rustls::{
     SignatureScheme,
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use x509_cert::der::Decode;
 
 /// A certificate chain and its key, in PEM.
 #[derive(Clone)]
@@ -43,11 +45,36 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// Trusts `ca` alone if there is one, else what the system trusts.
 pub fn connector(ca: Option<&str>, identity: Option<&Identity>) -> anyhow::Result<TlsConnector> {
+    let system = ca.is_none().then(rustls_native_certs::load_native_certs);
+    connector_trusting(ca, system.map_or(Vec::new(), |system| system.certs), identity)
+}
+
+/// Trusts `ca` beside what the system trusts.
+pub fn wide_connector(
+    ca: Option<&str>,
+    identity: Option<&Identity>,
+) -> anyhow::Result<TlsConnector> {
+    connector_trusting(ca, rustls_native_certs::load_native_certs().certs, identity)
+}
+
+/// When each certificate in a PEM text ends.
+pub fn expiries(pem: &str) -> Vec<SystemTime> {
+    let end_of = |der: &CertificateDer| {
+        let certificate = x509_cert::Certificate::from_der(der).ok()?;
+        let end = certificate.tbs_certificate().validity().not_after;
+        Some(SystemTime::UNIX_EPOCH + end.to_unix_duration())
+    };
+    certificates(pem).unwrap_or_default().iter().filter_map(end_of).collect()
+}
+
+fn connector_trusting(
+    ca: Option<&str>,
+    others: Vec<CertificateDer<'static>>,
+    identity: Option<&Identity>,
+) -> anyhow::Result<TlsConnector> {
     let pinned = ca.map(certificates).transpose().context("cannot use the CA")?;
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-    );
+    roots.add_parsable_certificates(pinned.iter().flatten().cloned().chain(others));
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
         .build()
         .context("there is no CA to trust; name one")?;

@@ -20,7 +20,7 @@ use crate::envelope::compact;
 use crate::envelope::fault::Problem;
 use crate::envelope::hop::{Hop, Operation};
 use crate::model::{Backoff, Batch, Encoding, Parts, Payload, Receipt, Token};
-use crate::net::client::{Client, Failure, Server, Settings, Way, basic};
+use crate::net::client::{Client, Failure, Proxy, Server, Settings, Way, basic};
 use crate::net::server::MAX_WAIT;
 use crate::net::throttle::Throttle;
 use crate::net::{self, tls};
@@ -177,11 +177,9 @@ impl Dialler<'_> {
             .transpose()?;
         let settings = Settings {
             tls,
-            way: self
-                .link
-                .proxy
-                .clone()
-                .map_or(Way::Direct, |proxy| Way::Tunnelled(proxy.0, proxy_credentials)),
+            way: self.link.proxy.clone().map_or(Way::Direct, |proxy| {
+                Way::Through(Proxy::new(proxy.0, proxy_credentials).into())
+            }),
             throttle: self.link.rate.map(|rate| Throttle::new(rate.as_u64())),
             max_idle: MAX_IDLE,
             server: Server::Node,

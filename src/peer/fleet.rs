@@ -39,8 +39,7 @@ impl Peers {
     pub async fn own_report(&self) -> Result<NodeReport, Refusal> {
         let mut report = self.operator.own_report().await?;
         let config = self.service.config();
-        let expiries = config.keys().into_iter().flat_map(|keys| keys.expiries());
-        report.certificate_expiry = expiries.map(|(_, at)| at.into()).min();
+        report.certificate_expiry = config.expiries().iter().map(|it| it.at.into()).min();
         report.troubles.extend(config.certificate_warnings());
         Ok(report.within_limits())
     }

@@ -1,6 +1,7 @@
 //! Asks a destination why a message waits there, for the message's sender.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,25 +21,24 @@ pub struct RecentWaits(Mutex<BTreeMap<NodeName, BTreeMap<MessageId, Recent>>>);
 
 struct Recent {
     asked: Instant,
-    waits: Option<String>,
+    leg: Option<Arc<Leg>>,
 }
 
 impl Peers {
     /// Gives `None` if the node was not asked, or did not say in time.
-    pub async fn ask_why_it_waits(&self, node: &NodeName, id: MessageId) -> Option<String> {
+    pub async fn ask_why_it_waits(&self, node: &NodeName, id: MessageId) -> Option<Arc<Leg>> {
         {
             let mut all = self.recent_waits.0.lock();
             let recent = all.entry(node.clone()).or_default();
             recent.retain(|_, it| it.asked.elapsed() < PERIOD);
             if recent.contains_key(&id) || recent.len() >= QUESTIONS_A_PERIOD {
-                return recent.get(&id)?.waits.clone();
+                return recent.get(&id)?.leg.clone();
             }
-            recent.insert(id, Recent { asked: Instant::now(), waits: None });
+            recent.insert(id, Recent { asked: Instant::now(), leg: None });
         }
         let answer = self.ask(node, Query::Trace(id), TIMEOUT).await.ok()?;
-        let Leg { waits, .. } = serde_json::from_slice(&answer).ok()?;
-        let waits = Some(waits.join(", and ")).filter(|waits| !waits.is_empty());
-        self.recent_waits.0.lock().get_mut(node)?.get_mut(&id)?.waits.clone_from(&waits);
-        waits
+        let leg = Arc::new(serde_json::from_slice::<Leg>(&answer).ok()?);
+        self.recent_waits.0.lock().get_mut(node)?.get_mut(&id)?.leg = Some(leg.clone());
+        Some(leg)
     }
 }

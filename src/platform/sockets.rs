@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_postgres::config::{Config, Host};
 
 /// Keeps the system from taking more than so many bytes that it cannot send yet.
@@ -16,6 +16,11 @@ pub fn limit_unsent_bytes(_stream: &TcpStream, _bytes: u32) {
 pub fn set_acknowledgement_timeout(_stream: &TcpStream, _timeout: Option<Duration>) {
     #[cfg(target_os = "linux")]
     let _ = SockRef::from(_stream).set_tcp_user_timeout(_timeout);
+}
+
+/// Lets so many connections wait to be accepted. The usual 128 make a burst's clients wait a second.
+pub fn set_backlog(listener: &TcpListener, connections: i32) {
+    let _ = SockRef::from(listener).listen(connections);
 }
 
 /// Has the system test the connection whenever it has been idle for so long.

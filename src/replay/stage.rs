@@ -64,7 +64,9 @@ impl Stage {
             if let Some(endpoints) = node.get_mut("endpoints").and_then(Value::as_table_mut) {
                 let mut paths = std::collections::BTreeSet::new();
                 endpoints.retain(|name, endpoint| {
-                    endpoint.as_table_mut().map(|keys| keys.remove("host"));
+                    if let Some(keys) = endpoint.as_table_mut() {
+                        keys.retain(|key, _| !matches!(key, "host" | "acknowledge"));
+                    }
                     paths.insert(
                         endpoint
                             .get("path")
@@ -290,9 +292,10 @@ fn push_to_stand_in(
     topology: &Topology,
     fixture: &Fixture,
 ) -> anyhow::Result<()> {
-    settings.retain(|key, _| {
-        !matches!(key, "concurrency" | "rate_limit" | "basic" | "ca" | "client_certificate")
-    });
+    const PACE: [&str; 5] = ["concurrency", "rate_limit", "hours", "time_zone", "retry_for"];
+    const LOGINS: [&str; 5] = ["basic", "digest", "ntlm", "oauth2", "headers"];
+    const WAY: [&str; 4] = ["proxy", "proxy_basic", "ca", "client_certificate"];
+    settings.retain(|key, _| !(PACE.contains(&key) || LOGINS.contains(&key) || WAY.contains(&key)));
     if let Some(wsdl) = settings.remove("wsdl").as_ref().and_then(Value::as_str) {
         settings.insert(
             "wsdl".into(),
@@ -300,7 +303,7 @@ fn push_to_stand_in(
         );
     }
     if fixture.unread.contains(queue) {
-        settings.remove("deliver");
+        settings.retain(|key, _| !matches!(key, "deliver" | "success"));
         return Ok(());
     }
     settings.entry("deliver").or_insert("http://consumer.invalid/".into());

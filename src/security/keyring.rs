@@ -33,7 +33,7 @@ pub use self::sealed::{Sealed, Unsigned};
 /// A certificate is checked again this often, so its expiry is noticed this late at most.
 pub(super) const RECHECK: Duration = Duration::from_mins(10);
 
-const EXPIRY_WARNING: Duration = Duration::from_hours(30 * 24);
+pub const EXPIRY_WARNING: Duration = Duration::from_hours(30 * 24);
 
 pub struct Keyring {
     pub(super) me: NodeName,

@@ -22,7 +22,7 @@ mod trust;
 pub use directory::{BulletinSource, Directory};
 pub use folder::NodeFolder;
 pub use identity::Certificate;
-pub use keyring::{Keyring, Opener, Sealed, Unsigned, verify_proof};
+pub use keyring::{EXPIRY_WARNING, Keyring, Opener, Sealed, Unsigned, verify_proof};
 pub use packing::{Packer, Unpacker};
 pub use revocation::RevocationList;
 pub use trust::Trust;

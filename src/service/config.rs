@@ -1,5 +1,6 @@
 //! The topology and keys in force, and who a caller is by them. A reload replaces the whole of it.
 
+mod expiries;
 mod signing;
 
 use std::collections::HashMap;
@@ -7,16 +8,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::signing::Signing;
 use crate::engine::access::{Caller, Proof, Rights};
-use crate::model::{Address, Name, NodeName, Principal, Refusal};
+use crate::model::{Address, Name, NodeName, Payload, Principal, Refusal};
 use crate::net::tls;
 use crate::security::codec::Codec;
 use crate::security::{Keyring, NodeFolder, VerifyError};
+use crate::soap::inspect::inspect;
 use crate::topology::{EndpointSettings, LinkSettings, NodeSettings, Topology};
 
 /// The most that is held whole of a payload in a queue service request, or of a service's answer.
@@ -41,7 +44,10 @@ pub struct ActiveConfig {
     pub acceptor: Option<TlsAcceptor>,
     /// The endpoints by path, less any last `/`. They can grant an identity, so they change with rights.
     pub endpoints: HashMap<String, Vec<(Name, EndpointSettings)>>,
+    /// What each endpoint with `acknowledge` answers.
+    pub acknowledgements: HashMap<Name, Payload>,
     by_certificate_name: HashMap<String, Principal>,
+    queue_expiries: Vec<expiries::Expiry>,
 }
 
 impl ActiveConfig {
@@ -51,7 +57,15 @@ impl ActiveConfig {
         keys: Option<&Path>,
     ) -> anyhow::Result<Self> {
         let mut endpoints = HashMap::<_, Vec<_>>::new();
+        let mut acknowledgements = HashMap::new();
         for (name, endpoint) in &topology.node(me)?.endpoints {
+            if let Some(file) = &endpoint.acknowledge {
+                let answer = read_acknowledgement(&topology.folder.join(file));
+                acknowledgements.insert(
+                    name.clone(),
+                    answer.with_context(|| format!("in the endpoint `{name}`"))?,
+                );
+            }
             let path = endpoint.path(name).trim_end_matches('/').to_owned();
             endpoints.entry(path).or_default().push((name.clone(), endpoint.clone()));
         }
@@ -70,6 +84,8 @@ impl ActiveConfig {
             me: me.clone(),
             signing: Arc::default(),
             endpoints,
+            acknowledgements,
+            queue_expiries: expiries::of_queues(topology.node(me)?, &topology.folder),
             settings: topology.node(me)?.clone(),
             links: topology
                 .links
@@ -107,10 +123,6 @@ impl ActiveConfig {
     /// The limit on our own envelopes: the largest message in base64, beside a full batch of others.
     pub fn max_envelope_bytes(&self) -> u64 {
         self.max_held_bytes() * 3 / 2 + (16 << 20)
-    }
-
-    pub fn certificate_warnings(&self) -> Vec<String> {
-        self.keys().map(Keyring::warnings).unwrap_or_default()
     }
 
     /// A certificate is checked at each request, so a revocation also ends open connections.
@@ -181,6 +193,24 @@ impl ActiveConfig {
     pub fn check_neighbour(&self, neighbour: &NodeName, chain: &[u8]) -> Result<(), VerifyError> {
         self.keys()?.vouch_for(&Principal::Node(neighbour.clone()), chain, Duration::ZERO).map(drop)
     }
+}
+
+/// The file goes as it is. An envelope is labelled by its SOAP version, and any other by its name.
+fn read_acknowledgement(file: &Path) -> anyhow::Result<Payload> {
+    let body = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let payload = Payload { body: body.into(), ..Payload::default() };
+    let media = match (inspect(&payload), file.extension().and_then(|it| it.to_str())) {
+        (Ok(summary), _) => {
+            return Ok(Payload { soap_action: None, ..payload.labelled(summary.version) });
+        }
+        (Err(refused), _) if memchr::memmem::find(&payload.body, b"Envelope").is_some() => {
+            anyhow::bail!("{} is a broken envelope: {}", file.display(), refused.refusal)
+        }
+        (_, Some("json")) => "application/json",
+        (_, Some("xml")) => "text/xml",
+        _ => "text/plain",
+    };
+    Ok(Payload { content_type: Some(media.into()), ..payload })
 }
 
 fn identity(keys: &Keyring) -> Result<tls::Identity, VerifyError> {

@@ -35,8 +35,8 @@ pub use self::authenticator::Origin;
 pub use self::config::{ActiveConfig, Credentials};
 pub use self::counters::{Counters, Labels};
 pub use self::session::{
-    BindingProgress, CallEnd, Client, GivenId, Inspected, Joinable, NewMessage, PAGE_BYTES, Reply,
-    Rest, Session,
+    BindingProgress, CallEnd, Client, EmptyBody, GivenId, Inspected, Joinable, NewMessage,
+    PAGE_BYTES, Reply, Rest, Session,
 };
 pub use self::subscriber::{Subscriber, Update};
 

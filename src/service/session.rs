@@ -31,7 +31,7 @@ pub use self::calls::{CallEnd, Reply};
 pub use self::digests::{Client, GivenId, Joinable};
 pub(super) use self::letters::Horizons;
 pub use self::manage::BindingProgress;
-pub use self::submit::{Inspected, NewMessage};
+pub use self::submit::{EmptyBody, Inspected, NewMessage};
 
 #[derive(Clone)]
 pub struct Session {

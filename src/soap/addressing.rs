@@ -9,7 +9,7 @@ use super::security::ids_of;
 use super::xml::{Element, Writer};
 
 pub const WSA: &str = "http://www.w3.org/2005/08/addressing";
-const WSA_2004: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing";
+pub const WSA_2004: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing";
 const ANONYMOUS: &str = "http://www.w3.org/2005/08/addressing/anonymous";
 const ANONYMOUS_2004: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing/role/anonymous";
 const NONE: &str = "http://www.w3.org/2005/08/addressing/none";

@@ -21,6 +21,11 @@ pub enum Content {
     BrokenFault,
     /// An envelope whose header says, in these words, that the message was not taken.
     HeaderError(String),
+    /// It lacks a value that its queue's `success` asks for.
+    Unsuccessful {
+        source: String,
+        found: Option<String>,
+    },
     WebPage,
     /// The warning or the error of a script, which has therefore begun to run.
     ScriptError,

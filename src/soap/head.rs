@@ -85,16 +85,28 @@ impl<'a> Head<'a> {
 
     /// `added` must declare every prefix that it uses.
     pub fn edit(&self, is_removed: impl Fn(&Element) -> bool, added: &str) -> Payload {
+        self.edit_and_relax(is_removed, |_| false, added)
+    }
+
+    /// As `edit`, but it also sets `mustUnderstand` to 0 on the blocks that are to be optional.
+    pub fn edit_and_relax(
+        &self,
+        is_removed: impl Fn(&Element) -> bool,
+        is_optional: impl Fn(&Element) -> bool,
+        added: &str,
+    ) -> Payload {
         let EnvelopeText { decoded, span } = self.envelope;
         let (place, before, after) = &self.opening;
         let mark = decoded.encode("").len();
         let addition = (!added.is_empty())
             .then(|| (place.clone(), decoded.encode(&[before, added, after].concat())));
-        let removals = self
-            .blocks
-            .iter()
-            .filter(|(block, _)| is_removed(block))
-            .map(|(_, span)| (span.clone(), Vec::new()));
+        let removals = self.blocks.iter().filter_map(|(block, span)| {
+            if is_removed(block) {
+                return Some((span.clone(), Vec::new()));
+            }
+            let demand = block.attribute_span(&decoded.text, "mustUnderstand");
+            Some((demand.filter(|_| is_optional(block))?, decoded.encode("0")))
+        });
         let length = |text: Range<usize>| decoded.encode(&decoded.text[text]).len() - mark;
         let old = &self.payload.body;
         let mut new = Vec::with_capacity(self.payload.body.len() + added.len());

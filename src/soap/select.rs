@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use serde_json::Value;
+
 use super::inspect::{EnvelopeText, Summary, closed, inspect_start};
 use super::media::Media;
 use super::xml::{Element, Event, Reader, Start, XmlError, is_space};
@@ -12,16 +14,18 @@ use crate::model::{Extent, Invalid, Payload, serde_as_text};
 /// A longer value could be neither a key nor a property.
 const MAX_VALUE_BYTES: usize = 32 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Selector {
     Action,
     /// The local name of the first element in the body.
     BodyElement,
     Path(Path),
+    /// A JSON Pointer (RFC 6901).
+    Json(String),
 }
 
 /// Local names from the envelope down; `*` is any element.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Path {
     steps: Vec<String>,
     attribute: Option<String>,
@@ -34,11 +38,19 @@ impl Selector {
             Self::Action => summary.action.clone(),
             Self::BodyElement => summary.content.as_ref().map(|(_, name)| name.clone()),
             Self::Path(path) => path.find(payload),
+            Self::Json(pointer) => find_in_json(payload, pointer),
         }
+    }
+
+    pub fn is_of_json(&self) -> bool {
+        matches!(self, Self::Json(_))
     }
 
     /// Selects from a message that has not been inspected. It takes only the start of a large one.
     pub fn find(&self, payload: &Payload, extent: Extent) -> Option<String> {
+        if let Self::Json(pointer) = self {
+            return find_in_json(payload, pointer);
+        }
         let start = (extent == Extent::Part).then(|| closed(payload));
         let payload = start.as_ref().unwrap_or(payload);
         let stated = payload
@@ -55,8 +67,20 @@ impl Selector {
                         .find(payload)
                 })
             }
-            (Self::BodyElement, _) => self.select(payload, &inspect_start(payload).ok()?),
+            (Self::BodyElement | Self::Json(_), _) => {
+                self.select(payload, &inspect_start(payload).ok()?)
+            }
         }
+    }
+}
+
+/// Gives a text without its quotes, and a number or a truth value as JSON writes it.
+fn find_in_json(payload: &Payload, pointer: &str) -> Option<String> {
+    let text = encoding_rs::UTF_8.decode(&payload.body).0;
+    match serde_json::from_str::<Value>(&text).ok()?.pointer(pointer)? {
+        Value::String(text) => Some(text.clone()),
+        value @ (Value::Number(_) | Value::Bool(_)) => Some(value.to_string()),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
     }
 }
 
@@ -129,12 +153,15 @@ impl FromStr for Selector {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let invalid = || {
             Invalid::new(format!(
-                "{text:?} is none of action, body-element, header:NAME and body:PATH, such as body:Order/Region or body:Order/@id"
+                "{text:?} is none of action, body-element, header:NAME, body:PATH and json:POINTER, such as body:Order/Region, body:Order/@id or json:/order/id"
             ))
         };
         let (part, path) = match text.split_once(':') {
             None if text == "action" => return Ok(Self::Action),
             None if text == "body-element" => return Ok(Self::BodyElement),
+            Some(("json", pointer)) if pointer.starts_with('/') => {
+                return Ok(Self::Json(pointer.into()));
+            }
             Some(("header", path)) => ("Header", path),
             Some(("body", path)) => ("Body", path),
             _ => return Err(invalid()),
@@ -156,6 +183,7 @@ impl fmt::Display for Selector {
             Self::Action => f.write_str("action"),
             Self::BodyElement => f.write_str("body-element"),
             Self::Path(path) => path.fmt(f),
+            Self::Json(pointer) => write!(f, "json:{pointer}"),
         }
     }
 }

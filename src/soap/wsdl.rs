@@ -80,6 +80,28 @@ impl Description {
 
     /// In any doubt a request is two-way: a caller that wants a result must never get a bare 202.
     pub fn is_one_way(&self, request: &Summary) -> bool {
+        let meant = self.meant_by(request);
+        !meant.is_empty() && meant.iter().all(|operation| !operation.has_output)
+    }
+
+    /// The `wsa:Action` that this request should have, if the WSDL leaves no doubt.
+    pub fn input_action(&self, request: &Summary) -> Option<String> {
+        self.agreed(request, |operation| &operation.input_action)
+    }
+
+    /// The `wsa:Action` of the reply to this request, if the WSDL leaves no doubt.
+    pub fn output_action(&self, request: &Summary) -> Option<String> {
+        self.agreed(request, |operation| &operation.output_action)
+    }
+
+    fn agreed(&self, request: &Summary, of: fn(&Operation) -> &Option<String>) -> Option<String> {
+        let meant = self.meant_by(request);
+        let first = of(meant.first()?);
+        first.clone().filter(|_| meant.iter().all(|operation| of(operation) == first))
+    }
+
+    /// The operations that fit a request best.
+    fn meant_by(&self, request: &Summary) -> Vec<&Operation> {
         let by_action = |operation: &&Operation| {
             request.action.as_ref().is_some_and(|action| operation.actions.contains(action))
         };
@@ -95,6 +117,6 @@ impl Description {
                     .filter(|operation| by_action(operation) || by_element(operation)),
             );
         }
-        !meant.is_empty() && meant.iter().all(|operation| !operation.has_output)
+        meant
     }
 }

@@ -5,17 +5,19 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::ensure;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::database::Pages;
 use super::sqlite::Remains;
 use super::{FILE, Sqlite, registry, restored, v1};
 use crate::engine::call::OpenCalls;
+use crate::engine::ends::{Copies, Survivors};
 use crate::engine::exchange::Backlog;
 use crate::engine::queue::{self, Audience, DeadLetters};
 use crate::engine::transfer::{Inbox, Outbox};
 use crate::ledger::{AnyTable, Change, Changes, EXTRA_HOLDERS, Ledger, PARTS, Span, Storage};
-use crate::model::{Cause, Reason};
+use crate::model::{Cause, Reason, Ticket};
 use crate::platform::{disk, files};
 
 const PAGE_BYTES: usize = 2 << 20;
@@ -140,6 +142,7 @@ fn recount(ledger: &mut Ledger) -> anyhow::Result<Salvaged> {
 struct Holds {
     bodies: BTreeMap<u64, u64>,
     chunks: BTreeSet<u64>,
+    tickets: Survivors,
 }
 
 impl Holds {
@@ -160,6 +163,12 @@ impl Holds {
                 *self.bodies.entry(id).or_default() += 1;
                 self.chunks.extend(record["chunks"].as_u64());
                 found.push((id, message));
+            }
+            Value::Object(fields)
+                if fields.contains_key("position")
+                    && let Ok(ticket) = Ticket::deserialize(record) =>
+            {
+                self.tickets.add(ticket);
             }
             Value::Object(fields) => {
                 let message = record["id"].as_str().or(message);
@@ -227,6 +236,8 @@ fn copy_bodies(remains: &mut Remains, ledger: Ledger) -> anyhow::Result<Box<dyn 
         .iter()
         .filter(|(_, count)| **count > 1)
         .for_each(|(id, count)| ledger.put(&EXTRA_HOLDERS, id, &(count - 1)));
+    Copies::recount(&mut ledger, &holds.tickets)?;
+    Inbox::end_the_lost(&mut ledger, &holds.tickets)?;
     ledger.commit()?;
     Ok(ledger.into_storage())
 }

@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::check::Checker;
+use super::logins::Secret;
 use super::mistake::Place;
-use super::queue::Secret;
 use super::values::{HttpUrl, duration};
 use super::{Grantee, NodeSettings, Routes, Topology};
 use crate::model::{Address, Name, NodeName, Pattern};

@@ -9,13 +9,12 @@ use bytesize::ByteSize;
 use super::mistake::Place;
 use super::routes::MAX_HOPS;
 use super::{ArchiveSettings, HostPort, NodeSettings, QueueSettings, Routes, Topology};
-use crate::model::{AUTHORIZATION, Address, Name, NodeName, Policy, nearest};
+use crate::model::{Address, Name, NodeName, Policy, nearest};
 
 const FORMAT_VERSION: u32 = 1;
 /// The origin lines up all of a message's parts in one commit.
 const MAX_MESSAGE_SIZE: ByteSize = ByteSize::gib(16);
 const MAX_KEEPALIVE: std::time::Duration = std::time::Duration::from_mins(10);
-const MAX_CONCURRENCY: u16 = 1000;
 /// Each gets its own copy of the key in every message.
 const MAX_RECEIVERS: usize = 100;
 
@@ -300,47 +299,6 @@ impl Checker<'_> {
                 place.at("public_url"),
                 "it is the URL of the node's `/`, and holds no `?` or `#`",
             );
-        }
-    }
-
-    fn queue(&mut self, place: &Place, queue: &QueueSettings) {
-        if queue.concurrency.get() > MAX_CONCURRENCY {
-            self.report(
-                place.at("concurrency"),
-                format!("concurrency can be at most {MAX_CONCURRENCY}"),
-            );
-        }
-        if queue.rate_limit.is_some_and(|rate| !(0.001..=1e6).contains(&rate)) {
-            self.report(
-                place.at("rate_limit"),
-                "rate_limit is pushes a second, from 0.001 to 1000000",
-            );
-        }
-        for header in queue.pass_headers.unpassable() {
-            self.report(
-                place.at("pass_headers"),
-                format!("the header {header:?} cannot be passed through"),
-            );
-        }
-        if queue.basic.is_some() && queue.pass_headers.passes(AUTHORIZATION) {
-            self.report(
-                place.at("pass_headers"),
-                "a push has one Authorization header: its sender's, or else the one in `basic`",
-            );
-        }
-        if queue.reliable_messaging.is_some() && queue.deliver.is_none() {
-            self.report(
-                place.at("reliable_messaging"),
-                "a queue's `reliable_messaging` is about its pushes, so it needs `deliver`",
-            );
-        }
-        let is_https = queue.deliver.as_ref().is_some_and(|url| url.0.scheme() == "https");
-        for (key, is_set) in
-            [("ca", queue.ca.is_some()), ("client_certificate", queue.client_certificate.is_some())]
-        {
-            if is_set && !is_https {
-                self.report(place.at(key), format!("`{key}` needs an https:// URL in `deliver`"));
-            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The keys of an endpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -65,6 +66,8 @@ pub struct EndpointSettings {
     /// WS-ReliableMessaging ends here.
     #[serde(default)]
     pub reliable_messaging: bool,
+    /// The file with which each stored message is answered, in place of an empty 202.
+    pub acknowledge: Option<PathBuf>,
     pub key_from: Option<Selector>,
     #[serde(default)]
     pub properties_from: BTreeMap<String, Selector>,
@@ -85,10 +88,14 @@ impl Checker<'_> {
             if let Some(identity) = &endpoint.identity {
                 self.known_application(place.at("identity"), &Address::new(identity, name));
             }
-            if endpoint.accept == Accept::Any
-                && (endpoint.key_from.is_some() || !endpoint.properties_from.is_empty())
+            let mut sources = endpoint.key_from.iter().chain(endpoint.properties_from.values());
+            if endpoint.accept == Accept::Any && !sources.all(Selector::is_of_json) {
+                self.report(place.at("accept"), "with `any` the body is not read as SOAP, so `key_from` and `properties_from` would find nothing but a `json:` source");
+            }
+            if endpoint.acknowledge.is_some()
+                && (endpoint.mode != EndpointMode::Send || endpoint.reliable_messaging)
             {
-                self.report(place.at("accept"), "with `any` the body is not read, so `key_from` and `properties_from` would find nothing");
+                self.report(place.at("acknowledge"), "`acknowledge` needs `mode = \"send\"`, and no `reliable_messaging`, which has its own");
             }
             if endpoint.accept == Accept::Any && endpoint.reliable_messaging {
                 self.report(place.at("accept"), "with `any` the body is not read, so `reliable_messaging` would find no headers");

@@ -105,7 +105,16 @@ impl Hours {
     }
 }
 
+impl Opening {
+    pub fn closed_for(&self) -> Option<Duration> {
+        if let Self::ClosedFor(wait) = self { Some(*wait) } else { None }
+    }
+}
+
 pub fn opening(hours: &[Hours], zone: &Zone, now: Timestamp) -> Opening {
+    if hours.is_empty() {
+        return Opening::OpenFor(Duration::MAX);
+    }
     let now = instant(now);
     let today = zone.0.to_datetime(now).date();
     let days = (-1..=7).filter_map(|offset: i8| today.checked_add(offset.days()).ok());

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::queue::Basic;
-use super::values::{HttpUrl, duration};
+use super::logins::Password;
+use super::values::{HttpUrl, duration, one_or_more};
 use crate::model::{Encoding, NodeName, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -33,25 +33,9 @@ pub struct LinkSettings {
     #[serde(default)]
     pub(super) time_zone: Zone,
     pub proxy: Option<HttpUrl>,
-    pub proxy_basic: Option<Basic>,
+    pub proxy_basic: Option<Password>,
     #[serde(default = "default_keepalive", deserialize_with = "duration")]
     pub keepalive: Duration,
-}
-
-fn one_or_more<'de, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Vec<HttpUrl>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a URL, or a list of them")]
-    enum Texts {
-        One(String),
-        More(Vec<String>),
-    }
-    let texts = match Texts::deserialize(deserializer)? {
-        Texts::One(text) => vec![text],
-        Texts::More(texts) => texts,
-    };
-    texts.iter().map(|text| text.parse().map_err(serde::de::Error::custom)).collect()
 }
 
 /// The default is just under the minute after which many proxies close a quiet connection.
@@ -77,9 +61,6 @@ impl LinkSettings {
 
     /// When its hours next begin, if it is outside them.
     pub fn shut_until(&self, now: Timestamp) -> Option<Timestamp> {
-        match self.opening(now) {
-            Opening::ClosedFor(wait) => Some(now + wait),
-            Opening::OpenFor(_) => None,
-        }
+        self.opening(now).closed_for().map(|wait| now + wait)
     }
 }

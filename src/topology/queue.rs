@@ -1,17 +1,19 @@
 //! The keys of a queue, most of which are about the service that it pushes to.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use serde::Deserialize;
 
 use super::headers::PassedHeaders;
+use super::hours::{Hours, Opening, Zone, opening};
 use super::identities::PolicySettings;
-use super::values::{HttpUrl, duration};
-use crate::model::{Name, RmVersion, keywords};
-use crate::platform::files;
+use super::logins::{ClientCertificate, HeaderSetting, OAuth2, Password, Secret};
+use super::values::{HttpUrl, ServiceUrls, duration, some_duration};
+use crate::model::{AUTHORIZATION, Name, RmVersion, Timestamp, keywords};
+use crate::soap::select::Selector;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -20,13 +22,22 @@ pub struct QueueSettings {
     pub policy: Option<PolicySettings>,
     /// The application that may name it as a protected request's reply queue.
     pub owner: Option<Name>,
-    pub deliver: Option<HttpUrl>,
+    pub deliver: Option<ServiceUrls>,
     pub deliver_as: Option<Name>,
     pub order: Order,
     pub concurrency: NonZeroU16,
     pub on_stuck: OnStuck,
     pub reliable_messaging: Option<RmVersion>,
     pub attempts: NonZeroU32,
+    /// It takes the place of `attempts` for a service that answers with a Server fault.
+    #[serde(deserialize_with = "some_duration")]
+    pub retry_for: Option<Duration>,
+    /// The values that a 2xx answer must have, or else it is a refusal.
+    pub success: BTreeMap<Selector, String>,
+    pub hours: Vec<Hours>,
+    pub time_zone: Zone,
+    pub proxy: Option<HttpUrl>,
+    pub proxy_basic: Option<Password>,
     #[serde(deserialize_with = "duration")]
     pub connect_timeout: Duration,
     #[serde(deserialize_with = "duration")]
@@ -38,7 +49,11 @@ pub struct QueueSettings {
     pub one_way: Vec<String>,
     pub wsdl: Option<PathBuf>,
     pub rewrite: Vec<Rewrite>,
-    pub basic: Option<Basic>,
+    pub basic: Option<Password>,
+    pub digest: Option<Password>,
+    pub ntlm: Option<Password>,
+    pub oauth2: Option<OAuth2>,
+    pub headers: BTreeMap<String, HeaderSetting>,
     pub client_certificate: Option<ClientCertificate>,
     pub ca: Option<Secret>,
 }
@@ -56,6 +71,12 @@ impl Default for QueueSettings {
             on_stuck: OnStuck::Wait,
             reliable_messaging: None,
             attempts: const { NonZeroU32::new(10).unwrap() },
+            retry_for: None,
+            success: BTreeMap::new(),
+            hours: Vec::new(),
+            time_zone: Zone::default(),
+            proxy: None,
+            proxy_basic: None,
             connect_timeout: Duration::from_secs(10),
             timeout: Duration::from_secs(60),
             on_ambiguous_timeout: Ambiguous::DeadLetter,
@@ -65,9 +86,37 @@ impl Default for QueueSettings {
             wsdl: None,
             rewrite: Vec::new(),
             basic: None,
+            digest: None,
+            ntlm: None,
+            oauth2: None,
+            headers: BTreeMap::new(),
             client_certificate: None,
             ca: None,
         }
+    }
+}
+
+impl QueueSettings {
+    /// The keys that each give a push its `Authorization` header. The check allows one.
+    pub fn logins(&self) -> Vec<&'static str> {
+        let is_in_headers = self.headers.keys().any(|it| it.eq_ignore_ascii_case(AUTHORIZATION));
+        let keys = [
+            ("basic", self.basic.is_some()),
+            ("digest", self.digest.is_some()),
+            ("ntlm", self.ntlm.is_some()),
+            ("oauth2", self.oauth2.is_some()),
+            ("headers", is_in_headers),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
+    }
+
+    pub fn opening(&self, now: Timestamp) -> Opening {
+        opening(&self.hours, &self.time_zone, now)
+    }
+
+    /// When its hours next begin, if it is outside them.
+    pub fn shut_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.opening(now).closed_for().map(|wait| now + wait)
     }
 }
 
@@ -105,37 +154,5 @@ keywords! {
         To = "to",
         /// This covers `FaultTo` as well.
         ReplyTo = "reply-to",
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Basic {
-    pub user: String,
-    pub password: Secret,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ClientCertificate {
-    pub certificate: Secret,
-    pub key: Secret,
-}
-
-/// Where a value is kept that the topology file must not hold.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase", expecting = "{ file = \"...\" } or { env = \"...\" }")]
-pub enum Secret {
-    File(PathBuf),
-    Env(String),
-}
-
-impl Secret {
-    /// White space around a file's text is dropped, since editors and pasting leave it there.
-    pub fn read(&self, folder: &Path) -> anyhow::Result<String> {
-        match self {
-            Self::Env(name) => std::env::var(name).with_context(|| format!("cannot read ${name}")),
-            Self::File(path) => Ok(files::read_text(&folder.join(path))?.trim().to_owned()),
-        }
     }
 }

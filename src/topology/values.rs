@@ -152,6 +152,39 @@ impl fmt::Display for HttpUrl {
 
 serde_as_text!(HttpUrl);
 
+/// The places of one service, of which the first that is up gets the messages. There is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceUrls(Vec<HttpUrl>);
+
+impl ServiceUrls {
+    pub fn first(&self) -> &Url {
+        &self.0[0].0
+    }
+
+    pub fn all(&self) -> &[HttpUrl] {
+        &self.0
+    }
+
+    pub fn has_https(&self) -> bool {
+        self.0.iter().any(|url| url.0.scheme() == "https")
+    }
+}
+
+impl<'de> Deserialize<'de> for ServiceUrls {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match one_or_more(deserializer)? {
+            urls if urls.is_empty() => Err(D::Error::custom("the list has no URL")),
+            urls => Ok(Self(urls)),
+        }
+    }
+}
+
+impl fmt::Display for ServiceUrls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(HttpUrl::to_string)).join(", or else "))
+    }
+}
+
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     match parse_duration(&String::deserialize(deserializer)?) {
         Ok(duration) if duration.is_zero() => {
@@ -166,3 +199,17 @@ pub fn some_duration<'de, D: Deserializer<'de>>(de: D) -> Result<Option<Duration
 }
 
 impl crate::model::KeyMeaning for HttpUrl {}
+
+pub fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<HttpUrl>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a URL, or a list of them")]
+    enum Texts {
+        One(String),
+        More(Vec<String>),
+    }
+    let texts = match Texts::deserialize(deserializer)? {
+        Texts::One(text) => vec![text],
+        Texts::More(texts) => texts,
+    };
+    texts.iter().map(|text| text.parse().map_err(D::Error::custom)).collect()
+}

@@ -126,6 +126,29 @@ async fn damage_to_the_first_pages_costs_no_message() {
     }
 }
 
+#[tokio::test]
+async fn what_a_destination_loses_by_damage_is_redriven_from_its_origin() {
+    let network = Network::chain("nodes.hq.queues.orders = {}");
+    let ids = Vec::from_iter((0..3).map(|number| network.send(note(number))));
+    network.wait_until_released("branch", "hq");
+    assert!(network.terminate("hq").success());
+    let (folder, new) = (network.path("hq"), network.path("new"));
+    let harm = "DELETE FROM queue_entries WHERE key = (SELECT min(key) FROM queue_entries);
+        DELETE FROM bodies WHERE instr(bytes, CAST('<note>1<' AS BLOB));";
+    rusqlite::Connection::open(folder.join("waystation.db")).unwrap().execute_batch(harm).unwrap();
+    succeeds(waystation().args(["store", "salvage"]).arg(&folder).arg("--out").arg(&new));
+    fs::remove_dir_all(&folder).unwrap();
+    fs::rename(new, folder).unwrap();
+    network.start("hq");
+
+    assert_eq!(network.wait_for_state(&ids[0], "dead-lettered")["cause"], "lost");
+    let mut client = network.client("hq");
+    assert_eq!(notes(&take(&mut client, "orders", 1).await), ["2"]);
+    until("the origin has both", || network.metric("branch", "dead_letters") == 2);
+    network.run("branch", "dead-letters redrive --all --yes");
+    assert_eq!(notes(&take(&mut client, "orders", 2).await), ["0", "1"]);
+}
+
 #[test]
 fn a_missing_wal_is_named_and_a_salvage_keeps_what_the_logs_still_have() {
     let network = Network::single("nodes.hq.queues.orders = {}");

@@ -74,7 +74,7 @@ impl Depot {
         depot
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
@@ -117,7 +117,7 @@ impl Depot {
         })
     }
 
-    fn jax_ws() -> Self {
+    pub fn jax_ws() -> Self {
         Self::start(|folder, port| {
             let wsdl = in_project("fixtures/traffic/depot11.wsdl");
             let mut command = java(folder, "DepotService", "depot", wsdl.to_str().unwrap());

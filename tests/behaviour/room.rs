@@ -127,6 +127,26 @@ fn a_collected_reply_gives_way_and_its_call_does_not_run_again() {
 }
 
 #[test]
+fn large_replies_come_whatever_the_quota_and_give_way_once_they_are_fetched() {
+    let service = Service::start(|_| Http::answer(200, note(noise(500_000))));
+    let network = Network::chain(&format!("nodes.branch.disk_quota = '4MiB'\n{}", service.queue()));
+    network.run("hq", "pause queue orders");
+    let call =
+        |number| network.ask("branch", Http::post("/call/hq/orders?wait=0s", note(number))).id();
+    let ids = Vec::from_iter((0..30).map(call));
+    network.run("hq", "resume queue orders");
+    network.wait_for_state(&ids[29], "replied");
+    for id in ids {
+        assert_eq!(
+            network.ask("branch", Http::get(&format!("/messages/{id}/reply"))).status(),
+            200
+        );
+    }
+    let send = || network.ask("branch", Http::post("/send/hq/orders", note(1))).status();
+    until("it has room", || send() == 202);
+}
+
+#[test]
 fn a_reply_with_a_header_that_no_node_could_read_is_refused_where_it_is_made() {
     let service = Service::start(|request| match request.text().contains("odd") {
         true => Http::answer(200, note(1))

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
+use crate::interoperability::Depot;
 use crate::support::*;
 
 const COUNT: usize = 1000;
@@ -40,10 +41,14 @@ static GSOAP_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 fn wcf(url: &str, (version, soap): (&str, &str), count: usize) -> Command {
+    run_csharp("ReliableClient", &format!("'{url}', '{version}', '{soap}', {count}"))
+}
+
+fn run_csharp(class: &str, arguments: &str) -> Command {
     let script = format!(
         "$ErrorActionPreference = 'Stop'; $wcf = 'Primitives', 'Http' | % {{ \"$PSHOME/System.ServiceModel.$_.dll\" }}; Add-Type -Path $wcf; \
-         Add-Type -Path ReliableClient.cs -CompilerOptions '-nowarn:1701,1702' -ReferencedAssemblies ($wcf + 'System.Runtime', 'System.Console'); \
-         [ReliableClient]::Run('{url}', '{version}', '{soap}', {count})"
+         Add-Type -Path {class}.cs -CompilerOptions '-nowarn:1701,1702' -ReferencedAssemblies ($wcf + 'System.Runtime', 'System.Console'); \
+         [{class}]::Run({arguments})"
     );
     let mut command = Command::new(in_project("target/stacks/pwsh/bin/pwsh"));
     command.args(["-NoProfile", "-Command", &script]).current_dir(in_project("tests/stacks"));
@@ -157,4 +162,20 @@ fn wcf_keeps_its_session_while_the_link_is_down_and_its_service_knows_no_ws_stan
         service.wait_for_notes(29),
         Vec::from_iter((0..9).chain(0..20).map(|it| it.to_string()))
     );
+}
+
+#[test]
+#[ignore = "needs PowerShell, JAX-WS and PHP"]
+fn a_wcf_session_reaches_services_that_know_neither_protocol() {
+    for depot in [Depot::jax_ws(), Depot::php()] {
+        let network = Network::chain(&format!(
+            "nodes.branch.endpoints.depot = {{ to = 'depot@hq', reliable_messaging = true }}
+            nodes.hq.queues.depot.deliver = 'http://{}/depot'",
+            depot.address
+        ));
+        let url = format!("'http://{}/depot'", network.address("branch"));
+        assert_eq!(succeeds(&mut run_csharp("DepotSession", &url)), "012345678");
+        until("each note has run", || depot.log().matches("notified: note").count() == 9);
+        assert_eq!(network.metric("hq", "dead_letters"), 0);
+    }
 }

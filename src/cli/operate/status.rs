@@ -41,6 +41,12 @@ pub fn links(
     for trouble in troubles.into_iter().chain(stuck) {
         say!("warning: {}", printable(&trouble));
     }
+    for QueueStats { status, shut_until, .. } in &queues {
+        if let Some(at) = shut_until.filter(|_| status.depth > 0) {
+            let wait = roughly(at.since(now));
+            say!("{} messages wait in {}, whose hours begin in {wait}", status.depth, status.name);
+        }
+    }
     for Waiting { destination, messages, obstacle } in waiting {
         match obstacle {
             Some(obstacle) => say!("{messages} messages wait for {destination}: {obstacle}"),
@@ -95,8 +101,9 @@ fn trouble(stall: &Stall, now: Timestamp) -> String {
 }
 
 pub fn queues(Stats { now, queues, unlisted_queues, .. }: Stats) -> anyhow::Result<()> {
-    let row = |QueueStats { status, paused, oldest, stall }| {
-        let stuck = stall.map(|stall| trouble(&stall, now));
+    let row = |QueueStats { status, paused, shut_until, oldest, stall }| {
+        let shut = shut_until.map(|at| format!("its hours begin in {}", roughly(at.since(now))));
+        let stuck = shut.or(stall.map(|stall| trouble(&stall, now)));
         let [depth, leased] = [status.depth, status.leased].map(|count| count.to_string());
         [
             status.name.to_string(),

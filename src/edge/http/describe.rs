@@ -22,15 +22,27 @@ impl HttpEdge {
             .queues
             .get(queue)
             .ok_or_else(|| lasting("its node has no such queue"))?;
-        let settings =
-            queue.deliver.as_ref().map(|url| self.client_settings(queue, url)).transpose();
-        let client = settings.map_err(|error| Lasting(format!("{error:#}")))?.map(Client::new);
-        let mut source = Fetcher { queue, client };
-        let mut description = source.gather(root(&config.rights.topology, queue)?).await?;
-        if let Some(deliver) =
-            queue.deliver.as_ref().filter(|_| queue.wsdl.is_none() && description.has_imports())
+        let urls = queue.deliver.as_ref().map_or(&[][..], |urls| urls.all());
+        let client = match urls {
+            [] => None,
+            _ => Some(Client::new(
+                self.client_settings("?wsdl", queue, urls)
+                    .map_err(|error| Lasting(format!("{error:#}")))?,
+            )),
+        };
+        let mut source = Fetcher { queue, service: urls.first().map(|url| &url.0), client };
+        let mut gathered = source.gather(&config.rights.topology).await;
+        for standby in urls.iter().skip(1) {
+            if let Err(Passing(_)) = gathered {
+                source.service = Some(&standby.0);
+                gathered = source.gather(&config.rights.topology).await;
+            }
+        }
+        let mut description = gathered?;
+        if let Some(service) =
+            source.service.filter(|_| queue.wsdl.is_none() && description.has_imports())
         {
-            description.set_single(source.single(&deliver.0).await);
+            description.set_single(source.single(service).await);
         }
         let fitting = |description: &Description| {
             let limit = config.max_held_bytes().min(WHOLE_BYTES as u64);
@@ -47,21 +59,26 @@ impl HttpEdge {
 /// The configured WSDL, if this node has a whole copy of its files.
 pub async fn from_file(topology: &Topology, service: &Address) -> Option<Description> {
     let queue = topology.queue(service).filter(|queue| queue.wsdl.is_some())?;
-    Fetcher { queue, client: None }.gather(root(topology, queue).ok()?).await.ok()
+    let service = queue.deliver.as_ref().map(|urls| urls.first());
+    Fetcher { queue, service, client: None }.gather(topology).await.ok()
 }
 
 fn lasting(cause: impl ToString) -> QueryError {
     Lasting(cause.to_string())
 }
 
-fn root(topology: &Topology, queue: &QueueSettings) -> Result<Url, QueryError> {
-    match (&queue.wsdl, &queue.deliver) {
+fn root(
+    topology: &Topology,
+    queue: &QueueSettings,
+    service: Option<&Url>,
+) -> Result<Url, QueryError> {
+    match (&queue.wsdl, service) {
         (Some(file), _) => {
             let path = std::path::absolute(topology.folder.join(file)).map_err(lasting)?;
             Url::from_file_path(&path)
                 .map_err(|()| Lasting(format!("cannot read {}", path.display())))
         }
-        (None, Some(deliver)) => Ok(asking_for(&deliver.0, "wsdl")),
+        (None, Some(service)) => Ok(asking_for(service, "wsdl")),
         (None, None) => Err(lasting("its queue has neither `deliver` nor `wsdl`")),
     }
 }
@@ -74,16 +91,19 @@ fn asking_for(service: &Url, edition: &str) -> Url {
 
 struct Fetcher<'a> {
     queue: &'a QueueSettings,
+    /// The URL in `deliver` that is being asked.
+    service: Option<&'a Url>,
     /// Only the service's own node has one.
     client: Option<Client>,
 }
 
 impl Fetcher<'_> {
     fn gatherer(&self, root: Url) -> Gatherer {
-        Gatherer::new(root, self.queue.deliver.as_ref().map(|url| url.0.clone()))
+        Gatherer::new(root, self.service.cloned())
     }
 
-    async fn gather(&mut self, root: Url) -> Result<Description, QueryError> {
+    async fn gather(&mut self, topology: &Topology) -> Result<Description, QueryError> {
+        let root = root(topology, self.queue, self.service)?;
         let mut gatherer = self.gatherer(root.clone());
         while let Some((url, need)) = gatherer.wanted() {
             let read = self.read(url.clone()).await;

@@ -23,6 +23,8 @@ struct Known {
     asked: Option<Instant>,
     /// The digest of the JSON that the description came in.
     digest: Option<String>,
+    /// It is held while the description is being learnt.
+    learning: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// It holds only queues of the topology, which bounds it.
@@ -62,7 +64,7 @@ impl Descriptions {
                 serde_json::from_slice(&json).ok().map(|it| (it, description_digest(&json))).unzip()
             }
         };
-        let known = Known { description: description.map(Arc::new), asked: None, digest };
+        let known = Known { description: description.map(Arc::new), digest, ..Known::default() };
         Ok(self.all().entry(service.clone()).or_insert(known).description.clone())
     }
 
@@ -75,12 +77,35 @@ impl Descriptions {
         due.map(|known| known.asked = Some(Instant::now())).is_some()
     }
 
+    fn learning(&self, service: &Address) -> Option<Arc<tokio::sync::Mutex<()>>> {
+        Some(self.all().get(service)?.learning.clone())
+    }
+
     pub fn learn_in_background(&self, edge: &Arc<HttpEdge>, service: &Address) {
         if self.is_due(service) {
+            let learning = self.learning(service).and_then(|it| it.try_lock_owned().ok());
             let asker = edge.clone();
             let service = service.clone();
-            edge.service.tasks.spawn_until_stop(async move { drop(fetch(&asker, &service).await) });
+            edge.service.tasks.spawn_until_stop(async move {
+                drop(fetch(&asker, &service).await);
+                drop(learning);
+            });
         }
+    }
+
+    /// What this node knows, once it has tried to learn what it does not. It tries once a minute.
+    pub async fn learnt(
+        &self,
+        edge: &Arc<HttpEdge>,
+        service: &Address,
+    ) -> Option<Arc<Description>> {
+        let known = self.known(edge, service).await.ok()?;
+        self.learn_in_background(edge, service);
+        if known.is_some() {
+            return known;
+        }
+        drop(self.learning(service)?.lock().await);
+        self.known(edge, service).await.ok()?
     }
 
     pub async fn current(

@@ -30,6 +30,7 @@ pub struct HttpEdge {
     service: Arc<Service>,
     peers: Arc<Peers>,
     descriptions: Descriptions,
+    logins: service_client::SharedLogins,
     cookie_owners: gateway::CookieOwners,
     /// In a replay, this address gets every request that is meant for a service.
     stand_in: Option<SocketAddr>,
@@ -41,6 +42,7 @@ impl HttpEdge {
             service,
             peers,
             descriptions: Descriptions::default(),
+            logins: Default::default(),
             cookie_owners: Default::default(),
             stand_in,
         }

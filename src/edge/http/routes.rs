@@ -101,6 +101,20 @@ impl HttpEdge {
             ["send", address @ ..] => Entrance::of_path(EndpointMode::Send, accept, address),
             ["call", address @ ..] => Entrance::of_path(EndpointMode::Call, accept, address),
             _ => match endpoint {
+                Some((name, _))
+                    if reads
+                        && let Some(id) =
+                            gateway::ticket_in(&config, name, request.uri().query()) =>
+                {
+                    let id = match id {
+                        Ok(id) => id.to_string(),
+                        Err(refusal) => return Ok(respond_text(StatusCode::NOT_FOUND, refusal)),
+                    };
+                    let url = under(&root(), request.uri().path());
+                    let reply =
+                        gateway::late_reply(service, session.await?, request.uri(), url, &id);
+                    return Ok(Box::pin(reply).await);
+                }
                 Some((name, endpoint)) => Ok(Entrance::of_endpoint(name, endpoint, &service.me)),
                 None => {
                     let refusal = match config.endpoints.contains_key(path.trim_end_matches('/')) {

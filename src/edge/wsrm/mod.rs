@@ -4,10 +4,14 @@
 
 mod destination;
 mod faults;
+mod peer;
 mod policy;
+mod request;
 mod source;
 mod wire;
 
-pub use self::destination::{Destination, Request};
+pub use self::destination::Destination;
+pub use self::peer::Peer;
 pub use self::policy::add_policy;
+pub use self::request::Request;
 pub use self::source::NumberedPush;

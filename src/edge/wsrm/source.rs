@@ -1,22 +1,17 @@
 //! One push inside a sequence: its number, its headers, and what the service's answer then means.
 
-use hyper::HeaderMap;
-use url::Url;
-use uuid::Uuid;
-
-use super::faults::{REFUSED, ends_a_sequence};
-use super::wire::{self, Versions, acknowledged, identifier, is_ours};
+use super::faults::ends_a_sequence;
+use super::peer::Peer;
+use super::wire::{self, acknowledged, is_ours};
 use crate::engine::queue::{Judgement, Reach, Verdict};
-use crate::engine::sequence::{Assignment, Binding, Numbers, Remote, SequenceNews};
+use crate::engine::sequence::{Assignment, Numbers, SequenceNews};
 use crate::model::{Answer, Extent, Lease, MessageId, Payload, RmVersion, Role};
 use crate::net::client::Client;
 use crate::service::Session;
 use crate::service::push::{Hindrance, Push};
-use crate::soap::Version;
-use crate::soap::addressing::{self, Addressing, WSA};
-use crate::soap::answer::excerpt;
+use crate::soap::addressing::Addressing;
 use crate::soap::head::{Head, with_head};
-use crate::soap::inspect::{inspect, inspect_start};
+use crate::soap::inspect::{Summary, inspect, inspect_start};
 use crate::soap::xml::{Element, Writer};
 
 /// What the service has said of a number.
@@ -31,14 +26,6 @@ enum Word {
     Reused,
 }
 
-/// A service, and how to speak to it.
-struct Peer {
-    url: Url,
-    versions: Versions,
-    /// The headers of the push, which may have its sender's credentials.
-    headers: HeaderMap,
-}
-
 pub struct NumberedPush {
     session: Session,
     lease: Lease,
@@ -51,22 +38,18 @@ pub struct NumberedPush {
     has_reply: bool,
 }
 
+fn unfit(cause: &dyn std::fmt::Display) -> Hindrance {
+    Hindrance::Unfit(format!("it cannot go in a WS-ReliableMessaging sequence: {cause}"))
+}
+
+fn extent_of(push: Push) -> Extent {
+    if push.delivery.rest.is_some() { Extent::Part } else { Extent::Whole }
+}
+
 impl NumberedPush {
-    /// It puts the headers into `payload`, which may be only the start of the body.
-    pub async fn begin(
-        push: Push<'_>,
-        client: &mut Client,
-        version: RmVersion,
-        url: &Url,
-        headers: &HeaderMap,
-        payload: &mut Payload,
-    ) -> Result<Self, Hindrance> {
-        let Push { lease, delivery, .. } = push;
-        let session = push.session();
-        let unfit = |cause: &dyn std::fmt::Display| {
-            Hindrance::Unfit(format!("it cannot go in a WS-ReliableMessaging sequence: {cause}"))
-        };
-        let extent = if delivery.rest.is_some() { Extent::Part } else { Extent::Whole };
+    /// Reads a message, and checks that it can go in a sequence.
+    pub fn inspect(push: Push, payload: &Payload) -> Result<Summary, Hindrance> {
+        let extent = extent_of(push);
         let summary =
             if extent == Extent::Part { inspect_start(payload) } else { inspect(payload) }
                 .map_err(|refused| unfit(&refused.refusal))?;
@@ -76,21 +59,24 @@ impl NumberedPush {
                 &"it belongs to its sender's own; end that one with `reliable_messaging` on the sender's endpoint",
             ));
         }
-        let versions = Versions {
-            rm: version,
-            soap: summary.version,
-            addressing: summary.addressing.namespace.unwrap_or(WSA),
-        };
-        let peer = Peer { url: url.clone(), versions, headers: headers.clone() };
+        Ok(summary)
+    }
+
+    /// It puts the headers into `payload`, which may be only the start of the body.
+    pub async fn begin(
+        push: Push<'_>,
+        client: &mut Client,
+        peer: Peer,
+        summary: &Summary,
+        payload: &mut Payload,
+    ) -> Result<Self, Hindrance> {
+        let Push { lease, delivery, .. } = push;
+        let session = push.session();
+        let extent = extent_of(push);
         let role = delivery.message.header.role.clone();
         // A message must not count as sent, and so as in doubt, while its service is down.
-        client.reach(url).await.map_err(|failure| Hindrance::Unreachable(failure.to_string()))?;
-        let binding = Binding {
-            url: url.to_string(),
-            version,
-            soap: versions.soap,
-            addressing: versions.addressing.into(),
-        };
+        client.reach(&peer.url).await.map_err(|it| Hindrance::Unreachable(it.to_string()))?;
+        let binding = peer.binding();
         let mut created = None;
         let assignment = loop {
             match session
@@ -100,6 +86,13 @@ impl NumberedPush {
             {
                 Some(assignment) => break assignment,
                 None => {
+                    // A service limits its open sequences, so the old ones must end first.
+                    for old in session.given_up_sequences(lease.queue.clone()).await {
+                        if peer.terminate(client, &old).await.is_err() {
+                            break;
+                        }
+                        session.forget_sequence(lease.queue.clone(), old.key);
+                    }
                     created =
                         Some(peer.create(client, &role).await.map_err(Hindrance::Unreachable)?)
                 }
@@ -328,118 +321,5 @@ impl NumberedPush {
             }
             word => word.unwrap_or(Word::Nothing),
         }
-    }
-}
-
-impl Peer {
-    fn write_reply_to(&self, xml: &mut Writer) {
-        let namespace = self.versions.addressing;
-        self.versions.write_address(
-            xml.tag("ReplyTo").attribute("xmlns", namespace),
-            addressing::anonymous(namespace),
-        );
-    }
-
-    /// Gives the answer's envelope, whatever its status.
-    async fn ask(
-        &self,
-        client: &mut Client,
-        name: &str,
-        header: impl FnOnce(&mut Writer),
-        body: impl FnOnce(&mut Writer),
-    ) -> Result<Payload, String> {
-        let versions = self.versions;
-        let action = self.versions.action(name);
-        let header = |xml: &mut Writer| {
-            versions.write_addressing(xml, "Action", &action);
-            versions.write_addressing(xml, "MessageID", &Uuid::new_v4().urn().to_string());
-            versions.write_addressing(xml, "To", self.url.as_str());
-            self.write_reply_to(xml);
-            header(xml);
-        };
-        let mut request = versions.envelope(header, body);
-        match versions.soap {
-            Version::V11 => request.soap_action = Some(format!("\"{action}\"")),
-            Version::V12 => {
-                request.content_type =
-                    Some(format!("{}; action=\"{action}\"", versions.soap.content_type()))
-            }
-        }
-        let mut headers = crate::net::headers_of(&request);
-        let passed = [hyper::header::AUTHORIZATION, hyper::header::COOKIE];
-        headers.extend(
-            passed
-                .into_iter()
-                .filter_map(|name| Some((name.clone(), self.headers.get(name)?.clone()))),
-        );
-        let reply = client
-            .request(hyper::Method::POST, &self.url, headers, request.body.into())
-            .await
-            .map_err(|failure| failure.to_string())?;
-        match reply.status.is_success() || inspect(&reply.payload).is_ok() {
-            true => Ok(reply.payload),
-            false => Err(format!("the service answered {}", reply.status)),
-        }
-    }
-
-    /// WCF insists on an offer if its contract has replies, and refuses one if it has none.
-    async fn create(&self, client: &mut Client, role: &Role) -> Result<Remote, String> {
-        let offer = Some(Uuid::new_v4().urn().to_string());
-        let [first, second] =
-            if matches!(role, Role::Request { .. }) { [offer, None] } else { [None, offer] };
-        let created = match self.create_with(client, first).await {
-            Err(cause) if cause.starts_with(REFUSED) => self.create_with(client, second).await,
-            created => created,
-        };
-        created.map_err(|cause| {
-            format!("cannot open a WS-ReliableMessaging {} sequence: {cause}", self.versions.rm)
-        })
-    }
-
-    async fn create_with(
-        &self,
-        client: &mut Client,
-        offer: Option<String>,
-    ) -> Result<Remote, String> {
-        let versions = self.versions;
-        let anonymous = addressing::anonymous(self.versions.addressing);
-        let write_offer = |xml: &mut Writer, offer: &String| {
-            xml.tag("r:Identifier").text(offer);
-            if versions.rm == RmVersion::V11 {
-                versions.write_address(xml.tag("r:Endpoint"), anonymous);
-            }
-        };
-        let body = |xml: &mut Writer| {
-            versions.tag(xml, "r:CreateSequence").children(|xml| {
-                versions.write_address(xml.tag("r:AcksTo"), anonymous);
-                if let Some(offer) = &offer {
-                    xml.tag("r:Offer").children(|xml| write_offer(xml, offer));
-                }
-            });
-        };
-        let answer = self.ask(client, "CreateSequence", |_| {}, body).await?;
-        let read = |head: Head| {
-            let response = head
-                .content
-                .as_ref()
-                .filter(|it| it.is(wire::namespace(versions.rm), "CreateSequenceResponse"))?;
-            let is_accepted = response.find(&response.namespace, "Accept").is_some();
-            Some(Remote {
-                identifier: identifier(response).ok()?,
-                offer: offer.clone().filter(|_| is_accepted),
-            })
-        };
-        with_head(&answer, Extent::Whole, is_ours, read).ok().flatten().ok_or_else(|| {
-            let code = if memchr::memmem::find(&answer.body, REFUSED.as_bytes()).is_some() {
-                REFUSED
-            } else {
-                "the service does not speak it"
-            };
-            let words = inspect(&answer)
-                .ok()
-                .and_then(|it| it.fault)
-                .map_or_else(|| excerpt(&answer.body), |fault| fault.reason);
-            format!("{code} ({words:?})")
-        })
     }
 }

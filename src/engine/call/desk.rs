@@ -165,6 +165,10 @@ impl CallDesk<'_> {
         self.calls.hand_over_reply(self.round, id);
     }
 
+    pub fn note_collected(&mut self, id: MessageId) {
+        self.calls.note_collected(self.round, id);
+    }
+
     pub fn forget(&mut self, id: MessageId) {
         self.calls.forget(self.round, id);
     }

@@ -35,7 +35,7 @@ pub enum FinalState {
     /// As `HandedOver`, but the reply was a fault.
     #[n(5)]
     FaultHandedOver,
-    /// As `RepliedForDuplicates`, but the caller has been given the reply, so it may give way for room.
+    /// The caller has been given this reply, and may ask again. It is kept, but may give way for room.
     #[n(6)]
     Collected(#[n(0)] StoredMessage),
     /// A reply that was collected has given way for room.

@@ -72,23 +72,29 @@ impl Calls {
         state.and_then(FinalState::into_reply).is_some()
     }
 
-    /// The caller has its reply. If a crash undoes this, the reply is only kept a while longer.
+    /// The caller has its reply, and cannot ask for it again unless it gave an id. If a crash undoes
+    /// this, the reply is only kept a while longer.
     pub fn hand_over_reply(&mut self, round: &mut Round, id: MessageId) {
-        let Some(state) = self.final_state(round, id) else { return };
+        let state = self.final_state(round, id).filter(|it| matches!(it, FinalState::Replied(_)));
+        let Some(kind) = state.and_then(|state| state.reply_kind()) else {
+            return self.note_collected(round, id);
+        };
         let outer = round.ledger.set_durability(Durability::Deferred);
-        match (state.reply_kind(), state) {
-            (Some(kind), FinalState::Replied(_)) => {
-                self.record(round, id, FinalState::handed_over(kind));
-            }
-            // A denial stays, since it shows that the call has not run.
-            (_, FinalState::RepliedForDuplicates(reply))
-                if !reply.message.header.role.is_a_denial() =>
-            {
-                self.final_states.replace(&mut round.ledger, &id, FinalState::Collected(reply));
-            }
-            _ => {}
-        }
+        self.record(round, id, FinalState::handed_over(kind));
         round.ledger.set_durability(outer);
+    }
+
+    /// The caller has been sent all of its reply, which is kept for as long as there is room.
+    pub fn note_collected(&mut self, round: &mut Round, id: MessageId) {
+        if let Some(FinalState::Replied(reply) | FinalState::RepliedForDuplicates(reply)) =
+            self.final_state(round, id)
+            // A denial stays, since it shows that the call has not run.
+            && !reply.message.header.role.is_a_denial()
+        {
+            round.ledger.with(Durability::Deferred, |ledger| {
+                self.final_states.replace(ledger, &id, FinalState::Collected(reply));
+            });
+        }
     }
 
     /// Gives the fault that a requester's queue or callback is to get.

@@ -85,6 +85,7 @@ impl Conditions {
             | Step::Redriven
             | Step::Found
             | Step::DeadLettered
+            | Step::Discarded(_)
             | Step::Removed(_) => {
                 return;
             }

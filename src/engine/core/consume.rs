@@ -38,7 +38,7 @@ impl Core {
         Ok(self.discard_page(removed, "its queue was deleted"))
     }
 
-    fn discard_page(&mut self, removed: Vec<StoredMessage>, detail: &str) -> Sweep<u64> {
+    fn discard_page(&mut self, removed: Vec<StoredMessage>, detail: &'static str) -> Sweep<u64> {
         let count = removed.len();
         removed.into_iter().for_each(|stored| self.discard(stored, detail));
         Sweep { found: count as u64, resume: (count == REMOVED_AT_ONCE).then_some(0) }
@@ -116,6 +116,9 @@ impl Core {
             self.broker.note_taken(queue);
         }
         self.round.emit(&stored, step);
+        if end == End::Faulted {
+            self.round.emit(&stored, Step::Discarded("it was answered with a fault"));
+        }
         self.round.end(stored, end);
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::Core;
+use crate::engine::call::FinalState;
 use crate::engine::event::Step;
 use crate::engine::overview::Live;
 use crate::engine::transfer::{Findings, FoundCopy};
@@ -80,7 +81,17 @@ impl Core {
     pub(super) fn act_on_findings(&mut self) {
         let Findings { lost, lost_runs, found, found_runs } = self.transport.take_findings();
         for stored in lost {
-            self.give_up(stored, Reason::of_a_loss());
+            match self.calls.final_state(&mut self.round, stored.message.id) {
+                // It had failed there, so it must not go again with those that were merely lost.
+                Some(FinalState::DeadLettered { at, reason }) if at != self.round.me => {
+                    let audience = self.gate().audience(&stored.message.header);
+                    let now_here = self.round.me.clone();
+                    let note = FinalState::DeadLettered { at: now_here, reason: reason.clone() };
+                    self.calls.record(&mut self.round, stored.message.id, note);
+                    self.broker.keep_dead_letter(&mut self.round, stored, reason, None, audience);
+                }
+                _ => self.give_up(stored, Reason::of_a_loss()),
+            }
         }
         for run in lost_runs {
             let faults = self.calls.note_loss(&mut self.round, run);
@@ -89,8 +100,7 @@ impl Core {
         for FoundCopy { position, id } in found {
             let to = self.transport.outbox().destination(position.stream).cloned();
             let spent = self.broker.take_spent_letters(&mut self.round, id, |letter| {
-                letter.reason.cause.can_be_taken_back()
-                    && Some(&letter.stored.message.header.to.node) == to.as_ref()
+                Some(&letter.stored.message.header.to.node) == to.as_ref()
             });
             for stored in spent {
                 self.round.emit(&stored, Step::Found);

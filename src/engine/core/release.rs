@@ -297,10 +297,15 @@ impl Core {
 
     pub(super) fn dead_letter(
         &mut self,
-        stored: StoredMessage,
+        mut stored: StoredMessage,
         reason: Reason,
         answer: Option<Answer>,
     ) {
+        let is_from_afar = stored.ticket.as_ref().is_some_and(|it| it.origin != self.round.me);
+        if reason.cause == Cause::Damaged && is_from_afar {
+            // Its origin's spare copy is whole, and becomes a dead letter that can be redriven.
+            self.round.copies.lose_sight(&mut stored, End::Missing);
+        }
         let Message { id, header, .. } = &stored.message;
         match header.role {
             Role::Notice(_) => {}
@@ -319,11 +324,12 @@ impl Core {
     }
 
     /// Nobody wants it, so it leaves no dead letter; but its sender is told.
-    pub(super) fn discard(&mut self, stored: StoredMessage, detail: &str) {
+    pub(super) fn discard(&mut self, stored: StoredMessage, detail: &'static str) {
         self.tell_origin(
             &stored,
             News::DeadLettered(Reason::new(Cause::Removed, detail).in_queue()),
         );
+        self.round.emit(&stored, Step::Discarded(detail));
         self.round.end(stored, End::Removed);
     }
 }

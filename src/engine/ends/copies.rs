@@ -3,7 +3,8 @@
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use crate::ledger::{Ledger, Span, StoredMessage, Table};
+use super::survivors::Survivors;
+use crate::ledger::{Ledger, Span, StoreError, StoredMessage, Table};
 use crate::model::{End, NodeName, Position, StreamId, Stretch, Ticket};
 
 /// A ticket that has one copy, as most do, has no row.
@@ -42,6 +43,17 @@ fn key(ticket: &Ticket) -> (NodeName, Position) {
 impl Copies {
     pub fn load(ledger: &mut Ledger) -> Self {
         Self { may_be_shared: ledger.count(&SHARED, Span::all(), 1) > 0, ended: Vec::new() }
+    }
+
+    /// After a salvage, a message that has lost some of its copies ends with the last that is left.
+    pub fn recount(ledger: &mut Ledger, survivors: &Survivors) -> Result<(), StoreError> {
+        ledger.visit_all(&SHARED, |ledger, ticket, shared| match survivors.copies(&ticket) {
+            0 => ledger.delete(&SHARED, &ticket),
+            copies if copies < shared.copies => {
+                ledger.put(&SHARED, &ticket, &Shared { copies, end: End::Missing, ..shared });
+            }
+            _ => {}
+        })
     }
 
     /// Every copy of a message leaves its node through here.

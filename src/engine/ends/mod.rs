@@ -2,8 +2,10 @@
 
 mod copies;
 mod stretches;
+mod survivors;
 
 pub use self::copies::{Copies, Ended};
 pub use self::stretches::{Stamped, StretchTable, Stretches, length};
+pub use self::survivors::Survivors;
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[&[&copies::SHARED]];

@@ -89,6 +89,8 @@ pub struct QueueStats {
     #[serde(flatten)]
     pub status: QueueStatus,
     pub paused: bool,
+    /// While it is outside its hours: when they begin.
+    pub shut_until: Option<Timestamp>,
     /// When the message at its front was accepted.
     pub oldest: Option<Timestamp>,
     pub stall: Option<Stall>,
@@ -119,6 +121,8 @@ impl Overview<'_> {
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         let stats = |status: QueueStatus| QueueStats {
             paused: self.broker.queues().is_paused(&status.name),
+            shut_until: (self.round.topology().queue(&self.round.here(&status.name)))
+                .and_then(|settings| settings.shut_until(self.round.wall)),
             oldest: self
                 .broker
                 .queues()

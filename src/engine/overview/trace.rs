@@ -21,6 +21,8 @@ pub struct Leg {
     /// Each with how many milliseconds ago it was.
     pub events: Vec<(u64, String)>,
     pub waits: Vec<String>,
+    /// It is a dead letter here. Its origin may have lost that news, or have later news that is void.
+    pub dead_letter: Option<DeadLetterView>,
     pub onward: Vec<NodeName>,
     /// The nodes from which it came.
     pub back: Vec<NodeName>,
@@ -28,6 +30,12 @@ pub struct Leg {
     /// This node is sure that no message has the id. A relay cannot tell it from its neighbour's.
     #[serde(default)]
     pub disowns_it: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeadLetterView {
+    pub cause: String,
+    pub detail: String,
 }
 
 impl Overview<'_> {
@@ -64,6 +72,11 @@ impl Overview<'_> {
         }
         leg.events.sort_by_key(|(ago, _)| std::cmp::Reverse(*ago));
         leg.waits = self.waits(id);
+        let letter = self.find_dead_letter(id).filter(|it| !borrows_its_id(&it.stored.message));
+        leg.dead_letter = letter.map(|DeadLetter { reason, .. }| DeadLetterView {
+            cause: reason.cause.to_string(),
+            detail: without_quotation(&reason.detail).into(),
+        });
         leg
     }
 
@@ -115,6 +128,9 @@ impl Overview<'_> {
                 return Some(format!("in the queue {queue}, delayed for {} more", in_time(until)));
             }
             None if queues.is_paused(queue) => "; the queue is paused".into(),
+            None if let Some(until) = settings.and_then(|it| it.shut_until(self.round.wall)) => {
+                format!("; the queue's hours begin at {until}")
+            }
             None if self.broker.held_in_doubt(self.round, queue) > 0 => {
                 "; the queue is held, since this node was restored".into()
             }
@@ -220,6 +236,7 @@ fn describe(step: &Step) -> Option<String> {
         Step::HandedTo(node) => format!("handed to {node}"),
         Step::SentOn(node) => format!("sent on to {node}"),
         Step::DeadLettered => "dead-lettered".into(),
+        Step::Discarded(how) => format!("ended, since {how}"),
         Step::Removed(Removal::Cancelled) => "cancelled by an operator".into(),
         Step::Removed(Removal::Dropped) => "dropped, since it matches no binding".into(),
         Step::Removed(Removal::Evicted) => {

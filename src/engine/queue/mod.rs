@@ -69,6 +69,9 @@ pub struct Entry {
     /// The pushes that the service answered, but cannot have run. `deliveries` leaves them out.
     #[cbor(n(4), default)]
     pub turned_away: u32,
+    /// When the first of its `failures` was.
+    #[n(5)]
+    pub failing_since: Option<Timestamp>,
 }
 
 impl Entry {

@@ -114,6 +114,12 @@ impl Retries {
             Verdict::Unknown | Verdict::Unclear if is_last => {
                 (Cause::NoAnswer, format!("after {attempts} attempts, "))
             }
+            Verdict::Failed if let Some(time) = message.settings.retry_for => {
+                if message.entry.failing_since.is_none_or(|since| now < since + time) {
+                    return self.back_off(message, attempt, now);
+                }
+                (Cause::AttemptsExhausted, format!("after {}, ", humantime::format_duration(time)))
+            }
             Verdict::Failed if is_last => {
                 (Cause::AttemptsExhausted, format!("after {attempts} attempts, "))
             }

@@ -7,7 +7,7 @@ use crate::engine::access::Caller;
 use crate::engine::queue::{DeadLetter, Disposal, DisposeOfLetter};
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
-use crate::model::{Header, Refusal};
+use crate::model::{Cause, Header, Refusal};
 
 /// What one step of a redrive or a purge has done.
 #[derive(Default)]
@@ -30,6 +30,15 @@ impl RepairDesk<'_> {
             Disposal::Redrive | Disposal::RedriveInto(_) if permit.letter.has_lost_its_body() => {
                 return Err(Refusal::Conflict(format!(
                     "{} has given up its body, so it cannot be redriven",
+                    stored.message.id
+                )));
+            }
+            Disposal::Redrive | Disposal::RedriveInto(_)
+                if reason.cause == Cause::Damaged
+                    && self.round.ledger.body(stored.body()).is_err() =>
+            {
+                return Err(Refusal::Conflict(format!(
+                    "the body of {} is gone from this node; if it came from another, redrive its dead letter there",
                     stored.message.id
                 )));
             }

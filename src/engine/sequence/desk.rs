@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::outbound::{GivenUp, Pushed};
 use super::{
     Assignment, Binding, Fault, Inbound, Novelty, Outbound, Reference, Remote, SequenceStanding,
     Terms,
@@ -11,7 +12,7 @@ use crate::engine::access::{Caller, Gate, Names};
 use crate::engine::queue::Broker;
 use crate::engine::room::Claim;
 use crate::engine::round::Round;
-use crate::model::{Lease, MessageId, Name, Refusal, SequenceId, keywords};
+use crate::model::{Lease, MessageId, Name, Refusal, Role, SequenceId, keywords};
 
 #[derive(Debug)]
 pub enum SequenceError {
@@ -165,11 +166,22 @@ impl SequenceDesk<'_> {
         Ok(self.outbound.assign(
             &mut self.round.ledger,
             &lease.queue,
-            stored.message.id,
-            stored.expires(),
+            Pushed {
+                id: stored.message.id,
+                expires: stored.expires(),
+                is_call: matches!(stored.message.header.role, Role::Request { .. }),
+            },
             binding,
             created,
         ))
+    }
+
+    pub fn given_up(&self, queue: &Name) -> Vec<GivenUp> {
+        self.outbound.given_up(queue)
+    }
+
+    pub fn forget(&mut self, queue: &Name, key: u64) {
+        self.outbound.forget(&mut self.round.ledger, queue, key);
     }
 
     pub fn hear(

@@ -11,6 +11,6 @@ pub use desk::{
 };
 pub use inbound::{Fault, Held, Inbound, Novelty, Reference, SequenceStanding, Terms};
 pub use numbers::Numbers;
-pub use outbound::{Assignment, Binding, Outbound, Remote};
+pub use outbound::{Assignment, Binding, GivenUp, Outbound, Remote};
 
 pub const TABLES: &[&[&dyn crate::ledger::AnyTable]] = &[inbound::TABLES, outbound::TABLES];

@@ -22,6 +22,10 @@ pub const TABLES: &[&dyn AnyTable] = &[&SEQUENCES];
 
 /// Under the ten minutes after which WCF forgets a sequence.
 const IDLE: Duration = Duration::from_mins(5);
+/// A sequence that is given up is terminated with its queue's next push, unless that is later than this.
+const KEPT_FOR_ENDING: Duration = Duration::from_hours(30 * 24);
+/// A queue keeps at most this many for that, should its service never answer.
+const MAX_GIVEN_UP: usize = 1000;
 const REVIEW_INTERVAL: Duration = Duration::from_mins(1);
 /// If the system's clock gains this much on the node's, the machine may be a resumed snapshot.
 const CLOCK_LEAP: Duration = Duration::from_secs(2);
@@ -48,6 +52,25 @@ pub struct Remote {
     /// That of the sequence for its replies.
     #[n(1)]
     pub offer: Option<String>,
+    /// The service has had an offer, without which it cannot send a reply.
+    #[cbor(n(2), default)]
+    pub is_for_calls: bool,
+}
+
+/// The message that is to get a number.
+#[derive(Clone, Copy)]
+pub struct Pushed {
+    pub id: MessageId,
+    pub expires: Timestamp,
+    pub is_call: bool,
+}
+
+/// A sequence that takes no more messages, and that its service may still hold.
+pub struct GivenUp {
+    pub key: u64,
+    pub binding: Binding,
+    pub remote: Remote,
+    pub replies: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -75,12 +98,18 @@ struct Sequence {
     unsettled: Option<Unsettled>,
     #[n(4)]
     replies: u64,
-    /// It is forgotten then.
+    /// It is given up then.
     #[n(5)]
     until: Timestamp,
     /// It is to take no further message.
     #[n(6)]
     is_spent: bool,
+}
+
+impl Sequence {
+    fn is_given_up(&self) -> bool {
+        self.is_spent && self.unsettled.is_none()
+    }
 }
 
 #[derive(Serialize, Encode, Decode)]
@@ -144,13 +173,12 @@ impl Outbound {
         &mut self,
         ledger: &mut Ledger,
         name: &Name,
-        id: MessageId,
-        expires: Timestamp,
+        Pushed { id, expires, is_call }: Pushed,
         binding: Binding,
         created: Option<Remote>,
     ) -> Option<Assignment> {
         if self.sequence(name, id).is_some_and(|(_, it)| it.binding != binding) {
-            self.abandon(ledger, name, id);
+            self.give_up(ledger, name, id);
         }
         let queue = self.queues.entry(name.clone()).or_default();
         let key = match (queue.by_message.get(&id), created) {
@@ -171,9 +199,11 @@ impl Outbound {
                 );
                 key
             }
-            (None, None) => queue.free.remove(
-                queue.free.iter().rposition(|key| queue.sequences[key].binding == binding)?,
-            ),
+            (None, None) => {
+                let fits =
+                    |it: &Sequence| it.binding == binding && (it.remote.is_for_calls || !is_call);
+                queue.free.remove(queue.free.iter().rposition(|key| fits(&queue.sequences[key]))?)
+            }
         };
         queue.by_message.insert(id, key);
         let sequence = queue.sequences.get_mut(&key)?;
@@ -228,7 +258,7 @@ impl Outbound {
     /// The service is done with this number. If the message goes again, it does so under another.
     pub fn settle(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId, now: Timestamp) {
         if self.sequence(name, id).is_some_and(|(_, it)| it.is_spent) {
-            return self.abandon(ledger, name, id);
+            return self.give_up(ledger, name, id);
         }
         self.update(ledger, name, id, |it| (it.unsettled, it.until) = (None, now + IDLE));
         if let Some(queue) = self.queues.get_mut(name) {
@@ -236,6 +266,34 @@ impl Outbound {
         }
     }
 
+    fn give_up(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId) {
+        self.update(ledger, name, id, |it| (it.is_spent, it.unsettled) = (true, None));
+        let Some(queue) = self.queues.get_mut(name) else { return };
+        queue.by_message.remove(&id);
+        let mut given_up = queue.sequences.iter().filter(|(_, it)| it.is_given_up()).rev();
+        if let Some((&oldest, _)) = given_up.nth(MAX_GIVEN_UP) {
+            self.forget(ledger, name, oldest);
+        }
+    }
+
+    pub fn given_up(&self, name: &Name) -> Vec<GivenUp> {
+        let sequences = self.queues.get(name).into_iter().flat_map(|queue| &queue.sequences);
+        let describe = |(&key, it): (&u64, &Sequence)| GivenUp {
+            key,
+            binding: it.binding.clone(),
+            remote: it.remote.clone(),
+            replies: it.replies,
+        };
+        sequences.filter(|(_, it)| it.is_given_up()).map(describe).collect()
+    }
+
+    pub fn forget(&mut self, ledger: &mut Ledger, name: &Name, key: u64) {
+        if self.queues.get_mut(name).is_some_and(|queue| queue.sequences.remove(&key).is_some()) {
+            ledger.delete(&SEQUENCES, &(name.clone(), key));
+        }
+    }
+
+    /// The service no longer has this message's sequence, or has it from another time.
     pub fn abandon(&mut self, ledger: &mut Ledger, name: &Name, id: MessageId) {
         if let Some(queue) = self.queues.get_mut(name)
             && let Some(key) = queue.by_message.remove(&id)
@@ -255,20 +313,29 @@ impl Outbound {
         }
         self.next_review = now + REVIEW_INTERVAL;
         self.queues.retain(|name, Queue { sequences, by_message, free }| {
+            for (key, sequence) in sequences.iter_mut() {
+                if sequence.until <= now && !sequence.is_given_up() {
+                    (sequence.is_spent, sequence.unsettled) = (true, None);
+                    ledger.put(&SEQUENCES, &(name.clone(), *key), sequence);
+                }
+            }
+            by_message.retain(|_, key| !sequences[key].is_given_up());
+            free.retain(|key| !sequences[key].is_given_up());
             sequences
-                .extract_if(.., |_, it| it.until <= now)
+                .extract_if(.., |_, it| it.until + KEPT_FOR_ENDING <= now)
                 .for_each(|(key, _)| ledger.delete(&SEQUENCES, &(name.clone(), key)));
-            by_message.retain(|_, key| sequences.contains_key(key));
-            free.retain(|key| sequences.contains_key(key));
             !sequences.is_empty()
         });
     }
 
     /// By queue: its sequences, and the messages in them that are not settled.
     pub fn by_queue(&self) -> impl Iterator<Item = (&Name, (u64, u64))> {
+        let count =
+            |it: &Queue| ((it.free.len() + it.by_message.len()) as u64, it.by_message.len() as u64);
         self.queues
             .iter()
-            .map(|(name, it)| (name, (it.sequences.len() as u64, it.by_message.len() as u64)))
+            .map(move |(name, it)| (name, count(it)))
+            .filter(|(_, (open, _))| *open > 0)
     }
 }
 
@@ -295,9 +362,16 @@ mod tests {
             soap: Version::V12,
             addressing: String::new(),
         };
-        let mut assign =
-            |created| outbound.assign(ledger, &queue(), id(message), NOW, binding.clone(), created);
-        let remote = Remote { identifier: message.to_string(), offer: None };
+        let mut assign = |created| {
+            outbound.assign(
+                ledger,
+                &queue(),
+                Pushed { id: id(message), expires: NOW, is_call: false },
+                binding.clone(),
+                created,
+            )
+        };
+        let remote = Remote { identifier: message.to_string(), offer: None, is_for_calls: false };
         assign(None).or_else(|| assign(Some(remote))).unwrap().number
     }
 

@@ -25,7 +25,8 @@ use crate::ledger::{
 };
 use crate::model::{
     Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, MessageId,
-    Name, NodeName, Position, Reason, StreamId, StreamProgress, Ticket, Timestamp, Token, Whole,
+    Name, NodeName, Position, Reason, Role, StreamId, StreamProgress, Ticket, Timestamp, Token,
+    Whole,
 };
 
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");
@@ -279,7 +280,9 @@ impl Outbox {
             let freight = holder(ledger, Position { stream: label.stream, number }).and_then(
                 |(position, stored)| {
                     let chunks = stored.message.header.chunks();
-                    let of = Some(Whole { parts: chunks.parts, bytes: stored.body().bytes });
+                    let is_reply = matches!(stored.message.header.role, Role::Reply { .. });
+                    let bytes = stored.body().bytes;
+                    let of = Some(Whole { parts: chunks.parts, bytes, is_reply });
                     let freight = match chunks.parts - (position.number - number) as u32 {
                         index if index == chunks.parts => {
                             ledger.load(&stored).map(|message| Freight::Message(message.into()))

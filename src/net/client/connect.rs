@@ -6,14 +6,11 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use hyper::Uri;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tower::ServiceExt;
-use url::{Host, Position, Url};
+use url::{Host, Url};
 
+use super::proxy::{Proxy, Tunnel};
 use super::{Client, Way};
 use crate::net::socket::{Socket, Stream};
 
@@ -27,18 +24,21 @@ impl Client {
             let socket = Socket::new(TcpStream::connect(address).await?);
             return Ok((socket.clone(), Box::new(socket)));
         }
-        let first = if let Way::Tunnelled(proxy, _) = &self.settings.way { proxy } else { url };
-        let socket = Socket::new(connect_to_any(first).await?);
-        if let Way::Tunnelled(_, credentials) = &self.settings.way {
-            tunnel(&socket, url, credentials.as_deref()).await?;
-        }
+        let socket = match &self.settings.way {
+            Way::Through(proxy) => connect_through(proxy, url).await?,
+            _ => Socket::new(connect_to_any(url).await?),
+        };
         let plain: Box<dyn Stream> = match &self.settings.throttle {
             Some(throttle) => Box::new(throttle.apply(socket.clone())),
             None => Box::new(socket.clone()),
         };
         let stream: Box<dyn Stream> = match (url.scheme(), &self.settings.tls) {
             ("https", Some(tls)) => {
-                Box::new(tls.connect(ServerName::try_from(host_of(url))?, plain).await?)
+                let stream = tls.connect(ServerName::try_from(host_of(url))?, plain).await?;
+                if let Some([own, ..]) = stream.get_ref().1.peer_certificates() {
+                    socket.peer_certificate.get_or_init(|| own.to_vec().into());
+                }
+                Box::new(stream)
             }
             ("http", _) => plain,
             (scheme, _) => anyhow::bail!("{scheme}:// is not set up here"),
@@ -72,14 +72,16 @@ fn host_of(url: &Url) -> String {
     }
 }
 
-/// Asks the proxy at the other end of `socket` for a tunnel to `url`.
-async fn tunnel(socket: &Socket, url: &Url, credentials: Option<&str>) -> anyhow::Result<()> {
-    let connected =
-        tower::service_fn(|_| std::future::ready(anyhow::Ok(TokioIo::new(socket.clone()))));
-    let mut proxy = Tunnel::new(Uri::default(), connected);
-    if let Some(credentials) = credentials {
-        proxy = proxy.with_auth(credentials.parse()?);
+async fn connect_through(proxy: &Proxy, url: &Url) -> anyhow::Result<Socket> {
+    proxy.check_login().context("the proxy gave no tunnel")?;
+    loop {
+        let socket = Socket::new(connect_to_any(&proxy.url).await.context("the proxy")?);
+        if proxy.passes_on(url) {
+            return Ok(socket);
+        }
+        match proxy.tunnel(socket.clone(), url).await.context("the proxy gave no tunnel")? {
+            Tunnel::Open => return Ok(socket),
+            Tunnel::Forbidden => {}
+        }
     }
-    let target = url[..Position::AfterPort].parse()?;
-    proxy.oneshot(target).await.map(drop).context("the proxy gave no tunnel")
 }

@@ -5,14 +5,15 @@ use http_body_util::BodyExt;
 use hyper::{HeaderMap, Method, StatusCode};
 use url::Url;
 
-use super::{Client, Connection, Failure};
+use super::{Answered, Client, Connection, Failure, Outgoing};
 use crate::model::Extent;
 use crate::net::explain;
 
 impl Client {
     pub async fn post_for_flow(&mut self, url: &Url) -> Result<Flow, Failure> {
-        let (response, _connection) =
-            self.send(Method::POST, url, HeaderMap::new(), Bytes::new().into()).await?;
+        let body = Bytes::new().into();
+        let request = Outgoing { method: Method::POST, url, headers: HeaderMap::new(), body };
+        let Answered { response, connection: _connection } = self.send(request).await?;
         Ok(Flow {
             status: response.status(),
             body: response.into_body(),

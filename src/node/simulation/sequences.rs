@@ -66,8 +66,9 @@ impl Ends {
                     .assign_number(&caller(&node), &lease, binding.clone(), created)
                     .unwrap()
             };
-            let assignment =
-                assign(None).or_else(|| assign(Some(Remote { identifier, offer: None })))?;
+            let assignment = assign(None).or_else(|| {
+                assign(Some(Remote { identifier, offer: None, is_for_calls: false }))
+            })?;
             Some((lease, assignment, number(delivery)))
         });
         let Some((lease, assignment, message)) = assigned.flatten() else { return };

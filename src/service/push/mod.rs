@@ -83,6 +83,11 @@ impl Service {
         tokio::time::timeout(longest + DRAIN_MARGIN, self.pushes.tracker.wait()).await.is_ok()
     }
 
+    /// It changes whenever `hurry_pushes` is called.
+    pub fn hurries(&self) -> tokio::sync::watch::Receiver<()> {
+        self.hurry.subscribe()
+    }
+
     /// Ends every wait for a slot, for an operator who knows that a service is back. It ends no
     /// back-off, since only the core can put a message back before its worker takes the next.
     pub fn hurry_pushes(&self) {

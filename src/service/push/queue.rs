@@ -1,7 +1,7 @@
 //! What the workers of one queue share: whom they act for, and when the next push may start.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -49,6 +49,19 @@ impl PushedQueue {
         let queue = config.settings.queues.get(&self.name);
         let application = queue.and_then(|queue| queue.deliver_as.as_ref()).unwrap_or(&self.name);
         self.service.session_on_behalf_of(application)
+    }
+
+    /// How long its `hours` keep it shut, by the topology in force.
+    pub fn shut_for(&self) -> Option<Duration> {
+        let config = self.service.config();
+        config.settings.queues.get(&self.name)?.opening(SystemTime::now().into()).closed_for()
+    }
+
+    pub async fn await_its_hours(&self) {
+        while let Some(wait) = self.shut_for() {
+            // The system's clock may be set meanwhile.
+            tokio::time::sleep(wait.min(Duration::from_mins(1))).await;
+        }
     }
 
     pub fn hold_off(&self, wait: Duration) {

@@ -57,7 +57,10 @@ pub async fn work(queue: &PushedQueue, target: Box<dyn Target>) {
     loop {
         let session = queue.session();
         let told = end.last_word.map(|it| insist(queue, it.lease, it.word, it.end_of_life));
-        let reserved = session.reserve_run(&queue.name, end.wanted.max(1));
+        let reserved = async {
+            queue.await_its_hours().await;
+            session.reserve_run(&queue.name, end.wanted.max(1)).await
+        };
         // The two share a commit if a message is waiting.
         let (_, run) = tokio::join!(
             biased;
@@ -189,6 +192,7 @@ impl Worker<'_> {
 async fn may_start(Push { delivery, queue, .. }: Push<'_>) -> bool {
     !queue.stopping.is_cancelled()
         && queue.wait_for_slot(Instant::now() + delivery.life_left()).await
+        && queue.shut_for().is_none()
         && queue.service.config().rights.check_unrevoked(queue.session().address()).is_ok()
 }
 

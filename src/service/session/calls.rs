@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
+
 use super::Session;
 use super::bulk::Rest;
 use crate::engine::WakeKey;
@@ -9,6 +11,7 @@ use crate::engine::call::{Answering, Asked, CallResult};
 use crate::model::{
     Answer, Invalid, Message, MessageId, Name, NodeName, Payload, Reason, Refusal, ReplyKind, Role,
 };
+use crate::net::Body;
 use crate::security::Unpacker;
 
 pub enum CallEnd {
@@ -60,6 +63,24 @@ impl Session {
     /// The caller has its reply, which need not be kept any longer.
     pub fn release_reply(&self, id: MessageId) {
         drop(self.service.node.run(move |core| core.calls().hand_over_reply(id)));
+    }
+
+    /// Notes a reply as collected once all of this body has been taken from it.
+    pub fn collect_with(&self, id: MessageId, body: Body) -> Body {
+        let node = self.service.node.clone();
+        let note = move || drop(node.run(move |core| core.calls().note_collected(id)));
+        let Body::Streaming(pieces, Some(length)) = body else {
+            note();
+            return body;
+        };
+        let mut left = length;
+        let pieces = pieces.inspect_ok(move |piece| {
+            left = left.saturating_sub(piece.len() as u64);
+            if left == 0 {
+                note();
+            }
+        });
+        Body::Streaming(pieces.boxed(), Some(length))
     }
 
     /// Sends a reply. A request that is still leased is acknowledged in the same commit.

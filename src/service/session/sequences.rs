@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::{NewMessage, Session};
 use crate::engine::access::Caller;
 use crate::engine::sequence::{
-    Assignment, Binding, Novelty, Numbered, Reference, Remote, SequenceError, SequenceNews,
-    SequenceStanding, Taken, Terms,
+    Assignment, Binding, GivenUp, Novelty, Numbered, Reference, Remote, SequenceError,
+    SequenceNews, SequenceStanding, Taken, Terms,
 };
 use crate::engine::{Core, WakeKey};
-use crate::model::{Lease, MessageId, Refusal, SequenceId};
+use crate::model::{Lease, MessageId, Name, Refusal, SequenceId};
 
 impl Session {
     async fn in_sequence<T: Send + 'static>(
@@ -110,6 +110,16 @@ impl Session {
             core.sequences().assign_number(caller, &lease, binding, created)
         })
         .await
+    }
+
+    /// The sequences of a queue that its service has yet to be told are over.
+    pub async fn given_up_sequences(&self, queue: Name) -> Vec<GivenUp> {
+        let given_up = self.service.node.run(move |core| core.sequences().given_up(&queue));
+        given_up.await.unwrap_or_default()
+    }
+
+    pub fn forget_sequence(&self, queue: Name, key: u64) {
+        drop(self.service.node.run(move |core| core.sequences().forget(&queue, key)));
     }
 
     /// It is heard before whatever is said of the lease afterwards, even if the future is dropped.

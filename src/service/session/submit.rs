@@ -41,6 +41,14 @@ impl Inspected {
     }
 }
 
+/// What a request with no body is taken for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EmptyBody {
+    Mistake,
+    /// Clients of Digest and NTLM ask for their service's challenge so.
+    OpensALogin,
+}
+
 /// It holds a body's share of the memory budget.
 pub(super) struct BodyInFlight {
     reader: Reader,
@@ -119,6 +127,7 @@ impl Session {
         labels: Payload<()>,
         body: Inbound,
         dialect: &Dialect,
+        empty: EmptyBody,
     ) -> Result<Inspected, Refused> {
         let service = &self.service;
         let refused = |refusal| dialect.refuse(refusal);
@@ -130,6 +139,7 @@ impl Session {
         let upload = (extent == Extent::Part).then(|| service.uploads.clone().try_acquire_owned());
         let upload = upload.transpose().map_err(busy).map_err(refused)?;
         let summary = match (dialect, extent) {
+            _ if payload.body.is_empty() && empty == EmptyBody::OpensALogin => None,
             (Dialect::Http, _) => refuse_empty(&payload).map(|()| None).map_err(refused)?,
             (_, Extent::Part) => Some(inspect_start(&payload)?.into()),
             (_, Extent::Whole) => Some(inspect(&payload)?.into()),
@@ -140,6 +150,11 @@ impl Session {
     /// Reads a request that may have envelopes inside it. Keep the share until they are submitted.
     pub async fn read_enclosing(&self, body: Inbound) -> Result<(Bytes, Share), Refusal> {
         self.service.budget.read(body, self.service.config().max_envelope_bytes()).await
+    }
+
+    /// Inspects a payload that came inside a request, unless it says that it is no SOAP.
+    pub fn inspect_any(&self, payload: Payload) -> Result<Inspected, Refusal> {
+        if payload.is_other_media() { self.leave_unread(payload) } else { self.inspect(payload) }
     }
 
     /// Inspects an envelope that came inside a request.

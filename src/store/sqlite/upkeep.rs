@@ -122,8 +122,8 @@ fn contents(path: &Path) -> anyhow::Result<Contents> {
         folder::check_is_not_blank(&mut store, path)?;
     }
     ensure!(store.format()? > 0, "it is not a Waystation store");
-    let mut faults = folder::structural_faults(&store)?;
-    let head = Head::read(&store)?;
+    let mut faults = folder::structural_faults(&store).map_err(folder::damaged)?;
+    let head = Head::read(&store).map_err(folder::damaged)?;
     let records = if is_folder { folder::verify_untouched(head, path)? } else { Vec::new() };
     if !is_folder && (head.log == LogUse::Needed || has_a_wal_beside(&file)) {
         faults.push("its node was not stopped cleanly, so it is not whole without the other files in its data folder".into());

@@ -139,6 +139,8 @@ impl Options {
             let value = match (*keyword, value.as_str()) {
                 // Where TLS is required, the server's certificate and name are always verified.
                 ("sslmode", "verify-ca" | "verify-full") => "require",
+                // Both work with TLS or without, and differ only in which they try first.
+                ("sslmode", "allow") => "prefer",
                 ("target_session_attrs", "any" | "primary" | "read-write") => "read-write",
                 ("target_session_attrs", _) => {
                     return Err(Invalid::new(
@@ -216,6 +218,8 @@ mod tests {
                 "me:sslmode=verify-ca@db?ssl=true",
                 "user=me password=sslmode=verify-ca host=db sslmode=require",
             ),
+            ("db?sslmode=allow", "host=db sslmode=prefer"),
+            ("db?target_session_attrs=primary", "host=db target_session_attrs=read-write"),
             ("db?sslmode=verify%2Dfull", "host=db sslmode=require"),
         ] {
             assert_eq!(read(url), Ok(meaning.parse().unwrap()), "{url}");

@@ -41,6 +41,8 @@ pub async fn follow(
     let mut headers = HeaderMap::new();
     net::add_header(&mut headers, header::CONTENT_TYPE, "text/event-stream");
     net::add_header(&mut headers, header::CACHE_CONTROL, "no-store");
+    // Or else nginx holds events back until its buffers fill.
+    net::add_header(&mut headers, "x-accel-buffering", "no");
     if let Some(origin) = check_origin(service, &head.headers)? {
         net::add_header(&mut headers, header::ACCESS_CONTROL_ALLOW_ORIGIN, &origin);
         net::add_header(&mut headers, header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true");

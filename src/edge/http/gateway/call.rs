@@ -118,11 +118,13 @@ pub struct Connected<'a> {
     pub wait: Duration,
     /// It is there if a retry may join the call once this caller has gone.
     pub waiting: Option<WaitingCaller>,
+    /// Gives the path from which this caller can fetch its reply later.
+    pub late_reply_at: &'a (dyn Fn() -> String + Sync),
 }
 
 pub async fn answer(
     edge: &Arc<HttpEdge>,
-    Connected { session, socket, wait, mut waiting }: Connected<'_>,
+    Connected { session, socket, wait, mut waiting, late_reply_at }: Connected<'_>,
     id: MessageId,
     to: &Address,
     path: &ReturnPath,
@@ -146,14 +148,15 @@ pub async fn answer(
             tokio::select! {
                 biased;
                 end = end => end,
-                () = socket.gone_for_good() => Ok(CallEnd::NotYet),
+                () = net::crowd::gone_for_good(socket) => Ok(CallEnd::NotYet),
             }
         }
     };
     let (problem, plain_status) = match end? {
         CallEnd::Replied(reply) => {
-            // One that streams, or that a retry may be waiting for, is left to expire.
-            if reply.rest.is_none() && !has_gone {
+            // One that streams, or that a retry may be waiting for, cannot be let go of yet.
+            let is_whole = reply.rest.is_none();
+            if is_whole && !has_gone {
                 session.release_reply(id);
             }
             if reply.answer.payload.body.is_empty() && *dialect != Dialect::Http {
@@ -161,7 +164,11 @@ pub async fn answer(
                 edge.descriptions.learn_in_background(edge, to);
             }
             let goes_elsewhere = path.result != path.fault && !is_heard(reply.kind);
-            return Ok(if goes_elsewhere { stored(id) } else { relay(session, id, *reply) });
+            return Ok(match goes_elsewhere {
+                true => stored(id),
+                false if is_whole || has_gone => naming(id, respond_as_service(session, *reply)),
+                false => relay(session, id, *reply),
+            });
         }
         CallEnd::DeadLettered { .. } if matches!(path.fault, Destination::Callback(_)) => {
             return Ok(stored(id));
@@ -169,16 +176,20 @@ pub async fn answer(
         CallEnd::DeadLettered { at, reason } => {
             (Problem::dead_lettered(id, &at, &reason), StatusCode::BAD_GATEWAY)
         }
-        CallEnd::NotYet => (Problem::timed_out(id), StatusCode::GATEWAY_TIMEOUT),
+        CallEnd::NotYet => (Problem::timed_out(id, &late_reply_at()), StatusCode::GATEWAY_TIMEOUT),
     };
-    tracing::warn!(%id, %to, cause = ?without_quotation(&problem.to_string()), "a call got no reply");
+    // The log must not have a ticket, with which its reader could fetch the reply.
+    let cause = problem.to_string();
+    let cause = without_quotation(&cause).split("?reply=").next();
+    tracing::warn!(%id, %to, cause = ?cause.unwrap_or(""), "a call got no reply");
     let status =
         if *dialect == Dialect::Http { plain_status } else { StatusCode::INTERNAL_SERVER_ERROR };
     Ok(naming(id, respond_with(status, problem.write_in(dialect, status.as_u16()))))
 }
 
+/// Answers with a reply that stays in the store, as collected.
 pub fn relay(session: &Session, id: MessageId, reply: Reply) -> Response {
-    naming(id, respond_as_service(session, reply))
+    naming(id, respond_as_service(session, reply).map(|body| session.collect_with(id, body)))
 }
 
 pub fn respond_as_service(session: &Session, Reply { answer, rest, .. }: Reply) -> Response {

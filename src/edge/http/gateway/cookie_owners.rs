@@ -72,7 +72,7 @@ impl CookieOwners {
 /// A host's name means something only on its own node. Cookies know no ports, but two ports of one
 /// machine are most often two programs.
 fn server_of(topology: &Topology, service: &Address) -> Option<String> {
-    let url = &topology.queue(service)?.deliver.as_ref()?.0;
+    let url = topology.queue(service)?.deliver.as_ref()?.first();
     Some(format!("{} {}", service.node, url.origin().ascii_serialization()))
 }
 

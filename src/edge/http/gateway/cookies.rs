@@ -52,7 +52,8 @@ impl CookieScope {
         let path = head.uri.path();
         let topology = &config.rights.topology;
         let request = under(&root, path);
-        let service_of = |address: &Address| Some(&topology.queue(address)?.deliver.as_ref()?.0);
+        let service_of =
+            |address: &Address| Some(topology.queue(address)?.deliver.as_ref()?.first());
         let (Some(service), Ok(node)) = (service_of(to), topology.node(&to.node)) else {
             return Self::of_one_path(request);
         };

@@ -10,7 +10,7 @@ use super::options::parse_wait;
 use crate::engine::overview::Fate;
 use crate::engine::record::State;
 use crate::envelope::outcome::Assessment;
-use crate::model::{Blame, MessageId, Refusal};
+use crate::model::{Blame, MessageId, Reason, Refusal};
 use crate::net::server::{Response, respond_as};
 use crate::peer::Peers;
 use crate::service::{CallEnd, Service, Session};
@@ -19,10 +19,18 @@ pub async fn state(peers: &Peers, session: Session, id: &str) -> Response {
     let fetch = async {
         let id = parse_id(id)?;
         let (mut fate, assessment) = session.fate(id).await?;
-        if let Some(node) = &fate.ask
-            && let Some(waits) = peers.ask_why_it_waits(node, id).await
+        if let Some(node) = fate.ask.take()
+            && let Some(leg) = peers.ask_why_it_waits(&node, id).await
         {
-            fate.waits = Some(format!("at {node}, {waits}"));
+            if let Some(letter) = &leg.dead_letter
+                && let Ok(cause) = letter.cause.parse()
+            {
+                fate.state =
+                    State::DeadLettered { at: node, reason: Reason::new(cause, &letter.detail) };
+                fate.waits = None;
+            } else if !leg.waits.is_empty() {
+                fate.waits = Some(format!("at {node}, {}", leg.waits.join(", and ")));
+            }
         }
         Ok(show(StatusCode::OK, &describe(id, fate, assessment)))
     };

@@ -6,6 +6,7 @@ mod cookie_owners;
 mod cookies;
 mod messages;
 mod options;
+mod tickets;
 mod wsdl;
 
 use std::sync::Arc;
@@ -23,9 +24,9 @@ use crate::engine::call::ReturnPath;
 use crate::engine::intake::{Expecting, WaitingCaller};
 use crate::model::{AUTHORIZATION, Invalid, MessageId, Refusal};
 use crate::net::body::Inbound;
-use crate::net::server::{Request, Response, respond};
+use crate::net::server::{Request, Response, respond, respond_with};
 use crate::net::{self, DUPLICATE, MESSAGE_ID, SOAP_ACTION, TRACE_HEADERS};
-use crate::service::{Client, Joinable, NewMessage, Session};
+use crate::service::{Client, EmptyBody, Joinable, NewMessage, Session};
 use crate::soap::Version;
 use crate::soap::dialect::{Dialect, Refused};
 use crate::soap::inspect::Summary;
@@ -34,6 +35,7 @@ use crate::topology::{EndpointMode, PassedHeaders};
 pub use self::cookie_owners::CookieOwners;
 pub use self::messages::{late_reply, proof, state};
 pub use self::options::{Entrance, accept_in};
+pub use self::tickets::ticket_in;
 pub use self::wsdl::{respond_wsdl, wsdl};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -51,13 +53,35 @@ pub async fn post(
     let (head, body) = request.into_parts();
     let labels = net::payload(&head.headers, ());
     let body = Inbound::http(&head.headers, body);
-    let mut envelope = session.read(labels, body, &dialect).await?;
+    let topology = &door.config.rights.topology;
+    let passes_logins = |it: &Entrance| {
+        it.mode == EndpointMode::Call && topology.passed_headers(&it.to).passes(AUTHORIZATION)
+    };
+    let empty = match entrance.as_ref().is_ok_and(passes_logins) {
+        true => EmptyBody::OpensALogin,
+        false => EmptyBody::Mistake,
+    };
+    let mut envelope = match (session.read(labels, body, &dialect, empty).await, &entrance) {
+        // Whatever is wrong with the body, the path is the first thing to mend.
+        (Err(_), Err(unknown)) => return Err(dialect.refuse(unknown.clone())),
+        (read, _) => read?,
+    };
     let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
     let accept = async {
         check_single(&head.headers)?;
-        let Entrance { mode, to, options, wait, has_own_wait, reliable, .. } = entrance?
+        let Entrance {
+            mode,
+            to,
+            options,
+            wait,
+            has_own_wait,
+            reliable,
+            endpoint,
+            lends_an_identity,
+            ..
+        } = entrance?
             .with_message(&envelope.payload, envelope.summary.as_deref())
-            .with_query(head.uri.query())?;
+            .with_query(head.uri.query(), topology)?;
         let sequenced =
             reliable.as_ref().map(|_| wsrm::Request::take(&mut envelope)).transpose()?;
         if mode == EndpointMode::Call
@@ -73,7 +97,6 @@ pub async fn post(
             }
             (EndpointMode::Call, None) => Some(ReturnPath::connection(Version::V12)),
         };
-        let topology = &door.config.rights.topology;
         let mut http_headers =
             passed_headers(topology.passed_headers(&to), session, &head.headers, &dialect);
         edge.cookie_owners.withhold(topology, &to, &mut http_headers);
@@ -93,16 +116,14 @@ pub async fn post(
                 let message = request.carries_a_message().then_some(message);
                 let destination =
                     wsrm::Destination { session, endpoint: &endpoint, url, limits, wait };
-                let outcome = Box::pin(destination.answer(&request, message)).await?;
-                (
-                    outcome
-                        .id
-                        .into_iter()
-                        .fold(call::respond_as_service(session, outcome.reply), |response, id| {
-                            naming(id, response)
-                        }),
-                    outcome.is_duplicate,
-                )
+                let description = Box::pin(edge.descriptions.learnt(edge, &to));
+                let outcome = Box::pin(destination.answer(&request, message, description)).await?;
+                let response = match outcome.id {
+                    Some(id) if outcome.has_a_reply => call::relay(session, id, outcome.reply),
+                    Some(id) => naming(id, call::respond_as_service(session, outcome.reply)),
+                    None => call::respond_as_service(session, outcome.reply),
+                };
+                (response, outcome.is_duplicate)
             }
             None => {
                 let waiting = (message.awaits_a_reply() && !has_own_wait)
@@ -110,11 +131,33 @@ pub async fn post(
                 message.client = Some(client_of(&head, waiting.as_ref()));
                 let Admission { accepted, is_duplicate } = session.submit(message).await?;
                 let response = match path {
-                    None => stored(accepted.id()),
+                    None => match endpoint.and_then(|it| door.config.acknowledgements.get(&it)) {
+                        Some(answer) => {
+                            naming(accepted.id(), respond_with(StatusCode::OK, answer.clone()))
+                        }
+                        None => stored(accepted.id()),
+                    },
                     Some(path) => {
                         let id = call::id_of(accepted)?;
-                        let caller =
-                            call::Connected { session, socket: door.socket, wait, waiting };
+                        let late_reply_at = || match endpoint.as_ref().filter(|_| lends_an_identity)
+                        {
+                            Some(endpoint) => {
+                                let url = under(&door.root(&head), head.uri.path());
+                                format!(
+                                    "{}?reply={}",
+                                    url.path(),
+                                    tickets::issue(door.config, endpoint, id)
+                                )
+                            }
+                            None => format!("/messages/{id}/reply"),
+                        };
+                        let caller = call::Connected {
+                            session,
+                            socket: door.socket,
+                            wait,
+                            waiting,
+                            late_reply_at: &late_reply_at,
+                        };
                         let answer =
                             Box::pin(call::answer(edge, caller, id, &to, &path, &dialect)).await;
                         answer.unwrap_or_else(|refusal| {

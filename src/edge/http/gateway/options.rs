@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::{
-    Address, Invalid, Name, NodeName, Options, Payload, Refusal, nearest, parse_duration,
+    Address, Extent, Invalid, Name, NodeName, Options, Payload, Refusal, nearest, parse_duration,
 };
 use crate::net::server::MAX_WAIT;
 use crate::soap::inspect::Summary;
 use crate::soap::select::Selector;
-use crate::topology::{Accept, EndpointMode, EndpointSettings};
+use crate::topology::{Accept, EndpointMode, EndpointSettings, Topology};
 
 /// A call waits just under the 60 s after which PHP and WCF clients give up.
 const DEFAULT_WAIT: Duration = Duration::from_secs(55);
@@ -34,6 +34,9 @@ pub struct Entrance {
     pub wait: Duration,
     /// The caller has chosen its `wait`, so it knows how to fetch a late reply.
     pub has_own_wait: bool,
+    pub endpoint: Option<Name>,
+    /// Its callers are all taken for one application, and have no credentials of their own.
+    pub lends_an_identity: bool,
     /// The endpoint, if WS-ReliableMessaging ends at it.
     pub reliable: Option<Name>,
     accept: Accept,
@@ -57,6 +60,8 @@ impl Entrance {
             options: Options::default(),
             wait: DEFAULT_WAIT,
             has_own_wait: false,
+            endpoint: None,
+            lends_an_identity: false,
             reliable: None,
             accept,
             key_from: None,
@@ -95,6 +100,8 @@ impl Entrance {
             options,
             wait: wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT),
             has_own_wait: false,
+            endpoint: Some(name.clone()),
+            lends_an_identity: endpoint.identity.is_some(),
             reliable: endpoint.reliable_messaging.then(|| name.clone()),
             accept: endpoint.accept,
             key_from: endpoint.key_from.clone(),
@@ -105,23 +112,35 @@ impl Entrance {
 
     /// Takes from the message what the endpoint says to take.
     pub fn with_message(mut self, payload: &Payload, summary: Option<&Summary>) -> Self {
-        let Some(summary) = summary else { return self };
+        let select = |source: &Selector| match summary {
+            Some(summary) => source.select(payload, summary),
+            None => source.find(payload, Extent::Whole).filter(|_| source.is_of_json()),
+        };
         let options = &mut self.options;
-        options.key = self
-            .key_from
-            .as_ref()
-            .and_then(|source| source.select(payload, summary))
-            .or(options.key.take());
-        let found = self
-            .properties_from
-            .iter()
-            .filter_map(|(name, source)| Some((name.clone(), source.select(payload, summary)?)));
+        options.key = self.key_from.as_ref().and_then(select).or(options.key.take());
+        let sources = self.properties_from.iter();
+        let found = sources.filter_map(|(name, source)| Some((name.clone(), select(source)?)));
         options.properties.extend(found);
         self
     }
 
-    pub fn with_query(mut self, query: Option<&str>) -> Result<Self, Refusal> {
-        for (name, value) in url::form_urlencoded::parse(query.unwrap_or("").as_bytes()) {
+    /// A client that has changed only its host still sends its service's query, which is no option.
+    pub fn with_query(mut self, query: Option<&str>, topology: &Topology) -> Result<Self, Refusal> {
+        let Some(query) = query else { return Ok(self) };
+        let service = topology.queue(&self.to).and_then(|queue| queue.deliver.as_ref());
+        let urls = service.into_iter().flat_map(|urls| urls.all());
+        let its_own = Vec::from_iter(urls.flat_map(|url| url.0.query_pairs()));
+        for pair in url::form_urlencoded::parse(query.as_bytes()) {
+            if its_own.contains(&pair) {
+                continue;
+            }
+            let (name, value) = pair;
+            if !NAMES.contains(&&*name) && its_own.iter().any(|(own, _)| *own == name) {
+                return Err(Refusal::BadOption(Invalid::new(format!(
+                    "{name:?} has another value in the `deliver` of {}, where the message would go",
+                    self.to
+                ))));
+            }
             let before = self.fixed.iter().any(|it| *it == name).then(|| self.terms());
             self.set(&name, &value).map_err(|invalid| {
                 Refusal::BadOption(invalid.within(format_args!("option {name:?}")))

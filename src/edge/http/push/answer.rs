@@ -8,15 +8,22 @@ use super::verdict::{Credentials, Form, Heard};
 use crate::edge::http::passing;
 use crate::model::{AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload};
 use crate::net;
-use crate::net::client::Arriving;
+use crate::net::client::{Arriving, Settings};
 use crate::soap::answer::Content;
+use crate::soap::rewrite::MASK;
 use crate::soap::secrets::without_keys_of;
 use crate::topology::QueueSettings;
 
 const MAX_LOCATION_CHARS: usize = 300;
+/// A shorter one would be found where it is not meant.
+const SHORTEST_SECRET_BYTES: usize = 6;
 
 /// Reads all of an answer, or the start of a large one.
-pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Heard, Answer, Extent) {
+pub async fn read_start(
+    arriving: &mut Arriving,
+    queue: &QueueSettings,
+    client: &Settings,
+) -> (Heard, Answer, Extent) {
     let Arriving { head, body, .. } = arriving;
     let start = match body {
         Ok(reader) => reader.start().await,
@@ -24,9 +31,18 @@ pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Hear
     };
     let (bytes, extent) = start.clone().unwrap_or((Default::default(), Extent::Part));
     let status = head.status.as_u16();
-    let payload = net::payload(&head.headers, bytes);
-    let content =
+    let mut payload = net::payload(&head.headers, bytes);
+    let mut content =
         start.map(|_| Content::of(&payload, extent)).map_err(|refusal| refusal.to_string());
+    let is_success = head.status.is_success() && matches!(content, Ok(Content::Ordinary));
+    let may_fail = !is_success || !queue.success.is_empty();
+    if may_fail && let Some(hidden) = without_secrets(&payload.body, &client.secrets()) {
+        payload.body = hidden.into();
+        content = content.map(|_| Content::of(&payload, extent));
+    }
+    if is_success && !queue.success.is_empty() {
+        content = judge_success(queue, &payload, extent);
+    }
     let redirect =
         net::header(&head.headers, header::LOCATION).filter(|_| head.status.is_redirection());
     // A query may hold a session's secret, and so may a parameter such as `;jsessionid=`.
@@ -41,7 +57,7 @@ pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Hear
     }
     if rule.has_usual() && !rule.passes(header::LOCATION.as_str()) {
         // A redirect says nothing without it, but it may repeat a key in the query of `deliver`.
-        let has_a_key = queue.deliver.as_ref().is_some_and(|url| url.0.query().is_some());
+        let has_a_key = queries(queue).next().is_some();
         let shown = if has_a_key { location.clone() } else { redirect };
         headers.extend(shown.map(|location| ("Location".to_owned(), location)));
     }
@@ -54,12 +70,52 @@ pub async fn read_start(arriving: &mut Arriving, queue: &QueueSettings) -> (Hear
     )
 }
 
+/// Looks in an answer for the values that its queue's `success` asks for.
+fn judge_success(
+    queue: &QueueSettings,
+    payload: &Payload,
+    extent: Extent,
+) -> Result<Content, String> {
+    for (source, wanted) in &queue.success {
+        match source.find(payload, extent) {
+            Some(found) if found == *wanted => {}
+            None if extent == Extent::Part => {
+                return Err(format!("it is too large to be searched for {source}"));
+            }
+            found => return Ok(Content::Unsuccessful { source: source.to_string(), found }),
+        }
+    }
+    Ok(Content::Ordinary)
+}
+
+/// A refusal may quote the key or the token that the node has shown. It gives `None` if it does not.
+fn without_secrets(body: &[u8], secrets: &[String]) -> Option<Vec<u8>> {
+    let mut hidden: Option<Vec<u8>> = None;
+    for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET_BYTES) {
+        let text = hidden.as_deref().unwrap_or(body);
+        let mut masked = Vec::new();
+        let mut done = 0;
+        for at in memchr::memmem::find_iter(text, secret) {
+            masked.extend([&text[done..at], MASK.as_bytes()].concat());
+            done = at + secret.len();
+        }
+        if done > 0 {
+            hidden = Some([&masked, &text[done..]].concat());
+        }
+    }
+    hidden
+}
+
+fn queries(queue: &QueueSettings) -> impl Iterator<Item = &str> {
+    queue.deliver.iter().flat_map(|urls| urls.all()).filter_map(|url| url.0.query())
+}
+
 /// An error page may repeat the URL that was asked for, and with it a key in the query of `deliver`.
 pub fn hide_key(answer: &mut Answer, queue: &QueueSettings) {
-    if let Some(query) = queue.deliver.as_ref().and_then(|url| url.0.query())
-        && let Ok(text) = str::from_utf8(&answer.payload.body)
-    {
-        answer.payload.body = without_keys_of(query, text).into();
+    for query in queries(queue) {
+        if let Ok(text) = str::from_utf8(&answer.payload.body) {
+            answer.payload.body = without_keys_of(query, text).into();
+        }
     }
 }
 
@@ -69,7 +125,7 @@ pub fn whose_credentials(queue: &QueueSettings, message: &Header) -> Credentials
         queue.pass_headers.passes(name) && HeaderKind::of(name, value) == HeaderKind::Session
     };
     if queue.pass_headers.passes(AUTHORIZATION)
-        || (queue.basic.is_none() && message.http_headers.iter().any(names_a_session))
+        || (queue.logins().is_empty() && message.http_headers.iter().any(names_a_session))
     {
         return Credentials::EachSenders;
     }

@@ -39,8 +39,12 @@ impl ConnectionLogins {
     ) -> Option<Client> {
         let given = net::select_headers(headers, &[AUTHORIZATION.to_string()]);
         given.iter().find(|(_, value)| has_a_token(value))?;
-        let settings =
-            || Settings { max_idle: MAX_IDLE, keep_alive_trial: None, ..shared.settings.clone() };
+        let settings = || Settings {
+            max_idle: MAX_IDLE,
+            max_age: Duration::MAX,
+            keep_alive_trial: None,
+            ..shared.settings.clone()
+        };
         Some(self.challenged.lock().remove(sender).unwrap_or_else(|| Client::new(settings())))
     }
 

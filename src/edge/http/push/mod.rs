@@ -7,6 +7,7 @@ mod probe;
 mod reliable;
 mod request;
 mod stand_in;
+mod standbys;
 mod target;
 mod verdict;
 
@@ -31,12 +32,16 @@ pub use self::verdict::judge_answer;
 
 impl HttpEdge {
     /// Adds the queues that are pushed over HTTP, and reads every file that their targets need.
-    pub fn plan_pushes(&self, config: &ActiveConfig, plan: &mut PushPlan) -> anyhow::Result<()> {
+    pub fn plan_pushes(
+        self: &Arc<Self>,
+        config: &ActiveConfig,
+        plan: &mut PushPlan,
+    ) -> anyhow::Result<()> {
         let topology = &config.rights.topology;
         let mut add = |name: Name, queue: &QueueSettings, recipient: Recipient| {
             let client = Settings {
                 max_answer_bytes: topology.limits.message_size.as_u64(),
-                ..self.client_settings(queue, recipient.url())?
+                ..self.client_settings(name.as_str(), queue, recipient.urls())?
             };
             let address = Address::new(&name, &config.me);
             let shared = Arc::new(HttpQueue::new(queue.clone(), recipient));
@@ -44,7 +49,12 @@ impl HttpEdge {
                 let http = HttpTarget::new(shared.clone(), client.clone());
                 match (self.stand_in, queue.reliable_messaging) {
                     (Some(_), _) => Box::new(StandInTarget { http, queue: address.clone() }),
-                    (None, Some(version)) => Box::new(ReliableTarget { http, version }),
+                    (None, Some(version)) => Box::new(ReliableTarget {
+                        http,
+                        version,
+                        edge: self.clone(),
+                        queue: address.clone(),
+                    }),
                     (None, None) => Box::new(http),
                 }
             });
@@ -52,8 +62,9 @@ impl HttpEdge {
         };
         for (name, queue) in &config.settings.queues {
             let in_queue = || format!("in the queue `{name}`");
-            if let Some(url) = &queue.deliver {
-                add(name.clone(), queue, Recipient::Service(url.clone())).with_context(in_queue)?;
+            if let Some(urls) = &queue.deliver {
+                add(name.clone(), queue, Recipient::Service(urls.all().to_vec()))
+                    .with_context(in_queue)?;
             }
             if let Some(path) = queue.wsdl.as_ref().map(|file| topology.folder.join(file)) {
                 std::fs::File::open(&path)

@@ -57,6 +57,10 @@ impl Probe {
         Self { method, url: request.url.clone(), headers }
     }
 
+    pub fn to(self, url: HttpUrl) -> Self {
+        Self { url, ..self }
+    }
+
     /// A step of a connection's login cannot be used twice.
     pub fn without_login(mut self) -> Self {
         self.headers.remove(AUTHORIZATION);
@@ -69,7 +73,7 @@ impl Probe {
         client.reach(&url.0).await.map_err(|failure| failure.to_string())?;
         let exchange = async {
             let mut arriving = client.begin(method, &url.0, headers, Bytes::new().into()).await?;
-            let (heard, answer, _) = read_start(&mut arriving, queue).await;
+            let (heard, answer, _) = read_start(&mut arriving, queue, &client.settings).await;
             client.finish(arriving).await;
             Ok(Probed { echo: heard.echo(), answer: Some(answer) })
         };
@@ -79,7 +83,9 @@ impl Probe {
         };
         match tokio::time::timeout(LONGEST_WAIT, exchange).await {
             Ok(Ok(probed)) => Ok(probed),
-            Ok(Err(failure @ Failure::NotSent(_))) => Err(failure.to_string()),
+            Ok(Err(failure @ (Failure::NotSent(_) | Failure::NoLogin(_)))) => {
+                Err(failure.to_string())
+            }
             Ok(Err(Failure::Stalled(..))) | Err(_) => Ok(unanswered("silence", true)),
             Ok(Err(_)) => Ok(unanswered("a closed connection", false)),
         }

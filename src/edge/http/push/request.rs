@@ -2,10 +2,10 @@
 
 use hyper::HeaderMap;
 use hyper::header::ACCEPT;
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::engine::Delivery;
-use crate::model::{Address, Message, Payload, Role};
+use crate::model::{Address, Header, MENDS, Message, Payload, REPEAT, Role};
 use crate::net::{self, MESSAGE_ID, TRACE_HEADERS};
 use crate::security::Unpacker;
 use crate::service::push::Hindrance;
@@ -22,20 +22,33 @@ const OWN_HEADERS: [&str; 5] = [
     STAND_IN_FOR,
 ];
 
+const KEY: &str = "waystation-key";
+const PROPERTY: &str = "waystation-property-";
+const LEFT_OUT: &str = "waystation-properties-left-out";
+/// Tomcat and nginx take a head of 8 KiB, and Apache one of 100 headers.
+const MAX_PROPERTIES: usize = 40;
+const MAX_PROPERTY_BYTES: usize = 4096;
+const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const NOT_IN_A_VALUE: &AsciiSet = &CONTROLS.add(b'%');
+
 pub enum Recipient {
-    Service(HttpUrl),
+    /// The service's URL, and those of its standbys.
+    Service(Vec<HttpUrl>),
     /// Each message's key is a URL under this prefix.
     Callbacks(HttpUrl),
 }
 
 impl Recipient {
-    pub fn url(&self) -> &HttpUrl {
-        let (Self::Service(url) | Self::Callbacks(url)) = self;
-        url
+    pub fn urls(&self) -> &[HttpUrl] {
+        match self {
+            Self::Service(urls) => urls,
+            Self::Callbacks(prefix) => std::slice::from_ref(prefix),
+        }
     }
 
-    pub fn url_for(&self, message: &Message) -> Result<HttpUrl, Hindrance> {
-        let Self::Callbacks(prefix) = self else { return Ok(self.url().clone()) };
+    /// `place` chooses among a service's URLs.
+    pub fn url_for(&self, message: &Message, place: usize) -> Result<HttpUrl, Hindrance> {
+        let Self::Callbacks(prefix) = self else { return Ok(self.urls()[place].clone()) };
         let url = message.header.key.read().ok().filter(|url| prefix.covers(url));
         url.ok_or_else(|| Hindrance::Unfit("its URL is not among the `reply_urls`".into()))
     }
@@ -54,9 +67,10 @@ impl Request {
         delivery: &Delivery,
         queue: &QueueSettings,
         recipient: &Recipient,
+        place: usize,
     ) -> Result<Self, Hindrance> {
         let Delivery { message, rest, attempts, .. } = delivery;
-        let url = recipient.url_for(message)?;
+        let url = recipient.url_for(message, place)?;
         let is_call = matches!(message.header.role, Role::Request { .. });
         let readdress = Readdress {
             to: queue.rewrite.contains(&Rewrite::To).then(|| url.to_string()),
@@ -91,14 +105,53 @@ impl Request {
         if let Some(id) = message.header.mends() {
             net::add_header(&mut headers, mends, &id.to_string());
         }
+        if matches!(recipient, Recipient::Service(_)) {
+            add_labels(&mut headers, &message.header);
+        }
         Ok(Self { url, headers, payload, rest: rest.clone() })
     }
+}
+
+/// Adds the key and the properties. Those beyond the limits are counted, since a server refuses a
+/// request whose head is too large.
+fn add_labels(headers: &mut HeaderMap, message: &Header) {
+    if !message.key.as_str().is_empty() {
+        net::add_header(headers, KEY, &encoded(message.key.as_str()));
+    }
+    let mut bytes = 0;
+    let mut added = 0;
+    let mut left_out = 0;
+    for (name, value) in &message.properties {
+        if [MENDS, REPEAT].contains(&name.as_str()) {
+            continue;
+        }
+        let name = format!("{PROPERTY}{}", utf8_percent_encode(name, NOT_IN_A_NAME));
+        let value = encoded(value);
+        if added == MAX_PROPERTIES || bytes + name.len() + value.len() > MAX_PROPERTY_BYTES {
+            left_out += 1;
+            continue;
+        }
+        added += 1;
+        bytes += name.len() + value.len();
+        net::add_header(headers, name, &value);
+    }
+    if left_out > 0 {
+        net::add_header(headers, LEFT_OUT, &left_out.to_string());
+    }
+}
+
+/// A server drops the spaces at either end of a value, so those are encoded too.
+fn encoded(value: &str) -> String {
+    let encoded = utf8_percent_encode(value, NOT_IN_A_VALUE).to_string();
+    if encoded.trim() == encoded { encoded } else { encoded.replace(' ', "%20") }
 }
 
 /// CGI and PHP read `_` and `.` in a header's name as they read `-`.
 fn is_own(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['_', '.'], "-");
-    name == MESSAGE_ID.as_str() || OWN_HEADERS.contains(&name.as_str())
+    name.starts_with(PROPERTY)
+        || [MESSAGE_ID.as_str(), KEY, LEFT_OUT].contains(&name.as_str())
+        || OWN_HEADERS.contains(&name.as_str())
 }
 
 pub fn in_ascii(address: &Address) -> String {

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::request::{STAND_IN_FOR, in_ascii};
-use super::target::HttpTarget;
+use super::target::{Choice, HttpTarget};
 use crate::model::{Address, Message};
 use crate::net;
 use crate::service::push::{Hindrance, Push, PushResult, Target};
@@ -21,7 +21,7 @@ impl Target for StandInTarget {
 
     fn deliver<'a>(&'a mut self, push: Push<'a>) -> BoxFuture<'a, PushResult> {
         Box::pin(async move {
-            let (mut post, mut request) = self.http.prepare(push)?;
+            let (mut post, mut request) = self.http.prepare(push, Choice::ONLY)?;
             net::add_header(&mut request.headers, STAND_IN_FOR, &in_ascii(&self.queue));
             let report = post.send(request, |_, _| {}).await?;
             Ok(post.finish(report))

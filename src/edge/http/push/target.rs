@@ -11,6 +11,7 @@ use super::answer::{hide_key, read_start, retry_after, whose_credentials};
 use super::logins::ConnectionLogins;
 use super::probe::{Probe, Probed};
 use super::request::{Recipient, Request};
+use super::standbys::Standbys;
 use super::verdict::{Asked, Reading, judge_failure};
 use crate::engine::queue::{Caution, Judgement, Outage, Verdict};
 use crate::model::{Answer, Extent, Message, Refusal, Role};
@@ -26,6 +27,7 @@ pub struct HttpQueue {
     settings: QueueSettings,
     recipient: Recipient,
     logins: ConnectionLogins,
+    standbys: Standbys,
     /// When the service itself last said what became of a message.
     last_word: Mutex<Option<Instant>>,
 }
@@ -34,6 +36,7 @@ impl HttpQueue {
     pub fn new(settings: QueueSettings, recipient: Recipient) -> Self {
         Self {
             settings,
+            standbys: Standbys::new(recipient.urls().len()),
             recipient,
             logins: ConnectionLogins::default(),
             last_word: Mutex::default(),
@@ -57,20 +60,30 @@ impl Target for HttpTarget {
             Recipient::Service(_) => Ok(()),
             // A one-way operation's empty answer is nothing to call back with.
             Recipient::Callbacks(_) if message.payload.body.is_empty() => Err(Hindrance::Needless),
-            callbacks => callbacks.url_for(message).map(drop),
+            callbacks => callbacks.url_for(message, 0).map(drop),
         }
     }
 
     fn deliver<'a>(&'a mut self, push: Push<'a>) -> BoxFuture<'a, PushResult> {
         Box::pin(async move {
-            let (mut post, request) = self.prepare(push)?;
-            if let Some(report) = post.look_ahead(&request).await {
-                return Ok(report);
+            match self.queue.recipient.urls().len() {
+                1 => self.deliver_to(push, Choice::ONLY).await,
+                _ => Box::pin(self.deliver_to_any(push)).await,
             }
-            let report = post.send(request, |_, _| {}).await?;
-            Ok(post.finish(report))
         })
     }
+}
+
+/// Which of a service's URLs a push goes to.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    place: usize,
+    /// If it is away, another will be tried at once.
+    has_a_standby: bool,
+}
+
+impl Choice {
+    pub const ONLY: Self = Self { place: 0, has_a_standby: false };
 }
 
 impl HttpTarget {
@@ -78,19 +91,59 @@ impl HttpTarget {
         Self { queue, client: Client::new(client) }
     }
 
+    async fn deliver_to(&mut self, push: Push<'_>, choice: Choice) -> PushResult {
+        let (mut post, request) = self.prepare(push, choice)?;
+        if let Some(report) = post.look_ahead(&request).await {
+            return Ok(report);
+        }
+        let report = post.send(request, |_, _| {}).await?;
+        Ok(post.finish(report))
+    }
+
+    /// A message goes on to the next URL only if the one before cannot have run it.
+    async fn deliver_to_any(&mut self, push: Push<'_>) -> PushResult {
+        let standbys = self.queue.standbys.clone();
+        let mut places = standbys.in_order().into_iter();
+        loop {
+            let place = places.next().unwrap_or_default();
+            let choice = Choice { place, has_a_standby: places.len() > 0 };
+            let report = self.deliver_to(push, choice).await?;
+            if report.judgement.verdict == Verdict::Away {
+                standbys.note_away(place, &report.judgement);
+                if choice.has_a_standby {
+                    continue;
+                }
+            } else if report.judgement.verdict.is_the_services_word() {
+                standbys.note_back(place);
+            }
+            return Ok(report);
+        }
+    }
+
     /// Writes the request, which may still be changed, and chooses the connection for it.
-    pub fn prepare<'a>(&'a mut self, push: Push<'a>) -> Result<(Post<'a>, Request), Hindrance> {
+    pub fn prepare<'a>(
+        &'a mut self,
+        push: Push<'a>,
+        choice: Choice,
+    ) -> Result<(Post<'a>, Request), Hindrance> {
         let Self { queue, client } = self;
-        let request = Request::of(push.delivery, &queue.settings, &queue.recipient)?;
+        let request = Request::of(push.delivery, &queue.settings, &queue.recipient, choice.place)?;
+        if choice.place > 0 {
+            let earlier = &queue.recipient.urls()[..choice.place];
+            let is_soap = || !request.payload.is_other_media();
+            let probe = || Probe::beside(&request, is_soap()).without_login();
+            queue.standbys.ask_after(earlier, probe, &client.settings, &queue.settings);
+        }
         let sender = &push.delivery.message.header.sender;
         let own_client = queue.logins.client_for(sender, &request.headers, client);
-        Ok((Post { push, queue, usual_client: client, own_client, despite: None }, request))
+        Ok((Post { push, choice, queue, usual_client: client, own_client, despite: None }, request))
     }
 }
 
 /// One push, on the connection that was chosen for it.
 pub struct Post<'a> {
     push: Push<'a>,
+    choice: Choice,
     queue: &'a HttpQueue,
     usual_client: &'a mut Client,
     /// A push that logs in its connection shares that with no other.
@@ -192,7 +245,8 @@ impl Post<'_> {
     ) -> PushReport {
         let push = self.push;
         let settings = &self.queue.settings;
-        let (mut heard, mut answer, extent) = read_start(&mut arriving, settings).await;
+        let (mut heard, mut answer, extent) =
+            read_start(&mut arriving, settings, &self.usual_client.settings).await;
         amend(&mut answer, extent);
         let asked = Asked {
             is_call: self.is_call(),
@@ -204,6 +258,7 @@ impl Post<'_> {
         };
         let so_far = heard.verdict(asked);
         if so_far != Verdict::Taken
+            && !self.choice.has_a_standby
             && let Some(wait) = retry_after(&arriving.head.headers)
         {
             push.hold_off(wait);
@@ -247,7 +302,8 @@ impl Post<'_> {
     fn explain(&self, failure: &Failure) -> PushReport {
         let mut judgement = judge_failure(failure);
         if self.queue.settings.client_certificate.is_some()
-            && (judgement.cause.contains("alert") || !matches!(failure, Failure::NotSent(_)))
+            && (judgement.cause.contains("alert")
+                || !matches!(failure, Failure::NotSent(_) | Failure::NoLogin(_)))
         {
             judgement.cause += "; note that a service must ask for the client certificate in the first handshake, not by renegotiation";
         }

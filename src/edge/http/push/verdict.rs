@@ -109,7 +109,9 @@ impl Heard {
             (502, _) if sent == Extent::Part => return Reading::Open(Doubt::Barred),
             (502 | 504, _) => return Reading::Open(Doubt::Broken),
             // A receiver that drops duplicates could answer a second attempt with a mere receipt.
-            (200..300, Ok(Content::HeaderError(_))) => Verdict::Refused,
+            (200..300, Ok(Content::HeaderError(_) | Content::Unsuccessful { .. })) => {
+                Verdict::Refused
+            }
             (_, Err(_)) | (200..300, Ok(Content::Unfinished)) => Verdict::Unknown,
             (200..300, _) if sent == Extent::Part => Verdict::Unknown,
             (200..300, Ok(Content::Ordinary)) => Verdict::Taken,
@@ -208,6 +210,7 @@ impl Heard {
 pub fn judge_failure(failure: &Failure) -> Judgement {
     match failure {
         Failure::NotSent(_) => Judgement::unreachable(failure.to_string()),
+        Failure::NoLogin(cause) => Judgement::new(Verdict::Away, cause),
         Failure::Unanswered(Extent::Part, _) | Failure::Stalled(Extent::Part, _) => Judgement::new(
             Verdict::Blocked,
             format!("the service read only a part of it, and gave {failure}"),
@@ -243,6 +246,10 @@ impl fmt::Display for Heard {
             }
             (_, Ok(Content::HeaderError(words))) => {
                 write!(f, " with an ebMS error{QUOTATION}{}", without_credentials(words))
+            }
+            (_, Ok(Content::Unsuccessful { source, found })) => {
+                write!(f, ", and {source} is not what `success` asks for")?;
+                found.as_ref().map_or(Ok(()), |found| write!(f, "{QUOTATION}{found:?}"))
             }
             (_, Err(cause)) => write!(f, ", but {cause}"),
             (200..300, _) if *sent == Extent::Part => {

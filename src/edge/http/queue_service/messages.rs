@@ -79,7 +79,7 @@ impl Desk<'_> {
             Some(queue) => Some(Expecting::Named(queue, terms.unwrap_or(named))),
             None => terms.map(Expecting::Unnamed),
         };
-        let envelope = self.session.inspect(message.payload)?;
+        let envelope = self.session.inspect_any(message.payload)?;
         Ok(NewMessage {
             idempotency_key: message.id,
             condition: message.condition,

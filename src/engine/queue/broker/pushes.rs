@@ -131,7 +131,7 @@ impl Broker {
                 Some(Pushed::Dead(stored, reason.in_queue(), answer))
             }
             Decision::BackOff { how, back_off, failing } => {
-                self.queues.count_return(&mut round.ledger, lease, how)?;
+                self.queues.count_return(&mut round.ledger, lease, how, round.now)?;
                 self.queues.back_off(&mut round.ledger, lease, back_off, failing)?;
                 round.wake_queue(lease.queue.clone());
                 None

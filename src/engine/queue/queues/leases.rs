@@ -149,7 +149,7 @@ impl Queues {
         how: Return,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let entry = self.count_return(ledger, lease, how)?;
+        let entry = self.count_return(ledger, lease, how, now)?;
         if let Return::Delayed(delay) = how
             && self.queue(&lease.queue)?.order == Order::Key
         {
@@ -173,6 +173,7 @@ impl Queues {
         ledger: &mut Ledger,
         lease: &Lease,
         how: Return,
+        now: Timestamp,
     ) -> Result<Entry, Refusal> {
         let mut entry = self.leased(ledger, lease)?;
         let key = (lease.queue.clone(), self.check_lease(lease)?);
@@ -190,6 +191,7 @@ impl Queues {
             }
             Return::Failed => {
                 entry.failures += 1;
+                entry.failing_since.get_or_insert(now);
                 ledger.put(&ENTRIES, &key, &entry);
             }
         }

@@ -214,8 +214,14 @@ impl Queues {
     /// Call `check_room` first.
     pub fn put(&mut self, ledger: &mut Ledger, name: &Name, stored: StoredMessage, now: Timestamp) {
         let parked_until = self.end_of_delay(ledger, name, &stored, now);
-        let entry =
-            Entry { due: stored.expires(), stored, deliveries: 0, failures: 0, turned_away: 0 };
+        let entry = Entry {
+            due: stored.expires(),
+            stored,
+            deliveries: 0,
+            failures: 0,
+            turned_away: 0,
+            failing_since: None,
+        };
         self.insert(ledger, name, entry, parked_until);
     }
 

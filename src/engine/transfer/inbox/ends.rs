@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use super::stream::{Arrival, Stream};
 use super::{Inbox, STREAMS, StreamKey};
-use crate::engine::ends::{Stamped, StretchTable, Stretches, length};
-use crate::ledger::{Ledger, Span, StoredMessage, Table};
+use crate::engine::ends::{Stamped, StretchTable, Stretches, Survivors, length};
+use crate::ledger::{Ledger, Span, StoreError, StoredMessage, Table};
 use crate::model::{End, Ends, Mark, Position, Stretch, Ticket};
 
 /// A row's stamp is the count of its stream's changes when it was last changed.
@@ -86,6 +86,19 @@ impl Inbox {
             }
         }
         Some(stored)
+    }
+
+    /// After a salvage, it ends the numbers whose messages are gone, so that their origins hear of it.
+    pub fn end_the_lost(ledger: &mut Ledger, survivors: &Survivors) -> Result<(), StoreError> {
+        ledger.visit_all(&STREAMS, |ledger, source, mut stream| {
+            let ticketed = 1..=stream.ticketed.unwrap_or(0);
+            for open in stretches(&source).gaps(ledger, ticketed, |_| true) {
+                for numbers in survivors.without_ticket(&source.0, source.1, open) {
+                    add(ledger, &source, &mut stream, Stretch { numbers, end: End::Missing });
+                }
+            }
+            ledger.put(&STREAMS, &source, &stream);
+        })
     }
 
     pub fn note_end(&mut self, ledger: &mut Ledger, source: &StreamKey, ended: Stretch) {

@@ -13,7 +13,7 @@ use super::{EARLY, Inbox, StreamKey};
 use crate::engine::room::{Claim, LargeArrival};
 use crate::engine::transfer::Context;
 use crate::ledger::{Ledger, Span, Table};
-use crate::model::{Freight, Timestamp};
+use crate::model::{Freight, Timestamp, Whole};
 
 /// A message is known by the number of its first part.
 pub type Start = (StreamKey, u64);
@@ -79,6 +79,7 @@ impl Inbox {
         let claim = match freight {
             _ if !is_next => Claim::Intake,
             Freight::Message(message) => Claim::of_arrival(&message.header),
+            Freight::Part { of: Some(Whole { is_reply: true, .. }), .. } => Claim::Settling,
             Freight::Part { .. } => Claim::Arrival,
             Freight::Void => Claim::Settling,
         };
