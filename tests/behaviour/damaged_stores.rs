@@ -145,7 +145,7 @@ async fn what_a_destination_loses_by_damage_is_redriven_from_its_origin() {
     let mut client = network.client("hq");
     assert_eq!(notes(&take(&mut client, "orders", 1).await), ["2"]);
     until("the origin has both", || network.metric("branch", "dead_letters") == 2);
-    network.run("branch", "dead-letters redrive --all --yes");
+    network.run("branch", "dead-letters redrive --yes");
     assert_eq!(notes(&take(&mut client, "orders", 2).await), ["0", "1"]);
 }
 

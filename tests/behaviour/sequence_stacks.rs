@@ -50,7 +50,9 @@ fn run_csharp(class: &str, arguments: &str) -> Command {
          Add-Type -Path {class}.cs -CompilerOptions '-nowarn:1701,1702' -ReferencedAssemblies ($wcf + 'System.Runtime', 'System.Console'); \
          [{class}]::Run({arguments})"
     );
-    let mut command = Command::new(in_project("target/stacks/pwsh/bin/pwsh"));
+    let mut command = Command::new("timeout");
+    // WCF goes on trying for many minutes.
+    command.arg("300").arg(in_project("target/stacks/pwsh/bin/pwsh"));
     command.args(["-NoProfile", "-Command", &script]).current_dir(in_project("tests/stacks"));
     command.env("POWERSHELL_TELEMETRY_OPTOUT", "1").env("POWERSHELL_UPDATECHECK", "Off");
     command

@@ -194,12 +194,25 @@ fn an_idle_sequence_ends_and_the_wsdl_asks_for_sequences() {
     assert!(assertions("/two-way?wsdl") >= 2 && assertions("/call/hq/orders?wsdl") == 0);
 }
 
+/// Answers what is neither a message nor the start of a sequence. Notes state no action, so the WSDL must.
+fn housekeeping(request: &Http) -> Option<Http> {
+    let wsdl = "<definitions xmlns='http://schemas.xmlsoap.org/wsdl/' targetNamespace='urn:notes'>
+        <portType name='Notes'><operation name='note'><input message='note'/></operation></portType></definitions>";
+    if request.start.starts_with("GET") {
+        return Some(Http::answer(200, wsdl));
+    }
+    request.text().contains("TerminateSequence").then(|| Http::answer(202, ""))
+}
+
 /// `decide` has each numbered push, and gives its fault's code, or else whether it is acknowledged.
 pub fn destination(
     decide: impl Fn(&str) -> Option<Result<bool, &'static str>> + Send + Sync + 'static,
 ) -> Service {
     let (service, created) = (Service::closed(), Mutex::new(0));
     service.open(move |request| {
+        if let Some(answer) = housekeeping(request) {
+            return Some(answer);
+        }
         if request.text().contains("CreateSequence") {
             let mut created = created.lock().unwrap();
             *created += 1;
@@ -220,7 +233,7 @@ pub fn destination(
 }
 
 pub fn pushes(service: &Service) -> Vec<String> {
-    let numbered = service.posts().into_iter().filter(|it| !it.text().contains("CreateSequence"));
+    let numbered = service.posts().into_iter().filter(|it| it.text().contains("MessageNumber"));
     numbered
         .map(|it| {
             ["note", "Identifier", "MessageNumber"].map(|name| text_of(&it.body, name)).join(" ")
@@ -256,6 +269,10 @@ fn a_push_keeps_its_number_until_it_is_acknowledged_and_gets_another_after_a_fau
         pushes(&service),
         ["a s1 1", "a s1 1", "a s1 1", "b s1 2", "b s2 1", "c s2 2", "c s3 1", "d s4 1"]
     );
+    assert_eq!(text_of(&service.posts()[1].body, "Action"), "urn:notes:Notes:note");
+    // The service had forgotten the second by itself.
+    let ended = service.posts().into_iter().filter(|it| it.text().contains("TerminateSequence"));
+    assert_eq!(Vec::from_iter(ended.map(|it| text_of(&it.body, "Identifier"))), ["s1", "s3"]);
     assert_eq!(network.metric("hq", "dead_letters"), 0);
 }
 
@@ -281,6 +298,9 @@ fn faithful_destination() -> (Service, Arc<Mutex<Memory>>) {
     let memory = Arc::new(Mutex::new(Memory::default()));
     let shared = memory.clone();
     let service = Service::start(move |request| {
+        if let Some(answer) = housekeeping(request) {
+            return answer;
+        }
         let Memory { highest, ran } = &mut *shared.lock().unwrap();
         if request.text().contains("CreateSequence") {
             let id = format!("s{}", highest.len());

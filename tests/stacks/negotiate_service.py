@@ -1,17 +1,18 @@
 """A service behind TLS that offers only Negotiate, and demands channel binding: PORT CERTIFICATE KEY."""
 
 import base64
-import hashlib
 import ssl
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import spnego
+from cryptography import x509
 from spnego.channel_bindings import GssChannelBindings
 
 port, certificate, key = sys.argv[1:]
-digest = hashlib.sha256(ssl.PEM_cert_to_DER_cert(Path(certificate).read_text())).digest()
+own = x509.load_pem_x509_certificate(Path(certificate).read_bytes())
+digest = own.fingerprint(own.signature_hash_algorithm)
 bindings = GssChannelBindings(application_data=b"tls-server-end-point:" + digest)
 
 
@@ -29,7 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             )
             try:
                 challenge = self.login.step(base64.b64decode(token)) or b""
-            except spnego.exceptions.SpnegoError:
+            except spnego.exceptions.SpnegoError as error:
+                self.log_error("%s", error)
                 self.login = None
         self.send_response(202 if self.login and self.login.complete else 401)
         self.send_header("WWW-Authenticate", f"Negotiate {base64.b64encode(challenge).decode()}".strip())

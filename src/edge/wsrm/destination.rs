@@ -234,7 +234,14 @@ impl Destination<'_> {
                 .into());
             }
         };
-        let action = description.await.and_then(|it| it.output_action(&request.summary));
+        let description = description.await;
+        // It went as a call before the WSDL was known, and PHP answers such a one with an envelope.
+        let is_one_way = description.as_ref().is_some_and(|it| it.is_one_way(&request.summary));
+        if is_one_way && reply.kind == ReplyKind::Result {
+            let reply = request.acknowledge(&taken.standing);
+            return Ok(Outcome { reply, id: Some(id), is_duplicate, has_a_reply: false });
+        }
+        let action = description.and_then(|it| it.output_action(&request.summary));
         // With no WSDL to tell, this is what WCF's own contracts expect.
         let usual = || format!("{}Response", request.summary.action.as_deref().unwrap_or(""));
         let action = action.unwrap_or_else(usual);

@@ -62,8 +62,10 @@ pub async fn post(
         false => EmptyBody::Mistake,
     };
     let mut envelope = match (session.read(labels, body, &dialect, empty).await, &entrance) {
-        // Whatever is wrong with the body, the path is the first thing to mend.
-        (Err(_), Err(unknown)) => return Err(dialect.refuse(unknown.clone())),
+        // The body may be just what the path that was meant would take.
+        (Err(Refused { refusal: Refusal::Malformed(_), .. }), Err(unknown)) => {
+            return Err(dialect.refuse(unknown.clone()));
+        }
         (read, _) => read?,
     };
     let dialect = envelope.summary.as_deref().map_or(dialect, Summary::dialect);
