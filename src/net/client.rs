@@ -5,6 +5,7 @@ mod flow;
 mod guard;
 mod keep_alive;
 mod login;
+mod masking;
 mod ntlm;
 mod oauth2;
 mod proxy;
@@ -43,6 +44,7 @@ pub use self::flow::Flow;
 pub use self::guard::{Account, Guard, PASSWORD_WAITS, TOKEN_WAITS, Waits};
 pub use self::keep_alive::KeepAliveTrial;
 pub use self::login::{Login, Password, Scheme};
+pub use self::masking::without_secrets;
 pub use self::oauth2::{Grant, Tokens};
 pub use self::proxy::Proxy;
 

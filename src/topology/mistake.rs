@@ -7,6 +7,10 @@ use toml::de::{DeTable, DeValue};
 
 use crate::model::nearest;
 
+/// A line with one of these is not shown, since its author may have written a secret in it.
+const SECRET_WORDS: [&str; 8] =
+    ["api-key", "apikey", "authorization", "bearer", "passw", "postgres", "secret", "store"];
+
 /// A way down through the file's tables and arrays.
 #[derive(Clone, Debug, Default)]
 pub struct Place(Vec<String>);
@@ -73,7 +77,7 @@ fn may_hold_a_password(line: &str) -> bool {
     let has_login = line
         .split([',', ' '])
         .any(|word| word.split_once(':').is_some_and(|(_, rest)| rest.contains('@')));
-    has_login || ["postgres", "passw", "store"].iter().any(|word| line.contains(word))
+    has_login || SECRET_WORDS.iter().any(|word| line.contains(word))
 }
 
 /// Keeps the line's key, and the cause without what it quotes from the rest.

@@ -1,5 +1,7 @@
 //! Finds the mistakes among one queue's keys.
 
+use std::collections::BTreeSet;
+
 use super::check::Checker;
 use super::logins::HeaderSetting;
 use super::mistake::Place;
@@ -56,6 +58,18 @@ impl Checker<'_> {
             ),
             _ => {}
         }
+        for (key, login) in
+            [("basic", &queue.basic), ("digest", &queue.digest), ("ntlm", &queue.ntlm)]
+        {
+            let user = login.as_ref().map_or("", |login| &login.user);
+            if user.contains(char::is_control) {
+                let cause = r"the user's name holds a control character; write one with a backslash in single quotes, as 'CORP\relay'";
+                self.report(place.at(key), cause);
+            } else if key == "basic" && user.contains(':') {
+                self.report(place.at(key), "Basic cannot carry a colon in a user's name");
+            }
+        }
+        let mut names = BTreeSet::new();
         for (name, value) in &queue.headers {
             let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
             let lower = name.to_ascii_lowercase();
@@ -63,6 +77,8 @@ impl Checker<'_> {
                 Some(format!("{name:?} cannot be a header's name"))
             } else if FIXED_HEADERS.contains(&&*lower) || lower.starts_with("waystation-") {
                 Some(format!("the node sets the header {name} itself"))
+            } else if !names.insert(lower) {
+                Some(format!("the header {name} is given twice, since case does not count"))
             } else if let HeaderSetting::Text(text) = value {
                 check_header_value("value", text).err().map(|invalid| invalid.to_string())
             } else {

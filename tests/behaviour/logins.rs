@@ -62,6 +62,23 @@ fn one_token_serves_all_workers_and_the_wsdl_until_the_service_refuses_it() {
 }
 
 #[test]
+fn a_401_that_is_only_a_fault_gets_a_new_token_before_it_is_blamed_on_the_message() {
+    let (provider, issued) = provider("3600");
+    let service = Service::start(|request| {
+        let has_ended = request.header("Authorization") == Some("Bearer token-1")
+            && !request.text().contains("first");
+        match has_ended || request.text().contains("forbidden") {
+            true => Http::answer(401, fault("Client", "not allowed")),
+            false => Http::answer(202, ""),
+        }
+    });
+    let network = chain(&(service.queue() + &oauth2(&provider)));
+    let statuses = ["first", "second", "forbidden"].map(|it| network.call(note(it)).status());
+    assert_eq!(statuses, [202, 202, 401]);
+    assert_eq!(issued.load(SeqCst), 3);
+}
+
+#[test]
 fn a_token_is_renewed_before_it_ends() {
     let (provider, issued) = provider("1");
     let service = Service::accepting();

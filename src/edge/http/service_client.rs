@@ -129,7 +129,8 @@ impl Reader<'_> {
 
     fn proxy(&self, url: &HttpUrl) -> anyhow::Result<Proxy> {
         let mut proxy = Proxy::new(url.0.clone(), None);
-        proxy.may_pass_on = true;
+        // NTLM logs in a connection, and only a tunnel keeps that to one client.
+        proxy.may_pass_on = self.queue.ntlm.is_none();
         if let Some(login) = &self.queue.proxy_basic {
             let password = login.password.read(self.folder)?;
             proxy.authorization = Some(basic(&login.user, &password));

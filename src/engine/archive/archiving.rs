@@ -85,7 +85,15 @@ impl Archiving {
             // What becomes of it there is told to its origin alone.
             let has_left =
                 entry.direction == Direction::Received && matches!(what, Milestone::CopiedFor(_));
-            entry.tallies.add(sending, what.change() - i64::from(has_left));
+            // A far exchange that is restored can send its copy back here a second time.
+            let has_come_back = entry.direction == Direction::Sent
+                && entry.header.to.node != round.me
+                && copy.to.node == round.me;
+            if has_come_back {
+                entry.tallies.hear(&what, copy, &entry.common.header.to);
+            } else {
+                entry.tallies.add(sending, what.change() - i64::from(has_left));
+            }
             entry.note(Event {
                 at: round.wall,
                 node: None,

@@ -115,7 +115,11 @@ impl Client {
                 add_header(&mut request.headers, AUTHORIZATION, authorization);
             }
             let mut answered = self.exchange(connection, request).await?;
-            if !refuses_login(&answered) {
+            // Some services say with a fault alone that a token has ended, so a new one is tried.
+            let may_have_ended = token.is_some() && !is_fresh && again.is_some();
+            if answered.response.status() != StatusCode::UNAUTHORIZED
+                || (is_about_the_message(&answered) && !may_have_ended)
+            {
                 // A gateway that answers for a service that is down has tested no password.
                 if authorization.is_some()
                     && !matches!(answered.response.status().as_u16(), 502..=504)
@@ -282,11 +286,9 @@ impl Client {
 }
 
 /// A SOAP fault under 401 that challenges nobody is about the credentials inside the message.
-fn refuses_login(Answered { response, .. }: &Answered) -> bool {
-    let is_xml =
-        || net::header(response.headers(), CONTENT_TYPE).is_some_and(|it| it.contains("xml"));
-    response.status() == StatusCode::UNAUTHORIZED
-        && (response.headers().contains_key(WWW_AUTHENTICATE) || !is_xml())
+fn is_about_the_message(Answered { response, .. }: &Answered) -> bool {
+    !response.headers().contains_key(WWW_AUTHENTICATE)
+        && net::header(response.headers(), CONTENT_TYPE).is_some_and(|it| it.contains("xml"))
 }
 
 fn token_in(offers: &[String], scheme: &str) -> Option<Vec<u8>> {

@@ -13,7 +13,7 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use url::{Position, Url};
 
 use super::guard::Guard;
-use super::{Client, Reply, Settings, basic};
+use super::{Client, Reply, Settings, basic, without_secrets};
 use crate::net::add_header;
 
 /// A token is renewed this long before its end, or after three quarters of a short life.
@@ -125,9 +125,7 @@ impl Grant {
             fields
                 .extend([("client_id", &*self.client_id), ("client_secret", &self.client_secret)]);
         } else {
-            // Section 2.3.1 has both encoded as in a form first.
-            let login = basic(&encoded(&self.client_id), &encoded(&self.client_secret));
-            add_header(&mut headers, AUTHORIZATION, &login);
+            add_header(&mut headers, AUTHORIZATION, &self.as_basic());
         }
         let form = bytes::Bytes::from(Serializer::new(String::new()).extend_pairs(fields).finish());
         let mut client = Client::new(self.way.clone());
@@ -135,18 +133,27 @@ impl Grant {
         reply.await.map_err(|failure| failure.to_string())
     }
 
+    /// Section 2.3.1 has both parts encoded as in a form first.
+    fn as_basic(&self) -> String {
+        basic(&encoded(&self.client_id), &encoded(&self.client_secret))
+    }
+
     fn read(&self, reply: &Reply, asked: Instant) -> Result<Token, String> {
-        let answer: Value = serde_json::from_slice(&reply.payload.body).unwrap_or_default();
+        let status = reply.status.as_u16();
+        let answer: Value = serde_json::from_slice(&reply.payload.body)
+            .map_err(|_| format!("it answered {status} with something that is not JSON"))?;
         let is_usable =
             |text: &&str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_graphic());
         let text = answer["access_token"].as_str().filter(is_usable);
         let Some(text) = text.filter(|_| reply.status == StatusCode::OK) else {
             let words =
                 ["error", "error_description"].map(|name| answer[name].as_str().unwrap_or(""));
-            let words = words.join(" ").replace(&self.client_secret, "***");
-            let words = words.replace(&encoded(&self.client_secret), "***");
+            let words = words.join(" ").replace(&self.client_secret, "***").into_bytes();
+            let secrets = [self.as_basic().replace("Basic ", ""), self.client_secret.clone()];
+            let words = without_secrets(&words, &secrets).unwrap_or(words);
+            let words = String::from_utf8_lossy(&words);
             let words = String::from_iter(words.trim().chars().take(MAX_QUOTED_CHARS));
-            return Err(format!("it answered {} {words:?}", reply.status.as_u16()));
+            return Err(format!("it answered {status} {words:?}"));
         };
         // Some providers give the number as a text.
         let seconds = &answer["expires_in"];

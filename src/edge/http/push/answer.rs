@@ -8,15 +8,12 @@ use super::verdict::{Credentials, Form, Heard};
 use crate::edge::http::passing;
 use crate::model::{AUTHORIZATION, Answer, Extent, Header, HeaderKind, MAX_LABEL_BYTES, Payload};
 use crate::net;
-use crate::net::client::{Arriving, Settings};
+use crate::net::client::{Arriving, Settings, without_secrets};
 use crate::soap::answer::Content;
-use crate::soap::rewrite::MASK;
 use crate::soap::secrets::without_keys_of;
 use crate::topology::QueueSettings;
 
 const MAX_LOCATION_CHARS: usize = 300;
-/// A shorter one would be found where it is not meant.
-const SHORTEST_SECRET_BYTES: usize = 6;
 
 /// Reads all of an answer, or the start of a large one.
 pub async fn read_start(
@@ -86,24 +83,6 @@ fn judge_success(
         }
     }
     Ok(Content::Ordinary)
-}
-
-/// A refusal may quote the key or the token that the node has shown. It gives `None` if it does not.
-fn without_secrets(body: &[u8], secrets: &[String]) -> Option<Vec<u8>> {
-    let mut hidden: Option<Vec<u8>> = None;
-    for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET_BYTES) {
-        let text = hidden.as_deref().unwrap_or(body);
-        let mut masked = Vec::new();
-        let mut done = 0;
-        for at in memchr::memmem::find_iter(text, secret) {
-            masked.extend([&text[done..at], MASK.as_bytes()].concat());
-            done = at + secret.len();
-        }
-        if done > 0 {
-            hidden = Some([&masked, &text[done..]].concat());
-        }
-    }
-    hidden
 }
 
 fn queries(queue: &QueueSettings) -> impl Iterator<Item = &str> {
