@@ -61,6 +61,23 @@ fn a_loss_is_taken_back_when_the_real_store_returns() {
     assert_eq!((network.depth("hq", "orders"), network.metric("branch", "spare_copies")), (3, 3));
 }
 
+#[test]
+fn a_dead_letter_that_seemed_lost_is_one_at_its_destination_again() {
+    let service = Service::start(|_| Http::answer(500, fault("Client", "no such article")));
+    let network = Network::chain(&service.queue());
+    let id = send_all(&network, 0..1).remove(0);
+    let place = || network.wait_for_state(&id, "dead-lettered")["at"].clone();
+    assert_eq!(place(), "hq");
+    network.terminate("hq");
+    network.start_with("hq", &mut network.command_in("hq", "not-mounted"));
+    until("its origin has the letter", || place() == "branch");
+    network.restart("hq");
+    until("the loss is taken back", || network.metric("branch", "dead_letters") == 0);
+    // Its origin must know by itself.
+    network.terminate("hq");
+    assert_eq!(place(), "hq");
+}
+
 /// The backup has the notes 0 to 3 in a pushed queue. Its service has since taken the first two.
 fn restored_after_two_have_run(service: &Service) -> Network {
     let network = Network::chain(&service.queue());

@@ -103,8 +103,19 @@ impl Core {
                 Some(&letter.stored.message.header.to.node) == to.as_ref()
             });
             for stored in spent {
-                self.round.emit(&stored, Step::Found);
-                self.tell_origin(&stored, News::Redriven);
+                match (self.calls.final_state(&mut self.round, id), to.clone()) {
+                    // It had failed there before it seemed lost, and so it is a dead letter there again.
+                    (Some(FinalState::DeadLettered { reason, .. }), Some(at))
+                        if !reason.cause.can_be_taken_back() =>
+                    {
+                        let note = FinalState::DeadLettered { at, reason };
+                        self.calls.record(&mut self.round, id, note);
+                    }
+                    _ => {
+                        self.round.emit(&stored, Step::Found);
+                        self.tell_origin(&stored, News::Redriven);
+                    }
+                }
                 self.note_position(&stored, position);
                 self.transport.keep_spare(&mut self.round, position, stored);
             }
