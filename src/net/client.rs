@@ -214,19 +214,6 @@ impl Client {
         self.read_whole(answered).await
     }
 
-    /// Makes a request with no login, as the request for a login's token is.
-    async fn request_as_it_is(
-        &mut self,
-        method: Method,
-        url: &Url,
-        headers: HeaderMap,
-        body: Body,
-    ) -> Result<Reply, Failure> {
-        let connection = self.ready_connection(url).await?;
-        let answered = self.exchange(connection, Outgoing { method, url, headers, body }).await?;
-        self.read_whole(answered).await
-    }
-
     async fn read_whole(&mut self, answered: Answered) -> Result<Reply, Failure> {
         let Answered { response, mut connection } = answered;
         let (Parts { status, headers, .. }, body) = response.into_parts();

@@ -63,7 +63,7 @@ impl Checker<'_> {
         {
             let user = login.as_ref().map_or("", |login| &login.user);
             if user.contains(char::is_control) {
-                let cause = r"the user's name holds a control character; write one with a backslash in single quotes, as 'CORP\relay'";
+                let cause = "the user's name holds a control character; write a name with a backslash in single quotes";
                 self.report(place.at(key), cause);
             } else if key == "basic" && user.contains(':') {
                 self.report(place.at(key), "Basic cannot carry a colon in a user's name");

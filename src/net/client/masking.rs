@@ -3,7 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quick_xml::escape::{escape, minimal_escape, partial_escape};
 
-const MASK: &str = "***";
+use crate::soap::rewrite::MASK;
+
 /// A shorter one would be found where it is not meant.
 const SHORTEST_SECRET_BYTES: usize = 6;
 /// What RFC 3986 has escaped.

@@ -129,7 +129,7 @@ impl Grant {
         }
         let form = bytes::Bytes::from(Serializer::new(String::new()).extend_pairs(fields).finish());
         let mut client = Client::new(self.way.clone());
-        let reply = client.request_as_it_is(Method::POST, &self.token_url, headers, form.into());
+        let reply = client.request(Method::POST, &self.token_url, headers, form.into());
         reply.await.map_err(|failure| failure.to_string())
     }
 

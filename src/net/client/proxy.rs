@@ -74,7 +74,7 @@ impl Proxy {
                 self.passes_on.store(true, Relaxed);
                 Ok(Tunnel::Forbidden)
             }
-            status => bail!("it answered {status} when it was asked for a tunnel"),
+            status => bail!("it answered {status}"),
         }
     }
 
