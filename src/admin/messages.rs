@@ -209,7 +209,7 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
         path: Vec::new(),
     };
     let progress =
-        StreamProgress { floor: position.number, after: None, confirmed: None, heard: None };
+        StreamProgress::from_floor(position.number);
     let content = Content::Numbered {
         number: position.number,
         progress,

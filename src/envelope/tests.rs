@@ -71,7 +71,7 @@ proptest! {
             capabilities: None,
             content: Content::Numbered {
                 number: 1,
-                progress: StreamProgress { floor: 1, after: None, confirmed: None, heard: None },
+                progress: StreamProgress::from_floor(1),
                 freight: Freight::Message(message.clone().into()),
             },
         });

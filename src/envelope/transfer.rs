@@ -100,7 +100,8 @@ fn write_header(xml: &mut Writer, transfer: &Transfer) {
             .optional("afterStream", progress.after.map(|after| after.stream))
             .optional("afterNumber", progress.after.map(|after| after.number))
             .optional("confirmed", progress.confirmed.map(|it| it.through))
-            .optional("epoch", progress.confirmed.map(|it| it.epoch).filter(|epoch| *epoch > 0))
+            .optional("epoch", Some(progress.epoch()).filter(|epoch| *epoch > 0))
+            .optional("accounted", Some(progress.accounted).filter(|last| *last > 0))
             .optional("heard", progress.heard)
             .empty(),
         Content::Acknowledgement(_) => stream.empty(),
@@ -357,6 +358,7 @@ fn read_progress(stream: &Element) -> Result<StreamProgress, Invalid> {
         floor: number(stream, "floor")?,
         after,
         confirmed: confirmed.transpose()?,
+        accounted: stream.optional("accounted")?.unwrap_or(0),
         heard: stream.optional("heard")?,
     })
 }

@@ -157,8 +157,22 @@ pub struct StreamProgress {
     pub after: Option<Position>,
     /// An item that the first release stored does not have this.
     pub confirmed: Option<Confirmed>,
+    /// The most that the destination had confirmed before it went back in time. The origin accounts
+    /// for those numbers, so what it wrote of them in an earlier epoch is void.
+    pub accounted: u64,
     /// How much the origin has heard of the stream's ends. Without it, the origin wants no such news.
     pub heard: Option<Mark>,
+}
+
+impl StreamProgress {
+    /// The progress of a stream of which nothing is known but its floor.
+    pub fn from_floor(floor: u64) -> Self {
+        Self { floor, after: None, confirmed: None, accounted: 0, heard: None }
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.confirmed.map_or(0, |it| it.epoch)
+    }
 }
 
 /// How far the destination has said that it had come. If it is not that far, it has gone back in time.

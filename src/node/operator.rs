@@ -76,7 +76,7 @@ impl OperatorHandle {
     }
 
     pub async fn acknowledge(&self) -> Result<(), Refusal> {
-        self.0.run(|core| core.overview().acknowledge()).await
+        self.0.run(|core| core.acknowledge_the_past()).await
     }
 
     pub async fn retry_now(&self) -> Result<(), Refusal> {

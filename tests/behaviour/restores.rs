@@ -146,6 +146,85 @@ fn a_folder_that_is_copied_back_by_hand_runs_nothing_again_either() {
     assert_eq!(service.wait_for_notes(4), ["0", "1", "2", "3"]);
 }
 
+/// The link from `branch` to `hq` is a courier.
+fn by_courier(service: &Service) -> Network {
+    let links = "links = [{ from = 'branch', to = 'hq', offline = true }]";
+    Network::plan(&[links, "nodes.branch = {}", &service.queue()]).started()
+}
+
+/// Gives the bundle, which stays on the courier's disk.
+fn carry(network: &Network, from: &str, to: &str) -> std::path::PathBuf {
+    let bundle = network.path(&format!("{}.bundle", fastrand::u64(..)));
+    succeeds(network.operate(from, "bundle").args(["export", "--to", to, "--out"]).arg(&bundle));
+    import(network, to, &bundle);
+    bundle
+}
+
+fn import(network: &Network, node: &str, bundle: &std::path::Path) {
+    succeeds(network.operate(node, "bundle").arg("import").arg(bundle));
+}
+
+fn carry_until_processed(network: &Network, id: &str) {
+    until("its origin has heard of its end", || {
+        carry(network, "branch", "hq");
+        carry(network, "hq", "branch");
+        network.ask("branch", Http::get(&format!("/messages/{id}"))).json()["processed"].is_string()
+    });
+}
+
+#[test]
+fn an_old_bundle_runs_nothing_again_after_a_restore_or_in_a_folder_that_was_copied_back() {
+    for is_by_hand in [false, true] {
+        let service = Service::accepting();
+        let network = by_courier(&service);
+        let id = network.send(note(0));
+        let first = carry(&network, "branch", "hq");
+        carry_until_processed(&network, &id);
+        network.back_up("hq");
+        network.terminate("hq");
+        let folders = ["hq", "copy"].map(|it| network.path(it));
+        succeeds(std::process::Command::new("cp").arg("-a").args(&folders));
+        network.start("hq");
+        // The answer to a duplicate tells the origin of this start.
+        import(&network, "hq", &first);
+        carry(&network, "hq", "branch");
+        // This is the very message that the backup expects next.
+        let id = network.send(note(1));
+        let old = carry(&network, "branch", "hq");
+        carry_until_processed(&network, &id);
+
+        if is_by_hand {
+            network.terminate("hq");
+            std::fs::remove_dir_all(&folders[0]).unwrap();
+            std::fs::rename(&folders[1], &folders[0]).unwrap();
+            network.start("hq");
+        } else {
+            network.restore("hq");
+        }
+        import(&network, "hq", &old);
+        assert_has(network.troubles("hq"), "messages from `branch` wait until it has heard");
+        network.restart("hq");
+        carry_until_processed(&network, &network.send(note(2)));
+        assert_eq!(service.wait_for_notes(3), ["0", "1", "2"]);
+    }
+}
+
+#[test]
+fn what_waits_for_its_origin_after_a_restore_is_shown_and_an_operator_can_let_it_in() {
+    let service = Service::accepting();
+    let network = by_courier(&service);
+    network.back_up("hq");
+    network.restore("hq");
+    network.send(note(0));
+    carry(&network, "branch", "hq");
+    network.restart("hq");
+    assert_has(network.troubles("hq"), "messages from `branch` wait until it has heard");
+    assert_eq!(network.depth("hq", "orders") + service.posts().len() as u64, 0);
+    network.run("hq", "acknowledge");
+    assert_eq!(service.wait_for_notes(1), ["0"]);
+    assert!(!network.troubles("hq").contains("wait until"));
+}
+
 #[test]
 fn spare_copies_give_way_and_make_no_sender_wait() {
     let network = Network::chain(&format!("{ORDERS}\nnodes.branch.disk_quota = '8MiB'"));

@@ -93,7 +93,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
         );
         let content = Content::Numbered {
             number,
-            progress: StreamProgress { floor: 1, after: None, confirmed: None, heard: None },
+            progress: StreamProgress::from_floor(1),
             freight,
         };
         let from = origin.clone();

@@ -100,7 +100,7 @@ pub enum Command {
     },
     /// End every back-off: dial and push again now
     Retry(Flags),
-    /// End the warnings about what is past, such as a planned restore
+    /// End the warnings about what is past, such as a planned restore, and stop waiting for origins to hear of it
     Acknowledge(Flags),
     /// Read the topology and keys again
     Reload(Flags),

@@ -29,8 +29,15 @@ impl Core {
         self.past.is_being_routed = self.exchanges.backlog.total() > 0;
         self.broker.begin_recovery(&mut self.round, self.past.was_restored);
         if self.past.was_restored {
+            self.transport.note_restore(&mut self.round);
             self.end_old_sequences();
         }
+    }
+
+    /// An operator has seen the warnings about the past, and will wait no longer for the origins.
+    pub fn acknowledge_the_past(&mut self) {
+        self.overview().acknowledge();
+        self.transport.release_without_word(&mut self.round);
     }
 
     pub(super) fn recover(&mut self) {
@@ -42,6 +49,7 @@ impl Core {
         let dropped = self.broker.recover(&mut self.round, self.transport.inbox(), evidence);
         if (evidence.has_gone_back || !dropped.is_empty()) && !self.past.was_restored {
             self.past.was_restored = true;
+            self.transport.note_restore(&mut self.round);
             self.broker.doubt_backlog(&mut self.round);
             self.end_old_sequences();
         }

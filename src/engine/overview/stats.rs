@@ -180,7 +180,7 @@ impl Overview<'_> {
         relayed.into_iter().map(explain).collect()
     }
 
-    /// Tells of the queues that are held since a restore.
+    /// Tells of the queues and the messages that are held since a restore.
     fn doubts(&self) -> Vec<String> {
         let unanswered =
             Vec::from_iter(self.transport.inbox().unanswered().iter().map(|it| format!("`{it}`")));
@@ -199,7 +199,13 @@ impl Overview<'_> {
                  cancel those that its service has run, and let the rest go with `waystation resume queue {queue}`"
             ))
         };
-        self.broker.queues().doubted().filter_map(tell).collect()
+        let waiting = self.transport.inbox().uninformed().into_iter().map(|origin| {
+            format!(
+                "messages from `{origin}` wait until it has heard that this node was restored or rebuilt, since \
+                 they may be old copies; `waystation acknowledge` lets them in at once"
+            )
+        });
+        self.broker.queues().doubted().filter_map(tell).chain(waiting).collect()
     }
 
     fn stranded_queues(&self) -> impl Iterator<Item = String> {

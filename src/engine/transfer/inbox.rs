@@ -4,6 +4,7 @@ mod acknowledge;
 mod ends;
 mod going_back;
 mod large;
+mod lives;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use self::acknowledge::Acknowledgements;
 pub use self::going_back::Evidence;
 use self::large::{RESERVATIONS, Reservation, RoomVerdict, Start};
+use self::lives::{LIVES, Lives};
 use self::stream::{Arrival, Stream, StreamGate};
 use super::{Context, RESEND_WINDOW};
 use crate::ledger::{AnyTable, Ledger, Span, StoreError, StoredMessage, Table, TimerTable, Timers};
@@ -34,7 +36,7 @@ const EXPIRIES: TimerTable<(StreamKey, u64)> = Table::new("inbox_expiries").not_
 const RELEASING: Table<StreamKey, ()> = Table::new("inbox_releasing").not_salvaged();
 
 pub const TABLES: &[&dyn AnyTable] =
-    &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS, &ends::ENDS, &ends::NEWS];
+    &[&STREAMS, &EARLY, &EXPIRIES, &RELEASING, &RESERVATIONS, &LIVES, &ends::ENDS, &ends::NEWS];
 
 /// A round releases at most this many early arrivals. In tests it is low, so that the simulation's few messages
 /// meet it too.
@@ -56,6 +58,9 @@ pub struct Inbox {
     /// The streams whose origins have yet to give their record, each with the number after which it is wanted.
     questions: BTreeMap<StreamKey, going_back::Question>,
     evidence: Evidence,
+    lives: Lives,
+    /// The streams that hold messages until their origins have heard from this store.
+    awaiting_word: BTreeSet<StreamKey>,
     releasing: BTreeSet<StreamKey>,
     releases_left: usize,
     reservations: BTreeMap<Start, Reservation>,
@@ -65,8 +70,18 @@ pub struct Inbox {
     declined: BTreeSet<StreamKey>,
 }
 
+/// One number of a stream, as a transfer has brought it.
+pub struct Numbered {
+    pub number: u64,
+    pub freight: Freight,
+    /// The epoch in which its origin wrote it.
+    pub epoch: u32,
+    pub age: Duration,
+    pub lifetime: Duration,
+}
+
 impl Inbox {
-    pub fn load(ledger: &mut Ledger, life: u32) -> Self {
+    pub fn load(ledger: &mut Ledger, life: u32, now: Timestamp) -> Self {
         let releasing = ledger.all(&RELEASING).into_iter().map(|(source, ())| source).collect();
         let mut inbox = Self {
             reservations: ledger.all(&RESERVATIONS).into_iter().collect(),
@@ -78,9 +93,12 @@ impl Inbox {
             life,
             questions: going_back::questions(ledger),
             evidence: Evidence::default(),
+            lives: Lives::begin(ledger, life, now),
+            awaiting_word: BTreeSet::new(),
             releasing,
             releases_left: RELEASES_A_ROUND,
         };
+        inbox.review_waiting(ledger);
         inbox.ask_again();
         inbox
     }
@@ -109,7 +127,11 @@ impl Inbox {
     }
 
     fn stream(&mut self, ledger: &mut Ledger, source: &StreamKey) -> &mut Stream {
-        self.touched.entry(source.clone()).or_insert_with(|| ends::read_stream(ledger, source))
+        self.touched.entry(source.clone()).or_insert_with(|| {
+            let mut stream = ends::read_stream(ledger, source);
+            stream.awaits_word = self.lives.is_foreign(stream.heard);
+            stream
+        })
     }
 
     /// Returns the messages that this news lets through, in order.
@@ -118,7 +140,7 @@ impl Inbox {
         context: &mut Context,
         source: &StreamKey,
         priority: Priority,
-        StreamProgress { floor, after, confirmed, heard: mark }: StreamProgress,
+        StreamProgress { floor, after, confirmed, accounted, heard: mark }: StreamProgress,
     ) -> Vec<StoredMessage> {
         let stream = self.stream(context.ledger, source);
         stream.priority = priority;
@@ -127,13 +149,14 @@ impl Inbox {
         if heard.epoch < known.epoch {
             return Vec::new();
         }
-        stream.heard = mark;
+        self.hear_mark(context.ledger, source, mark);
         let known = if heard.epoch > known.epoch {
-            stream.enter_epoch(known.epoch);
+            self.enter_epoch(context.ledger, source, known.epoch, accounted);
             0
         } else {
             known.through
         };
+        let stream = self.stream(context.ledger, source);
         stream.floor = stream.floor.max(floor);
         stream.confirmed =
             confirmed.map(|heard| Confirmed { through: heard.through.max(known), ..heard });
@@ -142,7 +165,7 @@ impl Inbox {
         }
         let ledger = &mut *context.ledger;
         let stream = self.stream(ledger, source);
-        if stream.is_behind() {
+        if stream.must_wait() {
             return Vec::new();
         }
         if stream.gate == StreamGate::Closed {
@@ -176,10 +199,7 @@ impl Inbox {
         &mut self,
         context: &mut Context,
         source: &StreamKey,
-        number: u64,
-        freight: Freight,
-        age: Duration,
-        lifetime: Duration,
+        Numbered { number, freight, epoch, age, lifetime }: Numbered,
     ) -> Result<Vec<StoredMessage>, Declined> {
         let stream = self.stream(context.ledger, source);
         let key = (source.clone(), number);
@@ -187,10 +207,11 @@ impl Inbox {
         // A probe is answered only until something else comes, unless it found gaps.
         let passed = stream.released;
         stream.gaps.take_if(|gaps| gaps.missing.last().is_none_or(|last| *last.end() <= passed));
-        let is_next = stream.gate == StreamGate::Open && number == passed + 1;
+        let is_next = stream.is_next(number);
         let has_room =
             stream.early_messages < MAX_EARLY_MESSAGES && stream.early_bytes < MAX_EARLY_BYTES;
         if number <= passed
+            || stream.is_superseded(number, epoch)
             || !(is_next || has_room)
             || (stream.early_messages > 0 && context.ledger.get(&EARLY, &key).is_some())
         {
@@ -264,6 +285,9 @@ impl Inbox {
         let mut opened = vec![source.1];
         while let Some(id) = opened.pop() {
             let source = (source.0.clone(), id);
+            if self.stream(ledger, &source).must_wait() {
+                continue;
+            }
             while self.releases_left > 0
                 && let Some((key, arrival)) = self.next_early(ledger, &source)
             {
@@ -351,6 +375,12 @@ impl Inbox {
             stream.too_large.retain(|number, _| *number > stream.released);
             self.end_reservations(context.ledger, &source, stream.released);
             self.finish_ends(context.ledger, &source, &mut stream);
+            if stream.awaits_word && stream.early_messages > 0 {
+                self.ask(context.ledger, &source, &stream);
+                self.awaiting_word.insert(source.clone());
+            } else {
+                self.awaiting_word.remove(&source);
+            }
             context.ledger.put(&STREAMS, &source, &stream);
             self.acknowledgements.owe(source, stream.priority, context.now);
         }

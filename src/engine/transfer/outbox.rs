@@ -24,7 +24,7 @@ use crate::ledger::{
     AnyTable, Damaged, Durability, Ledger, Span, StoredMessage, Table, TimerTable, Timers,
 };
 use crate::model::{
-    Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, MessageId,
+    Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, Mark, MessageId,
     Name, NodeName, Position, Reason, Role, StreamId, StreamProgress, Ticket, Timestamp, Token,
     Whole,
 };
@@ -77,8 +77,11 @@ pub struct Outbox {
     next_probe: Option<Timestamp>,
     /// The messages that this round has found to be damaged, or too large for their destination.
     given_up: Vec<(Position, Reason)>,
-    /// How far streams are acknowledged, where that was more than one round could settle.
-    settling: BTreeMap<StreamId, u64>,
+    /// The streams with an acknowledgement that was more than one round could settle.
+    settling: BTreeSet<StreamId>,
+    /// The life in which each destination last spoke. A new stream tells it so, and then need not
+    /// wait there after a restore.
+    lives: BTreeMap<NodeName, u32>,
     last_settled: BTreeMap<NodeName, Timestamp>,
     rng: fastrand::Rng,
 }
@@ -104,7 +107,8 @@ impl Outbox {
             expiries: Timers::load(ledger, EXPIRIES),
             next_probe: None,
             given_up: Vec::new(),
-            settling: BTreeMap::new(),
+            settling: BTreeSet::new(),
+            lives: BTreeMap::new(),
             last_settled: BTreeMap::new(),
             rng,
         };
@@ -125,9 +129,13 @@ impl Outbox {
             }
             *outbox.bytes.entry(stream.destination.clone()).or_default() += stream.bytes;
             outbox.refills.extend(stream.refilling.as_ref().map(|_| (stream.opened, id)));
+            outbox.settling.extend(stream.settling.map(|_| id));
             outbox.places.insert(stream.place(), id);
             outbox.streams.insert(id, stream);
         }
+        let mut heard_of = Vec::from_iter(outbox.streams.values().filter(|it| it.heard.life > 0));
+        heard_of.sort_by_key(|stream| stream.last_used);
+        outbox.lives = heard_of.iter().map(|it| (it.destination.clone(), it.heard.life)).collect();
         outbox.probe_soon(now);
         outbox
     }
@@ -147,6 +155,7 @@ impl Outbox {
         let stream = self.streams.entry(id).or_insert_with(|| Stream {
             opened: ledger.next_serial(),
             secret: self.rng.u64(..),
+            heard: Mark { life: self.lives.get(&lane.0).copied().unwrap_or(0), count: 0 },
             live: Live { probe_token: Token::random(&mut self.rng), ..Live::default() },
             ..Stream::new(lane.clone())
         });
@@ -260,7 +269,8 @@ impl Outbox {
         let progress = StreamProgress {
             floor: stream.floor,
             after,
-            confirmed: Some(Confirmed { through: stream.released, epoch: stream.epoch }),
+            confirmed: Some(Confirmed { through: stream.confirmed(), epoch: stream.epoch }),
+            accounted: stream.accounted,
             heard: Some(stream.heard),
         };
 
@@ -355,8 +365,10 @@ impl Outbox {
             self.hear_ends(context, id, news);
         }
         self.ask_for_ends(context.now);
-        if let Some((id, released)) = self.settling.pop_first() {
-            self.settle(context, id, released);
+        if let Some(id) = self.settling.pop_first() {
+            if let Some(acknowledged) = self.streams.get(&id).and_then(|it| it.settling) {
+                self.settle(context, id, acknowledged);
+            }
             // A message that has arrived must not be given up for want of its turn here.
             return Vec::new();
         }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::stream::Stream;
 use super::{Inbox, STREAMS, StreamKey, ends};
 use crate::engine::transfer::{Context, Setback};
 use crate::ledger::{Ledger, Span};
@@ -26,17 +27,32 @@ pub struct Evidence {
     pub has_ended_copies: bool,
 }
 
+impl Question {
+    fn new(ledger: &mut Ledger, source: &StreamKey, stream: &Stream) -> Self {
+        let after = ends::stretches(source).at(ledger, 1).map_or(0, |first| *first.numbers.end());
+        Self { after, through: stream.ticketed.unwrap_or(0), priority: stream.priority }
+    }
+}
+
 pub fn questions(ledger: &mut Ledger) -> BTreeMap<StreamKey, Question> {
-    let streams = ledger.all(&STREAMS).into_iter();
-    let open = streams.filter_map(|(source, stream)| {
-        let through = stream.ticketed.filter(|ticketed| stream.ended < *ticketed)?;
-        let after = ends::stretches(&source).at(ledger, 1).map_or(0, |first| *first.numbers.end());
-        stream.heard.map(|_| (source, Question { after, through, priority: stream.priority }))
-    });
-    open.collect()
+    let mut questions = BTreeMap::new();
+    for (source, stream) in ledger.all(&STREAMS) {
+        if stream.heard.is_some() && stream.ticketed.is_some_and(|last| stream.ended < last) {
+            let question = Question::new(ledger, &source, &stream);
+            questions.insert(source, question);
+        }
+    }
+    questions
 }
 
 impl Inbox {
+    /// An origin answers a question at once, even about a stream that it has settled.
+    pub(super) fn ask(&mut self, ledger: &mut Ledger, source: &StreamKey, stream: &Stream) {
+        if !self.questions.contains_key(source) {
+            self.questions.insert(source.clone(), Question::new(ledger, source, stream));
+        }
+    }
+
     /// A question goes with an acknowledgement, and any of those can be lost.
     pub fn ask_again(&mut self) {
         for (source, question) in &self.questions {
@@ -72,7 +88,7 @@ impl Inbox {
         }
     }
 
-    /// The origin accounts for every number up to `confirmed`, so an early arrival among them must go.
+    /// The origin has had a confirmation that this store knows nothing of.
     pub(super) fn note_being_behind(
         &mut self,
         ledger: &mut Ledger,
@@ -87,11 +103,27 @@ impl Inbox {
             let alike = streams.filter(|(_, it)| it.priority == stream.priority);
             alike.filter_map(|(_, it)| it.released_at).max()
         });
-        self.drop_early(
-            ledger,
-            Span::prefix(source).through(&(source.clone(), confirmed)),
-            usize::MAX,
-        );
+        self.supersede(ledger, source, confirmed);
+    }
+
+    /// The origin has begun a new epoch, in which it accounts for the numbers up to `accounted`.
+    pub(super) fn enter_epoch(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &StreamKey,
+        old_epoch: u32,
+        accounted: u64,
+    ) {
+        self.stream(ledger, source).enter_epoch(old_epoch);
+        self.supersede(ledger, source, accounted);
+    }
+
+    /// The origin accounts for every number up to this one, so an early arrival among them must go.
+    fn supersede(&mut self, ledger: &mut Ledger, source: &StreamKey, through: u64) {
+        let stream = self.stream(ledger, source);
+        stream.accounted = stream.accounted.max(through);
+        let span = Span::prefix(source).through(&(source.clone(), through));
+        self.drop_early(ledger, span, usize::MAX);
     }
 
     /// Only the origin can count the applications' messages among the numbers that were lost.

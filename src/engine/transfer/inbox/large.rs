@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::stream::{Arrival, StreamGate};
+use super::stream::{Arrival};
 use super::{EARLY, Inbox, StreamKey};
 use crate::engine::room::{Claim, LargeArrival};
 use crate::engine::transfer::Context;
@@ -73,7 +73,7 @@ impl Inbox {
         expires: Timestamp,
     ) -> RoomVerdict {
         let stream = self.stream(context.ledger, source);
-        let is_next = stream.gate == StreamGate::Open && number == stream.released + 1;
+        let is_next = stream.is_next(number);
         // Even a full node must take what early arrivals wait for, to be rid of them.
         let frees_others = is_next && (stream.early_messages > 0 || !stream.followers.is_empty());
         let claim = match freight {

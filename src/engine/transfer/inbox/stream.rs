@@ -59,6 +59,13 @@ pub struct Stream {
     /// When it released the last message that it still knew of, once it was found to be behind.
     #[n(18)]
     pub whole_until: Option<Timestamp>,
+    /// Its origin accounts for the numbers up to this one, so their older copies count for nothing.
+    #[cbor(n(19), default)]
+    pub accounted: u64,
+    /// The origin has yet to show that it has heard from this store.
+    #[serde(skip)]
+    #[cbor(skip)]
+    pub awaits_word: bool,
     /// The numbers that this round has released with no ticket.
     #[serde(skip)]
     #[cbor(skip)]
@@ -93,6 +100,22 @@ impl Stream {
     /// This node has gone back in time. It waits until the origin says what is to fill the gap.
     pub fn is_behind(&self) -> bool {
         self.confirmed.is_some_and(|it| it.through > self.released)
+    }
+
+    /// It may release nothing before it hears from its origin again.
+    pub fn must_wait(&self) -> bool {
+        self.awaits_word || self.is_behind()
+    }
+
+    /// Whether this number would be released at once.
+    pub fn is_next(&self, number: u64) -> bool {
+        self.gate == StreamGate::Open && !self.must_wait() && number == self.released + 1
+    }
+
+    /// Whether this is an old copy of something that an earlier store of this node has had.
+    pub fn is_superseded(&self, number: u64, written_in_epoch: u32) -> bool {
+        let is_old = self.confirmed.is_some_and(|it| written_in_epoch < it.epoch);
+        number <= self.accounted && (is_old || self.is_behind())
     }
 
     /// The origin has found that this node went back in time, or that another store of its name did.

@@ -55,7 +55,7 @@ impl Outbox {
         Behind { since }: Behind,
     ) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        self.settling.remove(&id);
+        stream.accounted = stream.accounted.max(stream.released);
         if released < stream.released {
             stream.lost_since = since.map(|since| context.wall - since).or(stream.opened_at);
             let through =

@@ -179,6 +179,7 @@ impl Outbox {
         }
         self.unread.remove(&id);
         let Some(stream) = self.streams.get_mut(&id) else { return };
+        self.lives.insert(stream.destination.clone(), news.through.life);
         let known = if stream.heard.life == news.through.life { stream.heard.count } else { 0 };
         let follows_on = news.since <= known;
         if follows_on && stream.heard != news.through && news.through.count >= known {

@@ -79,6 +79,10 @@ impl Outbox {
                 .map_or(stream.last, |pending| pending.start() - 1),
         );
         if let Some(behind) = behind {
+            // What was acknowledged must all be settled first, or some of it would go again as new.
+            if stream.settling.is_some() {
+                return self.audit(context.now, id);
+            }
             return self.reopen(context, id, released, behind);
         }
         let gaps = gaps.filter(|gaps| gaps.probe == stream.live.probe_token);
@@ -149,7 +153,8 @@ impl Outbox {
         let (floor, first, is_told) =
             (stream.floor, stream.released + 1, stream.live.is_told_of_ends);
         let outer = context.ledger.set_durability(Durability::Deferred);
-        let mut released = self.settling.remove(&id).unwrap_or(0).max(acknowledged);
+        let mut released = stream.confirmed().max(acknowledged);
+        let mut left_over = None;
         let most = SETTLED_AT_ONCE.min((released + 1).saturating_sub(floor) as usize);
         let ended = stretches(id).overlapping(context.ledger, &(floor..=released), usize::MAX);
         let mut settled = 0;
@@ -173,7 +178,7 @@ impl Outbox {
             }
             settled += 1;
             if settled == SETTLED_AT_ONCE && position.number < released {
-                self.settling.insert(id, std::mem::replace(&mut released, position.number));
+                left_over = Some(std::mem::replace(&mut released, position.number));
             }
         }
         let Context { ledger, now, wall, .. } = context;
@@ -185,6 +190,8 @@ impl Outbox {
         if let Some(stream) = self.streams.get_mut(&id) {
             self.last_settled.insert(stream.destination.clone(), *now);
             stream.released = released;
+            stream.settling = left_over;
+            self.settling.extend(left_over.map(|_| id));
             stream.floor = floor.max(released + 1);
             stream.confirmed_at = Some(*wall);
             stream.save(ledger, id);

@@ -78,6 +78,12 @@ pub struct Stream {
     /// The size of its largest message since it last had none.
     #[cbor(n(23), default)]
     pub largest_bytes: u64,
+    /// The most that its destination had confirmed whenever it was found to have gone back.
+    #[cbor(n(24), default)]
+    pub accounted: u64,
+    /// How far it is acknowledged, where that was more than one round could settle.
+    #[n(25)]
+    pub settling: Option<u64>,
     #[serde(skip)]
     #[cbor(skip)]
     pub live: Live,
@@ -134,9 +140,16 @@ impl Stream {
             lost_since: None,
             doubted: 0,
             largest_bytes: 0,
+            accounted: 0,
+            settling: None,
             senders: Some(BTreeSet::new()),
             live: Live::default(),
         }
+    }
+
+    /// The highest number that its destination has acknowledged in this epoch.
+    pub fn confirmed(&self) -> u64 {
+        self.settling.unwrap_or(self.released)
     }
 
     pub fn counted_messages(&self) -> u64 {

@@ -31,7 +31,7 @@ impl Outbox {
 }
 
 fn read_back(me: &NodeName, position: Position, message: Message) -> Result<(), Refusal> {
-    let progress = StreamProgress { floor: 1, after: None, confirmed: None, heard: None };
+    let progress = StreamProgress::from_floor(1);
     let written = transfer::write(&Transfer {
         compression: Compression::None,
         from: me.clone(),

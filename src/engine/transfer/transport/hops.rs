@@ -7,6 +7,7 @@ use crate::engine::event::{MessageEvent, Step, Subject};
 use crate::engine::forward::{Demand, Load, Loss, Supplier, Turn};
 use crate::engine::room::Claim;
 use crate::engine::round::{Round, WakeKey};
+use crate::engine::transfer::inbox::Numbered;
 use crate::engine::transfer::reports::CAPABILITIES;
 use crate::engine::transfer::{Inbox, Outbox, Transport};
 use crate::ledger::{Ledger, StoredMessage};
@@ -154,14 +155,11 @@ impl Transport {
                     priority,
                     progress,
                 ));
-
+                let Label { age, lifetime, .. } = *label;
                 released.extend(self.inbox.handle_numbered(
                     &mut context(round, &mut self.custody),
                     &source,
-                    number,
-                    freight,
-                    label.age,
-                    label.lifetime,
+                    Numbered { number, freight, epoch: progress.epoch(), age, lifetime },
                 )?);
             }
             Content::Run { first, progress, run } => {
@@ -173,11 +171,9 @@ impl Transport {
                     // Alone, it would have been dropped on the way. Its origin gives it up.
                     if age < lifetime {
                         let freight = Freight::Message(message.into());
-                        released.extend(
-                            self.inbox.handle_numbered(
-                                context, &source, number, freight, age, lifetime,
-                            )?,
-                        );
+                        let numbered =
+                            Numbered { number, freight, epoch: progress.epoch(), age, lifetime };
+                        released.extend(self.inbox.handle_numbered(context, &source, numbered)?);
                     }
                 }
             }

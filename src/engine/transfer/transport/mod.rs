@@ -63,7 +63,7 @@ impl Transport {
                     .and_then(|node| Some(node.archive.as_ref()?.keep))
                     .unwrap_or_default(),
             ),
-            inbox: Inbox::load(ledger, rng.u32(1..)),
+            inbox: Inbox::load(ledger, rng.u32(1..), *now),
             capabilities: ledger.all(&CAPABILITIES).into_iter().collect(),
             audited: BTreeMap::new(),
             map_changes: 0,
@@ -124,6 +124,14 @@ impl Transport {
 
     pub fn inbox(&self) -> &Inbox {
         &self.inbox
+    }
+
+    pub fn note_restore(&mut self, round: &mut Round) {
+        self.inbox.note_restore(&mut round.ledger, round.now);
+    }
+
+    pub fn release_without_word(&mut self, round: &mut Round) {
+        self.inbox.release_without_word(&mut round.ledger);
     }
 
     /// Gives what origins have shown of this node's past since this was last asked.
