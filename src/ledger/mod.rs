@@ -337,6 +337,11 @@ impl Ledger {
         &mut *self.storage
     }
 
+    /// Has answers wait for the changes that were deferred, too.
+    pub fn sync_deferred(&mut self) {
+        self.owes_sync |= self.has_changes();
+    }
+
     /// Whether answers must wait for a commit.
     pub fn owes_commit(&self) -> bool {
         self.owes_sync || self.is_spoiled()

@@ -32,6 +32,10 @@ impl Overview<'_> {
         if let Some((_, entry)) = self.archiving.archive.get(&mut self.round.ledger, id) {
             state = entry.refine(state);
         }
+        if let State::Processed(_) = state {
+            // A crash could else undo this news, just when its destination loses the message too.
+            self.round.ledger.sync_deferred();
+        }
         let mut ask = None;
         let waits = match &state {
             State::Forgotten => return Err(forgotten(id)),

@@ -33,7 +33,7 @@ impl Outbox {
         }
         // Both can be beyond this node's own when it was restored from an old copy.
         stream.epoch = stream.epoch.max(acknowledgement.epoch.unwrap_or(0));
-        stream.live.is_told_of_ends = acknowledgement.ends.is_some();
+        stream.is_told_of_ends = acknowledgement.ends.is_some();
         let is_asked_anew = std::mem::replace(&mut stream.live.question, acknowledgement.question)
             != acknowledgement.question;
         let ends = acknowledgement.ends.take();
@@ -151,7 +151,7 @@ impl Outbox {
     pub(super) fn settle(&mut self, context: &mut Context, id: StreamId, acknowledged: u64) {
         let Some(stream) = self.streams.get(&id) else { return };
         let (floor, first, is_told) =
-            (stream.floor, stream.released + 1, stream.live.is_told_of_ends);
+            (stream.floor, stream.released + 1, stream.is_told_of_ends);
         let outer = context.ledger.set_durability(Durability::Deferred);
         let mut released = stream.confirmed().max(acknowledged);
         let mut left_over = None;

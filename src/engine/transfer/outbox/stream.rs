@@ -84,6 +84,9 @@ pub struct Stream {
     /// How far it is acknowledged, where that was more than one round could settle.
     #[n(25)]
     pub settling: Option<u64>,
+    /// Its destination's last acknowledgement had news of ends.
+    #[cbor(n(26), default)]
+    pub is_told_of_ends: bool,
     #[serde(skip)]
     #[cbor(skip)]
     pub live: Live,
@@ -99,8 +102,6 @@ pub struct Live {
     pub probe_at: Option<Timestamp>,
     pub fruitless_probes: u32,
     pub released_at_resend: Option<u64>,
-    /// Its destination's last acknowledgement had news of ends.
-    pub is_told_of_ends: bool,
     /// How often it has asked for such news since the last came.
     pub fruitless_questions: u32,
     /// The next question comes of a change among the links, and so does not count.
@@ -142,6 +143,7 @@ impl Stream {
             largest_bytes: 0,
             accounted: 0,
             settling: None,
+            is_told_of_ends: false,
             senders: Some(BTreeSet::new()),
             live: Live::default(),
         }
