@@ -208,8 +208,7 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
         lifetime,
         path: Vec::new(),
     };
-    let progress =
-        StreamProgress::from_floor(position.number);
+    let progress = StreamProgress::from_floor(position.number);
     let content = Content::Numbered {
         number: position.number,
         progress,

@@ -168,7 +168,7 @@ fn write_message(xml: &mut Writer, header: &Header) {
         .optional("delay", Some(header.delay.as_millis()).filter(|delay| *delay > 0))
         .optional("key", Some(header.key.as_str()).filter(|key| !key.is_empty()))
         .children(|xml| {
-            write_role(xml, &header.role);
+            write_role(xml, header);
             if let Some(Seal { protection, algorithm }) = header.seal {
                 xml.tag("Seal")
                     .attribute("protection", protection)
@@ -224,12 +224,13 @@ pub fn write_labels(xml: &mut Writer, header: &Header) {
     }
 }
 
-fn write_role(xml: &mut Writer, role: &Role) {
-    match role {
+fn write_role(xml: &mut Writer, header: &Header) {
+    match &header.role {
         Role::OneWay => {}
         Role::Mirror { previous } => xml.tag("Mirror").optional("previous", *previous).empty(),
         Role::Request { reply_to, certificate } => {
-            xml.tag("Request").attribute("replyTo", reply_to).children(|xml| {
+            let request = xml.tag("Request").attribute("replyTo", reply_to);
+            request.optional("overlap", header.overlap).children(|xml| {
                 if let Some(der) = certificate {
                     xml.tag("Certificate").children(|xml| write_base64(xml, der));
                 }
@@ -379,6 +380,7 @@ fn read_message(header: &Element, stream: &Element) -> Result<Box<Header>, Inval
                 let certificate =
                     child.find(NAMESPACE, "Certificate").map(read_base64).transpose()?;
                 read.role = Role::Request { reply_to: child.required("replyTo")?, certificate };
+                read.overlap = child.optional("overlap")?;
             }
             "Trail" => {
                 let also = child.attribute("also").unwrap_or("").split_ascii_whitespace();

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Address, BindingAnswer, BindingRequest, Chunks, CopyId, Feedback, HeaderKey, HeaderKind,
-    MessageId, Name, NodeName, Packing, Priority, Properties, Reason, Repeat, Report, Seal,
-    Sending, SignedStatements, Trail, Update, Watch, keywords,
+    MessageId, Name, NodeName, Overlap, Packing, Priority, Properties, Reason, Repeat, Report,
+    Seal, Sending, SignedStatements, Trail, Update, Watch, keywords,
 };
 
 /// The property by which a mended message names its original.
@@ -104,6 +104,10 @@ pub struct Header {
     pub repeat: Option<Repeat>,
     #[cbor(n(16), skip_if = "Sending::is_original")]
     pub sending: Sending,
+    /// It is set for a call whose caller waits for the reply.
+    #[n(17)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<Overlap>,
 }
 
 impl Header {
@@ -126,6 +130,7 @@ impl Header {
             feedback: Vec::new(),
             repeat: None,
             sending: Sending::ORIGINAL,
+            overlap: None,
         }
     }
 

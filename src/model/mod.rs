@@ -17,6 +17,7 @@ mod message;
 mod name;
 mod node_report;
 mod options;
+mod overlap;
 mod packing;
 mod pattern;
 mod priority;
@@ -53,6 +54,7 @@ pub use message::{
 pub use name::{Address, Name, NodeName, Target, nearest};
 pub use node_report::NodeReport;
 pub use options::Options;
+pub use overlap::Overlap;
 pub use packing::{Chunks, Compression, Extent, PART_BYTES, Packing, WHOLE_BYTES};
 pub use pattern::{AddressPattern, Pattern, words};
 pub use priority::Priority;

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+pub use self::signing::Parties;
 use self::signing::Signing;
 use crate::engine::access::{Caller, Proof, Rights};
 use crate::model::{Address, Name, NodeName, Payload, Principal, Refusal};

@@ -9,6 +9,7 @@ mod bulletins;
 mod config;
 mod counters;
 mod outcomes;
+mod overlaps;
 pub mod push;
 mod session;
 mod slowing;
@@ -22,6 +23,7 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 
 use self::authenticator::PrivateChannel;
+use self::overlaps::Overlaps;
 use crate::engine::overview::Live;
 use crate::envelope::fault::Problem;
 use crate::model::{Address, NodeName, Refusal};
@@ -34,6 +36,7 @@ pub use self::audit::Audit;
 pub use self::authenticator::Origin;
 pub use self::config::{ActiveConfig, Credentials};
 pub use self::counters::{Counters, Labels};
+pub use self::overlaps::Awaiting;
 pub use self::session::{
     BindingProgress, CallEnd, Client, EmptyBody, GivenId, Inspected, Joinable, NewMessage,
     PAGE_BYTES, Reply, Rest, Session,
@@ -49,6 +52,7 @@ pub struct Service {
     pub live: Arc<Live>,
     pub audit: Audit,
     pub counters: Counters,
+    pub overlaps: Overlaps,
     pub tasks: Tasks,
     /// The push workers, which a stop waits for longer than for anything else.
     pushes: Tasks,
@@ -78,6 +82,7 @@ impl Service {
             me: config.me.clone(),
             audit: Audit::new(data),
             counters: Counters::default(),
+            overlaps: Overlaps::default(),
             configs: watch::Sender::new(config),
             budget: Budget::new(BUDGET_BYTES),
             uploads: Semaphore::new(MAX_UPLOADS).into(),

@@ -52,7 +52,7 @@ pub use limits::Limits;
 pub use link::LinkSettings;
 pub use logins::{HeaderSetting, OAuth2, Secret};
 pub use mistake::Mistakes;
-pub use queue::{Ambiguous, OnStuck, Order, QueueSettings, Rewrite};
+pub use queue::{Ambiguous, OnStuck, Order, QueueSettings, Rewrite, Workers};
 pub use routes::{MAX_HOPS, Routes};
 pub use values::{HostName, HostPort, HttpUrl};
 

@@ -25,7 +25,7 @@ pub struct QueueSettings {
     pub deliver: Option<ServiceUrls>,
     pub deliver_as: Option<Name>,
     pub order: Order,
-    pub concurrency: NonZeroU16,
+    pub concurrency: Option<NonZeroU16>,
     pub on_stuck: OnStuck,
     pub reliable_messaging: Option<RmVersion>,
     pub attempts: NonZeroU32,
@@ -67,7 +67,7 @@ impl Default for QueueSettings {
             deliver: None,
             deliver_as: None,
             order: Order::default(),
-            concurrency: NonZeroU16::MIN,
+            concurrency: None,
             on_stuck: OnStuck::Wait,
             reliable_messaging: None,
             attempts: const { NonZeroU32::new(10).unwrap() },
@@ -96,7 +96,34 @@ impl Default for QueueSettings {
     }
 }
 
+/// How many pushes a queue makes at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Workers {
+    Fixed(usize),
+    /// There is one, but calls that were open at the same moment run side by side.
+    ByOverlap,
+}
+
+impl Workers {
+    pub fn most(self) -> usize {
+        match self {
+            Self::Fixed(count) => count,
+            Self::ByOverlap => 16,
+        }
+    }
+}
+
 impl QueueSettings {
+    pub fn workers(&self) -> Workers {
+        match self.concurrency {
+            Some(count) => Workers::Fixed(count.get().into()),
+            None if self.reliable_messaging.is_some() || self.order == Order::Key => {
+                Workers::Fixed(1)
+            }
+            None => Workers::ByOverlap,
+        }
+    }
+
     /// The keys that each give a push its `Authorization` header. The check allows one.
     pub fn logins(&self) -> Vec<&'static str> {
         let is_in_headers = self.headers.keys().any(|it| it.eq_ignore_ascii_case(AUTHORIZATION));

@@ -22,7 +22,7 @@ const FIXED_HEADERS: [&str; 7] = [
 
 impl Checker<'_> {
     pub(super) fn queue(&mut self, place: &Place, queue: &QueueSettings) {
-        if queue.concurrency.get() > MAX_CONCURRENCY {
+        if queue.concurrency.is_some_and(|count| count.get() > MAX_CONCURRENCY) {
             self.report(
                 place.at("concurrency"),
                 format!("concurrency can be at most {MAX_CONCURRENCY}"),

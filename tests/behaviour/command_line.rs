@@ -20,6 +20,13 @@ fn the_bench_reports_its_figures_as_json() {
 }
 
 #[test]
+fn the_bench_times_calls_plain_and_protected() {
+    let printed = succeeds(waystation().args(["bench", "call", "--calls", "40", "--callers", "7"]));
+    assert_has(&printed, "7 callers, sign-encrypt");
+    assert_eq!(printed.matches("called, answered and verified").count(), 2);
+}
+
+#[test]
 fn every_example_topology_is_valid() {
     for entry in fs::read_dir(in_project("topology")).unwrap() {
         succeeds(waystation().arg("check").arg(entry.unwrap().path()));

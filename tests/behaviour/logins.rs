@@ -98,7 +98,10 @@ fn a_wrong_password_is_tried_a_few_times_by_all_queues_together_and_then_on_an_o
     for name in names.repeat(4) {
         network.ask("branch", Http::post(&format!("/send/hq/{name}"), note(1))).id();
     }
-    let attempts = || network.log("hq").matches("a push failed").count();
+    let attempts_at = |name| {
+        network.metric("hq", &format!("pushes_total{{queue=\"{name}\",outcome=\"outage\"}}"))
+    };
+    let attempts = || names.map(attempts_at).iter().sum::<u64>();
     until("each worker has come back to its message", || attempts() > 3 * 24);
     assert_eq!(service.requests().len(), 2);
     assert_has(network.run("hq", "queues"), "so that the account is not locked");

@@ -58,6 +58,7 @@ mod sequence_stacks;
 mod sequences;
 mod service_access;
 mod service_sessions;
+mod side_by_side;
 mod store_commands;
 mod stuck_queues;
 mod support;

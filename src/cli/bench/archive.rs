@@ -7,6 +7,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 
 use super::Report;
+use super::envelopes::filler;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::admin::ArchivedView;
@@ -62,7 +63,7 @@ impl Filled {
     async fn with(messages: u32, data: &Path) -> anyhow::Result<Self> {
         let more = settings("branch") + &settings("hq") + "[nodes.hq.queues.bench]";
         let chain = Network::chain(data, Encoding::Binary, Keys::None, &more).await?;
-        let traffic = Traffic::new(ByteSize::kib(1), 64);
+        let traffic = Traffic::new(filler(ByteSize::kib(1)), 64);
         let to: Address = "bench@hq".parse()?;
         let mut receiver = Receiver::of(&traffic);
         let mut hq = chain.client("hq")?;

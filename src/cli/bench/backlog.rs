@@ -6,6 +6,7 @@ use std::time::Instant;
 use bytesize::ByteSize;
 
 use super::Report;
+use super::envelopes::filler;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::harness::{Keys, Network, within};
@@ -16,7 +17,7 @@ const MAX_SAMPLE: u32 = 50_000;
 pub async fn measure(backlog: u32, data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let chain =
         Network::chain(data, Encoding::Binary, Keys::None, "[nodes.hq.queues.bench]").await?;
-    let traffic = Traffic::new(ByteSize::kib(1), 64);
+    let traffic = Traffic::new(filler(ByteSize::kib(1)), 64);
     let to: Address = "bench@hq".parse()?;
     let sample = backlog.min(MAX_SAMPLE);
     let total = backlog + sample;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use super::Report;
-use super::traffic::envelope;
+use super::envelopes::filler;
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::queue::Outgoing;
 use crate::harness::{Keys, Network, nodes_on_loopback, within};
@@ -37,7 +37,7 @@ async fn fan_out(data: &Path, report: &mut Report) -> anyhow::Result<()> {
         &format!("{queues}exchanges.wide = {{ type = 'fanout', bindings = [{bindings}] }}"),
     )
     .await?;
-    let messages = vec![Outgoing::new("wide".parse::<Target>()?, envelope(TINY)); WIDTH as usize];
+    let messages = vec![Outgoing::new("wide".parse::<Target>()?, filler(TINY)); WIDTH as usize];
     report.begin(format!("{WIDTH} messages to a fanout of {WIDTH}"));
     watch(&network, report, WIDTH * WIDTH, async {
         Ok(network.client("hq")?.enqueue(messages).await.map(drop)?)
@@ -84,18 +84,15 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let (origin, destination): (NodeName, NodeName) = (sender.node.clone(), to.node.clone());
     let stream = StreamId(1);
     let priority = Priority::default();
-    let payload = envelope(TINY);
+    let payload = filler(TINY);
     let header = Header::new(sender, to, Role::OneWay, 6 * PATIENCE);
     let item = |&number: &u64| {
         let id = MessageId { position: Position { stream, number }, tag: 0 };
         let freight = Freight::Message(
             Message { id, header: header.clone().into(), payload: payload.clone() }.into(),
         );
-        let content = Content::Numbered {
-            number,
-            progress: StreamProgress::from_floor(1),
-            freight,
-        };
+        let content =
+            Content::Numbered { number, progress: StreamProgress::from_floor(1), freight };
         let from = origin.clone();
         let to = destination.clone();
         let label = Label {

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use tokio::task::JoinSet;
 
-use super::traffic::envelope;
+use super::envelopes::filler;
 use super::{Report, TIMEOUT};
 use crate::client::ChannelSocket;
 use crate::envelope::channel::{Frame, Subscribe};
@@ -31,7 +31,7 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     report.begin(format!("{SUBSCRIBERS} subscribers, {RATE} messages/s"));
     let mut branch = chain.client("branch")?;
     let to = "prices@hq".parse()?;
-    let payload = envelope(ByteSize::kib(1));
+    let payload = filler(ByteSize::kib(1));
     let mut pace = tokio::time::interval(Duration::from_secs(1) / RATE);
     let start = Instant::now();
     let idle = chain.usage("hq")?;

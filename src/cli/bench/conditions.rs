@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytesize::ByteSize;
 
-use super::traffic::envelope;
+use super::envelopes::filler;
 use super::{Report, TIMEOUT};
 use crate::client::Client;
 use crate::envelope::queue::Outgoing;
@@ -49,7 +49,7 @@ pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
 fn watched(to: &str) -> anyhow::Result<Outgoing> {
     Ok(Outgoing {
         condition_name: Some("done".parse()?),
-        ..Outgoing::new(to.parse::<Address>()?, envelope(ByteSize::b(300)))
+        ..Outgoing::new(to.parse::<Address>()?, filler(ByteSize::b(300)))
     })
 }
 

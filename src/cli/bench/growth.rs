@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 
 use super::Report;
+use super::envelopes::filler;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use crate::harness::{Keys, Network, nodes_on_loopback};
@@ -36,7 +37,7 @@ async fn start(
 }
 
 async fn cross(network: &Network, from: usize, to: usize, messages: u32) -> anyhow::Result<()> {
-    let traffic = Traffic::new(ByteSize::kib(1), 1);
+    let traffic = Traffic::new(filler(ByteSize::kib(1)), 1);
     let to: Address = format!("bench@n{to}").parse()?;
     let mut receiver = Receiver::of(&traffic);
     let mut consumer = network.client(to.node.as_str())?;

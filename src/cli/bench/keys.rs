@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::sync::DropGuard;
 
-use super::traffic::envelope;
+use super::envelopes::filler;
 use super::{Report, TIMEOUT};
 use crate::envelope::queue::Outgoing;
 use crate::harness::{Keys, Network, nodes_on_loopback, within};
@@ -93,7 +93,7 @@ impl Rig {
         self.switch("pause").await?;
         let mut client = self.network.client("hq")?;
         let to = "bench@hq".parse::<Address>()?;
-        let template = envelope(ByteSize::kib(1));
+        let template = filler(ByteSize::kib(1));
         let mut messages = messages.map(|(key, number)| {
             let payload =
                 Payload { soap_action: Some(format!("{key}/{number}")), ..template.clone() };

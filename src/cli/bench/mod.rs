@@ -3,8 +3,10 @@
 mod archive;
 mod backlog;
 mod bursts;
+mod call;
 mod channels;
 mod conditions;
+mod envelopes;
 mod growth;
 mod keys;
 mod push;
@@ -42,8 +44,10 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Workload {
-    /// The relay in each of its published forms, and `push`
+    /// The relay in each of its published forms, `push` and `call`
     Suite,
+    /// Calls to a service, plain and protected
+    Call(call::Arguments),
     /// Ordered pushes to a service that answers at once
     Push,
     /// Order by key: what keys gain with a slow service, and what a stuck key's backlog costs
@@ -103,8 +107,10 @@ pub async fn execute(Arguments { other, relay, data, json }: Arguments) -> anyho
                 for relay in relay.published() {
                     relay::measure(&relay, data, report).await?;
                 }
-                push::measure(data, report).await
+                push::measure(data, report).await?;
+                call::measure(&call::Arguments::default(), data, report).await
             }
+            Some(Workload::Call(load)) => call::measure(&load, data, report).await,
             Some(Workload::Push) => push::measure(data, report).await,
             Some(Workload::Keys { backlog }) => keys::measure(backlog, data, report).await,
             Some(Workload::Backlog { messages }) => backlog::measure(messages, data, report).await,

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
+use super::envelopes::order;
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic};
 use super::{Report, TIMEOUT};
@@ -40,7 +41,7 @@ impl Handler for Service {
 }
 
 pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
-    let traffic = Traffic::new(ByteSize::kib(1), 64);
+    let traffic = Traffic::new(order(ByteSize::kib(1)), 64);
     let tasks = Tasks::default();
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (ending, mut ended) = mpsc::unbounded_channel();

@@ -106,6 +106,7 @@ mod tests {
 
     use bytesize::ByteSize;
 
+    use super::super::envelopes::order;
     use super::*;
     use crate::envelope::queue::{Dequeue, Dequeued, Operation, Received};
     use crate::model::{Address, Encoding, Header, Message, Role};
@@ -132,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_lost_repeated_or_changed_message_fails_the_run() {
-        let traffic = Traffic::new(ByteSize::kib(1), 2);
+        let traffic = Traffic::new(order(ByteSize::kib(1)), 2);
         let numbered =
             |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|n| traffic.message(*n)));
         let sound = numbered(&[1, 0, 2, 3]);
@@ -145,7 +146,7 @@ mod tests {
         for faulty in [
             numbered(&[0, 4]),
             numbered(&[0, 0]),
-            vec![Traffic::new(ByteSize::kib(1), 2).message(0)],
+            vec![Traffic::new(order(ByteSize::kib(1)), 2).message(0)],
             vec![Payload { soap_action: None, ..traffic.message(0) }],
             vec![Payload { content_type: Some("text/xml".into()), ..traffic.message(0) }],
         ] {

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
+use super::envelopes::{filler, order};
 use super::receiver::Receiver;
 use super::traffic::{Entrance, Traffic, stamp};
 use super::{Report, TIMEOUT};
 use crate::harness::{Keys, Network, policy_line, until};
-use crate::model::{Address, Encoding, Protection};
+use crate::model::{Address, Encoding, Payload, Protection};
 
 const LATENCY_SAMPLES: u32 = 1000;
 /// They wait for the links to open.
@@ -26,6 +27,9 @@ pub struct Arguments {
     /// The size of each envelope
     #[arg(long, default_value = "1KiB")]
     size: ByteSize,
+    /// Send envelopes that are one long text with no id, and not orders as SOAP stacks write them
+    #[arg(long)]
+    filler: bool,
     /// How many connections send at once, each waiting for its answer
     #[arg(long, default_value = "64", value_parser = clap::value_parser!(u32).range(1..=5000))]
     senders: u32,
@@ -64,9 +68,14 @@ impl Arguments {
         ]
     }
 
+    fn envelope(&self) -> Payload {
+        if self.filler { filler(self.size) } else { order(self.size) }
+    }
+
     fn title(&self) -> String {
         let traits = [
             Some(format!("{}, {} senders", self.size, self.senders)),
+            self.filler.then(|| "filler".into()),
             self.batch.map(|batch| format!("batches of {batch}")),
             (self.encoding == Encoding::Text).then(|| "text".into()),
             self.keys.then(|| "keys".into()),
@@ -105,9 +114,9 @@ pub async fn measure(load: &Arguments, data: &Path, report: &mut Report) -> anyh
 async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> anyhow::Result<()> {
     let to: Address = "bench@hq".parse()?;
     let messages = load.messages.get();
-    let latencies = latencies(chain, &to, load.size, LATENCY_SAMPLES.min(messages)).await?;
+    let latencies = latencies(chain, &to, load.envelope(), LATENCY_SAMPLES.min(messages)).await?;
 
-    let mut traffic = Traffic::new(load.size, load.senders);
+    let mut traffic = Traffic::new(load.envelope(), load.senders);
     traffic.options.proof = load.proof;
     let mut receiver = Receiver::of(&traffic);
     let mut hq = chain.client("hq")?;
@@ -140,22 +149,19 @@ async fn run_load(chain: &Network, load: &Arguments, report: &mut Report) -> any
     report.rate("sent, verified and acknowledged", messages, taken);
     report.cpu("CPU a message, all nodes", after.cpu - before.cpu, messages);
     report.memory("peak memory, largest node", after.memory);
-    for percent in [50, 99] {
-        report
-            .time(format!("one at a time, p{percent}"), latencies[latencies.len() * percent / 100]);
-    }
+    report.latencies(latencies);
     Ok(())
 }
 
-/// Gives the sorted times from before a `/send` until a waiting consumer has the message.
+/// Gives the times from before a `/send` until a waiting consumer has the message.
 async fn latencies(
     chain: &Network,
     to: &Address,
-    size: ByteSize,
+    envelope: Payload,
     samples: u32,
 ) -> anyhow::Result<Vec<Duration>> {
     let mut hq = chain.client("hq")?;
-    let traffic = Traffic::new(size, 1);
+    let traffic = Traffic::new(envelope, 1);
     let mut sender = traffic.sender(chain.client("branch")?, to).await?;
     let mut receiver = Receiver::of(&traffic);
     let mut times = Vec::new();
@@ -183,6 +189,5 @@ async fn latencies(
     }
     settler.acknowledge(lease.as_slice()).await?;
     times.drain(..WARM_UP);
-    times.sort();
     Ok(times)
 }

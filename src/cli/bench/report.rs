@@ -43,6 +43,14 @@ impl Report {
         self.add(figure, time.as_secs_f64() * 1000.0, "ms");
     }
 
+    /// Takes the times of messages that went one at a time.
+    pub fn latencies(&mut self, mut times: Vec<Duration>) {
+        times.sort();
+        for percent in [50, 99] {
+            self.time(format!("one at a time, p{percent}"), times[times.len() * percent / 100]);
+        }
+    }
+
     pub fn cpu(&mut self, figure: impl ToString, used: Duration, messages: u32) {
         self.add(figure, used.as_secs_f64() * 1e6 / f64::from(messages), "µs");
     }

@@ -14,8 +14,8 @@ pub struct Sender {
     pub socket: Socket,
     stream: Box<dyn Stream>,
     request: Vec<u8>,
-    /// The part of it that differs from one message to the next.
-    stamp: Range<usize>,
+    /// The parts of it that differ from one message to the next.
+    stamps: Vec<Range<usize>>,
     answer: Vec<u8>,
 }
 
@@ -25,17 +25,19 @@ impl Sender {
         to: &Address,
         options: &Options,
         payload: &Payload,
-        stamp: &Range<usize>,
+        stamps: &[Range<usize>],
     ) -> anyhow::Result<Self> {
         let (socket, stream, head) = client.open_to_send(to, options, payload).await?;
-        let stamp = head.len() + stamp.start..head.len() + stamp.end;
+        let stamps = stamps.iter().map(|it| head.len() + it.start..head.len() + it.end).collect();
         let request = [&head[..], &payload.body].concat();
-        Ok(Self { socket, stream, request, stamp, answer: Vec::with_capacity(1024) })
+        Ok(Self { socket, stream, request, stamps, answer: Vec::with_capacity(1024) })
     }
 
     /// Returns once the node has accepted it.
     pub async fn send(&mut self, stamp: &str) -> anyhow::Result<()> {
-        self.request[self.stamp.clone()].copy_from_slice(stamp.as_bytes());
+        for place in &self.stamps {
+            self.request[place.clone()].copy_from_slice(stamp.as_bytes());
+        }
         self.stream.write_all(&self.request).await.context("cannot send a message")?;
         self.stream.flush().await?;
         self.answer.clear();

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 use url::Url;
 
+use super::envelopes::filler_with;
 use super::receiver::Receiver;
 use super::traffic::Traffic;
 use super::{Report, TIMEOUT};
@@ -60,7 +61,7 @@ async fn send(traffic: &Traffic, url: &Url, first: u32) -> anyhow::Result<()> {
 pub async fn measure(data: &Path, report: &mut Report) -> anyhow::Result<()> {
     let more = "[nodes.hq.queues.bench]\n[nodes.branch.endpoints]\n\
         plain = { to = 'bench@hq', mode = 'send' }\nreliable = { to = 'bench@hq', mode = 'send', reliable_messaging = true }";
-    let traffic = Traffic::with_header(ByteSize::kib(1), SENDERS, EMPTY_HEADER);
+    let traffic = Traffic::new(filler_with(ByteSize::kib(1), EMPTY_HEADER), SENDERS);
     let to: Address = "bench@hq".parse()?;
     for (path, title) in [("plain", "64 plain senders"), ("reliable", "64 sequences")] {
         let chain = Network::chain(data, Encoding::Binary, Keys::None, more).await?;

@@ -3,48 +3,17 @@
 use std::ops::Range;
 
 use anyhow::bail;
-use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 
 use super::TIMEOUT;
+use super::envelopes::STAMP;
 use super::sender::Sender;
 use crate::client::Client;
 use crate::envelope::queue::Outgoing;
 use crate::model::{Address, Options, Payload};
-use crate::soap::Version;
-use crate::soap::xml::Writer;
-
-const STAMP: &str = "##########";
 
 pub fn stamp(number: u32) -> String {
     format!("{number:010}")
-}
-
-pub fn envelope(size: ByteSize) -> Payload {
-    envelope_with(size, "")
-}
-
-fn envelope_with(size: ByteSize, header: &str) -> Payload {
-    let write = |filler: &str| {
-        Writer::document(|xml| {
-            Version::V11.envelope(xml).children(|xml| {
-                xml.raw().push_str(header);
-                xml.tag("s:Body").children(|xml| {
-                    xml.tag("Order")
-                        .attribute("xmlns", "urn:bench")
-                        .attribute("id", STAMP)
-                        .text(filler)
-                });
-            });
-        })
-    };
-    let filler = std::iter::repeat_with(fastrand::alphanumeric)
-        .take((size.as_u64() as usize).saturating_sub(write("").len()));
-    Payload {
-        content_type: Some(Version::V11.content_type()),
-        soap_action: Some("\"urn:bench/Order\"".into()),
-        body: write(&filler.collect::<String>()).into(),
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -58,39 +27,46 @@ pub enum Entrance {
 #[derive(Clone)]
 pub struct Traffic {
     pub template: Payload,
-    stamp: Range<usize>,
+    /// The places in its body where each message has its number.
+    stamps: Vec<Range<usize>>,
     pub senders: u32,
     pub options: Options,
 }
 
 impl Traffic {
-    pub fn new(size: ByteSize, senders: u32) -> Self {
-        Self::with_header(size, senders, "")
-    }
-
-    pub fn with_header(size: ByteSize, senders: u32, header: &str) -> Self {
-        let template = envelope_with(size, header);
-        let at =
-            memchr::memmem::find(&template.body, STAMP.as_bytes()).expect("it was just written");
-        Self { template, stamp: at..at + STAMP.len(), senders, options: Options::default() }
+    pub fn new(template: Payload, senders: u32) -> Self {
+        let found = memchr::memmem::find_iter(&template.body, STAMP);
+        let stamps = found.map(|at| at..at + STAMP.len()).collect();
+        Self { template, stamps, senders, options: Options::default() }
     }
 
     pub fn message(&self, number: u32) -> Payload {
         let mut body = self.template.body.to_vec();
-        body[self.stamp.clone()].copy_from_slice(stamp(number).as_bytes());
+        let stamp = stamp(number);
+        for place in &self.stamps {
+            body[place.clone()].copy_from_slice(stamp.as_bytes());
+        }
         self.template.clone().with_body(body.into())
     }
 
     /// Gives the number of one of these messages, if the body is one and is unchanged.
     pub fn number_of(&self, body: &[u8]) -> Option<u32> {
-        let Self { template, stamp, .. } = self;
-        let is_same = body.get(..stamp.start) == template.body.get(..stamp.start)
-            && body.get(stamp.end..) == template.body.get(stamp.end..);
-        str::from_utf8(body.get(stamp.clone()).filter(|_| is_same)?).ok()?.parse().ok()
+        let template = &self.template.body;
+        let number = body.get(self.stamps.first()?.clone())?;
+        let mut checked = 0;
+        for place in &self.stamps {
+            let before = checked..place.start;
+            if body.get(before.clone())? != &template[before] || body.get(place.clone())? != number
+            {
+                return None;
+            }
+            checked = place.end;
+        }
+        str::from_utf8(number).ok().filter(|_| body[checked..] == template[checked..])?.parse().ok()
     }
 
     pub async fn sender(&self, client: Client, to: &Address) -> anyhow::Result<Sender> {
-        Sender::open(client, to, &self.options, &self.template, &self.stamp).await
+        Sender::open(client, to, &self.options, &self.template, &self.stamps).await
     }
 
     /// Each sender has a connection of its own, and waits for each answer.

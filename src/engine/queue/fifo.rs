@@ -1,5 +1,6 @@
 //! One queue's messages, first in first out per priority. Only what is leased is in memory.
 
+mod company;
 mod keys;
 mod trouble;
 
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
+use self::company::RunInHand;
 use self::keys::KeyIndex;
 use super::wariness::Wariness;
 use super::{Entry, Maker};
@@ -56,10 +58,10 @@ pub struct Queue {
     /// The last topology that named it had it pushed to a service.
     #[cbor(n(9), default)]
     pub was_pushed: bool,
-    /// The runs that workers have, each with the number of its messages that are still leased.
+    /// The runs that workers have, by their ids.
     #[serde(skip)]
     #[cbor(skip)]
-    runs: BTreeMap<u64, usize>,
+    runs: BTreeMap<u64, RunInHand>,
     /// The number of back-offs that hold a worker.
     #[serde(skip)]
     #[cbor(skip)]
@@ -282,7 +284,7 @@ impl Queue {
             self.troubles.overtaken.insert(loan.place, token);
         }
         match &loan.holder {
-            Holder::Worker(run) => *self.runs.entry(*run).or_default() += 1,
+            Holder::Worker(run) => self.runs.entry(*run).or_default().leased += 1,
             Holder::BackOff(it) if it.holds == Holds::ItsWorker => self.held_workers += 1,
             _ => {}
         }
@@ -295,8 +297,8 @@ impl Queue {
         let loan = self.leases.remove(&token)?;
         match &loan.holder {
             Holder::Worker(run) => {
-                self.runs.entry(*run).and_modify(|leased| *leased -= 1);
-                if self.runs[run] == 0 {
+                self.runs.entry(*run).and_modify(|run| run.leased -= 1);
+                if self.runs[run].leased == 0 {
                     self.runs.remove(run);
                 }
             }

@@ -26,7 +26,9 @@ pub use dead_letters::{Audience, DeadLetter, DeadLetters, Disposal, MATCHES_NOTH
 pub use fifo::{Ending, Place, Stall};
 pub use letter_rights::{DisposeOfLetter, ReadLetter};
 pub use notes::{Fate, MAX_RUN_MESSAGES, Note, Notepad, PushNotes, Slate, Turn, Veto};
-pub use queues::{InHand, Queues, ReceiveLimits, Reservation, Return, RunTerms, Waiters, recount};
+pub use queues::{
+    InHand, Queues, ReceiveLimits, Reservation, Reserved, Return, RunTerms, Waiters, recount,
+};
 pub use retry::{Attempt, Decision, PushedMessage, Retries};
 pub use verdict::{Judgement, Outage, Reach, Verdict};
 pub use wariness::Caution;

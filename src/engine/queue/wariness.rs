@@ -66,6 +66,10 @@ impl Wariness {
         }
     }
 
+    pub fn is_wary(&self) -> bool {
+        self.outage.is_some() || self.doubts_in_a_row >= DOUBTS_BEFORE_RESTING
+    }
+
     /// Takes in a push that did not deliver. `is_in_doubt` says that it has become such a dead letter.
     pub fn hear(
         &mut self,

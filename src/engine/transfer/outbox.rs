@@ -24,9 +24,9 @@ use crate::ledger::{
     AnyTable, Damaged, Durability, Ledger, Span, StoredMessage, Table, TimerTable, Timers,
 };
 use crate::model::{
-    Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, Mark, MessageId,
-    Name, NodeName, Position, Reason, Role, StreamId, StreamProgress, Ticket, Timestamp, Token,
-    Whole,
+    Address, Backoff, Cause, Confirmed, Content, Ends, Freight, Header, ItemKind, Label, Mark,
+    MessageId, Name, NodeName, Position, Reason, Role, StreamId, StreamProgress, Ticket, Timestamp,
+    Token, Whole,
 };
 
 const MESSAGES: Table<Position, StoredMessage> = Table::of_messages("outbox_messages");

@@ -1,4 +1,4 @@
-//! Messages that wait for a signature together share one, if they are from one sender to one address.
+//! Messages that wait for a signature together share one, if they are from one sender.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::ActiveConfig;
-use crate::model::{Address, Header, Payload};
+use crate::model::{Address, Payload};
 use crate::security::{Unsigned, VerifyError};
 
 /// Each of them lengthens all the others by 270 bytes.
@@ -15,9 +15,11 @@ const MAX_SHARERS: usize = 20;
 
 /// Messages can share a signature only if they have these in common.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Parties {
-    sender: Address,
-    to: Address,
+pub struct Parties {
+    pub sender: Address,
+    /// Each sharer shows a digest of the others, from which a guess at their text could be checked.
+    /// So unless they are encrypted, they must all be meant for this one address.
+    pub in_clear_for: Option<Address>,
 }
 
 type Waiting = BTreeMap<Parties, Vec<(Unsigned, oneshot::Sender<Result<Payload, VerifyError>>)>>;
@@ -43,10 +45,9 @@ impl Signing {
 impl ActiveConfig {
     pub async fn sign(
         self: &Arc<Self>,
-        header: &Header,
+        parties: Parties,
         message: Unsigned,
     ) -> Result<Payload, VerifyError> {
-        let parties = Parties { sender: header.sender.clone(), to: header.to.clone() };
         let config = self.clone();
         let (requester, signed) = oneshot::channel();
         self.signing.waiting().entry(parties.clone()).or_default().push((message, requester));

@@ -2,6 +2,7 @@
 //! the log and the settling. An edge gives each worker a [`Target`], which carries one message at a
 //! time and says what came of it. What then becomes of the message is the engine's decision.
 
+mod crew;
 mod queue;
 mod slate;
 mod target;
@@ -12,8 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
+use self::crew::{Crew, MakeTarget};
 use self::queue::PushedQueue;
 use super::Service;
 use crate::model::Name;
@@ -32,15 +32,24 @@ pub struct PushPlan(BTreeMap<Name, PlannedQueue>);
 
 struct PlannedQueue {
     rate_limit: Option<f64>,
-    /// Each worker has a target of its own.
-    targets: Vec<Box<dyn Target>>,
+    most_workers: usize,
+    make_target: MakeTarget,
 }
 
 impl PushPlan {
-    /// Calls `target` once for each of the queue's workers.
-    pub fn add(&mut self, name: Name, queue: &QueueSettings, target: impl Fn() -> Box<dyn Target>) {
-        let targets = (0..queue.concurrency.get()).map(|_| target()).collect();
-        self.0.insert(name, PlannedQueue { rate_limit: queue.rate_limit, targets });
+    /// It calls `target` whenever more pushes are under way at once than ever before.
+    pub fn add(
+        &mut self,
+        name: Name,
+        queue: &QueueSettings,
+        target: impl Fn() -> Box<dyn Target> + Send + Sync + 'static,
+    ) {
+        let planned = PlannedQueue {
+            rate_limit: queue.rate_limit,
+            most_workers: queue.workers().most(),
+            make_target: Box::new(target),
+        };
+        self.0.insert(name, planned);
     }
 }
 
@@ -61,9 +70,10 @@ impl Pushers {
             let owned = service.clone();
             service.pushes.spawn(tasks.tracker.track_future(async move {
                 old.tracker.wait().await;
-                if let Some(PlannedQueue { rate_limit, targets }) = planned {
+                if let Some(PlannedQueue { rate_limit, most_workers, make_target }) = planned {
                     let queue = PushedQueue::new(owned, name, rate_limit, tasks.stopping);
-                    join_all(targets.into_iter().map(|target| worker::work(&queue, target))).await;
+                    let crew = Crew::new(make_target);
+                    crew.run(most_workers, || worker::work(&queue, &crew)).await;
                     queue.session().end_pushes(queue.name.clone()).await;
                 }
             }));

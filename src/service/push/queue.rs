@@ -22,6 +22,8 @@ pub struct PushedQueue {
     /// The time between the starts of two pushes, by the rate limit.
     interval: Duration,
     pace: Mutex<Pace>,
+    /// How many of its pushes in a row have met an outage.
+    outages: Mutex<u32>,
 }
 
 struct Pace {
@@ -40,7 +42,7 @@ impl PushedQueue {
         let interval =
             rate_limit.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
         let pace = Pace { not_before: Instant::now(), hurry: service.hurry.subscribe() };
-        Self { service, name, stopping, interval, pace: Mutex::new(pace) }
+        Self { service, name, stopping, interval, pace: Mutex::new(pace), outages: Mutex::new(0) }
     }
 
     /// The session of the application that pushes are for, by the topology in force.
@@ -62,6 +64,13 @@ impl PushedQueue {
             // The system's clock may be set meanwhile.
             tokio::time::sleep(wait.min(Duration::from_mins(1))).await;
         }
+    }
+
+    /// Takes in one more push, and gives how many in a row have now met an outage.
+    pub fn count_outages(&self, is_outage: bool) -> u32 {
+        let mut outages = self.outages.lock();
+        *outages = if is_outage { outages.saturating_add(1) } else { 0 };
+        *outages
     }
 
     pub fn hold_off(&self, wait: Duration) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
+use super::crew::Crew;
 use super::queue::PushedQueue;
 use super::target::{Hindrance, Push, PushReport, Target};
 use super::word::{UNSEEN, Word, insist};
@@ -22,8 +23,6 @@ const RUN: Duration = Duration::from_millis(10);
 struct Worker<'a> {
     queue: &'a PushedQueue,
     target: Box<dyn Target>,
-    /// How many of its pushes in a row have met an outage.
-    outages: u32,
 }
 
 /// The messages of a run on which the core has had no word yet. It hears of them together, so that
@@ -49,10 +48,9 @@ struct LastWord {
     end_of_life: Instant,
 }
 
-/// Pushes the queue's messages to the target until the queue's workers are stopped.
-pub async fn work(queue: &PushedQueue, target: Box<dyn Target>) {
+/// Pushes the queue's messages until the queue's workers are stopped.
+pub async fn work(queue: &PushedQueue, crew: &Crew) {
     let notepad = queue.service.live.push_notes.notepad();
-    let mut worker = Worker { queue, target, outages: 0 };
     let mut end = RunEnd { wanted: 1, last_word: None };
     loop {
         let session = queue.session();
@@ -68,7 +66,9 @@ pub async fn work(queue: &PushedQueue, target: Box<dyn Target>) {
             queue.stopping.run_until_cancelled(reserved)
         );
         let Some(run) = run else { return };
+        let mut worker = Worker { queue, target: crew.begin_run(run.leaves_room) };
         end = worker.push_run(&session, &notepad, run).await;
+        crew.end_run(worker.target);
     }
 }
 
@@ -171,9 +171,9 @@ impl Worker<'_> {
     }
 
     /// Counts each attempt, and logs it. In an outage it logs only the 1st, 2nd, 4th, 8th and so on.
-    fn log(&mut self, delivery: &Delivery, judgement: &Judgement, taken: Duration) {
+    fn log(&self, delivery: &Delivery, judgement: &Judgement, taken: Duration) {
         let Judgement { verdict, cause, .. } = judgement;
-        self.outages = if verdict.is_outage() { self.outages.saturating_add(1) } else { 0 };
+        let outages = self.queue.count_outages(verdict.is_outage());
         let PushedQueue { name: queue, service, .. } = self.queue;
         let Delivery { message, attempts: attempt, .. } = delivery;
         let outcome = verdict.word();
@@ -181,7 +181,7 @@ impl Worker<'_> {
         service.counters.count_push(queue, outcome);
         if *verdict == Verdict::Taken {
             tracing::info!(id = %message.id, %queue, outcome, attempt, ms, "pushed");
-        } else if self.outages.count_ones() < 2 {
+        } else if outages.count_ones() < 2 {
             let cause = without_quotation(cause);
             tracing::warn!(id = %message.id, %queue, outcome, attempt, ms, cause, "a push failed");
         }

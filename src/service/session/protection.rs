@@ -13,10 +13,18 @@ use crate::model::{
     ReplyKind, ReplyPolicy, Role, Seal,
 };
 use crate::security::{Certificate, Sealed, VerifyError};
-use crate::service::config::ActiveConfig;
+use crate::service::config::{ActiveConfig, Parties};
 
 /// Whom a message is encrypted for.
 type Readers = Vec<(Address, Arc<Certificate>)>;
+
+/// How a message is to be sealed.
+struct Sealing {
+    seal: Seal,
+    readers: Readers,
+    /// The address that it is sent to, or the requester that it answers.
+    addressee: Address,
+}
 
 impl Session {
     /// Packs a message, and seals it if its address has a policy.
@@ -69,7 +77,8 @@ impl Session {
                 submission.certificate = Some(own.der.to_vec());
             }
         }
-        self.seal(&config, &mut submission.draft, Some((seal, readers)), rest).await
+        let sealing = Sealing { seal, readers, addressee: to.clone() };
+        self.seal(&config, &mut submission.draft, Some(sealing), rest).await
     }
 
     /// Checks the responder against the request's reply policy, and seals its answer as that asks.
@@ -111,7 +120,11 @@ impl Session {
             payload,
         };
         let sealing = match policy.seal() {
-            Some(seal) => Some((seal, requester(&config, asked, age)?)),
+            Some(seal) => Some(Sealing {
+                seal,
+                readers: requester(&config, asked, age)?,
+                addressee: asked.sender.clone(),
+            }),
             None => None,
         };
         self.seal(&config, &mut draft, sealing, rest).await.map(|()| draft)
@@ -121,21 +134,23 @@ impl Session {
         &self,
         config: &Arc<ActiveConfig>,
         draft: &mut Draft,
-        sealing: Option<(Seal, Readers)>,
+        sealing: Option<Sealing>,
         rest: Rest<'_>,
     ) -> Result<(), Refusal> {
         draft.check_labels()?;
-        draft.header.seal = sealing.as_ref().map(|(seal, _)| *seal);
+        draft.header.seal = sealing.as_ref().map(|it| it.seal);
         let to = &draft.header.to.node;
         let far = config.rights.topology.nodes.get(to).filter(|_| *to != config.me);
         self.pack(draft, far.map(|node| node.compression).unwrap_or_default(), rest).await?;
-        let Some((seal, readers)) = sealing else { return Ok(()) };
+        let Some(Sealing { seal, readers, addressee }) = sealing else { return Ok(()) };
         let Draft { header, payload } = draft;
         *payload =
             match config.keys()?.seal(header, seal, payload, &readers).map_err(unavailable)? {
                 Sealed::Whole(payload) => payload,
                 Sealed::Unsigned(message) => {
-                    Box::pin(config.sign(header, message)).await.map_err(unavailable)?
+                    let in_clear_for = (!seal.protection.encrypts()).then_some(addressee);
+                    let parties = Parties { sender: header.sender.clone(), in_clear_for };
+                    Box::pin(config.sign(parties, message)).await.map_err(unavailable)?
                 }
             };
         Ok(())

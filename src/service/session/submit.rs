@@ -16,7 +16,8 @@ use crate::engine::condition::ConditionRequest;
 use crate::engine::intake::{ClientTrace, Expecting, IdKind, OwnId, Submission};
 use crate::engine::{Admission, Core};
 use crate::model::{
-    Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Payload, Refusal,
+    Address, Condition, Draft, Extent, Header, Invalid, MessageId, Options, Overlap, Payload,
+    Refusal,
 };
 use crate::net::body::{Inbound, Reader, Share};
 use crate::soap::dialect::{Dialect, Refused};
@@ -71,6 +72,7 @@ pub struct NewMessage {
     pub client: Option<Client>,
     /// Makes it a request.
     pub expecting: Option<Expecting>,
+    pub overlap: Option<Overlap>,
     /// A condition given in full, in place of one that the options name.
     pub condition: Option<Condition>,
 }
@@ -87,6 +89,7 @@ impl NewMessage {
             foreign_login: None,
             client: None,
             expecting: None,
+            overlap: None,
             condition: None,
         }
     }
@@ -255,13 +258,21 @@ impl Session {
         let foreign_login = message.foreign_login.clone();
         let message_id = message.idempotency_key.as_ref().and_then(|_| message.message_id());
         let NewMessage {
-            to, envelope, options, http_headers, expecting, condition, client, ..
+            to,
+            envelope,
+            options,
+            http_headers,
+            expecting,
+            overlap,
+            condition,
+            client,
+            ..
         } = message;
         let extent = envelope.extent();
         let Inspected { payload, mut source, .. } = envelope;
         let header =
             options.header(self.address().clone(), to, self.service.topology().limits.ttl)?;
-        let draft = Draft { header: Header { http_headers, ..header }.into(), payload };
+        let draft = Draft { header: Header { http_headers, overlap, ..header }.into(), payload };
         draft.check()?;
         let outcome_to = options.outcome_to.map(|to| to.seen_from(&self.service.me));
         let reader =

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{BothWays, Finished, Numbering};
+use sha2::{Digest, Sha256};
+
+use super::{Finished, Numbering};
 use crate::model::Payload;
 use crate::soap::inspect::{EnvelopeText, version_of};
 use crate::soap::security::{DSIG, WSSE, WSU};
@@ -22,7 +24,7 @@ impl Head {
         let EnvelopeText { decoded, span } = EnvelopeText::of(payload).ok()??;
         let (mut reader, root) = Reader::open(&decoded.text).ok()?;
         let soap = version_of(&root).ok()?.namespace();
-        let mut digester = Digester::default();
+        let mut digester = Digester { fields: Vec::with_capacity(1024), ..Digester::default() };
         digester.start(&root, Place::Elsewhere);
         let mut child = reader.next_child().ok()??;
         if child.is(soap, "Header") {
@@ -32,7 +34,7 @@ impl Head {
         digester.start(&child, Place::Elsewhere);
         let bytes = decoded.encode(&decoded.text[..reader.offset()]);
         payload.body[span.clone()].starts_with(&bytes).then(|| Self {
-            digest: digester.fields.finish(),
+            digest: digester.finish(),
             start: span.start,
             rest: span.start + bytes.len()..span.end,
         })
@@ -45,18 +47,43 @@ enum Place {
     Elsewhere,
 }
 
+/// It gathers the fields as [`Fields`](super::Fields) would take them, since one long digest is
+/// much quicker than many short ones.
 #[derive(Default)]
 struct Digester {
-    fields: BothWays,
+    fields: Vec<u8>,
+    /// The stretches of `fields` that are in a security header.
+    credentials: Vec<Range<usize>>,
     ids: Numbering,
 }
 
 impl Digester {
-    fn add(&mut self, place: Place, field: impl AsRef<[u8]>) {
-        match place {
-            Place::InSecurity => self.fields.whole.add(field),
-            Place::Elsewhere => self.fields.add(field),
+    /// The field is all of these pieces in a row.
+    fn add(&mut self, place: Place, pieces: &[&str]) {
+        let start = self.fields.len();
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        self.fields.extend((length as u64).to_le_bytes());
+        for piece in pieces {
+            self.fields.extend(piece.as_bytes());
         }
+        if place == Place::InSecurity {
+            self.credentials.push(start..self.fields.len());
+        }
+    }
+
+    fn finish(self) -> Finished {
+        let whole = Sha256::digest(&self.fields).into();
+        if self.credentials.is_empty() {
+            return Finished { whole, without_credentials: whole };
+        }
+        let mut without = Sha256::new();
+        let mut next = 0;
+        for credential in self.credentials {
+            without.update(&self.fields[next..credential.start]);
+            next = credential.end;
+        }
+        without.update(&self.fields[next..]);
+        Finished { whole, without_credentials: without.finalize().into() }
     }
 
     fn element(&mut self, element: &Element, outer: Place) {
@@ -67,18 +94,18 @@ impl Digester {
             for node in &element.nodes {
                 match node {
                     Node::Element(child) => self.element(child, place),
-                    Node::Text(text) => self.add(place, format!("text {text}")),
-                    Node::Instruction(text) => self.add(place, format!("instruction {text}")),
+                    Node::Text(text) => self.add(place, &["text ", text]),
+                    Node::Instruction(text) => self.add(place, &["instruction ", text]),
                 }
             }
         }
-        self.add(place, "end");
+        self.add(place, &["end"]);
     }
 
     fn start(&mut self, start: &Start, place: Place) {
-        self.add(place, format!("start {}:{}", start.prefix, start.name));
+        self.add(place, &["start ", start.prefix, ":", start.name]);
         for (prefix, namespace) in &start.declarations {
-            self.add(place, format!("xmlns {prefix}={namespace}"));
+            self.add(place, &["xmlns ", prefix, "=", namespace]);
         }
         for attribute in &start.attributes {
             let id = match (&*attribute.namespace, attribute.name, place) {
@@ -88,11 +115,10 @@ impl Digester {
             };
             let prefix = attribute.prefix;
             let name = attribute.name;
-            let field = match id {
-                Some(id) => format!("id {prefix}:{name}={}", self.ids.number(id)),
-                None => format!("attribute {prefix}:{name}={}", attribute.value),
-            };
-            self.add(place, field);
+            match id.map(|id| self.ids.number(id).to_string()) {
+                Some(number) => self.add(place, &["id ", prefix, ":", name, "=", &number]),
+                None => self.add(place, &["attribute ", prefix, ":", name, "=", &attribute.value]),
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use quick_xml::events::Event as Markup;
+use quick_xml::events::{BytesText, Event as Markup};
 
 use super::chars::{self, is_space};
 use super::scope::{Declaration, Scope};
@@ -72,7 +72,9 @@ pub enum Event<'a> {
 enum Token<'a> {
     /// What is between its brackets, and where it begins.
     Tag(&'a str, usize),
-    Text(Cow<'a, str>),
+    /// Its line ends are still as they were written.
+    Text(&'a str),
+    Character(char),
     Instruction(&'a str),
     Aside,
     End,
@@ -130,7 +132,8 @@ impl<'a> Reader<'a> {
     pub fn next(&mut self) -> Result<Event<'a>, XmlError> {
         Ok(match self.token_inside()? {
             Token::Tag(tag, offset) => Event::Start(self.start(tag, offset)?),
-            Token::Text(text) => Event::Text(text),
+            Token::Text(text) => Event::Text(BytesText::from_escaped(text).xml10_content()),
+            Token::Character(c) => Event::Text(c.to_string().into()),
             Token::Instruction(instruction) => Event::Instruction(instruction),
             Token::Aside => Event::Aside,
             Token::End => Event::End,
@@ -151,7 +154,7 @@ impl<'a> Reader<'a> {
             match self.token_inside()? {
                 Token::Tag(tag, offset) => return self.start(tag, offset).map(Some),
                 Token::End => return Ok(None),
-                Token::Text(_) | Token::Instruction(_) | Token::Aside => {}
+                Token::Text(_) | Token::Character(_) | Token::Instruction(_) | Token::Aside => {}
             }
         }
     }
@@ -193,7 +196,9 @@ impl<'a> Reader<'a> {
             match self.token()? {
                 None => return Ok(None),
                 Some(Token::Tag(tag, offset)) => return self.start(tag, offset).map(Some),
-                Some(Token::Text(_)) if !self.text[offset..self.offset()].chars().all(is_space) => {
+                Some(Token::Text(_) | Token::Character(_))
+                    if !self.text[offset..self.offset()].chars().all(is_space) =>
+                {
                     return Err(XmlError::at(self.text, offset, "text outside any XML element"));
                 }
                 Some(_) => {}
@@ -201,6 +206,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline(always)]
     fn token(&mut self) -> Result<Option<Token<'a>>, XmlError> {
         let offset = self.offset();
         let markup = self.markup.read_event().map_err(|error| {
@@ -218,11 +224,9 @@ impl<'a> Reader<'a> {
                 Ok(Token::End)
             }
             Markup::Text(_) if has_cdata_end(source) => Err("]]> outside a CDATA section".into()),
-            Markup::Text(text) => Ok(Token::Text(text.xml10_content())),
-            Markup::CData(text) => Ok(Token::Text(text.xml10_content())),
-            Markup::GeneralRef(name) => {
-                chars::reference(&name).map(|c| Token::Text(c.to_string().into()))
-            }
+            Markup::Text(_) => Ok(Token::Text(source)),
+            Markup::CData(_) => Ok(Token::Text(&source["<![CDATA[".len()..source.len() - 3])),
+            Markup::GeneralRef(name) => chars::reference(&name).map(Token::Character),
             Markup::Comment(_) => Ok(Token::Aside),
             Markup::Decl(declaration) if offset == 0 => {
                 check_declaration(&declaration).map(|()| Token::Aside)
@@ -291,7 +295,8 @@ impl<'a> Reader<'a> {
 }
 
 fn has_cdata_end(text: &str) -> bool {
-    memchr::memchr_iter(b'>', text.as_bytes()).any(|at| text[..at].ends_with("]]"))
+    text.len() > 2
+        && memchr::memchr_iter(b'>', text.as_bytes()).any(|at| text[..at].ends_with("]]"))
 }
 
 fn check_distinct<'a, T>(

@@ -16,11 +16,13 @@ pub struct Gauge {
     /// A limit on the size of files acts as a smaller disk.
     most_bytes: u64,
     has_ballast: bool,
+    extent: Extent,
     /// The space as it was last measured.
     pub space: Space,
 }
 
 /// The bytes of a store's file.
+#[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub used: u64,
     pub reusable: u64,
@@ -34,6 +36,7 @@ impl Gauge {
             // No ballast can help a file that is at its limit, so it must stay well below that.
             most_bytes: process::file_size_limit().map_or(u64::MAX, |limit| limit / 8 * 5),
             has_ballast: false,
+            extent: Extent::default(),
             space: Space::default(),
         }
     }
@@ -44,7 +47,13 @@ impl Gauge {
         (self.space.size / 64).min(quota / 8).min(MAX_BALLAST_BYTES / 2)
     }
 
-    pub fn measure(&mut self, Extent { used, reusable }: Extent) {
+    pub fn measure(&mut self, extent: Extent) {
+        self.extent = extent;
+        self.measure_disk();
+    }
+
+    pub fn measure_disk(&mut self) {
+        let Extent { used, reusable } = self.extent;
         let disk = disk::space(&self.folder);
         self.space = Space {
             used,

@@ -294,10 +294,13 @@ impl Database for Sqlite {
         if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull) {
             self.gauge.drop_ballast();
         }
-        let is_due = self.measured.elapsed() >= MEASURED_EVERY;
-        if written.is_err() || is_due {
+        if written.is_err() || self.passes_for_whole {
             // It is only a gauge, and what was committed must not be reported as failed.
             let _ = self.measure();
+        } else if self.measured.elapsed() >= MEASURED_EVERY {
+            // An append leaves the database as it was.
+            self.gauge.measure_disk();
+            self.measured = Instant::now();
         }
         Ok(written?)
     }

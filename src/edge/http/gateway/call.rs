@@ -15,7 +15,7 @@ use crate::envelope::fault::Problem;
 use crate::model::{Address, Answer, MessageId, Refusal, ReplyKind, without_quotation};
 use crate::net::server::{Response, respond_with};
 use crate::net::{self, Socket};
-use crate::service::{CallEnd, Reply, Session};
+use crate::service::{Awaiting, CallEnd, Reply, Session};
 use crate::soap::addressing::{Endpoint, Return};
 use crate::soap::dialect::Dialect;
 use crate::soap::inspect::Summary;
@@ -118,13 +118,14 @@ pub struct Connected<'a> {
     pub wait: Duration,
     /// It is there if a retry may join the call once this caller has gone.
     pub waiting: Option<WaitingCaller>,
+    pub awaiting: Option<Awaiting<'a>>,
     /// Gives the path from which this caller can fetch its reply later.
     pub late_reply_at: &'a (dyn Fn() -> String + Sync),
 }
 
 pub async fn answer(
     edge: &Arc<HttpEdge>,
-    Connected { session, socket, wait, mut waiting, late_reply_at }: Connected<'_>,
+    Connected { session, socket, wait, mut waiting, mut awaiting, late_reply_at }: Connected<'_>,
     id: MessageId,
     to: &Address,
     path: &ReturnPath,
@@ -142,6 +143,7 @@ pub async fn answer(
         // It may only have closed its sending half, so it still gets the reply.
         () = socket.hung_up() => {
             has_gone = true;
+            drop(awaiting.take());
             if waiting.take().is_some() {
                 tracing::info!(%id, "the caller has hung up, so its retry can join this call");
             }
@@ -154,6 +156,9 @@ pub async fn answer(
     };
     let (problem, plain_status) = match end? {
         CallEnd::Replied(reply) => {
+            if let Some(awaiting) = awaiting {
+                awaiting.end_with_a_reply();
+            }
             // One that streams, or that a retry may be waiting for, cannot be let go of yet.
             let is_whole = reply.rest.is_none();
             if is_whole && !has_gone {

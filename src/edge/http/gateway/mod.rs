@@ -131,6 +131,8 @@ pub async fn post(
                 let waiting = (message.awaits_a_reply() && !has_own_wait)
                     .then(|| edge.service.live.callers.enter());
                 message.client = Some(client_of(&head, waiting.as_ref()));
+                let awaiting = message.awaits_a_reply().then(|| edge.service.overlaps.begin(&to));
+                message.overlap = awaiting.as_ref().map(|it| it.overlap);
                 let Admission { accepted, is_duplicate } = session.submit(message).await?;
                 let response = match path {
                     None => match endpoint.and_then(|it| door.config.acknowledgements.get(&it)) {
@@ -158,6 +160,7 @@ pub async fn post(
                             socket: door.socket,
                             wait,
                             waiting,
+                            awaiting,
                             late_reply_at: &late_reply_at,
                         };
                         let answer =

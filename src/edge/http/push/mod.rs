@@ -45,14 +45,15 @@ impl HttpEdge {
             };
             let address = Address::new(&name, &config.me);
             let shared = Arc::new(HttpQueue::new(queue.clone(), recipient));
-            plan.add(name, queue, || {
+            let (edge, sequences) = (self.clone(), queue.reliable_messaging);
+            plan.add(name, queue, move || {
                 let http = HttpTarget::new(shared.clone(), client.clone());
-                match (self.stand_in, queue.reliable_messaging) {
+                match (edge.stand_in, sequences) {
                     (Some(_), _) => Box::new(StandInTarget { http, queue: address.clone() }),
                     (None, Some(version)) => Box::new(ReliableTarget {
                         http,
                         version,
-                        edge: self.clone(),
+                        edge: edge.clone(),
                         queue: address.clone(),
                     }),
                     (None, None) => Box::new(http),

@@ -5,7 +5,7 @@ use crate::engine::access::Permit;
 use crate::engine::access::actions::Settle;
 use crate::engine::queue::{
     Attempt, Broker, Caution, Decision, Ending, Entry, Fate, Judgement, MAX_RUN_MESSAGES, Place,
-    PushedMessage, Reach, ReceiveLimits, Reservation, RunTerms, Turn, Verdict,
+    PushedMessage, Reach, ReceiveLimits, Reservation, Reserved, RunTerms, Turn, Verdict,
 };
 use crate::engine::round::Round;
 use crate::ledger::StoredMessage;
@@ -22,6 +22,8 @@ pub enum Pushed {
 pub struct Run {
     pub messages: Vec<(Lease, Delivery)>,
     pub caution: Caution,
+    /// Another worker could start while this one has the run.
+    pub leaves_room: bool,
     /// Every message that was reserved has a turn, even if it is later taken out of `messages`.
     turns: Vec<(Lease, Turn)>,
 }
@@ -65,11 +67,11 @@ impl Broker {
         if self.held_in_doubt(round, queue) > 0 {
             return Ok(None);
         }
-        let workers = with_settings(round, queue, |it| it.concurrency.get().into());
+        let workers = with_settings(round, queue, QueueSettings::workers);
         let is_sequenced = with_settings(round, queue, |it| it.reliable_messaging.is_some());
         let run = RunTerms { id: self.rng.u64(1..), notes: self.notes.id(), is_sequenced };
         let limits = ReceiveLimits { messages: limits.messages.min(MAX_RUN_MESSAGES), ..limits };
-        let taken =
+        let Reserved { messages: taken, leaves_room } =
             self.queues.reserve(&mut round.ledger, queue, limits, workers, run, round.now)?;
         if taken.is_empty() {
             return Ok(None);
@@ -83,6 +85,7 @@ impl Broker {
                 .collect(),
             messages: taken.into_iter().map(|(it, entry)| (it, deliver(round, entry))).collect(),
             caution: self.queues.caution(queue, round.now)?,
+            leaves_room,
         }))
     }
 

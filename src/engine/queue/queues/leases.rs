@@ -52,15 +52,17 @@ impl Queues {
         now: Timestamp,
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
         let messages = if self.must_wait(name, Waiters::Everybody) { 0 } else { limits.messages };
-        self.lend(ledger, name, ReceiveLimits { messages, ..limits }, || Holder::Consumer, now)
+        self.lend(ledger, name, ReceiveLimits { messages, ..limits }, None, |_| true, now)
     }
 
+    /// Lends to the worker of a `run`, or else to a consumer. It stops at the first that is not wanted.
     pub(super) fn lend(
         &mut self,
         ledger: &mut Ledger,
         name: &Name,
         limits: ReceiveLimits,
-        holder: impl Fn() -> Holder,
+        run: Option<u64>,
+        mut is_wanted: impl FnMut(&Entry) -> bool,
         now: Timestamp,
     ) -> Result<Vec<(Lease, Entry)>, Refusal> {
         let room = MAX_LEASES_PER_QUEUE.saturating_sub(self.queue(name)?.leases.len());
@@ -82,17 +84,22 @@ impl Queues {
                 if bytes > limits.bytes && !taken.is_empty() {
                     return Ok(taken);
                 }
-                queue.pass(place);
                 // Its timer is about to take it.
                 if entry.stored.expires() <= now {
+                    queue.pass(place);
                     continue;
                 }
+                if !is_wanted(&entry) {
+                    return Ok(taken);
+                }
+                queue.pass(place);
                 entry.deliveries = entry.deliveries.saturating_add(1);
                 // It is on disk before anyone has the message, so that "never ran" is always true.
                 ledger.put(&ENTRIES, &(name.clone(), place), &entry);
                 let lease = Lease { queue: name.clone(), token: Token::random(&mut self.rng) };
                 let until = limits.lease.map(|duration| now + duration);
-                queue.lease(lease.token, Loan { place, until, holder: holder() });
+                let holder = run.map_or(Holder::Consumer, Holder::Worker);
+                queue.lease(lease.token, Loan { place, until, holder });
                 self.lapses.extend(until.map(|until| (until, lease.clone())));
                 taken.push((lease, entry));
             }

@@ -26,7 +26,7 @@ use crate::model::{
 
 pub use doubts::Waiters;
 pub use leases::{InHand, ReceiveLimits, Return};
-pub use runs::{Reservation, RunTerms};
+pub use runs::{Reservation, Reserved, RunTerms};
 
 pub(super) const QUEUES: Table<Name, Queue> = Table::new("queues");
 const PAUSED: Table<Name, ()> = Table::new("paused_queues");

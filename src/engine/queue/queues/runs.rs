@@ -8,6 +8,7 @@ use crate::engine::queue::Entry;
 use crate::engine::queue::fifo::{ENTRIES, Holder, Loan, Place};
 use crate::ledger::{Durability, Ledger, Span, Table};
 use crate::model::{Lease, Name, Refusal, Timestamp, Token};
+use crate::topology::Workers;
 
 pub const RESERVATIONS: Table<(Name, Place), Reservation> = Table::new("pushes").since_format(3);
 
@@ -37,6 +38,13 @@ pub struct RunTerms {
     pub is_sequenced: bool,
 }
 
+#[derive(Default)]
+pub struct Reserved {
+    pub messages: Vec<(Lease, Entry)>,
+    /// Another worker could start while this one has them.
+    pub leaves_room: bool,
+}
+
 impl Queues {
     /// Leases again what workers had, so that nobody else gets it before its fate is known.
     pub(super) fn lease_reserved(&mut self, ledger: &mut Ledger) {
@@ -51,28 +59,31 @@ impl Queues {
         }
     }
 
-    /// Leases a run to a worker, unless `workers` of them are busy already.
+    /// Leases a run to a worker, unless the other workers' runs must end first.
     pub fn reserve(
         &mut self,
         ledger: &mut Ledger,
         name: &Name,
         limits: ReceiveLimits,
-        workers: usize,
+        workers: Workers,
         run: RunTerms,
         now: Timestamp,
-    ) -> Result<Vec<(Lease, Entry)>, Refusal> {
-        if self.queue(name)?.busy_workers() >= workers || self.must_wait(name, Waiters::Services) {
-            return Ok(Vec::new());
-        }
+    ) -> Result<Reserved, Refusal> {
+        let new_run = self.queue(name)?.new_run(workers);
+        let Some(mut new_run) = new_run.filter(|_| !self.must_wait(name, Waiters::Services)) else {
+            return Ok(Reserved::default());
+        };
         self.delete_unreserved(ledger);
-        let taken = self.lend(ledger, name, limits, || Holder::Worker(run.id), now)?;
+        let admits = |entry: &Entry| new_run.admits(&entry.stored.message.header);
+        let taken = self.lend(ledger, name, limits, Some(run.id), admits, now)?;
+        let leaves_room = self.queues.get_mut(name).is_some_and(|it| it.begin_run(run.id, new_run));
         let durability = self.queue(name)?.durability(Durability::Synced);
         for ((lease, _), index) in taken.iter().zip(0..) {
             let key = (name.clone(), self.check_lease(lease)?);
             let reservation = Reservation { token: lease.token, run, index };
             ledger.with(durability, |ledger| ledger.insert(&RESERVATIONS, &key, &reservation));
         }
-        Ok(taken)
+        Ok(Reserved { messages: taken, leaves_room })
     }
 
     /// Gives the reservations of one queue or of all, in the order of their messages.

@@ -1,18 +1,21 @@
 //! When a destination acknowledges a stream, and what it then says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Inbox, STREAMS, StreamKey};
 use crate::engine::transfer::{Context, Heading};
 use crate::ledger::{Ledger, StoredMessage};
-use crate::model::{Acknowledgement, Behind, ItemKind, Mark, Priority, Timestamp};
+use crate::model::{
+    Acknowledgement, Behind, Header, ItemKind, Mark, NodeName, Priority, Role, Timestamp,
+};
 
 /// An acknowledgement says all that earlier ones would have, so a busy node sends them no more often than this.
 const BETWEEN_ACKNOWLEDGEMENTS: Duration = Duration::from_millis(10);
-/// A lone message's acknowledgement waits this long for its end, so that a thin link carries one
-/// and not two. The origin probes only after a second.
-const WAIT_FOR_AN_END: Duration = Duration::from_millis(400);
+/// A lone message's acknowledgement waits this long for its end, or for a message that goes the same
+/// way. So a thin link carries one batch and not two, and a long one is free for the next call. The
+/// origin probes only after a second.
+const WAIT_FOR_COMPANY: Duration = Duration::from_millis(400);
 /// A message that is larger, is nearer to the end of its life or has a condition is acknowledged at once.
 const LONE_BYTES: u64 = 16 * 1024;
 const LONE_LIFE_LEFT: Duration = Duration::from_mins(1);
@@ -20,37 +23,64 @@ const LONE_LIFE_LEFT: Duration = Duration::from_mins(1);
 #[derive(Default)]
 pub struct Acknowledgements {
     owed: BTreeMap<StreamKey, Owed>,
-    /// Says for a stream whether all that this round has brought is one lone message.
-    is_lone: BTreeMap<StreamKey, bool>,
+    /// What this round has brought each stream.
+    brought: BTreeMap<StreamKey, Brought>,
+    /// The nodes for which this round has made a request or a reply.
+    talking_to: BTreeSet<NodeName>,
     not_before: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+enum Brought {
+    LoneMessage,
+    /// It is a request or a reply, so a message is likely to go back soon.
+    LoneHalfOfACall,
+    More,
 }
 
 struct Owed {
     priority: Priority,
+    since: Timestamp,
     due: Timestamp,
+}
+
+impl Brought {
+    fn of(released: &[StoredMessage], now: Timestamp) -> Self {
+        let [one] = released else { return Self::More };
+        let header = &one.message.header;
+        let may_wait = header.watch.is_none()
+            && one.body().bytes <= LONE_BYTES
+            && one.expires() >= now + LONE_LIFE_LEFT;
+        match header.role {
+            _ if !may_wait => Self::More,
+            Role::Request { .. } | Role::Reply { .. } => Self::LoneHalfOfACall,
+            _ if one.ticket.is_some() => Self::LoneMessage,
+            _ => Self::More,
+        }
+    }
 }
 
 impl Acknowledgements {
     pub fn note_arrival(&mut self, source: &StreamKey, released: &[StoredMessage], now: Timestamp) {
-        let may_wait = matches!(released, [one] if one.ticket.is_some()
-            && one.message.header.watch.is_none()
-            && one.body().bytes <= LONE_BYTES
-            && one.expires() >= now + LONE_LIFE_LEFT);
-        match self.is_lone.get_mut(source) {
-            Some(is_lone) => *is_lone = false,
-            None => _ = self.is_lone.insert(source.clone(), may_wait),
+        match self.brought.get_mut(source) {
+            Some(brought) => *brought = Brought::More,
+            None => _ = self.brought.insert(source.clone(), Brought::of(released, now)),
         }
     }
 
     pub fn hurry(&mut self, source: &StreamKey) {
-        self.is_lone.insert(source.clone(), false);
+        self.brought.insert(source.clone(), Brought::More);
     }
 
     pub fn owe(&mut self, source: StreamKey, priority: Priority, now: Timestamp) {
-        let is_lone =
-            self.is_lone.remove(&source) == Some(true) && !self.owed.contains_key(&source);
-        let due = if is_lone { now + WAIT_FOR_AN_END } else { now };
-        self.owed.insert(source, Owed { priority, due });
+        let earlier = self.owed.get(&source);
+        let due = match (self.brought.remove(&source), earlier) {
+            (Some(Brought::LoneHalfOfACall), Some(earlier)) => earlier.due,
+            (Some(Brought::LoneHalfOfACall | Brought::LoneMessage), None) => now + WAIT_FOR_COMPANY,
+            _ => now,
+        };
+        let since = earlier.map_or(now, |earlier| earlier.since);
+        self.owed.insert(source, Owed { priority, since, due });
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -59,7 +89,14 @@ impl Acknowledgements {
 
     pub fn send_due(&mut self, context: &mut Context) {
         let now = context.now;
-        if now < self.not_before {
+        let is_too_soon = now < self.not_before;
+        let talking_to = std::mem::take(&mut self.talking_to);
+        for (_, owed) in self.owed.iter_mut().filter(|((origin, _), _)| talking_to.contains(origin))
+        {
+            // It goes with this call's batch, or else with that of a later call.
+            owed.due = if is_too_soon { owed.since + WAIT_FOR_COMPANY } else { now };
+        }
+        if is_too_soon {
             return;
         }
         for ((origin, stream), owed) in self.owed.extract_if(.., |_, owed| owed.due <= now) {
@@ -71,6 +108,15 @@ impl Acknowledgements {
 }
 
 impl Inbox {
+    /// This node sends a message, which acknowledgements may travel with.
+    pub fn note_departure(&mut self, header: &Header) {
+        let talking_to = &mut self.acknowledgements.talking_to;
+        let is_half_of_a_call = matches!(header.role, Role::Request { .. } | Role::Reply { .. });
+        if is_half_of_a_call && !talking_to.contains(&header.to.node) {
+            talking_to.insert(header.to.node.clone());
+        }
+    }
+
     pub fn acknowledgement(
         &self,
         ledger: &mut Ledger,

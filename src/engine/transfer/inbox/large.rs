@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
-use super::stream::{Arrival};
+use super::stream::Arrival;
 use super::{EARLY, Inbox, StreamKey};
 use crate::engine::room::{Claim, LargeArrival};
 use crate::engine::transfer::Context;

@@ -29,6 +29,9 @@ pub struct Lives {
     /// When it went back, for as long as a copy from before then can be on its way.
     #[n(1)]
     restored: Option<Timestamp>,
+    #[serde(skip)]
+    #[cbor(skip)]
+    is_stored: bool,
 }
 
 impl Lives {
@@ -38,8 +41,15 @@ impl Lives {
         all.restored.take_if(|at| now.since(*at) > CONTROL_LIFETIME);
         all.lives.push(life);
         all.lives.drain(..all.lives.len().saturating_sub(MAX_LIVES));
-        ledger.put(&LIVES, &(), &all);
         all
+    }
+
+    /// This waits for a stream's first change, so that a node can start on a disk that takes no
+    /// write. An origin that has heard of a life which was never stored is only asked once more.
+    pub fn store(&mut self, ledger: &mut Ledger) {
+        if !std::mem::replace(&mut self.is_stored, true) {
+            ledger.put(&LIVES, &(), self);
+        }
     }
 
     /// Whether a transfer with this mark may have been meant for another store. An origin that sends
@@ -56,8 +66,8 @@ impl Lives {
 impl Inbox {
     /// The lives in a backup went on after it was made, so they prove nothing any more.
     pub fn note_restore(&mut self, ledger: &mut Ledger, now: Timestamp) {
-        self.lives = Lives { lives: vec![self.life], restored: Some(now) };
-        ledger.put(&LIVES, &(), &self.lives);
+        self.lives = Lives { lives: vec![self.life], restored: Some(now), is_stored: false };
+        self.lives.store(ledger);
         for stream in self.touched.values_mut() {
             stream.awaits_word = self.lives.is_foreign(stream.heard);
         }
@@ -74,7 +84,12 @@ impl Inbox {
     }
 
     /// Takes in how much an origin has heard. A late transfer does not undo its knowledge of this life.
-    pub(super) fn hear_mark(&mut self, ledger: &mut Ledger, source: &StreamKey, mark: Option<Mark>) {
+    pub(super) fn hear_mark(
+        &mut self,
+        ledger: &mut Ledger,
+        source: &StreamKey,
+        mark: Option<Mark>,
+    ) {
         let life = self.life;
         let is_foreign = self.lives.is_foreign(mark);
         let stream = self.stream(ledger, source);

@@ -150,8 +150,7 @@ impl Outbox {
     /// again.
     pub(super) fn settle(&mut self, context: &mut Context, id: StreamId, acknowledged: u64) {
         let Some(stream) = self.streams.get(&id) else { return };
-        let (floor, first, is_told) =
-            (stream.floor, stream.released + 1, stream.is_told_of_ends);
+        let (floor, first, is_told) = (stream.floor, stream.released + 1, stream.is_told_of_ends);
         let outer = context.ledger.set_durability(Durability::Deferred);
         let mut released = stream.confirmed().max(acknowledged);
         let mut left_over = None;

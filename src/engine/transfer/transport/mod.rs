@@ -244,6 +244,7 @@ impl Transport {
 
     pub fn send(&mut self, round: &mut Round, stored: &StoredMessage) -> Position {
         assert_ne!(stored.message.header.to.node, round.me, "a local message enters a stream");
+        self.inbox.note_departure(&stored.message.header);
         self.outbox.send(&mut context(round, &mut self.custody), stored)
     }
 
