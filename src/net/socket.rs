@@ -120,6 +120,11 @@ impl Socket {
     pub async fn hung_up(&self) {
         // A client may close its sending half and still read, so give a quick answer its chance.
         tokio::time::sleep(Duration::from_millis(100)).await;
+        self.stopped_sending().await;
+    }
+
+    /// Resolves as soon as the peer closes its sending half. The request must have been read.
+    pub async fn stopped_sending(&self) {
         let _ = std::future::poll_fn(|context| {
             self.state().stream.poll_peek(context, &mut ReadBuf::new(&mut [0]))
         })

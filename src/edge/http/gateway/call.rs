@@ -137,13 +137,17 @@ pub async fn answer(
     }
     let mut end = pin!(session.await_reply(id, wait));
     let mut has_gone = false;
+    // The caller's next call can come at once, and must not run beside this one.
+    let end_overlap = async {
+        socket.stopped_sending().await;
+        drop(awaiting.take());
+    };
     let end = tokio::select! {
         biased;
         end = &mut end => end,
         // It may only have closed its sending half, so it still gets the reply.
-        () = socket.hung_up() => {
+        _ = futures_util::future::join(end_overlap, socket.hung_up()) => {
             has_gone = true;
-            drop(awaiting.take());
             if waiting.take().is_some() {
                 tracing::info!(%id, "the caller has hung up, so its retry can join this call");
             }
