@@ -2,6 +2,7 @@
 //! body, and are committed together like everything else in a round.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::Exchanges;
 use crate::engine::queue::MATCHES_NOTHING;
@@ -13,6 +14,8 @@ use crate::model::{
 
 /// One copy for a far node names at most so many targets there, beside its first.
 const MAX_TARGETS: usize = 999;
+/// A copy's age leaves out its time on the wire, so it can come back after its lifetime has ended here.
+const VISIT_MARGIN: Duration = Duration::from_hours(24);
 
 /// Each has its own hold on the body.
 pub enum RoutedCopy {
@@ -115,7 +118,7 @@ impl Exchanges {
         trail.is_placed |= routed.here.len() + to_far_queues > 0;
         trail.may_meet |= to_far_queues < afar.len();
         if trail.may_meet {
-            self.visits.put(&mut round.ledger, visitor, visited, stored.expires());
+            self.visits.put(&mut round.ledger, visitor, visited, stored.expires() + VISIT_MARGIN);
         }
 
         copies.extend(routed.here.iter().map(|name| {

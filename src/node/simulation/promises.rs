@@ -92,8 +92,9 @@ pub fn check(history: &History, dead: &Dead) -> Result<(), String> {
             let Some(reply) = history.replies.get(number) else {
                 return Err(format!("the call {number} still waits"));
             };
+            // A caller may have been told `delivery-unconfirmed`, whose letter was later taken back.
             promise!(
-                reply.map_or(is_excused, |it| it == *number),
+                reply.map_or(is_excused || sent.is_short_lived, |it| it == *number),
                 "the call {number} got {reply:?}"
             );
         }

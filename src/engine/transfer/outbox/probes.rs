@@ -30,7 +30,10 @@ impl Outbox {
         for id in self.probed() {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
             if stream.live.probe_at.is_none_or(|at| at <= context.now) {
-                context.send_empty(stream.heading(id), ItemKind::Probe, stream.last);
+                // An answer goes ahead of the backlog, for which a restored node may have no room.
+                let is_an_answer = stream.live.question.is_some();
+                let through = if is_an_answer { stream.released } else { stream.last };
+                context.send_empty(stream.heading(id), ItemKind::Probe, through);
                 stream.live.fruitless_probes += 1;
                 let wait = PROBES.wait(stream.live.fruitless_probes, &mut self.rng);
                 stream.live.probe_at = Some(context.now + wait);
