@@ -9,8 +9,8 @@ use crate::engine::queue::{Letter, ReceiveLimits, Selection, WholeLetter};
 use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::transfer;
 use crate::model::{
-    Address, Batch, Cause, Content, Encoding, Freight, Item, ItemKind, Label, Message, MessageId,
-    Name, Payload, Properties, Refusal, StreamProgress, Timestamp, Token, Transfer,
+    Address, Batch, Cause, Content, Encoding, Freight, Item, ItemKind, Label, Lane, Message,
+    MessageId, Name, Payload, Properties, Refusal, StreamProgress, Timestamp, Token, Transfer,
     without_quotation,
 };
 use crate::net::TRACE_HEADERS;
@@ -225,8 +225,9 @@ pub async fn envelopes(admin: &Admin, id: MessageId) -> Result<Option<[String; 3
     });
     let inner = Payload { body: cargo.header.clone(), ..Payload::default() };
     let batch = Batch::of(Token::default(), vec![Item { label, cargo }]);
-    let hop = Hop { from, to, instance: None, operation: Operation::Forward(batch) }
-        .write(Encoding::Binary);
+    let hop =
+        Hop { from, to, instance: None, lane: Lane::MAIN, operation: Operation::Forward(batch) }
+            .write(Encoding::Binary);
     let outer = Envelope::read(&hop, |envelope| Ok(outline_element(envelope.root, &|_| None)))?;
     Ok(Some([outer, outline(&inner), MessageView::of(delivery, rights).content]))
 }

@@ -9,8 +9,8 @@ use super::{
     NODE_URN, bulletin, capabilities, compact, millis, number, transfer, unwrap, urn_value, wrap,
 };
 use crate::model::{
-    Batch, Encoding, Form, Invalid, Item, Label, LinkState, NodeName, Parts, Payload, Receipt,
-    Refusal, Sharing, Token,
+    Batch, Encoding, Form, Invalid, Item, Label, Lane, LinkState, NodeName, Parts, Payload,
+    Receipt, Refusal, Sharing, Token,
 };
 use crate::soap::Version;
 use crate::soap::addressing::WSA;
@@ -32,6 +32,7 @@ pub struct Hop {
     pub to: NodeName,
     /// Which process of `from` this is, if it says.
     pub instance: Option<Instance>,
+    pub lane: Lane,
     pub operation: Operation,
 }
 
@@ -138,6 +139,9 @@ impl Hop {
         xml.tag("wsa:Action").text(format_args!("{NAMESPACE}:{}", self.operation.name()));
         xml.tag("wsa:MessageID")
             .text(self.instance.map_or_else(Uuid::new_v4, Instance::message_id).urn());
+        if !self.lane.is_main() {
+            xml.tag("Lane").text(self.lane);
+        }
         if let Operation::Forward(batch) | Operation::CollectResponse(batch) = &self.operation {
             if let Some(words) = &batch.capabilities {
                 xml.tag("Capabilities").text(words);
@@ -222,6 +226,7 @@ impl Hop {
                 from: urn_value(header.require(WSA, "From")?.require(WSA, "Address")?, NODE_URN)?,
                 to: urn_value(header.require(WSA, "To")?, NODE_URN)?,
                 instance: Instance::read(header),
+                lane: header.find(NAMESPACE, "Lane").map_or(Ok(Lane::MAIN), Element::value)?,
                 operation,
             })
         };

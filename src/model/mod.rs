@@ -13,6 +13,7 @@ mod header_kind;
 mod id;
 mod item;
 mod key;
+mod lane;
 mod message;
 mod name;
 mod node_report;
@@ -47,6 +48,7 @@ pub use id::{MessageId, Position, SequenceId, StreamId, Token};
 pub use item::{Batch, Cargo, Declined, Form, Item, Label, LinkState, Parts, Receipt, Status};
 pub use key::{HeaderKey, KeyMeaning, Properties};
 pub use key::{MAX_LABEL_BYTES, check_header_value};
+pub use lane::Lane;
 pub use message::{
     AUTHORIZATION, Answer, Draft, Header, MENDS, Message, News, Notice, Payload, REPEAT, ReplyKind,
     Role,

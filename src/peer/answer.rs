@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Packaging, Peers, new_turn, too_old};
+use super::{Line, Packaging, Peers, too_old};
 use crate::engine::forward::{Loss, Turn};
 use crate::envelope::compact;
 use crate::envelope::fault::Problem;
@@ -103,7 +103,7 @@ async fn answer_hop(
     let (head, body) = request.into_parts();
     let (body, share) = peers.budget.read(Inbound::http(&head.headers, body), most_bytes).await?;
     let request = net::payload(&head.headers, body);
-    let Hop { from, to, instance, operation } = Hop::read(&request)?;
+    let Hop { from, to, instance, lane, operation } = Hop::read(&request)?;
     if let Some(certified) = certified.filter(|certified| *certified != from) {
         return Err(Refusal::Forbidden(format!("`{certified}` cannot speak as `{from}`")));
     }
@@ -127,7 +127,11 @@ async fn answer_hop(
     if peers.paused_links.borrow().contains(&from) {
         return Ok(refuse_quietly(format!("an operator of `{me}` has paused the link")));
     }
-    if let Some(instance) = instance
+    if !lane.is_main() {
+        if !peers.seats.is_held_by(&from, instance) {
+            return Ok(refuse_quietly("a side lane needs the link's main lane".into()));
+        }
+    } else if let Some(instance) = instance
         && let Err(refused) = peers.seats.admit(&from, instance, socket, &operation).await
     {
         if refused.is_a_second_machine {
@@ -138,6 +142,7 @@ async fn answer_hop(
     let is_compact = compact::is_compact(&request) && encoding == Encoding::Binary;
     let packaging = if is_compact { Packaging::Compact } else { Packaging::Standard(encoding) };
     drop(request);
+    let line = Line { neighbour: from.clone(), lane };
     let respond = |answer| {
         let mut response = respond_with(StatusCode::OK, answer);
         if packaging == Packaging::Standard(Encoding::Binary) {
@@ -150,7 +155,7 @@ async fn answer_hop(
             if let Some(cause) = judge_release(peers, &from, &batch).await? {
                 return Ok(refuse_quietly(cause));
             }
-            Operation::ForwardResponse(peers.take_batch(&from, batch).await?)
+            Operation::ForwardResponse(peers.take_batch(&line, batch).await?)
         }
         Operation::Piece { total, .. } if total > most_bytes => {
             return Err(Refusal::TooLarge(format!(
@@ -170,7 +175,7 @@ async fn answer_hop(
                 if let Some(cause) = judge_release(peers, &from, &batch).await? {
                     return Ok(refuse_quietly(cause));
                 }
-                Operation::ForwardResponse(peers.take_batch(&from, batch).await?)
+                Operation::ForwardResponse(peers.take_batch(&line, batch).await?)
             }
             Some(_) => return Err(Invalid::new("only a Forward goes in pieces").into()),
         },
@@ -181,7 +186,7 @@ async fn answer_hop(
         Operation::Collect { wait, linger, receipt, shared, .. } => {
             drop(share);
             let linger = linger.filter(|_| packaging == Packaging::Compact);
-            let collect = Collect { from, packaging, socket: socket.clone(), receipt, shared };
+            let collect = Collect { line, packaging, socket: socket.clone(), receipt, shared };
             let answer = collect.answer(peers.clone(), linger.unwrap_or(wait).min(MAX_WAIT));
             return match linger {
                 Some(_) => with_heartbeats(answer, wait, socket).await,
@@ -190,7 +195,7 @@ async fn answer_hop(
         }
         other => return Err(Invalid::new(format!("{} is not a request", other.name())).into()),
     };
-    Ok(respond(peers.write(&from, packaging, operation, None)))
+    Ok(respond(peers.write(&line, packaging, operation, None)))
 }
 
 /// Refuses without the line in the log that each of the caller's attempts would otherwise get.
@@ -223,7 +228,7 @@ async fn judge_release(
 }
 
 struct Collect {
-    from: NodeName,
+    line: Line,
     packaging: Packaging,
     socket: Socket,
     receipt: Option<Receipt>,
@@ -232,7 +237,8 @@ struct Collect {
 
 impl Collect {
     async fn answer(self, peers: Arc<Peers>, wait: Duration) -> Result<Payload, Refusal> {
-        let Self { from, packaging, socket, receipt, shared } = self;
+        let Self { line, packaging, socket, receipt, shared } = self;
+        let from = line.neighbour.clone();
         let confirmed = receipt.as_ref().map(|receipt| receipt.batch);
         let mut release = peers.callers.release(&from).subscribe();
         if confirmed.is_some() {
@@ -242,16 +248,18 @@ impl Collect {
         if *release.borrow() == Release::TooOld {
             // The link stays down. It is no refusal, or an upgraded caller would never get to its `Forward`.
             let nothing = Operation::CollectResponse(Batch::of(Token::default(), Vec::new()));
-            return Ok(peers.write(&from, packaging, nothing, None));
+            return Ok(peers.write(&line, packaging, nothing, None));
         }
-        let turn = new_turn();
-        peers.callers.latest(&from).send_replace(Some((turn, socket.clone())));
+        let turn = line.new_turn();
+        if line.lane.is_main() {
+            peers.callers.latest(&from).send_replace(Some((turn, socket.clone())));
+        }
         tokio::select! {
             biased;
             batch = peers.next_batch(&from, turn, receipt, wait, u64::MAX, shared) => {
                 // It may have been revoked while it waited.
                 peers.service.config().identify_peer(socket.peer_certificate.get())?;
-                Ok(peers.write(&from, packaging, Operation::CollectResponse(batch?), confirmed))
+                Ok(peers.write(&line, packaging, Operation::CollectResponse(batch?), confirmed))
             }
             () = socket.hung_up() => {
                 peers.seats.note_hang_up(&from, &socket);

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::Peers;
+use super::{Line, Peers};
 use crate::envelope::bundle::{BundleReader, BundleWriter, Contents};
 use crate::envelope::hop::{Hop, Operation};
-use crate::model::{Encoding, Invalid, NodeName, Payload, Refusal, Sharing};
+use crate::model::{Encoding, Invalid, Lane, NodeName, Payload, Refusal, Sharing};
 use crate::net::Body;
 use crate::net::body::Inbound;
 use crate::service::PAGE_BYTES;
@@ -44,6 +44,7 @@ pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<
         let bulletins = keys.directory().bulletins().map(|(_, it)| it.clone()).collect();
         let hop = Hop {
             instance: None,
+            lane: Lane::MAIN,
             from: from.clone(),
             to: to.clone(),
             operation: Operation::Share(Sharing { bulletins, ..Sharing::default() }),
@@ -68,6 +69,7 @@ pub async fn export(peers: &Arc<Peers>, to: NodeName, max_bytes: u64) -> Result<
             };
             let hop = Hop {
                 instance: None,
+                lane: Lane::MAIN,
                 from: peers.service.me.clone(),
                 to: to.clone(),
                 operation: Operation::Forward(config.codec().encode(batch)),
@@ -139,7 +141,7 @@ pub async fn import(peers: &Peers, body: Inbound, scratch: &Path) -> Result<Impo
             return Err(Invalid::new("a page is no Forward").into());
         };
         imported.items += batch.items.len();
-        let batch = peers.decode(&from, batch)?;
+        let batch = peers.decode(&Line::main(&from), batch)?;
         imported.declined += peers.links.import_page(from.clone(), batch).await?;
     }
     Ok(imported)

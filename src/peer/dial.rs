@@ -1,5 +1,7 @@
 //! The side of a link that dials.
 
+mod side_lanes;
+
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,10 +13,11 @@ use hyper::{StatusCode, header};
 use parking_lot::Mutex;
 use url::Url;
 
+use self::side_lanes::{Load, SideLanes};
 use super::body_limit::BodyLimit;
 use super::sharing::Shared;
 use super::trial::Trial;
-use super::{Packaging, Peers, new_turn, too_old};
+use super::{Line, Packaging, Peers, too_old};
 use crate::engine::forward::Loss;
 use crate::envelope::compact;
 use crate::envelope::fault::Problem;
@@ -60,6 +63,7 @@ pub async fn keep_dialling(peers: Arc<Peers>, link: LinkSettings) {
         packaging: Packaging::Standard(link.encoding).into(),
         compact: Default::default(),
         heartbeats: Default::default(),
+        side_lanes: Default::default(),
     };
     let mut failures = 0;
     let mut down_since = Instant::now();
@@ -94,6 +98,8 @@ pub async fn keep_dialling(peers: Arc<Peers>, link: LinkSettings) {
 
         dialler.choice = (dialler.choice + 1) % link.urls.len().max(1);
         dialler.compact.get_mut().repeat();
+        // The neighbour may come back as another release.
+        *dialler.side_lanes.get_mut() = Trial::Untried;
         // This trial takes minutes, so an outage would often fail it.
         if link.urls.len() > 1 {
             dialler.heartbeats.get_mut().repeat();
@@ -131,6 +137,14 @@ fn time_in_buffers(batch: &Batch<Parts>) -> Duration {
 #[error("dialling {0}")]
 struct NoGreeting(Url);
 
+/// A batch that this node has taken in.
+struct Collected {
+    receipt: Receipt,
+    load: Load,
+    /// The time from the request to the answer.
+    took: Duration,
+}
+
 struct Dialler<'a> {
     peers: &'a Peers,
     link: &'a LinkSettings,
@@ -141,6 +155,7 @@ struct Dialler<'a> {
     packaging: Mutex<Packaging>,
     compact: Mutex<Trial>,
     heartbeats: Mutex<Trial>,
+    side_lanes: Mutex<Trial>,
 }
 
 impl Dialler<'_> {
@@ -189,23 +204,27 @@ impl Dialler<'_> {
         let mut forwarder = Client::new(settings.clone());
 
         // The link counts as up only once the neighbour has answered.
-        let mut collected = self
-            .collect(&mut collector, &url, Duration::ZERO, None, None)
+        let main = &Line::main(&self.link.to);
+        let greeting = self
+            .collect(main, &mut collector, &url, Duration::ZERO, None, None)
             .await
             .with_context(|| NoGreeting(url.clone()))?;
         let shared = tokio::sync::Mutex::new(match config.has_keys() {
             true => Some(self.share(&mut forwarder, &url).await?),
             false => None,
         });
+        let side_lanes = SideLanes::new(self, &url, &settings, &shared);
         collector.settings.timeout = self.link.keepalive + GREETING_TIMEOUT;
         let collecting = async {
+            let mut receipt = greeting.map(|it| it.receipt);
             loop {
                 let far = shared.lock().await.map(|it| it.far);
-                match self
-                    .collect(&mut collector, &url, self.link.keepalive, far, collected.clone())
-                    .await?
-                {
-                    Some(receipt) => collected = Some(receipt),
+                let wait = self.link.keepalive;
+                match self.collect(main, &mut collector, &url, wait, far, receipt.clone()).await? {
+                    Some(collected) => {
+                        side_lanes.note_collected(&collected);
+                        receipt = Some(collected.receipt);
+                    }
                     None => *shared.lock().await = Some(self.share(&mut collector, &url).await?),
                 }
             }
@@ -216,15 +235,19 @@ impl Dialler<'_> {
                 let confirmed = receipt.as_ref().map(|receipt| receipt.batch);
                 let own = shared.lock().await.map(|it| it.own);
                 let most_bytes = self.limit.lock().in_force().batch_bytes;
+                let asked = Instant::now();
+                let turn = main.new_turn();
                 let batch = self
                     .peers
-                    .next_batch(&self.link.to, new_turn(), receipt, FORWARD_WAIT, most_bytes, own)
+                    .next_batch(&self.link.to, turn, receipt, FORWARD_WAIT, most_bytes, own)
                     .await?;
                 if own.is_some() && own != self.peers.generation() {
                     *shared.lock().await = Some(self.share(&mut forwarder, &url).await?);
                 }
                 forwarder.settings.timeout = self.timeout + time_in_buffers(&batch);
-                receipt = self.forward(&mut forwarder, &url, batch, confirmed).await?;
+                let (load, sent) = (Load::of(&batch), Instant::now());
+                receipt = self.forward(main, &mut forwarder, &url, batch, confirmed).await?;
+                side_lanes.note_forwarded(load, asked, sent);
             }
         };
         // A revocation also ends the connections that are open.
@@ -244,7 +267,8 @@ impl Dialler<'_> {
             failed = revoked => failed,
             failed = collecting => failed,
             failed = forwarding => failed,
-            failed = self.watch_standbys(&config, settings) => failed,
+            never = side_lanes.run() => Ok(never),
+            failed = self.watch_standbys(&config, settings.clone()) => failed,
             () = async { drop(paused.wait_for(|paused| paused.contains(&self.link.to)).await) } => bail!("an operator paused it"),
         }
     }
@@ -292,10 +316,8 @@ impl Dialler<'_> {
     async fn share(&self, client: &mut Client, url: &Url) -> anyhow::Result<Shared> {
         let client = &tokio::sync::Mutex::new(client);
         let ask = |sharing| async move {
-            match self
-                .exchange(*client.lock().await, url, self.write(Operation::Share(sharing)))
-                .await
-            {
+            let request = self.write(&Line::main(&self.link.to), Operation::Share(sharing));
+            match self.exchange(*client.lock().await, url, request).await.map(|it| it.operation) {
                 Ok(Operation::ShareResponse(answer)) => Ok(Some(answer)),
                 Ok(other) => bail!("it answered Share with {}", other.name()),
                 Err(error) if error.is::<TooLarge>() => Ok(None),
@@ -305,21 +327,23 @@ impl Dialler<'_> {
         self.peers.share(ask).await
     }
 
-    /// Takes in the neighbour's next batch and gives its receipt, or `None` if the neighbour has bulletins to
-    /// share first.
+    /// Takes in the neighbour's next batch. It gives `None` if the neighbour has bulletins to share first.
     async fn collect(
         &self,
+        line: &Line,
         client: &mut Client,
         url: &Url,
         wait: Duration,
         shared: Option<Token>,
         receipt: Option<Receipt>,
-    ) -> anyhow::Result<Option<Receipt>> {
-        let may_linger =
-            *self.packaging.lock() == Packaging::Compact && self.heartbeats.lock().allows();
+    ) -> anyhow::Result<Option<Collected>> {
+        let may_linger = line.lane.is_main()
+            && *self.packaging.lock() == Packaging::Compact
+            && self.heartbeats.lock().allows();
         let linger = may_linger.then(|| MAX_WAIT.min(HEARTBEATS * wait));
         let listen = wait.is_zero().then(|| self.peers.service.config().settings.listen.clone());
-        let request = self.write(Operation::Collect { wait, linger, receipt, shared, listen });
+        let request =
+            self.write(line, Operation::Collect { wait, linger, receipt, shared, listen });
         let began = Instant::now();
         let answer = self.exchange(client, url, request).await;
         match (linger, &answer) {
@@ -329,10 +353,12 @@ impl Dialler<'_> {
             (Some(_), Err(_)) if began.elapsed() > wait => self.heartbeats.lock().fail(),
             _ => {}
         }
-        match answer? {
+        match answer?.operation {
             Operation::CollectResponse(batch) => {
                 ensure!(!batch.is_from_the_first_release(), too_old(&self.link.to));
-                Ok(Some(self.peers.take_batch(&self.link.to, batch).await?))
+                let (load, took) = (Load::of(&batch), began.elapsed());
+                let receipt = self.peers.take_batch(line, batch).await?;
+                Ok(Some(Collected { receipt, load, took }))
             }
             Operation::ShareFirst if shared.is_some() => Ok(None),
             other => bail!("it answered Collect with {}", other.name()),
@@ -343,6 +369,7 @@ impl Dialler<'_> {
     /// batch will be smaller.
     async fn forward(
         &self,
+        line: &Line,
         client: &mut Client,
         url: &Url,
         batch: Batch<Parts>,
@@ -350,16 +377,13 @@ impl Dialler<'_> {
     ) -> anyhow::Result<Option<Receipt>> {
         let items = batch.items.len();
         let limit = self.limit.lock().in_force();
-        let request = self.peers.write(
-            &self.link.to,
-            *self.packaging.lock(),
-            Operation::Forward(batch),
-            confirmed,
-        );
+        let request =
+            self.peers.write(line, *self.packaging.lock(), Operation::Forward(batch), confirmed);
         let bytes = request.body.len() as u64;
-        let answer = match bytes > limit.piece_bytes {
+        // The neighbour joins the pieces of one request at a time.
+        let answer = match bytes > limit.piece_bytes && line.lane.is_main() {
             true => self.send_in_pieces(client, url, request, limit.piece_bytes as usize).await,
-            false => self.exchange(client, url, request).await,
+            false => self.exchange(client, url, request).await.map(|it| it.operation),
         };
         match answer {
             Ok(Operation::ForwardResponse(receipt)) => return Ok(Some(receipt)),
@@ -387,15 +411,15 @@ impl Dialler<'_> {
         let mut answer = Operation::PieceResponse;
         for (piece, offset) in request.body.chunks(size).zip((0..).step_by(size)) {
             let bytes = request.clone().with_body(request.body.slice_ref(piece));
-            answer = self
-                .exchange(client, url, self.write(Operation::Piece { offset, total, bytes }))
-                .await?;
+            let piece = Operation::Piece { offset, total, bytes };
+            let request = self.write(&Line::main(&self.link.to), piece);
+            answer = self.exchange(client, url, request).await?.operation;
         }
         Ok(answer)
     }
 
-    fn write(&self, operation: Operation) -> Payload {
-        self.peers.write(&self.link.to, *self.packaging.lock(), operation, None)
+    fn write(&self, line: &Line, operation: Operation) -> Payload {
+        self.peers.write(line, *self.packaging.lock(), operation, None)
     }
 
     async fn exchange(
@@ -403,7 +427,7 @@ impl Dialler<'_> {
         client: &mut Client,
         url: &Url,
         request: Payload,
-    ) -> anyhow::Result<Operation> {
+    ) -> anyhow::Result<Hop> {
         let was_compact = compact::is_compact(&request);
         let reply = client.post(url, request).await?;
         ensure!(reply.status != StatusCode::PAYLOAD_TOO_LARGE, TooLarge);
@@ -426,7 +450,7 @@ impl Dialler<'_> {
         {
             *self.packaging.lock() = Packaging::Compact;
         }
-        Ok(answer.operation)
+        Ok(answer)
     }
 }
 

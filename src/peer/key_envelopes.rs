@@ -8,17 +8,18 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use crate::model::{Batch, Form, NodeName, Parts, Refusal, Token};
+use super::Line;
+use crate::model::{Batch, Form, Parts, Refusal, Token};
 
-/// This many key envelopes are remembered for each neighbour and direction.
+/// This many key envelopes are remembered for each lane and direction.
 const REMEMBERED: usize = 256;
 const DIGEST_BYTES: usize = 16;
 
 #[derive(Default)]
 pub struct KeyEnvelopes {
-    said: Mutex<BTreeMap<NodeName, Said>>,
+    said: Mutex<BTreeMap<Line, Said>>,
     /// The key envelopes that each neighbour has said in full, by their digests.
-    heard: Mutex<BTreeMap<NodeName, LinkedHashMap<Bytes, Bytes>>>,
+    heard: Mutex<BTreeMap<Line, LinkedHashMap<Bytes, Bytes>>>,
 }
 
 #[derive(Default)]
@@ -30,14 +31,9 @@ struct Said {
 impl KeyEnvelopes {
     /// Replaces the key envelopes that the neighbour has with their digests. `confirmed` is the batch for which
     /// it has just given a receipt. Unless that is the last one, it may have missed something or started again.
-    pub fn abridge(
-        &self,
-        neighbour: &NodeName,
-        confirmed: Option<Token>,
-        batch: &mut Batch<Parts>,
-    ) {
+    pub fn abridge(&self, line: &Line, confirmed: Option<Token>, batch: &mut Batch<Parts>) {
         let mut said = self.said.lock();
-        let Said { last_batch, digests } = said.entry(neighbour.clone()).or_default();
+        let Said { last_batch, digests } = said.entry(line.clone()).or_default();
         if last_batch.replace(batch.id) != confirmed {
             digests.clear();
         }
@@ -55,9 +51,9 @@ impl KeyEnvelopes {
 
     /// Replaces digests with their key envelopes. If one is unknown the batch gets no receipt, so the neighbour
     /// says them all again.
-    pub fn restore(&self, neighbour: &NodeName, batch: &mut Batch<Parts>) -> Result<(), Refusal> {
+    pub fn restore(&self, line: &Line, batch: &mut Batch<Parts>) -> Result<(), Refusal> {
         let mut heard = self.heard.lock();
-        let heard = heard.entry(neighbour.clone()).or_default();
+        let heard = heard.entry(line.clone()).or_default();
         let mut last = None;
         for Parts { form, header, .. } in parts_of(batch) {
             if *form == Form::Abridged {
@@ -92,7 +88,7 @@ fn remember(latest: &mut LinkedHashMap<Bytes, Bytes>, key: Bytes, value: Bytes) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Item, ItemKind, Label};
+    use crate::model::{Item, ItemKind, Label, NodeName};
 
     fn sealed(id: u64, keys: impl IntoIterator<Item = usize>) -> Batch<Parts> {
         let label = Label {
@@ -128,10 +124,10 @@ mod tests {
         for id in 0..400 {
             let whole = sealed(id, (0..rng.usize(..40)).map(|_| rng.usize(..2 * REMEMBERED)));
             let mut sent = whole.clone();
-            sides.abridge(&hub(), confirmed, &mut sent);
+            sides.abridge(&Line::main(&hub()), confirmed, &mut sent);
             abridged += parts_of(&mut sent).filter(|parts| parts.form == Form::Abridged).count();
             if rng.u8(..40) > 0 {
-                sides.restore(&hub(), &mut sent).unwrap();
+                sides.restore(&Line::main(&hub()), &mut sent).unwrap();
                 assert_eq!(sent, whole);
                 confirmed = Some(sent.id);
             }
@@ -145,11 +141,11 @@ mod tests {
         let hearer = KeyEnvelopes::default();
         let send = |id, confirmed: Option<u64>| {
             let mut batch = sealed(id, [7]);
-            speaker.abridge(&hub(), confirmed.map(Token), &mut batch);
+            speaker.abridge(&Line::main(&hub()), confirmed.map(Token), &mut batch);
             batch
         };
         send(1, None);
-        assert!(hearer.restore(&hub(), &mut send(2, Some(1))).is_err());
+        assert!(hearer.restore(&Line::main(&hub()), &mut send(2, Some(1))).is_err());
         assert_eq!(send(3, None), sealed(3, [7]));
     }
 }

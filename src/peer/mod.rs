@@ -31,7 +31,9 @@ use self::seats::Seats;
 use self::waits::RecentWaits;
 use crate::engine::forward::Turn;
 use crate::envelope::hop::{Hop, Instance, Operation};
-use crate::model::{Batch, Encoding, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token};
+use crate::model::{
+    Batch, Encoding, Lane, NodeName, Parts, Payload, Receipt, Refusal, Switch, Token,
+};
 use crate::net::body::Budget;
 use crate::net::server::Tasks;
 use crate::node::{LinkHandle, Node, OperatorHandle};
@@ -52,6 +54,23 @@ enum Packaging {
     Standard(Encoding),
     /// The compact form, which also brings abridged key envelopes and heartbeats.
     Compact,
+}
+
+/// One lane of the link with a neighbour.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Line {
+    neighbour: NodeName,
+    lane: Lane,
+}
+
+impl Line {
+    fn main(neighbour: &NodeName) -> Self {
+        Self { neighbour: neighbour.clone(), lane: Lane::MAIN }
+    }
+
+    fn new_turn(&self) -> Turn {
+        Turn::random(self.lane, &mut fastrand::Rng::new())
+    }
 }
 
 pub struct Peers {
@@ -186,39 +205,36 @@ impl Peers {
         Ok(self.service.config().codec().encode(batch))
     }
 
-    async fn take_batch(
-        &self,
-        neighbour: &NodeName,
-        batch: Batch<Parts>,
-    ) -> Result<Receipt, Refusal> {
-        self.links.receive(neighbour.clone(), self.decode(neighbour, batch)?).await
+    async fn take_batch(&self, line: &Line, batch: Batch<Parts>) -> Result<Receipt, Refusal> {
+        self.links.receive(line.neighbour.clone(), self.decode(line, batch)?).await
     }
 
     /// Writes an operation for a neighbour. `confirmed` is the batch for which that last gave a receipt.
     fn write(
         &self,
-        neighbour: &NodeName,
+        line: &Line,
         packaging: Packaging,
         operation: Operation,
         confirmed: Option<Token>,
     ) -> Payload {
         let mut hop = Hop {
             from: self.service.me.clone(),
-            to: neighbour.clone(),
+            to: line.neighbour.clone(),
             instance: Some(self.instance),
+            lane: line.lane,
             operation,
         };
         if let Packaging::Standard(encoding) = packaging {
             return hop.write(encoding);
         }
         if let Operation::Forward(batch) | Operation::CollectResponse(batch) = &mut hop.operation {
-            self.key_envelopes.abridge(neighbour, confirmed, batch);
+            self.key_envelopes.abridge(line, confirmed, batch);
         }
         hop.write_compact()
     }
 
-    fn decode(&self, neighbour: &NodeName, mut batch: Batch<Parts>) -> Result<Batch, Refusal> {
-        self.key_envelopes.restore(neighbour, &mut batch)?;
+    fn decode(&self, line: &Line, mut batch: Batch<Parts>) -> Result<Batch, Refusal> {
+        self.key_envelopes.restore(line, &mut batch)?;
         let (batch, discarded) = self.service.config().codec().decode(batch);
         if let Some((origin, refusal)) = discarded {
             self.service.counters.count_refusal("transfer");
@@ -231,10 +247,6 @@ impl Peers {
         }
         Ok(batch)
     }
-}
-
-fn new_turn() -> Turn {
-    Turn::random(&mut fastrand::Rng::new())
 }
 
 /// Says why a neighbour of release 0.1 is refused.

@@ -99,6 +99,12 @@ impl Seats {
         }
     }
 
+    /// Only the process that has the main lane may open others.
+    pub fn is_held_by(&self, neighbour: &NodeName, instance: Option<Instance>) -> bool {
+        let holder = self.seat(neighbour).state.lock().holder.as_ref().map(|it| it.instance);
+        holder.is_some() && holder == instance
+    }
+
     pub async fn admit(
         &self,
         neighbour: &NodeName,

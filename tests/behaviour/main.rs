@@ -59,6 +59,7 @@ mod sequences;
 mod service_access;
 mod service_sessions;
 mod side_by_side;
+mod side_lanes;
 mod store_commands;
 mod stuck_queues;
 mod support;

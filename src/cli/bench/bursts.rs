@@ -11,9 +11,9 @@ use crate::envelope::hop::{Hop, Operation};
 use crate::envelope::queue::Outgoing;
 use crate::harness::{Keys, Network, nodes_on_loopback, within};
 use crate::model::{
-    Address, Batch, Cargo, Content, Encoding, Freight, Header, Item, ItemKind, Label, Message,
-    MessageId, NodeName, Position, Priority, Role, StreamId, StreamProgress, Target, Token,
-    Transfer,
+    Address, Batch, Cargo, Content, Encoding, Freight, Header, Item, ItemKind, Label, Lane,
+    Message, MessageId, NodeName, Position, Priority, Role, StreamId, StreamProgress, Target,
+    Token, Transfer,
 };
 use crate::net::client::{Client, Settings};
 use crate::security::codec::Codec;
@@ -124,7 +124,7 @@ fn hop(numbers: &[u64]) -> anyhow::Result<Hop> {
     let batch =
         Batch::of(Token::random(&mut fastrand::Rng::new()), numbers.iter().map(item).collect());
     let operation = Operation::Forward(Codec { me: &origin, keys: None }.encode(batch));
-    Ok(Hop { from: origin, to: destination, instance: None, operation })
+    Ok(Hop { from: origin, to: destination, instance: None, lane: Lane::MAIN, operation })
 }
 
 async fn queued(network: &Network) -> anyhow::Result<u64> {

@@ -1,4 +1,6 @@
-//! This node's side of each of its links: whether it is up, and the one batch that is out on it.
+//! This node's side of each of its links: whether it is up, and the batch that is out on its main lane.
+
+mod side_lanes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,12 +8,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::side_lanes::{SideDoubt, SideLane};
 use super::custody::Offered;
 use super::link_map::LinkMap;
 use super::pace::Pace;
 use super::{Custody, Supplier};
 use crate::ledger::{AnyTable, Ledger, Table};
-use crate::model::{Batch, Capabilities, LinkState, NodeName, Receipt, Status, Timestamp, Token};
+use crate::model::{
+    Batch, Capabilities, Lane, LinkState, NodeName, Receipt, Status, Timestamp, Token,
+};
 use crate::topology::Topology;
 
 const REST_AFTER_DECLINE: Duration = Duration::from_secs(1);
@@ -19,14 +24,17 @@ const REST_AFTER_DECLINE: Duration = Duration::from_secs(1);
 pub const PAUSED_LINKS: Table<(), BTreeSet<NodeName>> = Table::new("paused_links");
 pub const TABLES: &[&dyn AnyTable] = &[&PAUSED_LINKS];
 
-/// The right to a link's next batch. Each new turn ends the one before, so a request that lingers
+/// The right to a lane's next batch. Each new turn ends the one before, so a request that lingers
 /// on a dead connection cannot take what a live one is waiting for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Turn(Token);
+pub struct Turn {
+    pub lane: Lane,
+    token: Token,
+}
 
 impl Turn {
-    pub fn random(rng: &mut fastrand::Rng) -> Self {
-        Self(Token::random(rng))
+    pub fn random(lane: Lane, rng: &mut fastrand::Rng) -> Self {
+        Self { lane, token: Token::random(rng) }
     }
 }
 
@@ -48,6 +56,24 @@ pub struct Health {
     pub items_sent: u64,
 }
 
+impl Health {
+    fn note_receipt(
+        &mut self,
+        neighbour: &NodeName,
+        batch: &Unconfirmed,
+        receipt: &Receipt,
+        now: Timestamp,
+    ) {
+        let count = |item: &Offered| 1 + u64::from(item.earlier);
+        let declined = receipt.declined.iter().filter_map(|(at, _)| batch.items.get(*at));
+        let offered: u64 = batch.items.iter().map(count).sum();
+        self.items_sent += offered.saturating_sub(declined.map(count).sum());
+        if let Some((_, cause)) = receipt.declined.first() {
+            self.last_error = Some((now, cause.explain(neighbour)));
+        }
+    }
+}
+
 /// Why a link is not in use, and when that is to be tried again.
 pub struct Loss {
     pub cause: String,
@@ -62,6 +88,16 @@ struct Unconfirmed {
     doubted: Timestamp,
 }
 
+impl Unconfirmed {
+    fn bytes(&self) -> u64 {
+        self.items.iter().map(|item| item.bytes).sum()
+    }
+
+    fn take_back(self, custody: &mut Custody) {
+        self.items.into_iter().for_each(|item| custody.take_back(item, None));
+    }
+}
+
 #[derive(Default)]
 struct Link {
     health: Health,
@@ -70,12 +106,14 @@ struct Link {
     /// How many of the map's changes the neighbour has confirmed.
     told: u64,
     pace: Pace,
+    sides: BTreeMap<Lane, SideLane>,
 }
 
 pub struct Links {
     pub map: LinkMap,
     links: BTreeMap<NodeName, Link>,
     doubts: BTreeSet<(Timestamp, NodeName)>,
+    side_doubts: BTreeSet<SideDoubt>,
     announced: u64,
     pub(super) rng: fastrand::Rng,
 }
@@ -94,6 +132,7 @@ impl Links {
                 .map(|neighbour| (neighbour.clone(), Link::default()))
                 .collect(),
             doubts: BTreeSet::new(),
+            side_doubts: BTreeSet::new(),
             announced: 0,
             rng,
         }
@@ -171,6 +210,9 @@ impl Links {
         receipt: Option<Receipt>,
         now: Timestamp,
     ) {
+        if !turn.lane.is_main() {
+            return self.begin_side_turn(ledger, custody, neighbour, turn, receipt, now);
+        }
         self.set_status(neighbour, Status::Up, now);
         self.note_success(neighbour, now);
         let unconfirmed = self.take_unconfirmed(neighbour);
@@ -179,15 +221,8 @@ impl Links {
         match (unconfirmed, receipt) {
             (Some(batch), Some(receipt)) if batch.id == receipt.batch => {
                 link.told = batch.map_changes;
-                link.pace
-                    .note(batch.items.iter().map(|item| item.bytes).sum(), now.since(batch.sent));
-                let count = |item: &Offered| 1 + u64::from(item.earlier);
-                let declined = receipt.declined.iter().filter_map(|(at, _)| batch.items.get(*at));
-                let offered: u64 = batch.items.iter().map(count).sum();
-                link.health.items_sent += offered.saturating_sub(declined.map(count).sum());
-                if let Some((_, cause)) = receipt.declined.first() {
-                    link.health.last_error = Some((now, cause.explain(neighbour)));
-                }
+                link.pace.note(batch.bytes(), now.since(batch.sent));
+                link.health.note_receipt(neighbour, &batch, &receipt, now);
                 custody.settle(ledger, batch.items, receipt, now + REST_AFTER_DECLINE);
             }
             // It may have restarted, and know nothing.
@@ -204,6 +239,9 @@ impl Links {
         loss: Loss,
         now: Timestamp,
     ) {
+        if let Some(turn) = turn.filter(|turn| !turn.lane.is_main()) {
+            return self.close_side_lane(custody, neighbour, turn);
+        }
         if self.links.get(neighbour).is_none_or(|link| turn.is_some_and(|turn| turn != link.turn)) {
             return;
         }
@@ -218,12 +256,14 @@ impl Links {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.doubts.first().map(|(at, _)| *at)
+        let on_a_side_lane = self.side_doubts.first().map(|doubt| doubt.at);
+        self.doubts.first().map(|(at, _)| *at).into_iter().chain(on_a_side_lane).min()
     }
 
     /// A silent link counts as down, so its items may take another way. A late receipt still counts.
     pub fn tick(&mut self, custody: &mut Custody, now: Timestamp) {
-        while self.next_deadline().is_some_and(|at| at <= now)
+        self.doubt_side_lanes(custody, now);
+        while self.doubts.first().is_some_and(|(at, _)| *at <= now)
             && let Some((_, neighbour)) = self.doubts.pop_first()
         {
             if let Some(Link { unconfirmed: Some(batch), health, .. }) =
@@ -243,10 +283,14 @@ impl Links {
         &mut self,
         ledger: &mut Ledger,
         custody: &mut Custody,
-        Demand { neighbour, turn, most_bytes }: Demand,
+        demand: Demand,
         now: Timestamp,
         supplier: &mut impl Supplier,
     ) -> Option<Batch> {
+        let Demand { neighbour, turn, most_bytes } = demand;
+        if !turn.lane.is_main() {
+            return self.offer_on_a_side_lane(ledger, custody, demand, now, supplier);
+        }
         let id = Token::random(&mut self.rng);
         let Some(link) = self
             .links
@@ -309,8 +353,9 @@ impl Link {
         self.told = 0;
         if let Some(batch) = unconfirmed {
             self.pace = Pace::default();
-            batch.items.into_iter().for_each(|item| custody.take_back(item, None));
+            batch.take_back(custody);
         }
+        std::mem::take(&mut self.sides).into_values().for_each(|side| side.close(custody));
     }
 }
 

@@ -70,6 +70,8 @@ pub struct Sent {
 pub struct History {
     /// How many runs left their origins before the network healed.
     pub runs: u32,
+    /// How many batches went on side lanes.
+    pub side_batches: usize,
     /// When any node started again with its disk.
     pub restarts: Vec<Timestamp>,
     pub sent: BTreeMap<u64, Sent>,

@@ -39,6 +39,7 @@ fn run(seed: u64, removed: Option<RemovedRule>) -> Result<(History, Dead), Strin
             _ => network.step(),
         }
     }
+    applications.history.side_batches = network.side_batches.len();
     applications.history.runs = std::mem::take(&mut network.runs);
     let settled = heal_and_settle(&mut network, &mut applications);
     applications.history.restarts = std::mem::take(&mut network.restarts);
@@ -92,6 +93,7 @@ fn the_first_seeds_reach_every_kind_of_ending() {
         );
     }
     assert!(histories().filter(|history| history.runs > 0).count() > 4);
+    assert!(histories().filter(|history| history.side_batches > 0).count() > 4);
     let was_overtaken = |(history, dead): &(History, Dead)| {
         dead.iter().any(|(number, causes)| {
             *causes == [Cause::AttemptsExhausted]

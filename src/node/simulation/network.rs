@@ -15,7 +15,7 @@ use crate::engine::forward::{Loss, Turn};
 use crate::ledger::Uptime;
 use crate::ledger::memory::MemoryStorage;
 use crate::model::{
-    Batch, Cargo, Content, Freight, ItemKind, NodeName, Receipt, StreamId, Timestamp,
+    Batch, Cargo, Content, Freight, ItemKind, Lane, NodeName, Receipt, StreamId, Timestamp,
 };
 use crate::topology::Topology;
 
@@ -60,7 +60,9 @@ pub struct Network {
     pub removed: Option<RemovedRule>,
     ways: Vec<Way>,
     pub wire: Vec<Packet>,
-    receipts: BTreeMap<Way, Receipt>,
+    receipts: BTreeMap<(Way, Lane), Receipt>,
+    /// The lane of each batch that went on a side lane, by its id.
+    pub side_batches: BTreeMap<u64, Lane>,
 }
 
 /// The part of a topology that a reload leaves as it is.
@@ -157,6 +159,7 @@ impl Network {
                 .collect(),
             wire: Vec::new(),
             receipts: BTreeMap::new(),
+            side_batches: BTreeMap::new(),
             departures: BTreeMap::new(),
             runs: 0,
             restarts: Vec::new(),
@@ -202,7 +205,7 @@ impl Network {
         let mut process =
             Process::start(node.clone(), rights, storage, slate, self.rng.fork(), start);
         process.synced = synced;
-        self.receipts.retain(|(sender, _), _| *sender != node);
+        self.receipts.retain(|((sender, _), _), _| *sender != node);
         self.nodes.insert(node, process);
     }
 
@@ -244,14 +247,17 @@ impl Network {
         let way = self.rng.choice(&self.ways).unwrap().clone();
         let packet = self.rng.choice(0..self.wire.len());
         match (self.rng.u8(..82), packet) {
-            (0..30, _) => self.offer(&way),
+            (0..24, _) => self.offer(&way),
+            (side @ 24..30, _) => {
+                self.offer_on(&way, Lane::sides().nth(usize::from(side % 2)).unwrap())
+            }
             (30..60, Some(packet)) => {
                 let packet = self.wire.remove(packet);
                 self.deliver(packet);
             }
             (60..64, Some(packet)) => drop(self.wire.remove(packet)),
             (64..67, Some(packet)) => self.wire.push(self.wire[packet].clone()),
-            (67..69, _) => drop(self.receipts.remove(&way)),
+            (67..69, _) => drop(self.receipts.remove(&(way, Lane::MAIN))),
             (69..71, _) => {
                 let loss = Loss { cause: String::new(), retry_in: None };
                 self.node(&way.0).run(move |core| core.links().lose_link(&way.1, None, loss));
@@ -274,8 +280,9 @@ impl Network {
         self.nodes.values_mut().for_each(|process| process.sleep(duration));
     }
 
-    pub fn poll(&mut self, way: &Way) -> Waiting<Batch> {
-        let (turn, mut receipt) = (Turn::random(&mut self.rng), Some(self.receipts.remove(way)));
+    pub fn poll(&mut self, way: &Way, lane: Lane) -> Waiting<Batch> {
+        let turn = Turn::random(lane, &mut self.rng);
+        let mut receipt = Some(self.receipts.remove(&(way.clone(), lane)));
         let (from, to) = way.clone();
         self.node(&from).wait_for_batch(to.clone(), move |core| {
             receipt
@@ -286,9 +293,13 @@ impl Network {
         })
     }
 
-    /// A long poll that is given up if it has nothing at once.
     pub fn offer(&mut self, way: &Way) {
-        let Some(Ok(Some(mut batch))) = self.poll(way).now_or_never() else { return };
+        self.offer_on(way, Lane::MAIN);
+    }
+
+    /// A long poll that is given up if it has nothing at once.
+    fn offer_on(&mut self, way: &Way, lane: Lane) {
+        let Some(Ok(Some(mut batch))) = self.poll(way, lane).now_or_never() else { return };
         for item in &batch.items {
             if let Cargo::Open(own) = &item.cargo
                 && item.label.kind == ItemKind::Message
@@ -301,6 +312,9 @@ impl Network {
             }
         }
         self.remove_rule(&mut batch);
+        if !lane.is_main() {
+            self.side_batches.insert(batch.id.0, lane);
+        }
         self.wire.push(self.envelopes.pack(way.clone(), batch, &mut self.rng));
     }
 
@@ -337,7 +351,8 @@ impl Network {
         let ((from, to), batch) = self.envelopes.unpack(packet);
         let neighbour = from.clone();
         if let Some(receipt) = self.node(&to).run(move |core| core.receive(&neighbour, batch)) {
-            self.receipts.insert((from, to), receipt);
+            let lane = self.side_batches.get(&receipt.batch.0).copied().unwrap_or(Lane::MAIN);
+            self.receipts.insert(((from, to), lane), receipt);
         }
     }
 

@@ -4,7 +4,7 @@ use bytes::Buf;
 
 use super::network::Way;
 use crate::envelope::hop::{Hop, Operation};
-use crate::model::{Batch, Cargo, Encoding, Parts, Payload, Transfer};
+use crate::model::{Batch, Cargo, Encoding, Lane, Parts, Payload, Transfer};
 use crate::security::codec::Codec;
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl Envelopes {
         let encoding = [Some(Encoding::Text), Some(Encoding::Binary), None][rng.usize(..3)];
         let Self::Unwritten(transfers) = self else {
             let operation = Operation::Forward(Codec { me: &from, keys: None }.encode(batch));
-            let hop = Hop { from, to, instance: None, operation };
+            let hop = Hop { from, to, instance: None, lane: Lane::MAIN, operation };
             return Packet::Written(match encoding {
                 Some(encoding) => hop.write(encoding),
                 None => hop.write_compact(),

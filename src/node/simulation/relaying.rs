@@ -8,15 +8,15 @@ use super::applications::{at, caller, edge_settings, edges, with_parts};
 use super::network::{Network, Way};
 use super::process::Waiting;
 use crate::engine::Admission;
-use crate::model::{Batch, Header, ItemKind, NodeName, Role};
+use crate::model::{Batch, Header, ItemKind, Lane, NodeName, Role};
 use crate::security::codec::Codec;
 
 /// A poll that waits. One with no receipt would be told of the links at once.
 fn await_items(network: &mut Network, way: &Way) -> Waiting<Batch> {
     network.flow_briefly_without("", 30);
-    drop(network.poll(way));
+    drop(network.poll(way, Lane::MAIN));
     network.flow_without("", Duration::ZERO);
-    network.poll(way)
+    network.poll(way, Lane::MAIN)
 }
 
 fn send(network: &mut Network) -> Option<Admission> {
@@ -47,9 +47,9 @@ fn a_relay_forwards_while_it_syncs_but_gives_no_receipt() {
     let (batch, _) = Codec { me: &relay, keys: None }.decode(batch);
 
     let way = (relay.clone(), next);
-    drop(network.poll(&way));
+    drop(network.poll(&way, Lane::MAIN));
     network.flow_without("ship", Duration::ZERO);
-    let leaving = network.poll(&way);
+    let leaving = network.poll(&way, Lane::MAIN);
     network.nodes[&relay].storage.disk().fails_next_commit = true;
     assert_eq!(network.node(&relay).run(move |core| core.receive(&ship, batch)), None);
     let forwarded = leaving.now_or_never().unwrap().unwrap().unwrap();

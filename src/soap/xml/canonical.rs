@@ -1,6 +1,9 @@
 //! Exclusive XML Canonicalization 1.0, without comments and without a prefix list.
 
+use std::borrow::Cow;
+
 use super::Writer;
+use super::chars::is_same;
 use super::tree::{Element, Node};
 
 /// `replace` may write something else in an element's place, and says whether it did.
@@ -22,27 +25,31 @@ fn write<'a>(
     if replace(element, xml) {
         return;
     }
+    let outer = rendered.len();
     let prefixed = element.attributes.iter().filter(|attribute| !attribute.prefix.is_empty());
-    let mut used: Vec<_> =
-        prefixed.map(|attribute| (attribute.prefix, &*attribute.namespace)).collect();
-    used.push((element.prefix, &element.namespace));
-    used.sort_unstable();
-    used.dedup();
-    used.retain(|used| rendered.iter().rfind(|(prefix, _)| *prefix == used.0) != Some(used));
-    let mut attributes: Vec<_> = element.attributes.iter().collect();
-    attributes.sort_unstable_by_key(|attribute| (&*attribute.namespace, attribute.name));
+    let used = prefixed.map(|attribute| (attribute.prefix, &*attribute.namespace));
+    for (prefix, namespace) in used.chain([(element.prefix, &*element.namespace)]) {
+        let in_force = rendered.iter().rfind(|(declared, _)| is_same(declared, prefix));
+        if !in_force.is_some_and(|(_, uri)| is_same(uri, namespace)) {
+            rendered.push((prefix, namespace));
+        }
+    }
+    rendered[outer..].sort_unstable();
 
     let name = qualified(element.prefix, element.name);
     let mut tag = xml.tag(&name);
-    for (prefix, namespace) in &used {
+    for (prefix, namespace) in &rendered[outer..] {
         let name = if prefix.is_empty() { "xmlns".into() } else { qualified("xmlns", prefix) };
         tag = tag.attribute(&name, namespace);
     }
+    let mut attributes: Vec<_> = element.attributes.iter().collect();
+    // `None` stands for no namespace, since empty texts are slow to compare.
+    attributes.sort_unstable_by_key(|attribute| {
+        (Some(&*attribute.namespace).filter(|uri| !uri.is_empty()), attribute.name)
+    });
     for attribute in attributes {
         tag = tag.attribute(&qualified(attribute.prefix, attribute.name), &attribute.value);
     }
-    let outer = rendered.len();
-    rendered.extend(used);
     tag.children(|xml| {
         for node in &element.nodes {
             match node {
@@ -55,8 +62,8 @@ fn write<'a>(
     rendered.truncate(outer);
 }
 
-fn qualified(prefix: &str, name: &str) -> String {
-    if prefix.is_empty() { name.to_owned() } else { [prefix, ":", name].concat() }
+fn qualified<'a>(prefix: &str, name: &'a str) -> Cow<'a, str> {
+    if prefix.is_empty() { name.into() } else { [prefix, ":", name].concat().into() }
 }
 
 fn write_instruction(instruction: &str, xml: &mut Writer) {

@@ -76,6 +76,11 @@ impl Wire {
         self.conditions().carried
     }
 
+    /// How many connections have been made since it was last cut.
+    pub fn connections(&self) -> usize {
+        self.conditions().sockets.len() / 2
+    }
+
     pub fn cut(&self) {
         let mut conditions = self.conditions();
         conditions.is_cut = true;
