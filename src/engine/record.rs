@@ -52,7 +52,9 @@ impl State {
             (Whereabouts::Ended(_, End::Processed), _) => {
                 Self::Processed(outbox.time_of_end(&mut round.ledger, position))
             }
-            (_, Some(FinalState::DeadLettered { at, reason })) => Self::DeadLettered { at, reason },
+            (_, Some(FinalState::DeadLettered { at, reason, .. })) => {
+                Self::DeadLettered { at, reason }
+            }
             (Whereabouts::InTransit, _) => Self::InTransit,
             (Whereabouts::Open(at), _) => Self::Queued(at),
             (Whereabouts::Damaged, _) => Self::DeadLettered {

@@ -4,7 +4,7 @@
 //! to an address get a new [`Overlap`] whenever one of their callers leaves without its reply.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::model::{Address, Overlap};
 
@@ -19,7 +19,8 @@ pub struct Overlaps {
 /// A caller counts as gone once this is dropped, unless it has had its reply.
 pub struct Awaiting<'a> {
     pub overlap: Overlap,
-    counter: Option<&'a AtomicU32>,
+    counter: &'a AtomicU32,
+    has_ended: AtomicBool,
 }
 
 impl Default for Overlaps {
@@ -33,20 +34,25 @@ impl Default for Overlaps {
 impl Overlaps {
     pub fn begin(&self, to: &Address) -> Awaiting<'_> {
         let counter = &self.counters[self.hasher.hash_one(to) as usize % COUNTERS];
-        Awaiting { overlap: Overlap(counter.load(Ordering::SeqCst)), counter: Some(counter) }
+        let overlap = Overlap(counter.load(Ordering::SeqCst));
+        Awaiting { overlap, counter, has_ended: AtomicBool::new(false) }
     }
 }
 
 impl Awaiting<'_> {
-    pub fn end_with_a_reply(mut self) {
-        self.counter = None;
+    pub fn end_with_a_reply(&self) {
+        self.has_ended.store(true, Ordering::SeqCst);
+    }
+
+    pub fn end_without_a_reply(&self) {
+        if !self.has_ended.swap(true, Ordering::SeqCst) {
+            self.counter.fetch_add(1, Ordering::SeqCst);
+        }
     }
 }
 
 impl Drop for Awaiting<'_> {
     fn drop(&mut self) {
-        if let Some(counter) = self.counter {
-            counter.fetch_add(1, Ordering::SeqCst);
-        }
+        self.end_without_a_reply();
     }
 }

@@ -203,7 +203,7 @@ fn the_tables_change_only_with_the_format() {
     let listed = names.len();
     names.sort();
     names.dedup();
-    assert_eq!((super::registry::FORMAT, listed, names.len()), (3, 105, 105));
+    assert_eq!((super::registry::FORMAT, listed, names.len()), (3, 106, 106));
 }
 
 #[test]

@@ -187,6 +187,17 @@ fn fill(end: impl Fn(&Network, &str)) -> (Network, Value) {
 
 /// Starts today's program on what `fill` left, and takes everything out.
 pub fn drain(network: &Network, ids: &Value) {
+    drain_from(network, ids, Past::Whole);
+}
+
+#[derive(PartialEq)]
+pub enum Past {
+    Whole,
+    /// `hq` was restored, so a message that had left its origin and is not there may have run.
+    Restored,
+}
+
+pub fn drain_from(network: &Network, ids: &Value, past: Past) {
     let start = |node| network.start_with(node, &mut network.command_with_faults(node));
     let (shop, billing) = ("shop@branch", "billing@hq");
     let take = |application, queue: &str, count| {
@@ -218,7 +229,13 @@ pub fn drain(network: &Network, ids: &Value) {
     let first = ask(network, billing, "Peek", "<queue>plain</queue><max>2</max>");
     assert_eq!(texts_of(&first.body, "key"), ["", "k"]);
     assert_has(first.text(), "north");
-    let plain = ["urgent", "first", &large(), "unread", "resent", "early"];
+    let large = large();
+    let mut plain = ["urgent", "first", &large, "unread", "resent", "early"];
+    if past == Past::Restored {
+        until("it is given up", || network.log("branch").contains("cause=lost"));
+        network.run("branch", "dead-letters redrive --cause lost --yes");
+        plain.swap(4, 5);
+    }
     assert!(take(billing, "plain", 6).0 == plain);
     assert_eq!(take(billing, "right", 2).0, ["copied", "last at hq"]);
     assert_eq!(take(shop, "back", 2).0, ["last at branch", "relayed"]);

@@ -284,3 +284,25 @@ fn a_plain_restart_is_no_loss() {
     ids.iter().for_each(|id| drop(network.wait_for_state(id, "delivered")));
     assert_eq!(["branch", "hq"].map(|node| network.troubles(node)), ["", ""]);
 }
+
+#[test]
+fn what_ran_unheard_before_a_restore_is_not_resent() {
+    let service = Service::accepting();
+    let network = Network::chain(&service.queue());
+    wait_until_processed(&network, &network.send(note(0)));
+    network.back_up("hq");
+    network.run("hq", "pause link hub");
+    let id = network.send(note(1));
+    let backlog = |node| network.metric(node, "custody_items{destination=\"hq\"}");
+    until("only the hub has it", || backlog("hub") == 1 && backlog("branch") == 0);
+    network.run("branch", "pause link hub");
+    network.run("hq", "resume link hub");
+    service.wait_for(2);
+    until("the hub has let go", || backlog("hub") == 0);
+    network.rebuild("hub");
+    network.restore("hq");
+    network.run("branch", "resume link hub");
+    assert_eq!(network.wait_for_state(&id, "dead-lettered")["cause"], "lost");
+    network.send(note(2));
+    assert_eq!(service.wait_for_notes(3), ["0", "1", "2"]);
+}

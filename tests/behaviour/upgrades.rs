@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::postgres::stores;
-use crate::released_stores::{STORES, drain, unpack};
+use crate::released_stores::{Past, STORES, drain, drain_from, unpack};
 use crate::support::*;
 
 const FORMAT: u32 = 3;
@@ -153,7 +153,7 @@ fn a_backup_of_format_1_is_checked_and_restored_as_it_is() {
     fs::rename(network.path("hq"), network.path("copy")).unwrap();
     succeeds(store("restore", &network, "copy").arg("--data").arg(network.path("hq")));
     assert_eq!(format_of(&mut store("dump", &network, "hq/waystation.db")), 1);
-    drain(&network, &ids);
+    drain_from(&network, &ids, Past::Restored);
 }
 
 #[test]

@@ -164,3 +164,35 @@ fn counts_are_of_applications_messages() {
     }
     assert_eq!(network.metric("branch", "unreleased_messages{destination=\"hq\"}"), 2);
 }
+
+#[test]
+fn a_message_stays_dead_until_the_letters_of_all_its_copies_are_redriven() {
+    let is_mended = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let seen = is_mended.clone();
+    let service = Service::start(move |_| match seen.load(std::sync::atomic::Ordering::SeqCst) {
+        true => Http::answer(202, ""),
+        false => Http::answer(500, fault("Client", "no such article")),
+    });
+    let network = Network::chain(&format!(
+        "[nodes.hq.exchanges.orders]\ntype = 'fanout'\n\
+         bindings = [{{ to = 'a' }}, {{ to = 'b' }}, {{ to = 'c@hub' }}]\n{}{}{}",
+        service.queue_named("a"),
+        service.queue_named("b"),
+        service.queue_named("c").replace("nodes.hq", "nodes.hub"),
+    ));
+    let id = network.send(note(1));
+    let letters = |node| network.metric(node, "dead_letters");
+    until("all three are dead", || letters("hq") == 2 && letters("hub") == 1);
+    is_mended.store(true, std::sync::atomic::Ordering::SeqCst);
+    let place = |redriven_at| {
+        network.wait_until_released(redriven_at, "branch");
+        network.ask("branch", Http::get(&format!("/messages/{id}"))).json()["at"].clone()
+    };
+    network.run("hub", "dead-letters redrive --yes");
+    until("only hq has letters", || place("hub") == "hq");
+    network.run("hq", "dead-letters redrive --to a@hq --yes");
+    service.wait_for(5);
+    assert_eq!(place("hq"), "hq");
+    network.run("hq", "dead-letters redrive --yes");
+    until("it is processed", || network.wait_for_state(&id, "delivered")["processed"].is_string());
+}

@@ -4,7 +4,7 @@
  * @typedef {{neighbour: string, status: string, offline: boolean, paused: boolean, shut_until: number?, backlog: number,
  *   oldest: number?, last_success: number?, last_error: [number, string]?}} Link
  * @typedef {{id: string, cause: string, since: number, answer: string?}} Stall
- * @typedef {{name: string, depth: number, leased: number, paused: boolean, oldest: number?, stall: Stall?}} Queue
+ * @typedef {{name: string, depth: number, leased: number, paused: boolean, in_doubt: number, oldest: number?, stall: Stall?}} Queue
  * @typedef {{destination: string, messages: number, obstacle: string?}} Waiting
  * @typedef {{side: string, name: string, open: number, waiting: number}} Sequences
  * @typedef {{node: string, now: number, accepted: number, processed: number, troubles: string[], links: Link[],

@@ -90,9 +90,10 @@ function links({ status, network }) {
 /** @type {(status: Status) => Child} */
 function queues(status) {
   /** @type {(queue: Queue) => number} */
-  const rank = (queue) => (queue.stall || queue.paused ? 0 : 1);
-  const rows = status.queues.toSorted((a, b) => rank(a) - rank(b)).map(({ name, depth, leased, oldest, paused, stall }) => {
-    const trouble = paused ? element("b.warn", "paused") : stall && element("span.bad", `stuck for ${since(status, stall.since)} on `, messageLink(stall.id), `: ${stall.cause}`);
+  const rank = (queue) => (queue.stall || queue.paused || queue.in_doubt ? 0 : 1);
+  const rows = status.queues.toSorted((a, b) => rank(a) - rank(b)).map(({ name, depth, leased, oldest, paused, in_doubt, stall }) => {
+    const held = paused ? "paused" : in_doubt > 0 && `${count(in_doubt)} in doubt after a restore`;
+    const trouble = held ? element("b.warn", held) : stall && element("span.bad", `stuck for ${since(status, stall.since)} on `, messageLink(stall.id), `: ${stall.cause}`);
     return { key: name, cells: [link(address("queue", name), name), count(depth), count(leased), since(status, oldest), trouble, pauseButton("queue", name, paused)] };
   });
   const title = rows.length < MOST_QUEUES ? "Queues" : `The ${count(MOST_QUEUES)} deepest queues`;

@@ -101,9 +101,11 @@ fn trouble(stall: &Stall, now: Timestamp) -> String {
 }
 
 pub fn queues(Stats { now, queues, unlisted_queues, .. }: Stats) -> anyhow::Result<()> {
-    let row = |QueueStats { status, paused, shut_until, oldest, stall }| {
+    let row = |QueueStats { status, paused, shut_until, oldest, stall, in_doubt }| {
         let shut = shut_until.map(|at| format!("its hours begin in {}", roughly(at.since(now))));
-        let stuck = shut.or(stall.map(|stall| trouble(&stall, now)));
+        let doubt =
+            (in_doubt > 0).then(|| format!("{in_doubt} in doubt after a restore; see `status`"));
+        let stuck = doubt.or(shut).or(stall.map(|stall| trouble(&stall, now)));
         let [depth, leased] = [status.depth, status.leased].map(|count| count.to_string());
         [
             status.name.to_string(),

@@ -1,6 +1,8 @@
 //! What became of the messages that this node accepted. Plain delivery leaves no record: the
 //! stream's acknowledgements show it.
 
+use std::collections::BTreeMap;
+
 use minicbor::{Decode, Encode};
 use serde::Serialize;
 
@@ -20,6 +22,10 @@ pub enum FinalState {
         at: NodeName,
         #[n(1)]
         reason: Reason,
+        /// The other nodes at which copies of it are dead letters.
+        #[cbor(n(2), default)]
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        elsewhere: BTreeMap<NodeName, Reason>,
     },
     /// Redriven from this node, under a new number.
     #[n(1)]

@@ -1,5 +1,6 @@
 //! The notes on calls and on dead letters, which are the exceptions to a stream's record.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Calls, FinalState};
@@ -44,7 +45,7 @@ impl Calls {
             | FinalState::Collected(reply) => {
                 Some(CallResult::Replied(Delivery::load(round, &reply).into()))
             }
-            FinalState::DeadLettered { at, reason } => {
+            FinalState::DeadLettered { at, reason, .. } => {
                 Some(CallResult::DeadLettered { at, reason })
             }
             FinalState::ReplyGivenUp(_) => Some(CallResult::ReplyGivenUp),
@@ -109,8 +110,21 @@ impl Calls {
             return None;
         }
         let fault = self.fail(round, id, &Problem::dead_lettered(id, &at, &reason));
-        self.record(round, id, FinalState::DeadLettered { at, reason });
+        let mut elsewhere = self.noted_letters(round, id);
+        elsewhere.remove(&at);
+        self.record(round, id, FinalState::DeadLettered { at, reason, elsewhere });
         fault
+    }
+
+    /// Gives the reason for each node at which a copy of the message is noted as a dead letter.
+    fn noted_letters(&self, round: &mut Round, id: MessageId) -> BTreeMap<NodeName, Reason> {
+        match self.final_state(round, id) {
+            Some(FinalState::DeadLettered { at, reason, mut elsewhere }) => {
+                elsewhere.insert(at, reason);
+                elsewhere
+            }
+            _ => BTreeMap::new(),
+        }
     }
 
     /// Ends the calls that would else wait for the rest of their lifetimes. It gives their faults.
@@ -129,18 +143,24 @@ impl Calls {
     }
 
     /// Lets the calls go on whose loss was none.
-    pub fn take_back_loss(&mut self, round: &mut Round, LostRun { stream, numbers, .. }: LostRun) {
+    pub fn take_back_loss(&mut self, round: &mut Round, LostRun { at, stream, numbers }: LostRun) {
         let span = Span::all().from(&(stream, *numbers.start())).through(&(stream, *numbers.end()));
         for id in self.open.ids_in(&mut round.ledger, span) {
             if matches!(self.final_state(round, id), Some(FinalState::DeadLettered { reason, .. }) if reason.cause == Cause::Lost)
             {
-                self.note_redrive(round, id);
+                self.note_redrive(round, id, &at);
             }
         }
     }
 
-    pub fn note_redrive(&mut self, round: &mut Round, id: MessageId) {
-        if !self.is_replied(&mut round.ledger, id) {
+    /// The message has no dead letter at this node any more. It stays dead if it has one at another.
+    pub fn note_redrive(&mut self, round: &mut Round, id: MessageId, at: &NodeName) {
+        let mut elsewhere = self.noted_letters(round, id);
+        if elsewhere.remove(at).is_some()
+            && let Some((at, reason)) = elsewhere.pop_first()
+        {
+            self.record(round, id, FinalState::DeadLettered { at, reason, elsewhere });
+        } else if !self.is_replied(&mut round.ledger, id) {
             self.final_states.take(&mut round.ledger, &id);
         }
     }

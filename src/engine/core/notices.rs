@@ -15,12 +15,23 @@ use crate::model::{
 
 impl Core {
     pub(super) fn tell_origin(&mut self, stored: &StoredMessage, news: News) {
-        let Message { id, header, .. } = &stored.message;
         if let News::DeadLettered(reason) = &news
             && !reason.cause.can_be_taken_back()
         {
             self.round.emit(stored, Step::Lost(reason.clone()));
         }
+        self.notify_sender(stored, news);
+    }
+
+    /// A dead letter has gone on its way again. Its message stays dead while another copy here is.
+    pub(super) fn tell_of_redrive(&mut self, stored: &StoredMessage) {
+        let is_a_copy = stored.message.header.trail.is_some();
+        let other = is_a_copy.then(|| self.broker.why_dead(&mut self.round, stored.message.id));
+        self.notify_sender(stored, other.flatten().map_or(News::Redriven, News::DeadLettered));
+    }
+
+    fn notify_sender(&mut self, stored: &StoredMessage, news: News) {
+        let Message { id, header, .. } = &stored.message;
         // An outcome that waits to be sent only borrows the id of the message that it is about,
         // and a sender that heard of a redelivery's failure might send its message again.
         if header.to.name != outcome_queue() && header.sending.is_original() {
@@ -137,7 +148,7 @@ impl Core {
                 let fault = self.calls.note_dead_letter(&mut self.round, about, at, reason);
                 fault.into_iter().for_each(|fault| self.enqueue(fault));
             }
-            News::Redriven => self.calls.note_redrive(&mut self.round, about),
+            News::Redriven => self.calls.note_redrive(&mut self.round, about, &at),
             News::BindingRequest(request) => {
                 let answer = self.exchanges().serve_binding_request(about, &at, *request);
                 self.notify(&at, Priority::HIGHEST, about, News::BindingAnswer(answer));

@@ -7,7 +7,7 @@ use crate::engine::call::FinalState;
 use crate::engine::event::Step;
 use crate::engine::overview::Live;
 use crate::engine::transfer::{Findings, FoundCopy};
-use crate::model::{Cause, News, Reason, Timestamp};
+use crate::model::{Cause, Reason, Timestamp};
 
 /// What this node knows of the store that it has started from.
 pub struct Past {
@@ -91,10 +91,14 @@ impl Core {
         for stored in lost {
             match self.calls.final_state(&mut self.round, stored.message.id) {
                 // It had failed there, so it must not go again with those that were merely lost.
-                Some(FinalState::DeadLettered { at, reason }) if at != self.round.me => {
+                Some(FinalState::DeadLettered { at, reason, elsewhere }) if at != self.round.me => {
                     let audience = self.gate().audience(&stored.message.header);
                     let now_here = self.round.me.clone();
-                    let note = FinalState::DeadLettered { at: now_here, reason: reason.clone() };
+                    let note = FinalState::DeadLettered {
+                        at: now_here,
+                        reason: reason.clone(),
+                        elsewhere,
+                    };
                     self.calls.record(&mut self.round, stored.message.id, note);
                     self.broker.keep_dead_letter(&mut self.round, stored, reason, None, audience);
                 }
@@ -113,15 +117,15 @@ impl Core {
             for stored in spent {
                 match (self.calls.final_state(&mut self.round, id), to.clone()) {
                     // It had failed there before it seemed lost, and so it is a dead letter there again.
-                    (Some(FinalState::DeadLettered { reason, .. }), Some(at))
+                    (Some(FinalState::DeadLettered { reason, elsewhere, .. }), Some(at))
                         if !reason.cause.can_be_taken_back() =>
                     {
-                        let note = FinalState::DeadLettered { at, reason };
+                        let note = FinalState::DeadLettered { at, reason, elsewhere };
                         self.calls.record(&mut self.round, id, note);
                     }
                     _ => {
                         self.round.emit(&stored, Step::Found);
-                        self.tell_origin(&stored, News::Redriven);
+                        self.tell_of_redrive(&stored);
                     }
                 }
                 self.note_position(&stored, position);

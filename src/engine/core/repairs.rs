@@ -159,7 +159,7 @@ impl Core {
         self.intake.note_redrive(&mut self.round, id);
         // From now on the original's state is that of the message in its place.
         self.round.emit(&original, Step::Redriven);
-        self.tell_origin(&original, News::Redriven);
+        self.tell_of_redrive(&original);
         match original.ticket.take() {
             Some(ticket) if is_local => {
                 let heir =
@@ -180,13 +180,13 @@ impl Core {
         self.round.emit(&stored, Step::Redriven);
         renew(&self.round, &mut stored);
         if stored.message.header.to.node == self.round.me {
-            self.tell_origin(&stored, News::Redriven);
+            self.tell_of_redrive(&stored);
             return self.take_in_turn(stored, Arrival::Redriven, enter);
         }
         let header = &stored.message.header;
         self.round.emit(&stored, Step::SentOn(header.to.node.clone()));
         if header.trail.is_some() || !header.sending.is_original() {
-            self.tell_origin(&stored, News::Redriven);
+            self.tell_of_redrive(&stored);
             self.dispatch(stored, Self::enqueue);
         } else {
             let position = self.transport.next_id(&mut self.round, header).position;

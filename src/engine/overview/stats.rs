@@ -94,6 +94,8 @@ pub struct QueueStats {
     /// When the message at its front was accepted.
     pub oldest: Option<Timestamp>,
     pub stall: Option<Stall>,
+    /// How many messages at its front a restore has put in doubt, until an operator lets them go.
+    pub in_doubt: u64,
 }
 
 impl Overview<'_> {
@@ -121,6 +123,7 @@ impl Overview<'_> {
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         let stats = |status: QueueStatus| QueueStats {
             paused: self.broker.queues().is_paused(&status.name),
+            in_doubt: self.broker.held_in_doubt(self.round, &status.name),
             shut_until: (self.round.topology().queue(&self.round.here(&status.name)))
                 .and_then(|settings| settings.shut_until(self.round.wall)),
             oldest: self

@@ -372,7 +372,6 @@ impl Inbox {
     pub fn finish_round(&mut self, context: &mut Context) {
         self.declined.clear();
         for (source, mut stream) in std::mem::take(&mut self.touched) {
-            self.lives.store(context.ledger);
             stream.too_large.retain(|number, _| *number > stream.released);
             self.end_reservations(context.ledger, &source, stream.released);
             self.finish_ends(context.ledger, &source, &mut stream);

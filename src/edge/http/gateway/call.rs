@@ -123,9 +123,27 @@ pub struct Connected<'a> {
     pub late_reply_at: &'a (dyn Fn() -> String + Sync),
 }
 
+/// Does the work, and notes at once if the caller hangs up meanwhile. Its next call can follow within
+/// a millisecond, and must not run beside this one.
+pub async fn watching_the_caller<T>(
+    socket: &Socket,
+    awaiting: Option<&Awaiting<'_>>,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = pin!(work);
+    if let Some(awaiting) = awaiting {
+        tokio::select! {
+            biased;
+            () = socket.stopped_sending() => awaiting.end_without_a_reply(),
+            done = &mut work => return done,
+        }
+    }
+    work.await
+}
+
 pub async fn answer(
     edge: &Arc<HttpEdge>,
-    Connected { session, socket, wait, mut waiting, mut awaiting, late_reply_at }: Connected<'_>,
+    Connected { session, socket, wait, mut waiting, awaiting, late_reply_at }: Connected<'_>,
     id: MessageId,
     to: &Address,
     path: &ReturnPath,
@@ -135,18 +153,14 @@ pub async fn answer(
     if !is_heard(ReplyKind::Result) && !is_heard(ReplyKind::Fault) {
         return Ok(stored(id));
     }
-    let mut end = pin!(session.await_reply(id, wait));
+    let mut end =
+        pin!(watching_the_caller(socket, awaiting.as_ref(), session.await_reply(id, wait)));
     let mut has_gone = false;
-    // The caller's next call can come at once, and must not run beside this one.
-    let end_overlap = async {
-        socket.stopped_sending().await;
-        drop(awaiting.take());
-    };
     let end = tokio::select! {
         biased;
         end = &mut end => end,
         // It may only have closed its sending half, so it still gets the reply.
-        _ = futures_util::future::join(end_overlap, socket.hung_up()) => {
+        () = socket.hung_up() => {
             has_gone = true;
             if waiting.take().is_some() {
                 tracing::info!(%id, "the caller has hung up, so its retry can join this call");
@@ -160,7 +174,7 @@ pub async fn answer(
     };
     let (problem, plain_status) = match end? {
         CallEnd::Replied(reply) => {
-            if let Some(awaiting) = awaiting {
+            if let Some(awaiting) = &awaiting {
                 awaiting.end_with_a_reply();
             }
             // One that streams, or that a retry may be waiting for, cannot be let go of yet.

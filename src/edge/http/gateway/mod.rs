@@ -9,6 +9,7 @@ mod options;
 mod tickets;
 mod wsdl;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use hyper::header::{self, ACCEPT, CONTENT_TYPE, COOKIE, FORWARDED, HeaderName};
@@ -133,7 +134,9 @@ pub async fn post(
                 message.client = Some(client_of(&head, waiting.as_ref()));
                 let awaiting = message.awaits_a_reply().then(|| edge.service.overlaps.begin(&to));
                 message.overlap = awaiting.as_ref().map(|it| it.overlap);
-                let Admission { accepted, is_duplicate } = session.submit(message).await?;
+                let submitting = pin!(session.submit(message));
+                let Admission { accepted, is_duplicate } =
+                    call::watching_the_caller(door.socket, awaiting.as_ref(), submitting).await?;
                 let response = match path {
                     None => match endpoint.and_then(|it| door.config.acknowledgements.get(&it)) {
                         Some(answer) => {

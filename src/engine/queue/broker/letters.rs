@@ -68,6 +68,16 @@ impl Broker {
         Sweep { found, resume }
     }
 
+    /// Gives the reason for one of a message's dead letters here, if it has any.
+    pub fn why_dead(&self, round: &mut Round, id: MessageId) -> Option<Reason> {
+        let letters = self.dead_letters.page(&mut round.ledger, Some(id), 0).into_iter();
+        letters.map(|(_, letter)| letter).find_map(|DeadLetter { stored, reason, .. }| {
+            let is_its_own =
+                !borrows_its_id(&stored.message) && stored.message.header.sending.is_original();
+            is_its_own.then_some(reason)
+        })
+    }
+
     /// Takes out the letters of one message that the node itself has found to be spent.
     pub fn take_spent_letters(
         &mut self,

@@ -118,21 +118,23 @@ impl Inbox {
     }
 
     pub fn acknowledgement(
-        &self,
+        &mut self,
         ledger: &mut Ledger,
         source: &StreamKey,
         wall: Timestamp,
     ) -> Option<Acknowledgement> {
         let mut stream = ledger.get(&STREAMS, source)?;
+        self.lives.store(ledger);
         if let Some(gaps) = &mut stream.gaps {
             gaps.missing.retain(|range| *range.end() > stream.released);
         }
         let question = self.questions.get(source);
+        // An earlier store may have had messages whose acknowledgement never reached their origin.
+        let may_be_behind = stream.is_behind() || self.lives.is_foreign(stream.heard);
         Some(Acknowledgement {
             released: stream.released_whole(),
             epoch: Some(stream.confirmed.map_or(0, |it| it.epoch)),
-            behind: stream
-                .is_behind()
+            behind: may_be_behind
                 .then(|| Behind { since: stream.released_at.map(|at| wall.since(at)) }),
             ends: self.news(ledger, source, &stream),
             question: question.map(|it| Mark { life: self.life, count: it.after }),

@@ -114,7 +114,12 @@ impl Inbox {
         old_epoch: u32,
         accounted: u64,
     ) {
-        self.stream(ledger, source).enter_epoch(old_epoch);
+        // The origin may have heard of a restore before this node heard what it had confirmed.
+        let has_lost_some = accounted > self.stream(ledger, source).released;
+        if has_lost_some {
+            self.note_being_behind(ledger, source, accounted);
+        }
+        self.stream(ledger, source).enter_epoch(old_epoch, has_lost_some);
         self.supersede(ledger, source, accounted);
     }
 

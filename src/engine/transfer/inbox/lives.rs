@@ -12,12 +12,12 @@ use serde::Serialize;
 
 use super::{Inbox, RELEASING, STREAMS, StreamKey};
 use crate::engine::transfer::CONTROL_LIFETIME;
-use crate::ledger::{Ledger, Table};
+use crate::ledger::{Durability, Ledger, Table};
 use crate::model::{Mark, NodeName, Timestamp};
 
 pub const LIVES: Table<(), Lives> = Table::new("inbox_lives").since_format(3);
 
-/// An origin that has heard only of an earlier start than so many is asked once more.
+/// To an origin that has heard only of an earlier start than so many, the store seems restored.
 const MAX_LIVES: usize = 1000;
 
 /// The starts of this store, since it last went back in time.
@@ -44,11 +44,11 @@ impl Lives {
         all
     }
 
-    /// This waits for a stream's first change, so that a node can start on a disk that takes no
-    /// write. An origin that has heard of a life which was never stored is only asked once more.
+    /// This waits until an origin is told of this life, so that a node can start on a disk that takes
+    /// no write. An origin that had heard of a life which was never stored would suspect a restore.
     pub fn store(&mut self, ledger: &mut Ledger) {
         if !std::mem::replace(&mut self.is_stored, true) {
-            ledger.put(&LIVES, &(), self);
+            ledger.with(Durability::Synced, |ledger| ledger.put(&LIVES, &(), self));
         }
     }
 

@@ -119,10 +119,10 @@ impl Stream {
     }
 
     /// The origin has found that this node went back in time, or that another store of its name did.
-    pub fn enter_epoch(&mut self, old_epoch: u32) {
+    pub fn enter_epoch(&mut self, old_epoch: u32, has_lost_some: bool) {
         self.floor = 0;
         self.kept = Some(Confirmed { through: self.released_whole(), epoch: old_epoch });
-        self.reported_loss = self.is_behind().then_some(0);
+        self.reported_loss = (has_lost_some || self.is_behind()).then_some(0);
     }
 
     /// The highest number that may come next.

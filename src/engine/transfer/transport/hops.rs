@@ -278,7 +278,7 @@ impl Transport {
 }
 
 struct Contents<'a> {
-    inbox: &'a Inbox,
+    inbox: &'a mut Inbox,
     outbox: &'a mut Outbox,
     wall: Timestamp,
 }
