@@ -115,10 +115,12 @@ impl Core {
                 Some(&letter.stored.message.header.to.node) == to.as_ref()
             });
             for stored in spent {
+                // While another copy is a dead letter here, the note may be about that one.
+                let is_alone = self.broker.why_dead(&mut self.round, id).is_none();
                 match (self.calls.final_state(&mut self.round, id), to.clone()) {
                     // It had failed there before it seemed lost, and so it is a dead letter there again.
                     (Some(FinalState::DeadLettered { reason, elsewhere, .. }), Some(at))
-                        if !reason.cause.can_be_taken_back() =>
+                        if is_alone && !reason.cause.can_be_taken_back() =>
                     {
                         let note = FinalState::DeadLettered { at, reason, elsewhere };
                         self.calls.record(&mut self.round, id, note);

@@ -120,6 +120,10 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 fn first_faults(usual: u64, run: impl Fn(u64) -> Result<(), String> + Sync) -> Vec<(u64, String)> {
     let seeds = seeds(usual);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let run = |seed| {
+        let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed)));
+        caught.unwrap_or_else(|_| Err("it panicked".into()))
+    };
     let faults = |core| {
         Vec::from_iter(
             seeds

@@ -71,20 +71,19 @@ impl Outbox {
         Acknowledgement { released, gaps, epoch, behind, too_large, .. }: Acknowledgement,
     ) {
         let Some(stream) = self.streams.get(&id) else { return };
-        let released = released.min(
-            stream
-                .refilling
-                .as_ref()
-                .filter(|_| behind.is_none())
-                .map_or(stream.last, |pending| pending.start() - 1),
-        );
+        let most = stream.refilling.as_ref().map_or(stream.last, |pending| pending.start() - 1);
         if let Some(behind) = behind {
+            let released = released.min(stream.last);
             // What was acknowledged must all be settled first, or some of it would go again as new.
-            if stream.settling.is_some() {
+            if released.min(most) > stream.released {
+                self.settle(context, id, released.min(most));
+            }
+            if self.streams.get(&id).is_some_and(|stream| stream.settling.is_some()) {
                 return self.audit(context.now, id);
             }
             return self.reopen(context, id, released, behind);
         }
+        let released = released.min(most);
         let gaps = gaps.filter(|gaps| gaps.probe == stream.live.probe_token);
         if epoch.is_some() && released < stream.released && stream.released == stream.last {
             // It is only late, or else a later stream waits there for this one.
