@@ -55,7 +55,7 @@ pub fn nodes_on_loopback<'a>(
         let listen = free_address()?;
         let admin = free_address()?;
         Ok(format!(
-            "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{}}\n{}",
+            "[nodes.{node}]\nlisten = '{listen}'\nadmin = '{admin}'\napps.{application} = {{ receive = ['*'] }}\n{}",
             settings(node)
         ))
     };

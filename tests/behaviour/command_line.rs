@@ -20,6 +20,14 @@ fn the_bench_reports_its_figures_as_json() {
 }
 
 #[test]
+fn the_bench_runs_with_keys_and_with_proofs() {
+    for flag in ["--keys", "--proof"] {
+        let printed = succeeds(waystation().args(["bench", "--messages", "20", flag]));
+        assert_has(printed, "sent, verified and acknowledged");
+    }
+}
+
+#[test]
 fn the_bench_times_calls_plain_and_protected() {
     let printed = succeeds(waystation().args(["bench", "call", "--calls", "40", "--callers", "7"]));
     assert_has(&printed, "7 callers, sign-encrypt");
