@@ -29,7 +29,8 @@ pub fn order(size: ByteSize) -> Payload {
             }
             lines += &line;
         }
-        lines.clone() + &" ".repeat(room - lines.len())
+        let padding = " ".repeat(room - lines.len());
+        lines + &padding
     })
 }
 

@@ -28,7 +28,7 @@ pub const TABLES: &[&dyn AnyTable] = &[&PAUSED_LINKS];
 /// on a dead connection cannot take what a live one is waiting for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Turn {
-    pub lane: Lane,
+    lane: Lane,
     token: Token,
 }
 
@@ -56,24 +56,6 @@ pub struct Health {
     pub items_sent: u64,
 }
 
-impl Health {
-    fn note_receipt(
-        &mut self,
-        neighbour: &NodeName,
-        batch: &Unconfirmed,
-        receipt: &Receipt,
-        now: Timestamp,
-    ) {
-        let count = |item: &Offered| 1 + u64::from(item.earlier);
-        let declined = receipt.declined.iter().filter_map(|(at, _)| batch.items.get(*at));
-        let offered: u64 = batch.items.iter().map(count).sum();
-        self.items_sent += offered.saturating_sub(declined.map(count).sum());
-        if let Some((_, cause)) = receipt.declined.first() {
-            self.last_error = Some((now, cause.explain(neighbour)));
-        }
-    }
-}
-
 /// Why a link is not in use, and when that is to be tried again.
 pub struct Loss {
     pub cause: String,
@@ -89,6 +71,11 @@ struct Unconfirmed {
 }
 
 impl Unconfirmed {
+    fn new(id: Token, items: Vec<Offered>, map_changes: u64, pace: &Pace, now: Timestamp) -> Self {
+        let batch = Self { id, items, map_changes, sent: now, doubted: now };
+        Self { doubted: now + pace.timeout(batch.bytes()), ..batch }
+    }
+
     fn bytes(&self) -> u64 {
         self.items.iter().map(|item| item.bytes).sum()
     }
@@ -222,8 +209,7 @@ impl Links {
             (Some(batch), Some(receipt)) if batch.id == receipt.batch => {
                 link.told = batch.map_changes;
                 link.pace.note(batch.bytes(), now.since(batch.sent));
-                link.health.note_receipt(neighbour, &batch, &receipt, now);
-                custody.settle(ledger, batch.items, receipt, now + REST_AFTER_DECLINE);
+                link.settle(ledger, custody, neighbour, batch, receipt, now);
             }
             // It may have restarted, and know nothing.
             (unconfirmed, _) => link.start_over(custody, unconfirmed),
@@ -341,14 +327,34 @@ impl Links {
         now: Timestamp,
     ) {
         if let Some(link) = self.links.get_mut(neighbour) {
-            let doubted = now + link.pace.timeout(items.iter().map(|item| item.bytes).sum());
-            link.unconfirmed = Some(Unconfirmed { id, items, map_changes, sent: now, doubted });
-            self.doubts.insert((doubted, neighbour.clone()));
+            let batch = Unconfirmed::new(id, items, map_changes, &link.pace, now);
+            self.doubts.insert((batch.doubted, neighbour.clone()));
+            link.unconfirmed = Some(batch);
         }
     }
 }
 
 impl Link {
+    /// Takes in the receipt for a batch, on whichever lane that went.
+    fn settle(
+        &mut self,
+        ledger: &mut Ledger,
+        custody: &mut Custody,
+        neighbour: &NodeName,
+        batch: Unconfirmed,
+        receipt: Receipt,
+        now: Timestamp,
+    ) {
+        let count = |item: &Offered| 1 + u64::from(item.earlier);
+        let declined = receipt.declined.iter().filter_map(|(at, _)| batch.items.get(*at));
+        let offered: u64 = batch.items.iter().map(count).sum();
+        self.health.items_sent += offered.saturating_sub(declined.map(count).sum());
+        if let Some((_, cause)) = receipt.declined.first() {
+            self.health.last_error = Some((now, cause.explain(neighbour)));
+        }
+        custody.settle(ledger, batch.items, receipt, now + REST_AFTER_DECLINE);
+    }
+
     fn start_over(&mut self, custody: &mut Custody, unconfirmed: Option<Unconfirmed>) {
         self.told = 0;
         if let Some(batch) = unconfirmed {

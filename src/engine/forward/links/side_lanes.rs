@@ -2,7 +2,7 @@
 //!
 //! They say nothing of the link's health. If one fails, its items are offered again on any lane.
 
-use super::{Demand, Links, REST_AFTER_DECLINE, Turn, Unconfirmed};
+use super::{Demand, Links, Turn, Unconfirmed};
 use crate::engine::forward::{Custody, Supplier};
 use crate::ledger::Ledger;
 use crate::model::{Batch, Lane, NodeName, Receipt, Status, Timestamp, Token};
@@ -46,10 +46,7 @@ impl Links {
         let earlier = link.sides.insert(turn.lane, SideLane { turn, unconfirmed: None });
         let Some(batch) = earlier.and_then(|side| side.unconfirmed) else { return };
         match receipt.filter(|receipt| receipt.batch == batch.id) {
-            Some(receipt) => {
-                link.health.note_receipt(neighbour, &batch, &receipt, now);
-                custody.settle(ledger, batch.items, receipt, now + REST_AFTER_DECLINE);
-            }
+            Some(receipt) => link.settle(ledger, custody, neighbour, batch, receipt, now),
             None => batch.take_back(custody),
         }
     }
@@ -82,11 +79,9 @@ impl Links {
             return None;
         }
         let id = Token::random(&mut self.rng);
-        let doubted = now + link.pace.timeout(offered.iter().map(|item| item.bytes).sum());
-        side.unconfirmed =
-            Some(Unconfirmed { id, items: offered, map_changes: 0, sent: now, doubted });
+        let batch = side.unconfirmed.insert(Unconfirmed::new(id, offered, 0, &link.pace, now));
         let (neighbour, lane) = (neighbour.clone(), turn.lane);
-        self.side_doubts.insert(SideDoubt { at: doubted, neighbour, lane });
+        self.side_doubts.insert(SideDoubt { at: batch.doubted, neighbour, lane });
         Some(Batch::of(id, items))
     }
 

@@ -118,9 +118,10 @@ impl Inbox {
         let has_lost_some = accounted > self.stream(ledger, source).released;
         if has_lost_some {
             self.note_being_behind(ledger, source, accounted);
+        } else {
+            self.supersede(ledger, source, accounted);
         }
         self.stream(ledger, source).enter_epoch(old_epoch, has_lost_some);
-        self.supersede(ledger, source, accounted);
     }
 
     /// The origin accounts for every number up to this one, so an early arrival among them must go.
